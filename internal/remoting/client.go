@@ -1,0 +1,171 @@
+package remoting
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"net"
+	"slices"
+	"sync"
+)
+
+// Client is one pipelined connection, safe for concurrent use. Requests are
+// sent in call order. It does not reconnect: once Err is set, dial again.
+type Client struct {
+	conn      net.Conn
+	out       *Writer
+	onRequest func(*Command)
+	stopped   chan struct{}
+
+	mu      sync.Mutex
+	opaque  int32
+	pending map[int32]func(*Command, error)
+	err     error
+}
+
+// Dial connects to a broker and ignores the requests that it sends.
+func Dial(ctx context.Context, addr string) (*Client, error) {
+	conn, err := new(net.Dialer).DialContext(ctx, "tcp", addr)
+	if err != nil {
+		return nil, err
+	}
+	return NewClient(conn, nil), nil
+}
+
+// NewClient takes over conn. The server's own requests go to onRequest, if it is
+// not nil, under the rules of Go's callback.
+func NewClient(conn net.Conn, onRequest func(*Command)) *Client {
+	c := &Client{
+		conn:      conn,
+		onRequest: onRequest,
+		stopped:   make(chan struct{}),
+		pending:   make(map[int32]func(*Command, error)),
+	}
+	c.out = NewWriter(conn, c.fail)
+	go c.readLoop()
+	return c
+}
+
+// Go queues a copy of req under an opaque of its own. It never blocks, so the
+// caller bounds how many requests are in flight.
+//
+// If Go returns an error, nothing was sent and done is not called. Otherwise
+// done runs once, on the connection's reading goroutine: with the response,
+// valid only until done returns, or with the error that ended the connection,
+// in which case the server may have acted on the request. done may call Go but
+// not Call or Close. A nil done makes the request oneway.
+func (c *Client) Go(req *Command, done func(*Command, error)) error {
+	_, err := c.start(req, done)
+	return err
+}
+
+func (c *Client) start(req *Command, done func(*Command, error)) (opaque int32, err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.err != nil {
+		return 0, c.err
+	}
+	c.opaque++
+	frame := *req
+	frame.Opaque, frame.Flag = c.opaque, 0
+	if done == nil {
+		frame.Flag = FlagOneway
+	}
+	if err := c.out.Write(&frame); err != nil {
+		return 0, err
+	}
+	if done != nil {
+		c.pending[c.opaque] = done
+	}
+	return c.opaque, nil
+}
+
+// Call sends req and returns its response, which the caller owns, whatever its
+// code. After an error the server may have acted on the request.
+func (c *Client) Call(ctx context.Context, req *Command) (*Command, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	type result struct {
+		resp *Command
+		err  error
+	}
+	done := make(chan result, 1)
+	opaque, err := c.start(req, func(resp *Command, err error) {
+		if err == nil {
+			resp = resp.Clone()
+		}
+		done <- result{resp, err}
+	})
+	if err != nil {
+		return nil, err
+	}
+	select {
+	case r := <-done:
+		return r.resp, r.err
+	case <-ctx.Done():
+		c.claim(opaque)
+		return nil, ctx.Err()
+	}
+}
+
+// Err returns why the connection ended, or nil while it is up.
+func (c *Client) Err() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.err
+}
+
+// Close drops the connection and any unsent requests, and returns when every
+// callback has run.
+func (c *Client) Close() {
+	c.fail(net.ErrClosed)
+	<-c.stopped
+}
+
+func (c *Client) fail(err error) {
+	c.mu.Lock()
+	if c.err == nil {
+		c.err = fmt.Errorf("connection to %s: %w", c.conn.RemoteAddr(), err)
+	}
+	c.mu.Unlock()
+	_ = c.conn.Close() // the first error is the one to report
+}
+
+func (c *Client) claim(opaque int32) func(*Command, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	done := c.pending[opaque]
+	delete(c.pending, opaque)
+	return done
+}
+
+func (c *Client) readLoop() {
+	defer close(c.stopped)
+	c.fail(c.read())
+	c.out.Close()
+	c.mu.Lock()
+	pending, err := c.pending, c.err
+	c.pending = nil
+	c.mu.Unlock()
+	for _, opaque := range slices.Sorted(maps.Keys(pending)) {
+		pending[opaque](nil, err)
+	}
+}
+
+func (c *Client) read() error {
+	r := NewReader(c.conn, MaxFrameSize)
+	for {
+		cmd, err := r.Next()
+		if err != nil {
+			return err
+		}
+		if cmd.Flag&FlagResponse == 0 {
+			if c.onRequest != nil {
+				c.onRequest(cmd)
+			}
+		} else if done := c.claim(cmd.Opaque); done != nil {
+			done(cmd, nil)
+		}
+	}
+}

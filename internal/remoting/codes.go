@@ -1,0 +1,62 @@
+package remoting
+
+// Request codes.
+const (
+	SendMessage          = 10
+	PullMessage          = 11
+	QueryMessage         = 12
+	QueryConsumerOffset  = 14
+	UpdateConsumerOffset = 15
+	CreateTopic          = 17
+	GetMaxOffset         = 30
+	GetMinOffset         = 31
+	ViewMessageByID      = 33
+	Heartbeat            = 34
+	UnregisterClient     = 35
+	GetConsumerList      = 38
+	ConsumersChanged     = 40 // from the broker to a client
+	GetRoute             = 105
+	GetClusterInfo       = 106
+	GetTopicList         = 206
+	SendMessageV2        = 310
+	SendBatch            = 320
+	LitePullMessage      = 361
+)
+
+// dlnode's own request codes.
+const (
+	GetStatus = 9001 // the node's role and log positions, as JSON
+	Forward   = 9002 // opens a connection that carries one client's requests to the leader
+	GetQueue  = 9003 // a topic and one queue's bounds, as a confirmed leader sees them
+)
+
+// Response codes.
+const (
+	Success                 = 0
+	SystemError             = 1
+	SystemBusy              = 2
+	NotSupported            = 3
+	MessageIllegal          = 13
+	ServiceNotAvailable     = 14
+	NoPermission            = 16
+	TopicNotExist           = 17
+	PullNotFound            = 19
+	PullRetryImmediately    = 20
+	PullOffsetMoved         = 21
+	QueryNotFound           = 22
+	SubscriptionParseFailed = 23
+	SubscriptionNotExist    = 24
+	SubscriptionNotLatest   = 25
+)
+
+// OutcomeUnknown starts the remark of a SystemError response to a write that may
+// have been stored. Every other failed write was certainly not.
+const OutcomeUnknown = "outcome unknown"
+
+// Bits of a pull's sysFlag field.
+const (
+	PullCommitOffset = 1 // store commitOffset
+	PullSuspend      = 2 // wait up to suspendTimeoutMillis for a message
+	PullSubscription = 4 // filter by the subscription field, not by the heartbeat's
+	PullClassFilter  = 8 // obsolete
+)

@@ -1,0 +1,181 @@
+// Package remoting speaks RocketMQ's client protocol: frames, their two header
+// encodings, batch bodies, and a pipelined client connection.
+//
+// A frame is
+//
+//	u32 length of all that follows | u8 encoding | u24 header length | header | body
+//
+// Reading and writing allocate nothing once buffers are warm. The price is that
+// a decoded Command is borrowed: its strings and body point into buffers that
+// the next read overwrites. Whoever keeps any of it copies it first.
+package remoting
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"unsafe"
+)
+
+const (
+	// MaxFrameSize is the largest frame in bytes, length field included.
+	MaxFrameSize = 16 << 20
+
+	prefixSize = 8   // the frame's length, the encoding and the header's length
+	maxFields  = 256 // stock clients send about twenty
+
+	// version is RocketMQ 4.9.8's ordinal. Clients choose features by it.
+	version = 409
+)
+
+// ErrMalformed marks bytes that are not the protocol. A stream that held them
+// cannot be read any further.
+var ErrMalformed = errors.New("malformed frame")
+
+func malformed(format string, args ...any) error {
+	return fmt.Errorf("%w: %s", ErrMalformed, fmt.Sprintf(format, args...))
+}
+
+// Encoding is the form of a header. A response uses its request's.
+type Encoding uint8
+
+// The header encodings.
+const (
+	JSON Encoding = iota
+	Binary
+)
+
+// Bits of Command.Flag.
+const (
+	FlagResponse = 1
+	FlagOneway   = 2
+)
+
+// Field is one of a header's extFields.
+type Field struct{ Name, Value string }
+
+// Command is a request or a response.
+type Command struct {
+	Code     int32
+	Opaque   int32 // pairs a response with its request
+	Flag     int32
+	Encoding Encoding
+	Remark   string
+	Fields   []Field
+	Body     []byte
+
+	arena []byte // backs the strings this Command made; Reset recycles it
+}
+
+// Reset empties c and keeps its memory. Strings taken from c become invalid.
+func (c *Command) Reset() {
+	clear(c.Fields)
+	*c = Command{Fields: c.Fields[:0], arena: c.arena[:0]}
+}
+
+// Add appends a field.
+func (c *Command) Add(name, value string) {
+	c.Fields = append(c.Fields, Field{name, value})
+}
+
+// AddInt appends a field that holds n in decimal.
+func (c *Command) AddInt(name string, n int64) {
+	start := len(c.arena)
+	c.arena = strconv.AppendInt(c.arena, n, 10)
+	c.Add(name, view(c.arena[start:]))
+}
+
+// Get returns the last field of that name, or "" if there is none. As in Java,
+// an empty field and an absent one are the same.
+func (c *Command) Get(name string) string {
+	for i := len(c.Fields) - 1; i >= 0; i-- {
+		if c.Fields[i].Name == name {
+			return c.Fields[i].Value
+		}
+	}
+	return ""
+}
+
+// Int returns a decimal field. The error names a missing or malformed one.
+func (c *Command) Int(name string) (int64, error) {
+	s := c.Get(name)
+	if s == "" {
+		return 0, fmt.Errorf("field %s is missing", name)
+	}
+	n, err := strconv.ParseInt(s, 10, 64)
+	if err != nil {
+		return 0, fmt.Errorf("field %s: %.40q is not an integer", name, s)
+	}
+	return n, nil
+}
+
+// CopyFrom makes c a copy of src that shares no memory with it, reusing c's.
+func (c *Command) CopyFrom(src *Command) {
+	c.Reset()
+	c.arena = slices.Grow(c.arena, src.Size())
+	c.Code, c.Opaque, c.Flag, c.Encoding = src.Code, src.Opaque, src.Flag, src.Encoding
+	c.Remark = c.keep(src.Remark)
+	for _, f := range src.Fields {
+		c.Add(c.keep(f.Name), c.keep(f.Value))
+	}
+	if len(src.Body) > 0 {
+		start := len(c.arena)
+		c.arena = append(c.arena, src.Body...)
+		c.Body = slices.Clip(c.arena[start:])
+	}
+}
+
+// Clone returns a copy of c that shares no memory with it.
+func (c *Command) Clone() *Command {
+	clone := new(Command)
+	clone.CopyFrom(c)
+	return clone
+}
+
+// Size returns the bytes in c's remark, fields and body.
+func (c *Command) Size() int {
+	n := len(c.Remark) + len(c.Body)
+	for _, f := range c.Fields {
+		n += len(f.Name) + len(f.Value)
+	}
+	return n
+}
+
+func (c *Command) keep(s string) string {
+	start := len(c.arena)
+	c.arena = append(c.arena, s...)
+	return view(c.arena[start:])
+}
+
+// AppendFrame appends c as one frame. It does not enforce MaxFrameSize.
+func (c *Command) AppendFrame(dst []byte) []byte {
+	start := len(dst)
+	dst = append(dst, make([]byte, prefixSize)...)
+	if c.Encoding == Binary {
+		dst = c.appendBinary(dst)
+	} else {
+		dst = c.appendJSON(dst)
+	}
+	headerSize := len(dst) - start - prefixSize
+	dst = append(dst, c.Body...)
+	binary.BigEndian.PutUint32(dst[start:], uint32(len(dst)-start-4))
+	binary.BigEndian.PutUint32(dst[start+4:], uint32(c.Encoding)<<24|uint32(headerSize))
+	return dst
+}
+
+// decodeHeader replaces c with the header, which it borrows and leaves unchanged.
+func (c *Command) decodeHeader(enc Encoding, header []byte) error {
+	c.Reset()
+	c.Encoding = enc
+	if enc == Binary {
+		return c.decodeBinary(view(header))
+	}
+	return c.decodeJSON(view(header))
+}
+
+// view returns b as a string that is valid until b is next written.
+func view(b []byte) string {
+	return unsafe.String(unsafe.SliceData(b), len(b))
+}

@@ -1,0 +1,119 @@
+package remoting
+
+import (
+	"fmt"
+	"io"
+	"net"
+	"sync"
+)
+
+// backlogLimit is how many queued bytes make a Writer full.
+const backlogLimit = 1 << 20
+
+// Writer queues commands from any goroutine and sends all that gathered during
+// one write in the next. Write never blocks, so the queue is bounded by its
+// callers: they stop taking on work while the Writer is full.
+type Writer struct {
+	dst     io.Writer
+	failed  func(error)
+	stopped chan struct{}
+
+	mu    sync.Mutex
+	work  sync.Cond // queue is not empty, or err is set
+	room  sync.Cond // queue was taken, or err is set
+	queue []byte
+	err   error // why Write takes no more
+}
+
+// NewWriter starts a Writer. If a write to dst fails, it calls failed, once,
+// and drops all output from then on.
+func NewWriter(dst io.Writer, failed func(error)) *Writer {
+	w := &Writer{dst: dst, failed: failed, stopped: make(chan struct{})}
+	w.work.L, w.room.L = &w.mu, &w.mu
+	go w.loop()
+	return w
+}
+
+// Write copies c into the queue. After an error none of it is sent.
+func (w *Writer) Write(c *Command) error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.err != nil {
+		return w.err
+	}
+	start := len(w.queue)
+	w.queue = c.AppendFrame(w.queue)
+	if size := len(w.queue) - start; size > MaxFrameSize {
+		w.queue = w.queue[:start]
+		return fmt.Errorf("%w: a frame of %d bytes, over the limit of %d", ErrBodyTooLarge, size, MaxFrameSize)
+	}
+	if start == 0 {
+		w.work.Signal()
+	}
+	return nil
+}
+
+// Full reports whether the peer has fallen behind in reading.
+func (w *Writer) Full() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return len(w.queue) >= backlogLimit
+}
+
+// WaitRoom blocks while the Writer is full and may yet send.
+func (w *Writer) WaitRoom() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for len(w.queue) >= backlogLimit && w.err == nil {
+		w.room.Wait()
+	}
+}
+
+// Close returns once the queue is sent or a write has failed. To cut it short,
+// close dst.
+func (w *Writer) Close() {
+	w.stop(net.ErrClosed)
+	<-w.stopped
+}
+
+func (w *Writer) stop(err error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.err == nil {
+		w.err = err
+	}
+	w.work.Signal()
+	w.room.Broadcast()
+}
+
+func (w *Writer) loop() {
+	defer close(w.stopped)
+	var buf []byte
+	for {
+		if buf = w.swap(buf); len(buf) == 0 {
+			return
+		}
+		if _, err := w.dst.Write(buf); err != nil {
+			w.stop(err)
+			w.failed(err)
+			return
+		}
+	}
+}
+
+// swap trades a buffer that has been sent for the queue, once that holds
+// something or the Writer has stopped.
+func (w *Writer) swap(sent []byte) []byte {
+	if cap(sent) > 2*busyBuffer && len(sent) < cap(sent)/16 {
+		sent = nil // the burst that needed it has passed
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for len(w.queue) == 0 && w.err == nil {
+		w.work.Wait()
+	}
+	next := w.queue
+	w.queue = sent[:0]
+	w.room.Broadcast()
+	return next
+}
