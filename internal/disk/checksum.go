@@ -1,0 +1,53 @@
+package disk
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"io"
+	"io/fs"
+)
+
+// ErrCorrupt marks stored bytes that are not what was written. The public
+// packages all export this one value.
+var ErrCorrupt = errors.New("store is damaged")
+
+// Castagnoli is the table of every checksum that dlnode adds to RocketMQ's formats.
+var Castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+// Seal appends a checksum to the content of a small file.
+func Seal(content []byte) []byte {
+	return binary.BigEndian.AppendUint32(content, crc32.Checksum(content, Castagnoli))
+}
+
+// Unseal returns what Seal was given, if the checksum still matches.
+func Unseal(sealed []byte) (content []byte, ok bool) {
+	n := len(sealed) - crc32.Size
+	if n <= 0 || binary.BigEndian.Uint32(sealed[n:]) != crc32.Checksum(sealed[:n], Castagnoli) {
+		return nil, false
+	}
+	return sealed[:n], true
+}
+
+// MissingIsCorrupt marks the error of a missing or short file as damage.
+func MissingIsCorrupt(err error) error {
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, io.EOF) {
+		return fmt.Errorf("%w: %w", err, ErrCorrupt)
+	}
+	return err
+}
+
+// CheckRange compares n bytes of a file, from off on, with their checksum.
+func CheckRange(path string, off, n int64, want uint32) error {
+	return MissingIsCorrupt(With(path, ReadOnly, func(f File) error {
+		sum := crc32.New(Castagnoli)
+		if _, err := io.Copy(sum, io.NewSectionReader(f, off, n)); err != nil {
+			return err
+		}
+		if sum.Sum32() != want {
+			return fmt.Errorf("%s: crc %08x, want %08x: %w", path, sum.Sum32(), want, ErrCorrupt)
+		}
+		return nil
+	}))
+}

@@ -1,0 +1,112 @@
+// Package disk is the only way the store touches files, so that tests can put
+// a breakable disk under it.
+//
+// The store assumes this much of a disk, and no more:
+//
+//   - A 512-byte sector is written whole or not at all.
+//   - File contents survive power loss once Sync returns, and a name once
+//     SyncDir returns. Until then any subset of the writes may survive.
+//   - After a failed Sync the unsynced writes may be gone for good.
+package disk
+
+import (
+	"errors"
+	"io"
+	"path/filepath"
+	"strings"
+	"sync"
+	"syscall"
+)
+
+// SectorSize is the unit that a disk writes atomically.
+const SectorSize = 512
+
+// ErrLocked is returned by Lock while another owner holds the file.
+var ErrLocked = errors.New("locked by another process")
+
+// ErrClosed is the one value that the public packages return after Close.
+var ErrClosed = errors.New("store is closed")
+
+// IsFull reports whether err means that there is no room on the disk.
+func IsFull(err error) bool {
+	return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)
+}
+
+// Mode says how a file is opened.
+type Mode int
+
+// The modes of Open.
+const (
+	ReadOnly  Mode = iota
+	ReadWrite      // the file must exist
+	Create         // read and write, creating the file if it is missing
+)
+
+// Entry is one name in a directory.
+type Entry struct {
+	Name  string
+	Size  int64
+	IsDir bool
+}
+
+// FS is a file system.
+type FS interface {
+	Open(path string, mode Mode) (File, error)
+	Mkdir(path string) error
+	// List returns the entries of dir, sorted by name.
+	List(dir string) ([]Entry, error)
+	Remove(path string) error
+	Rename(from, to string) error
+	SyncDir(dir string) error
+	// Lock creates the file if need be and holds it until Close or process exit.
+	Lock(path string) (io.Closer, error)
+}
+
+// File is an open file. Its methods may be called concurrently.
+type File interface {
+	io.ReaderAt
+	io.WriterAt
+	io.Closer
+	Size() (int64, error)
+	// Resize sets the length and leaves any new part sparse.
+	Resize(size int64) error
+	// Allocate grows the file to size and reserves its blocks.
+	Allocate(size int64) error
+	// Zero clears n bytes at off and keeps their blocks reserved.
+	Zero(off, n int64) error
+	Sync() error
+	Map(size int64, writable bool) (Mapping, error)
+}
+
+// Mapping is a file in memory. Reads and writes copy, and a page fault that
+// the kernel cannot serve is an error. Close must not race with other calls.
+type Mapping interface {
+	io.ReaderAt
+	io.WriterAt
+	io.Closer
+	Sync(off, n int64) error
+}
+
+// mounts maps a root directory to the FS that Mount put there.
+var mounts sync.Map
+
+// Mount serves every path under root from fsys until unmount is called. Going
+// by path keeps this package's types out of the public packages' options.
+func Mount(root string, fsys FS) (unmount func()) {
+	mounts.Store(root, fsys)
+	return func() { mounts.Delete(root) }
+}
+
+// For returns the file system that holds path: the operating system's, unless
+// a test has mounted another.
+func For(path string) FS {
+	var found FS = osFS{}
+	mounts.Range(func(root, fsys any) bool {
+		if strings.HasPrefix(path+string(filepath.Separator), root.(string)+string(filepath.Separator)) {
+			found = fsys.(FS)
+			return false
+		}
+		return true
+	})
+	return found
+}

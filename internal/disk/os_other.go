@@ -1,0 +1,12 @@
+//go:build !linux
+
+package disk
+
+import "golang.org/x/sys/unix"
+
+// Systems other than Linux are for development: blocks are not reserved ahead.
+
+const setLock = unix.F_SETLK
+
+func (f osFile) Allocate(size int64) error { return f.Truncate(size) }
+func (f osFile) Zero(off, n int64) error   { return f.overwriteWithZeros(off, n) }
