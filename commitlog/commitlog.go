@@ -1,0 +1,255 @@
+// Package commitlog keeps one byte stream in fixed-size segments, laid out as
+// RocketMQ's commitlog directory. It knows nothing of what the bytes mean.
+//
+// One goroutine at a time appends; any number read and sync. At all times:
+//
+//   - Start <= Durable <= End, and only Truncate and Reset move End back.
+//   - Bytes below Durable survive power loss.
+//   - Bytes past End are zero, on disk too, so an old tail cannot come back.
+//   - Reads copy, so no caller holds mapped memory.
+//   - After a write or sync has failed, every later one fails with that error.
+package commitlog
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"dlnode/internal/disk"
+)
+
+var (
+	// ErrCorrupt marks stored bytes that are not what was written.
+	ErrCorrupt = disk.ErrCorrupt
+	// ErrOutOfRange is returned for a read outside [Start, End).
+	ErrOutOfRange = errors.New("position is outside the log")
+	// ErrFull is returned when the disk has no room for another segment. The
+	// log stays usable, and takes appends again once there is room.
+	ErrFull = errors.New("disk is full")
+	// ErrClosed is returned after Close.
+	ErrClosed = disk.ErrClosed
+
+	errNotWritable = errors.New("commitlog is read-only or not yet recovered")
+)
+
+// Options configure a Log.
+type Options struct {
+	// Dir holds the segments. Names that are not a segment's are left alone.
+	Dir string
+	// SegmentSize is the length of every segment, in bytes.
+	SegmentSize int64
+	// MarkFile, if set, records how far the log is known to be durable, so
+	// that Recover can tell damage from a torn tail.
+	MarkFile string
+	// Buffered appends with pwrite and syncs with fdatasync. Otherwise appends
+	// go into the mapping and sync with msync.
+	Buffered bool
+	// FlushInterval, if set, syncs in the background that often.
+	FlushInterval time.Duration
+	// ReadOnly opens the log for inspection, and changes no file.
+	ReadOnly bool
+}
+
+// Log is an open commitlog.
+type Log struct {
+	opts Options
+	fs   disk.FS
+	mark *mark
+
+	// segments is contiguous and never empty in a writable log. It is replaced,
+	// never changed, under allocMu.
+	segments atomic.Pointer[[]*segment]
+	allocMu  sync.Mutex
+	allocErr error     // why the last allocation failed,
+	allocAt  time.Time // and when
+
+	end      atomic.Int64
+	durable  atomic.Int64
+	writable atomic.Bool
+
+	flushMu   sync.Mutex
+	flushDone sync.Cond
+	flushing  bool // one goroutine at a time syncs or cuts
+
+	failure  atomic.Pointer[error]
+	failed   chan struct{}
+	dirty    chan struct{}
+	rolled   chan struct{}
+	stop     chan struct{}
+	wg       sync.WaitGroup
+	closeErr func() error
+}
+
+// Open maps the segments in opts.Dir. The log does not know yet where its
+// content ends: End is the end of the last segment, and Append fails, until
+// Recover or Reset is called.
+func Open(opts Options) (*Log, error) {
+	if opts.SegmentSize <= 0 || opts.SegmentSize > math.MaxInt32 {
+		return nil, fmt.Errorf("segment size %d: want 1 to %d bytes", opts.SegmentSize, math.MaxInt32)
+	}
+	l := &Log{
+		opts:   opts,
+		fs:     disk.For(opts.Dir),
+		failed: make(chan struct{}),
+		dirty:  make(chan struct{}, 1),
+		rolled: make(chan struct{}, 1),
+		stop:   make(chan struct{}),
+	}
+	l.flushDone.L = &l.flushMu
+	l.closeErr = sync.OnceValue(l.close)
+	l.segments.Store(new([]*segment))
+	if err := l.load(); err != nil {
+		return nil, errors.Join(err, l.Close())
+	}
+	if !opts.ReadOnly {
+		l.wg.Go(l.flushLoop)
+		l.wg.Go(l.allocateLoop)
+	}
+	return l, nil
+}
+
+// Lock takes the lock of the store in dir, creating dir if need be. It
+// excludes other dlnode processes and the Java broker.
+func Lock(dir string) (io.Closer, error) {
+	if err := disk.MkdirAll(dir); err != nil {
+		return nil, err
+	}
+	lock, err := disk.For(dir).Lock(filepath.Join(dir, "lock"))
+	if errors.Is(err, disk.ErrLocked) {
+		return nil, fmt.Errorf("store %s is in use: %w", dir, disk.ErrLocked)
+	}
+	return lock, err
+}
+
+// Start is the position of the first segment.
+func (l *Log) Start() int64 {
+	if segments := *l.segments.Load(); len(segments) > 0 {
+		return segments[0].pos
+	}
+	return l.End()
+}
+
+// End is the position of the next append.
+func (l *Log) End() int64 { return l.end.Load() }
+
+// Durable is the position below which everything has been synced.
+func (l *Log) Durable() int64 { return l.durable.Load() }
+
+// SegmentSize is the length of every segment.
+func (l *Log) SegmentSize() int64 { return l.opts.SegmentSize }
+
+// Room is how many bytes fit between pos and the end of its segment.
+func (l *Log) Room(pos int64) int64 { return l.opts.SegmentSize - pos%l.opts.SegmentSize }
+
+// Append writes p at End. It must fit the segment: see Room and Pad. The bytes
+// are readable at once, and durable after Sync.
+func (l *Log) Append(p []byte) error { return l.write(p, int64(len(p))) }
+
+// Pad writes marker at End and leaves the rest of that segment zero.
+func (l *Log) Pad(marker []byte) error { return l.write(marker, l.Room(l.End())) }
+
+func (l *Log) write(p []byte, advance int64) error {
+	pos := l.End()
+	if room := l.Room(pos); int64(len(p)) > room {
+		return fmt.Errorf("append of %d bytes at pos %d: the segment has room for %d", len(p), pos, room)
+	}
+	if err := l.Reserve(pos + advance); err != nil {
+		return err
+	}
+	if err := l.segmentAt(pos).write(p, pos, l.opts.Buffered); err != nil {
+		return l.fail(err)
+	}
+	l.end.Store(pos + advance)
+	if pos%l.opts.SegmentSize == 0 {
+		signal(l.rolled)
+	}
+	return nil
+}
+
+const (
+	// hotBytes is how far behind End the pages are taken to be in memory. A
+	// major fault would stall a scheduler thread, heartbeats included; pread
+	// does not.
+	hotBytes = 256 << 20
+	// maxMappedRead is the size from which one pread is cheaper than faulting the pages in.
+	maxMappedRead = 16 << 10
+)
+
+// ReadAt fills p from pos, or fails. It implements io.ReaderAt.
+func (l *Log) ReadAt(p []byte, pos int64) (int, error) {
+	end := l.End()
+	if pos < 0 || pos > end-int64(len(p)) {
+		return 0, fmt.Errorf("read of %d bytes at pos %d: %w", len(p), pos, ErrOutOfRange)
+	}
+	mapped := end-pos < hotBytes && len(p) < maxMappedRead && l.writable.Load()
+	for done := 0; done < len(p); {
+		n := int(min(int64(len(p)-done), l.Room(pos)))
+		err := ErrOutOfRange
+		if s := l.segmentAt(pos); s != nil {
+			err = s.read(p[done:done+n], pos, mapped)
+		}
+		if err != nil {
+			if errors.Is(l.Err(), ErrClosed) {
+				err = ErrClosed
+			}
+			return done, fmt.Errorf("read at pos %d: %w", pos, err)
+		}
+		done, pos = done+n, pos+int64(n)
+	}
+	return len(p), nil
+}
+
+// Err returns the error that stopped the log from writing, if any.
+func (l *Log) Err() error {
+	if err := l.failure.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
+
+// Done is closed when Err becomes non-nil, as a context's is.
+func (l *Log) Done() <-chan struct{} { return l.failed }
+
+// fail stops the log for good, and returns the first cause.
+func (l *Log) fail(err error) error {
+	if l.failure.CompareAndSwap(nil, &err) {
+		close(l.failed)
+	}
+	return l.Err()
+}
+
+// Close syncs and unmaps the log. It returns the error that stopped the log, if one did.
+func (l *Log) Close() error { return l.closeErr() }
+
+func (l *Log) close() error {
+	close(l.stop)
+	l.wg.Wait()
+	var err error
+	if l.writable.Load() {
+		if err = l.Sync(l.End()); err == nil {
+			err = l.Err()
+		}
+	}
+	_ = l.fail(ErrClosed)
+	l.beginFlush()
+	defer l.endFlush()
+	l.allocMu.Lock()
+	defer l.allocMu.Unlock()
+	for _, s := range *l.segments.Load() {
+		err = errors.Join(err, s.close())
+	}
+	return errors.Join(err, l.mark.close())
+}
+
+// signal wakes the goroutine that waits on ch, a channel of capacity 1.
+func signal(ch chan<- struct{}) {
+	select {
+	case ch <- struct{}{}:
+	default:
+	}
+}
