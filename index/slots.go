@@ -1,0 +1,117 @@
+package index
+
+import (
+	"fmt"
+
+	"dlnode/internal/disk"
+)
+
+const (
+	pageSlots  = 1024
+	chunkPages = 64 // read or written in one call
+)
+
+// table holds a file's slots in memory. Pages are allocated as they are first
+// used, so an idle store pays nothing for millions of slots.
+type table struct {
+	pages []*[pageSlots]int32
+	dirty []bool // the page may differ from the file
+}
+
+func newTable(slots int32) *table {
+	n := (int(slots) + pageSlots - 1) / pageSlots
+	return &table{pages: make([]*[pageSlots]int32, n), dirty: make([]bool, n)}
+}
+
+func (t *table) get(slot int32) int32 {
+	if page := t.pages[slot/pageSlots]; page != nil {
+		return page[slot%pageSlots]
+	}
+	return 0
+}
+
+func (t *table) set(slot, number int32) {
+	i := slot / pageSlots
+	if t.pages[i] == nil {
+		t.pages[i] = new([pageSlots]int32)
+	}
+	t.pages[i][slot%pageSlots], t.dirty[i] = number, true
+}
+
+// slotTerm is one slot's part in a checksum that can be kept up to date as
+// slots change in any order. An empty slot adds nothing.
+func slotTerm(slot, number int32) uint64 {
+	if number == 0 {
+		return 0
+	}
+	v := (uint64(slot)<<32 | uint64(uint32(number))) * 0x9E3779B97F4A7C15
+	return v ^ v>>29
+}
+
+// readSlots passes visit every slot that is in use as of the header, and then
+// compares them with their checksum. Nothing may be adding to the file.
+//
+// A snapshot that was cut short can leave slots that point past the header. It
+// synced its entries before it wrote any slot, so their chains lead back.
+func (f *file) readSlots(visit func(slot, number int32)) error {
+	var sum uint64
+	err := disk.With(f.path(), disk.ReadOnly, func(from disk.File) error {
+		buf := make([]byte, min(chunkPages*pageSlots, f.opts.Slots)*slotSize)
+		for slot := int32(0); slot < f.opts.Slots; {
+			raw := buf[:min(int64(len(buf)), int64(f.opts.Slots-slot)*slotSize)]
+			if _, err := from.ReadAt(raw, f.slotAt(slot)); err != nil {
+				return err
+			}
+			for ; len(raw) > 0; raw, slot = raw[slotSize:], slot+1 {
+				number := int32(be.Uint32(raw))
+				if number == 0 {
+					continue
+				}
+				for number >= f.header.next {
+					e, err := f.readEntry(from, number)
+					if err != nil {
+						return err
+					}
+					number = e.previous
+				}
+				sum += slotTerm(slot, number)
+				visit(slot, number)
+			}
+		}
+		return nil
+	})
+	if err == nil && sum != f.slotSum {
+		err = fmt.Errorf("%s: the slots do not match their checksum: %w", f.path(), ErrCorrupt)
+	}
+	return disk.MissingIsCorrupt(err)
+}
+
+// writeSlots writes the given pages as they were when next was the next entry.
+func (x *Index) writeSlots(to disk.File, f *file, pages []int32, next int32) error {
+	var buf []byte
+	for i, page := range pages {
+		buf = x.appendPage(buf, f, page, next)
+		runEnds := i+1 == len(pages) || pages[i+1] != page+1
+		if runEnds || len(buf) >= chunkPages*pageSlots*slotSize {
+			end := int32(min(int64(page+1)*pageSlots, int64(x.opts.Slots)))
+			if _, err := to.WriteAt(buf, f.slotAt(end)-int64(len(buf))); err != nil {
+				return err
+			}
+			buf = buf[:0]
+		}
+	}
+	return nil
+}
+
+func (x *Index) appendPage(dst []byte, f *file, page, next int32) []byte {
+	x.mu.Lock()
+	numbers, pending, written := *f.table.pages[page], f.pending, f.written
+	x.mu.Unlock()
+	for _, number := range numbers[:min(pageSlots, x.opts.Slots-page*pageSlots)] {
+		for number >= next { // added since the snapshot
+			number = parseEntry(pending[int64(number-written)*entrySize:]).previous
+		}
+		dst = be.AppendUint32(dst, uint32(number))
+	}
+	return dst
+}

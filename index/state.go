@@ -1,0 +1,194 @@
+package index
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"slices"
+
+	"dlnode/internal/disk"
+	"dlnode/internal/wire"
+)
+
+// Open returns the index as it was at the snapshot that gave state, and
+// deletes whatever else is in the directory. With no state the index is empty.
+// It returns ErrCorrupt if a file is missing, or has other dimensions.
+func Open(opts Options, state []byte) (*Index, error) {
+	x := &Index{opts: opts}
+	r := wire.NewReader(state)
+	slots, entries := r.Int32(), r.Int32()
+	if opts.ReadOnly {
+		x.opts.Slots, x.opts.Entries = slots, entries
+	}
+	if x.opts.Slots < 1 || x.opts.Entries < 2 {
+		return nil, fmt.Errorf("index of %d slots and %d entries: want at least 1 and 2", x.opts.Slots, x.opts.Entries)
+	}
+	if len(state) > 0 {
+		if slots != x.opts.Slots || entries != x.opts.Entries {
+			return nil, fmt.Errorf("index files have %d slots and %d entries, want %d and %d: %w",
+				slots, entries, x.opts.Slots, x.opts.Entries, ErrCorrupt)
+		}
+		if err := x.load(r); err != nil {
+			return nil, err
+		}
+	}
+	if opts.ReadOnly {
+		return x, nil
+	}
+	return x, x.Sweep()
+}
+
+func (x *Index) load(r *wire.Reader) error {
+	for range r.Count() {
+		f := &file{opts: &x.opts, created: r.Int(), slotSum: r.Uint(), entrySum: uint32(r.Uint())}
+		raw := r.Bytes()
+		if len(raw) != headerSize {
+			r.Fail()
+			break
+		}
+		f.header = parseHeader(raw)
+		f.written = f.header.next
+		if err := f.recover(raw); err != nil {
+			return err
+		}
+		x.files = append(x.files, f)
+	}
+	if r.Err() != nil {
+		return fmt.Errorf("the index's saved state is malformed: %w", ErrCorrupt)
+	}
+	return nil
+}
+
+// recover checks the file's size, puts its header back, and loads its slots if it has room.
+func (f *file) recover(header []byte) error {
+	mode := disk.ReadWrite
+	if f.opts.ReadOnly {
+		mode = disk.ReadOnly
+	}
+	err := disk.With(f.path(), mode, func(file disk.File) error {
+		if size, err := file.Size(); err != nil {
+			return err
+		} else if want := f.entryAt(f.opts.Entries); size != want {
+			return fmt.Errorf("%s has %d bytes, want %d: %w", f.path(), size, want, ErrCorrupt)
+		}
+		found := make([]byte, headerSize)
+		if _, err := file.ReadAt(found, 0); err != nil || f.opts.ReadOnly || bytes.Equal(found, header) {
+			return err
+		}
+		_, err := file.WriteAt(header, 0)
+		return err
+	})
+	if err != nil || f.full() {
+		return disk.MissingIsCorrupt(err)
+	}
+	// Every loaded page is dirty, so the next snapshot also mends what readSlots rewound.
+	f.table = newTable(f.opts.Slots)
+	return f.readSlots(f.table.set)
+}
+
+// delta is what one snapshot adds to a file.
+type delta struct {
+	file     *file
+	header   header
+	from     int32
+	entries  []byte
+	entrySum uint32
+	pages    []int32
+}
+
+// Snapshot captures the index as it is now, and must not run beside Add. Open
+// accepts the state once write has succeeded; write may run beside Add and
+// Find. Call it, and let it finish, before the next Snapshot, Trim or Sweep.
+func (x *Index) Snapshot() (state []byte, write func() error) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	state = wire.AppendInt(nil, int64(x.opts.Slots), int64(x.opts.Entries), int64(len(x.files)))
+	var deltas []delta
+	for _, f := range x.files {
+		d := delta{file: f, header: f.header, from: f.written, entries: f.pending}
+		d.entrySum = crc32.Update(f.entrySum, disk.Castagnoli, d.entries)
+		state = wire.AppendUint(state, uint64(f.created), f.slotSum, uint64(d.entrySum))
+		state = wire.AppendBytes(state, f.header.appendTo(nil))
+		if len(d.entries) == 0 {
+			continue
+		}
+		for page, dirty := range f.table.dirty {
+			if dirty {
+				d.pages = append(d.pages, int32(page))
+			}
+		}
+		deltas = append(deltas, d)
+	}
+	return state, func() error {
+		for _, d := range deltas {
+			if err := x.write(d); err != nil {
+				return disk.MissingIsCorrupt(err)
+			}
+			x.retire(d)
+		}
+		return nil
+	}
+}
+
+// write makes the delta durable. It may be repeated after a failure, since it
+// writes every byte again before it syncs.
+func (x *Index) write(d delta) error {
+	f, mode := d.file, disk.ReadWrite
+	if d.from == 1 {
+		mode = disk.Create
+		if err := disk.MkdirAll(x.opts.Dir); err != nil {
+			return err
+		}
+	}
+	err := disk.With(f.path(), mode, func(to disk.File) error {
+		if mode == disk.Create {
+			if err := errors.Join(to.Resize(0), to.Resize(f.entryAt(x.opts.Entries))); err != nil {
+				return err
+			}
+		}
+		if _, err := to.WriteAt(d.entries, f.entryAt(d.from)); err != nil {
+			return err
+		}
+		if err := to.Sync(); err != nil { // before any slot points at them: see readSlots
+			return err
+		}
+		if err := x.writeSlots(to, f, d.pages, d.header.next); err != nil {
+			return err
+		}
+		if _, err := to.WriteAt(d.header.appendTo(nil), 0); err != nil {
+			return err
+		}
+		return to.Sync()
+	})
+	if err != nil || mode != disk.Create {
+		return err
+	}
+	return disk.For(x.opts.Dir).SyncDir(x.opts.Dir)
+}
+
+// retire frees the memory of what has been written.
+func (x *Index) retire(d delta) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	f := d.file
+	f.written, f.entrySum = d.header.next, d.entrySum
+	f.pending = append([]byte(nil), f.pending[len(d.entries):]...)
+	clear(f.table.dirty)
+	for raw := range slices.Chunk(f.pending, entrySize) {
+		f.table.dirty[parseEntry(raw).hash%x.opts.Slots/pageSlots] = true
+	}
+	if f.full() && len(f.pending) == 0 {
+		f.table = nil
+	}
+}
+
+// Sweep deletes the files that the index does not need. After Trim, call it
+// once a newer state has been saved.
+func (x *Index) Sweep() error {
+	keep := map[string]bool{"lost+found": true}
+	for _, f := range x.list() {
+		keep[f.name()] = true
+	}
+	return disk.Prune(x.opts.Dir, func(e disk.Entry) bool { return keep[e.Name] })
+}
