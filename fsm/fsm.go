@@ -1,0 +1,290 @@
+// Package fsm applies committed records. It dispatches messages to their
+// ConsumeQueue and the index, holds the replicated metadata, and saves
+// checkpoints and base states. It knows nothing of how the log is replicated.
+//
+//   - Apply touches only memory and never reads a clock, so every replica
+//     derives the same bytes from the same log.
+//   - A checkpoint syncs the log, then the queues and the index, then itself.
+//     Nothing derived is trusted past it: a restart applies the rest again.
+//   - A base state is what the records before a segment add up to. With it the
+//     earlier segments can be deleted, and a new replica can start there.
+//   - Queues or an index found missing or damaged are rebuilt from the log.
+package fsm
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/hashicorp/go-hclog"
+
+	"dlnode/cq"
+	"dlnode/index"
+	"dlnode/internal/disk"
+	"dlnode/internal/record"
+)
+
+// ErrCorrupt marks stored bytes that are not what was written.
+var ErrCorrupt = disk.ErrCorrupt
+
+// Options configure an FSM.
+type Options struct {
+	// Dir is the store's root. The FSM owns consumequeue, index and state in it.
+	Dir string
+	// SegmentSize is the log's.
+	SegmentSize int64
+	// QueueFileSize, IndexSlots and IndexEntries are the dimensions of the
+	// derived files. Files with other dimensions are rebuilt.
+	QueueFileSize            int64
+	IndexSlots, IndexEntries int32
+	// Logger may be nil.
+	Logger hclog.Logger
+}
+
+// Log is the log that the records come from.
+type Log interface {
+	// Start is the position of the first segment.
+	Start() int64
+	// Sync returns once everything below pos is durable.
+	Sync(pos int64) error
+	// Replay visits, in order, the runs of records from one position to another.
+	Replay(from, to int64, visit func(pos int64, records []byte) error) error
+}
+
+// FSM is the state that the log's committed records add up to. Its locks are
+// taken in the order of its fields.
+type FSM struct {
+	opts Options
+	log  Log
+
+	saveMu  sync.Mutex // one checkpoint, rebuild, trim or restore at a time
+	savedAt int64      // position of the last checkpoint, or -1 if it is outdated
+	loaded  derivedState
+
+	applyMu   sync.Mutex
+	pos       atomic.Int64 // written under applyMu, as is storeTime
+	storeTime atomic.Int64
+	mark      []byte
+	newBases  []*state // not written yet
+	unsaved   struct{ bytes, records int64 }
+	touched   []cq.ID
+
+	viewMu sync.RWMutex // replacing view also takes both locks above
+	view   *view
+
+	metaMu sync.RWMutex
+	meta   tables
+
+	waiters waiters
+	tail    tail
+
+	failOnce sync.Once
+	failure  error
+	failed   chan struct{}
+	due      chan struct{}
+	stop     chan struct{}
+	wg       sync.WaitGroup
+	closeErr func() error
+}
+
+// view is what is derived from the log.
+type view struct {
+	queues *cq.Set
+	index  *index.Index
+}
+
+// Open reads the newest checkpoint, and changes no file. The owner of the log
+// then recovers it from Position on, and calls Start.
+func Open(opts Options) (*FSM, error) {
+	if opts.Logger == nil {
+		opts.Logger = hclog.NewNullLogger()
+	}
+	if opts.SegmentSize <= 0 {
+		return nil, fmt.Errorf("segment size %d: want at least 1", opts.SegmentSize)
+	}
+	f := &FSM{opts: opts, savedAt: -1, failed: make(chan struct{}), due: make(chan struct{}, 1), stop: make(chan struct{})}
+	f.closeErr = sync.OnceValue(f.close)
+	s, err := f.newestState()
+	if err != nil {
+		return nil, err
+	}
+	f.adopt(s)
+	return f, nil
+}
+
+func (f *FSM) adopt(s *state) {
+	f.pos.Store(s.pos)
+	f.storeTime.Store(s.storeTime)
+	f.mark, f.loaded, f.newBases, f.savedAt = slices.Clone(s.mark), s.derived, nil, -1
+	f.metaMu.Lock()
+	defer f.metaMu.Unlock()
+	f.meta = s.meta
+}
+
+// Start opens the queues and the index, rebuilding them if it must. After it
+// the FSM takes records and answers reads.
+func (f *FSM) Start(log Log) error {
+	f.log = log
+	var err error
+	if f.loaded.queues == nil {
+		err = fmt.Errorf("there is no checkpoint of them: %w", ErrCorrupt)
+	} else if f.view, err = f.openView(f.loaded, false); err == nil {
+		// A crash may have come between deleting segments and saving that.
+		err = f.forget(log.Start())
+	}
+	if errors.Is(err, ErrCorrupt) {
+		err = f.rebuild(err)
+	}
+	if err != nil {
+		return f.fail(err)
+	}
+	f.loaded = derivedState{}
+	f.wg.Go(f.checkpointLoop)
+	return nil
+}
+
+func (f *FSM) openView(from derivedState, readOnly bool) (*view, error) {
+	queues, err := cq.Open(cq.Options{
+		Dir: filepath.Join(f.opts.Dir, "consumequeue"), FileSize: f.opts.QueueFileSize, ReadOnly: readOnly,
+	}, from.queues)
+	if err != nil {
+		return nil, err
+	}
+	keys, err := index.Open(index.Options{
+		Dir: filepath.Join(f.opts.Dir, "index"), Slots: f.opts.IndexSlots, Entries: f.opts.IndexEntries, ReadOnly: readOnly,
+	}, from.index)
+	if err != nil {
+		return nil, err
+	}
+	return &view{queues, keys}, nil
+}
+
+// Position returns where the last applied record ends, and the mark that came with it.
+func (f *FSM) Position() (pos int64, mark []byte) {
+	f.applyMu.Lock()
+	defer f.applyMu.Unlock()
+	return f.pos.Load(), slices.Clone(f.mark)
+}
+
+// Applied is Position without the mark. It never waits.
+func (f *FSM) Applied() int64 { return f.pos.Load() }
+
+// Apply takes the next committed records, which lie at pos within one segment.
+// The mark is the caller's own note of how far it is; it is saved with the
+// position. An error is final.
+func (f *FSM) Apply(pos int64, records, mark []byte) error {
+	f.applyMu.Lock()
+	defer f.applyMu.Unlock()
+	if err := f.Err(); err != nil {
+		return err
+	}
+	if pos < f.pos.Load() {
+		return f.fail(fmt.Errorf("records at pos %d come after those up to %d", pos, f.pos.Load()))
+	}
+	if boundary := pos - pos%f.opts.SegmentSize; boundary > 0 && boundary >= f.pos.Load() {
+		f.newBases = append(f.newBases, f.captureBase(boundary))
+	}
+	storeTime := f.storeTime.Load()
+	f.touched = f.touched[:0]
+	err := eachRecord(pos, records, func(r record.Record) error {
+		f.unsaved.records++
+		storeTime = max(storeTime, r.StoreTime())
+		if isMeta(r) {
+			return f.applyMeta(r.Body())
+		}
+		id, err := f.view.dispatch(r)
+		f.touched = append(f.touched, id)
+		return err
+	})
+	if err != nil {
+		return f.fail(err)
+	}
+	f.storeTime.Store(storeTime)
+	f.mark = append(f.mark[:0], mark...)
+	f.pos.Store(pos + int64(len(records)))
+	f.waiters.wake(f.touched)
+	if f.unsaved.bytes += int64(len(records)); f.unsaved.bytes > checkpointBytes || f.unsaved.records > checkpointRecords {
+		f.checkpointSoon()
+	}
+	return nil
+}
+
+// eachRecord visits the records of a run that lies at pos, checking their layout and stamps.
+func eachRecord(pos int64, records []byte, visit func(record.Record) error) error {
+	for len(records) > 0 {
+		r, rest, err := record.Parse(records)
+		if err == nil && r.Pos() != pos {
+			err = fmt.Errorf("it is stamped with pos %d", r.Pos())
+		}
+		if err != nil {
+			return fmt.Errorf("record at pos %d: %w: %w", pos, err, ErrCorrupt)
+		}
+		if err := visit(r); err != nil {
+			return fmt.Errorf("record at pos %d: %w", pos, err)
+		}
+		pos, records = pos+int64(len(r)), rest
+	}
+	return nil
+}
+
+// describe returns what is derived from a record. The strings alias it.
+func describe(r record.Record) (cq.ID, cq.Unit, record.Labels) {
+	topic, properties := r.Tail()
+	labels := record.ReadLabels(record.Text(properties))
+	return cq.ID{Topic: record.Text(topic), Queue: r.QueueID()},
+		cq.Unit{Pos: r.Pos(), Size: int32(len(r)), TagCode: record.TagCode(labels.Tag)}, labels
+}
+
+// dispatch indexes a record before it queues it: whoever has read it can find it by key.
+func (v *view) dispatch(r record.Record) (cq.ID, error) {
+	id, unit, labels := describe(r)
+	if r.Indexed() {
+		for key := range labels.AllKeys {
+			v.index.Add(id.Topic, key, unit.Pos, r.StoreTime())
+		}
+	}
+	if !r.Queued() {
+		return id, nil
+	}
+	return id, v.queues.Append(id, r.QueueOffset(), unit)
+}
+
+// Done is closed when the FSM has failed for good, as a context's is.
+func (f *FSM) Done() <-chan struct{} { return f.failed }
+
+// Err returns why Done is closed, or nil.
+func (f *FSM) Err() error {
+	select {
+	case <-f.failed:
+		return f.failure
+	default:
+		return nil
+	}
+}
+
+func (f *FSM) fail(err error) error {
+	f.failOnce.Do(func() {
+		f.failure = err
+		close(f.failed)
+	})
+	return f.failure
+}
+
+// Close saves a last checkpoint. Stop applying first, and close the log after.
+func (f *FSM) Close() error { return f.closeErr() }
+
+func (f *FSM) close() error {
+	close(f.stop)
+	f.wg.Wait()
+	if f.log == nil {
+		return nil
+	}
+	err := f.Checkpoint()
+	f.saveMu.Lock() // a reader's repair must not outlive the store's lock
+	defer f.saveMu.Unlock()
+	_ = f.fail(disk.ErrClosed)
+	return err
+}

@@ -1,0 +1,101 @@
+package fsm
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"dlnode/internal/disk"
+	"dlnode/internal/record"
+)
+
+// rebuild derives the queues and the index again, from the oldest base state
+// and the log. Reads and Apply wait meanwhile. The caller holds saveMu, or is Start.
+func (f *FSM) rebuild(cause error) error {
+	began, work := time.Now(), f.pos.Load()-f.log.Start()
+	if work > 0 {
+		f.opts.Logger.Warn("rebuilding the queues and the index from the log", "bytes", work, "cause", cause)
+	}
+	f.applyMu.Lock()
+	f.viewMu.Lock()
+	err := f.derive()
+	f.viewMu.Unlock()
+	f.applyMu.Unlock()
+	if err != nil {
+		return err
+	}
+	if err := f.save(); err != nil && !disk.IsFull(err) {
+		return f.fail(err)
+	}
+	if work > 0 {
+		f.opts.Logger.Info("rebuilt the queues and the index", "took", time.Since(began).Round(time.Millisecond))
+	}
+	return nil
+}
+
+// derive replaces the view. The caller holds every lock up to viewMu. An error is final.
+func (f *FSM) derive() (err error) {
+	defer func() {
+		if err != nil {
+			err = f.fail(fmt.Errorf("rebuild the queues and the index: %w", err))
+		}
+	}()
+	start, end := f.log.Start(), f.pos.Load()
+	base, err := f.readBase(start)
+	if err != nil {
+		return err
+	}
+	// Whatever the derived files come to hold must be in the log after a crash.
+	if err := f.log.Sync(end); err != nil {
+		return err
+	}
+	v, err := f.openView(derivedState{}, false)
+	if err != nil {
+		return err
+	}
+	if err := v.trim(base); err != nil {
+		return err
+	}
+	unwritten := 0
+	err = f.log.Replay(start, end, func(pos int64, records []byte) error {
+		if unwritten > checkpointRecords {
+			unwritten = 0
+			_, write := v.snapshot()
+			if err := write(); err != nil && !disk.IsFull(err) {
+				return err
+			}
+		}
+		return eachRecord(pos, records, func(r record.Record) error {
+			unwritten++
+			_, err := v.dispatch(r)
+			return err
+		})
+	})
+	if err == nil {
+		f.view, f.savedAt = v, -1
+	}
+	return err
+}
+
+// read runs call on the view. If that finds damage, it rebuilds the view and runs call once more.
+func (f *FSM) read(call func(*view) error) error {
+	try := func() (*view, error) {
+		f.viewMu.RLock()
+		defer f.viewMu.RUnlock()
+		if err := f.Err(); err != nil {
+			return nil, err
+		}
+		return f.view, call(f.view)
+	}
+	v, err := try()
+	if v == nil || !errors.Is(err, ErrCorrupt) {
+		return err
+	}
+	f.saveMu.Lock()
+	if f.view == v && f.Err() == nil { // or another reader was first
+		_ = f.rebuild(err) // if it fails, so does try
+	}
+	f.saveMu.Unlock()
+	_, err = try()
+	return err
+}

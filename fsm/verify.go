@@ -1,0 +1,93 @@
+package fsm
+
+import (
+	"context"
+	"fmt"
+
+	"dlnode/cq"
+	"dlnode/internal/record"
+)
+
+// Verify checks every record up to end, the saved states, and the queues and
+// index against the log. It changes no file, and takes the place of Start. It
+// returns how many messages and queues the log holds.
+func (f *FSM) Verify(ctx context.Context, log Log, end int64) (messages int64, queues int, err error) {
+	saved, err := readState(f.checkpointPath())
+	if err != nil {
+		return 0, 0, rebuildable(err)
+	}
+	next := map[string]int64{} // by queue
+	for pos := log.Start(); pos == log.Start() || pos < saved.pos; pos += f.opts.SegmentSize {
+		base, err := f.readBase(pos)
+		if err != nil {
+			return 0, 0, err
+		}
+		if pos == log.Start() {
+			for _, end := range base.ends {
+				next[end.id.String()] = end.offset
+			}
+		}
+	}
+	var v *view
+	if saved.derived.queues != nil { // a restored base state has nothing derived yet
+		if v, err = f.checkedView(saved.derived); err != nil {
+			return 0, 0, rebuildable(err)
+		}
+	}
+	found := map[string][]cq.Unit{} // by queue: units read ahead
+	err = log.Replay(log.Start(), end, func(pos int64, records []byte) error {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		return eachRecord(pos, records, func(r record.Record) error {
+			if err := r.CheckBody(); err != nil {
+				return fmt.Errorf("%w: %w", err, ErrCorrupt)
+			}
+			if !r.Queued() {
+				return nil
+			}
+			id, unit, _ := describe(r)
+			name, offset := id.String(), r.QueueOffset()
+			if offset != next[name] {
+				return fmt.Errorf("offset %d of queue %q, want %d: %w", offset, name, next[name], ErrCorrupt)
+			}
+			next[name]++
+			messages++
+			if unit.Pos >= saved.pos || v == nil {
+				return nil
+			}
+			units := found[name]
+			if len(units) == 0 {
+				units = make([]cq.Unit, 256)
+				n, err := v.queues.Read(id, offset, units)
+				if err != nil {
+					return rebuildable(err)
+				}
+				units = units[:n]
+			}
+			if len(units) == 0 || units[0] != unit {
+				return fmt.Errorf("offset %d of queue %q does not lead to it: %w", offset, name, ErrCorrupt)
+			}
+			found[name] = units[1:]
+			return nil
+		})
+	})
+	return messages, len(next), err
+}
+
+func (f *FSM) checkedView(from derivedState) (*view, error) {
+	v, err := f.openView(from, true)
+	if err != nil {
+		return nil, err
+	}
+	for id := range v.queues.Ends() {
+		if err := v.queues.Check(id); err != nil {
+			return nil, err
+		}
+	}
+	return v, v.index.Check()
+}
+
+func rebuildable(err error) error {
+	return fmt.Errorf("%w (no message is lost: the node rebuilds this from its log)", err)
+}
