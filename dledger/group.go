@@ -1,0 +1,235 @@
+// Package dledger replicates a commitlog with hashicorp/raft. The segments are
+// Raft's log: there is no second one, and no index beside it.
+//
+//   - An entry holds all the records that arrived while earlier ones were being
+//     committed. The leader stamps them as it stores the entry.
+//   - An entry is committed once a majority has synced it. The leader's sync
+//     runs beside replication.
+//   - Replicas are byte-identical up to the commit index.
+//   - A replica that may have forgotten something does not vote until it has caught up.
+//   - A failed write or sync stops the replica for good, and closes its peer port.
+package dledger
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"github.com/hashicorp/raft"
+
+	"dlnode/commitlog"
+	"dlnode/internal/pending"
+	"dlnode/transport"
+)
+
+var (
+	// ErrNotLeader means that this replica does not lead. A write that fails with it is not stored.
+	ErrNotLeader = errors.New("this node is not the leader")
+	// ErrUnknownOutcome marks a write that may or may not be stored.
+	ErrUnknownOutcome = pending.ErrUnknown
+)
+
+// StateMachine is what committed records are applied to. Package fsm has the contract.
+type StateMachine interface {
+	Position() (pos int64, mark []byte)
+	Apply(pos int64, records, mark []byte) error
+	Lead()
+	Stamp(pos int64, records []byte)
+	Base(pos int64) (base, mark []byte, err error)
+	Restore(base []byte, resetLog func(pos int64, mark []byte) error) error
+}
+
+// Options configure a Group.
+type Options struct {
+	// Dir holds this replica's Raft state.
+	Dir string
+	// Log is open on Dir/data and not yet recovered. The caller closes it, after the group.
+	Log *commitlog.Log
+	// ID is this replica's key in Peers, which maps every member's id to its host:port.
+	ID    string
+	Peers map[string]string
+	// Group names the group. Members of another are refused.
+	Group string
+	// Announce is passed to the other members: see Member.
+	Announce string
+	// AsyncFlush acknowledges entries before they are synced.
+	AsyncFlush bool
+	// ElectionTimeout is how long a silent leader is waited for.
+	ElectionTimeout time.Duration
+	StateMachine    StateMachine
+	// ReadOnly opens a stopped replica, with a read-only Log, for Replay and Status alone.
+	ReadOnly bool
+	// Logger may be nil.
+	Logger hclog.Logger
+}
+
+// Group is one replica of a Raft group.
+type Group struct {
+	opts      Options
+	log       *commitlog.Log
+	sm        StateMachine
+	ledger    ledger
+	votes     *voteFile
+	guard     guard
+	transport *transport.Transport
+
+	lifeMu sync.Mutex // held while Raft starts or stops
+	raft   atomic.Pointer[raft.Raft]
+	stale  atomic.Bool // Raft's idea of the log is wrong until it restarts
+
+	applied      mark // see setApplied
+	appliedIndex atomic.Uint64
+
+	mu        sync.Mutex
+	leadTerm  atomic.Uint64 // written under mu; the term in which writes are taken, or 0
+	queue     *pending.Queue
+	asked     int // entries asked of Raft and not stored yet
+	flights   []flight
+	handovers int   // while there are any, writes wait
+	refusal   error // why Append fails for good
+	leader    atomic.Pointer[leaderView]
+
+	proposals chan struct{}
+	changes   chan struct{}
+	// ctx ends, with the cause, when the replica fails or closes.
+	ctx      context.Context
+	cancel   context.CancelCauseFunc
+	wg       sync.WaitGroup
+	closeErr func() error
+}
+
+// Open recovers the replica's log from the state machine's position on.
+func Open(opts Options) (*Group, error) {
+	if opts.Logger == nil {
+		opts.Logger = hclog.NewNullLogger()
+	}
+	g := &Group{
+		opts: opts, log: opts.Log, sm: opts.StateMachine,
+		ledger:    ledger{log: opts.Log},
+		guard:     guard{heard: map[string]transport.Status{}},
+		queue:     pending.NewQueue(opts.Log.SegmentSize()),
+		proposals: make(chan struct{}, 1),
+		changes:   make(chan struct{}, 1),
+	}
+	g.ctx, g.cancel = context.WithCancelCause(context.Background())
+	g.closeErr = sync.OnceValue(g.close)
+	g.votes = newVoteFile(opts.Dir, g.fail)
+	g.leader.Store(&leaderView{changed: make(chan struct{})})
+	if err := g.claimStore(); err != nil {
+		return nil, err
+	}
+	damage, err := g.votes.load()
+	if err != nil || damage != nil && opts.ReadOnly {
+		return nil, errors.Join(err, damage)
+	}
+	if damage != nil {
+		opts.Logger.Warn("ignoring a damaged vote file", "error", damage)
+	}
+	if err := g.recover(); err != nil {
+		return nil, err
+	}
+	return g, nil
+}
+
+func (g *Group) recover() error {
+	if err := g.finishInstall(); err != nil {
+		return err
+	}
+	pos, saved := g.sm.Position()
+	applied, err := parseMark(saved)
+	if err != nil {
+		return err
+	}
+	g.setApplied(applied)
+	_, base, err := g.base()
+	if err != nil {
+		return err
+	}
+	if err := g.ledger.recover(base.at(g.log.Start()), applied.at(pos)); err != nil || g.opts.ReadOnly {
+		return err
+	}
+	if err := g.ledger.dropTrailingBlank(); err != nil {
+		return err
+	}
+	v, known := g.votes.get()
+	empty := g.ledger.last().index == 0
+	g.guard.unsure = !known || v.unsure || empty
+	if known {
+		if err := g.votes.update(func(v *vote) { v.unsure = g.guard.unsure || g.opts.AsyncFlush }); err != nil {
+			return err
+		}
+	}
+	if empty {
+		return g.writeFirstEntry()
+	}
+	return nil
+}
+
+// Start opens the peer port and joins the group. The state machine must be ready for Apply.
+func (g *Group) Start() (err error) {
+	if g.opts.ReadOnly {
+		return errors.New("a read-only replica cannot start")
+	}
+	g.lifeMu.Lock() // a peer's first request may need the transport
+	defer g.lifeMu.Unlock()
+	g.transport, err = transport.Open(transport.Options{
+		ID: g.opts.ID, Peers: g.opts.Peers, Group: g.identity(), SegmentSize: g.log.SegmentSize(),
+		Announce: g.opts.Announce, Timeout: g.opts.ElectionTimeout, Replica: replica{g}, Logger: g.opts.Logger,
+	})
+	if err != nil {
+		return err
+	}
+	g.wg.Go(g.supervise)
+	g.wg.Go(g.proposeLoop)
+	if _, known := g.votes.get(); known {
+		err = g.startRaft()
+	}
+	g.wg.Go(g.watchPeers)
+	return err
+}
+
+// Done is closed when the replica has failed or closed, as a context's is.
+func (g *Group) Done() <-chan struct{} { return g.ctx.Done() }
+
+// Err returns why Done is closed, or nil.
+func (g *Group) Err() error {
+	if g.ctx.Err() == nil {
+		return nil
+	}
+	return context.Cause(g.ctx)
+}
+
+func (g *Group) fail(err error) { g.cancel(err) }
+
+// Close finishes the writes that were admitted, hands leadership over, and
+// leaves the group. It returns the error that stopped the replica, if one did.
+func (g *Group) Close() error { return g.closeErr() }
+
+func (g *Group) close() error {
+	g.mu.Lock()
+	g.refusal = commitlog.ErrClosed
+	g.mu.Unlock()
+	ctx, cancel := context.WithTimeout(g.ctx, handoverTime)
+	defer cancel()
+	if g.drain(ctx, func() bool { return g.queue.Bytes() == 0 }) {
+		if err := g.Handover(ctx); err != nil {
+			g.opts.Logger.Debug("no handover", "error", err)
+		}
+	}
+	g.cancel(commitlog.ErrClosed)
+	g.wg.Wait()
+	if err := g.Err(); !errors.Is(err, commitlog.ErrClosed) {
+		return fmt.Errorf("replica had stopped: %w", err)
+	}
+	if _, known := g.votes.get(); !known || g.opts.ReadOnly || !g.guard.sure() {
+		return nil
+	}
+	if err := g.log.Sync(g.log.End()); err != nil {
+		return err
+	}
+	return g.votes.update(func(v *vote) { v.unsure = false })
+}

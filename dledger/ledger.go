@@ -1,0 +1,198 @@
+package dledger
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/hashicorp/raft"
+
+	"dlnode/commitlog"
+)
+
+// keptHeaders is how many applied entries stay in memory for followers that lag a little.
+const keptHeaders = 4096
+
+// point is the place just after an entry.
+type point struct {
+	index, term uint64
+	end         int64
+}
+
+func (h header) point() point { return point{h.index, h.term, h.end()} }
+
+// before compares two logs by their last entries, as an election does.
+func (p point) before(q point) bool { return p.term < q.term || p.term == q.term && p.index < q.index }
+
+// ledger is the commitlog seen as Raft entries. It keeps no file of its own.
+//
+// The headers of all entries not yet applied are in memory, so Raft's main
+// loop, which panics on a failed read, never waits for one. Older entries are
+// committed, so they never change; they are found by reading the segments.
+type ledger struct {
+	log *commitlog.Log
+
+	mu      sync.RWMutex
+	base    point    // the last entry that has left the log
+	anchor  point    // the entry before tail
+	tail    []header // up to the last entry
+	configs map[uint64][]byte
+	old     *locator
+}
+
+// recover finds the entries after from, the last one that the state machine has saved.
+func (l *ledger) recover(base, from point) error {
+	l.reset(base, from)
+	s := scanner{log: l.log}
+	return l.log.Recover(from.end, func(pos int64) (int64, error) {
+		h, size, err := s.next(pos)
+		if err != nil || h.index == 0 {
+			return size, err
+		}
+		last := l.last()
+		if err := h.follows(last.index, last.term); err != nil {
+			return 0, err
+		}
+		body, err := s.body(h)
+		if err != nil {
+			return 0, err
+		}
+		l.add(h, body)
+		return size, nil
+	})
+}
+
+// dropTrailingBlank cuts a blank whose entry was lost: another entry may fit there.
+func (l *ledger) dropTrailingBlank() error {
+	if end := l.last().end; end < l.log.End() {
+		return l.log.Truncate(end)
+	}
+	return nil
+}
+
+func (l *ledger) reset(base, last point) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.base, l.anchor, l.tail = base, last, nil
+	l.configs, l.old = map[uint64][]byte{}, newLocator(l.log)
+}
+
+func (l *ledger) add(h header, body []byte) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.tail = append(l.tail, h)
+	if h.kind == raft.LogConfiguration {
+		l.configs[h.index] = slices.Clone(body)
+	}
+}
+
+func (l *ledger) first() uint64 {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	return l.base.index + 1
+}
+
+func (l *ledger) last() point { return l.upTo(1<<64 - 1) }
+
+// upTo returns the point after the entry at index, or the nearest that is in memory.
+func (l *ledger) upTo(index uint64) point {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	if index <= l.anchor.index || len(l.tail) == 0 {
+		return l.anchor
+	}
+	return l.tail[min(index-l.anchor.index, uint64(len(l.tail)))-1].point()
+}
+
+// header finds an entry. Of the one before the first, only the index and term
+// are known: Raft asks for it after it has sent a snapshot.
+func (l *ledger) header(index uint64) (header, error) {
+	l.mu.RLock()
+	base, anchor, old := l.base, l.anchor, l.old
+	if index > anchor.index && index-anchor.index <= uint64(len(l.tail)) {
+		defer l.mu.RUnlock()
+		return l.tail[index-anchor.index-1], nil
+	}
+	l.mu.RUnlock()
+	switch {
+	case index == 0 || index < base.index || index > anchor.index:
+		return header{}, raft.ErrLogNotFound
+	case index == base.index:
+		return header{index: index, term: base.term, kind: raft.LogNoop}, nil
+	}
+	h, err := old.find(index, anchor)
+	if err != nil && index < l.first() {
+		return header{}, raft.ErrLogNotFound // trimmed meanwhile; damage is never reported so
+	}
+	return h, err
+}
+
+// read appends an entry's stored bytes to dst, checked against its header.
+func (l *ledger) read(dst []byte, h header) ([]byte, error) {
+	at := len(dst)
+	dst = slices.Grow(dst, int(h.size()))[:at+int(h.size())]
+	_, err := l.log.ReadAt(dst[at:], h.pos)
+	if err == nil {
+		var found header
+		if found, err = parseEntry(dst[at:]); err == nil && found != h {
+			err = fmt.Errorf("entry %d of term %d is there: %w", found.index, found.term, commitlog.ErrCorrupt)
+		}
+	}
+	if err != nil {
+		return nil, fmt.Errorf("entry %d at pos %d: %w", h.index, h.pos, err)
+	}
+	return dst, nil
+}
+
+var errMisplaced = errors.New("the logs are laid out differently")
+
+// append stores an encoded entry after the last.
+func (l *ledger) append(h header, encoded []byte) error {
+	last := l.last()
+	if pos := place(l.log, last.end, h.size()); h.index != last.index+1 || h.pos != pos {
+		return fmt.Errorf("entry %d at pos %d, but entry %d at pos %d comes next: %w", h.index, h.pos, last.index+1, pos, errMisplaced)
+	}
+	if err := l.log.Reserve(h.end()); err != nil {
+		return err
+	}
+	if h.pos > last.end {
+		if err := l.log.Pad(blank(h.pos - last.end)); err != nil {
+			return err
+		}
+	}
+	if err := l.log.Append(encoded); err != nil {
+		return err
+	}
+	l.add(h, encoded[headerSize:])
+	return nil
+}
+
+// cut drops the entries from index on, which must not have been applied.
+func (l *ledger) cut(index uint64) error {
+	l.mu.Lock()
+	l.tail = l.tail[:min(index-l.anchor.index-1, uint64(len(l.tail)))]
+	l.mu.Unlock()
+	return l.log.Truncate(l.last().end)
+}
+
+// release lets go of headers from well before the applied index.
+func (l *ledger) release(applied uint64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if n := applied - l.anchor.index; n > 2*keptHeaders {
+		n -= keptHeaders
+		l.anchor, l.tail = l.tail[n-1].point(), l.tail[n:]
+	}
+}
+
+// trim deletes the segments before start. The last entry in them is base.
+func (l *ledger) trim(start int64, base point) error {
+	l.mu.Lock()
+	l.base = base
+	if base.index >= l.anchor.index {
+		l.tail, l.anchor = l.tail[base.index-l.anchor.index:], base
+	}
+	l.mu.Unlock()
+	return l.log.Trim(start)
+}

@@ -1,0 +1,117 @@
+package dledger
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/hashicorp/raft"
+
+	"dlnode/transport"
+)
+
+var errNotRunning = errors.New("raft is starting or stopping")
+
+// replica is the group as its transport sees it.
+type replica struct{ *Group }
+
+// raftState reads Raft's term and state as of one moment.
+func raftState(r *raft.Raft) (term uint64, state raft.RaftState, leader string) {
+	for {
+		term, state = r.CurrentTerm(), r.State()
+		if _, id := r.LeaderWithID(); term == r.CurrentTerm() {
+			return term, state, string(id)
+		}
+	}
+}
+
+func (g *Group) replicaStatus() transport.Status {
+	s := transport.Status{FirstIndex: g.ledger.first(), Voting: g.guard.sure() && g.Err() == nil}
+	if r := g.raft.Load(); r != nil {
+		var state raft.RaftState
+		s.Term, state, s.Leader = raftState(r)
+		s.Leading, s.CommitIndex = state == raft.Leader, r.CommitIndex()
+	} else {
+		v, _ := g.votes.get()
+		s.Term = v.term
+	}
+	last := g.ledger.last() // after the term: a leader's log is then at least what it was elected with
+	s.LastIndex, s.LastTerm = last.index, last.term
+	return s
+}
+
+func (r replica) Status() transport.Status            { return r.replicaStatus() }
+func (r replica) Heard(id string, s transport.Status) { r.guard.hear(id, s) }
+func (r replica) Install(base []byte) error           { return r.install(base) }
+
+func (r replica) MayVote(lastIndex, lastTerm uint64) bool {
+	return r.Err() == nil && !r.stale.Load() && r.guard.allows(point{index: lastIndex, term: lastTerm})
+}
+
+func (r replica) Holds(index, term uint64) bool {
+	if index <= r.appliedIndex.Load() {
+		return true // committed, as every snapshot is; and a damaged copy must not pass for a missing one
+	}
+	h, err := r.ledger.header(index)
+	return err == nil && h.term == term
+}
+
+// Encode sends an entry as it is stored.
+func (r replica) Encode(dst []byte, entry *raft.Log) ([]byte, error) {
+	h, err := r.ledger.header(entry.Index)
+	if err == nil && h.term != entry.Term {
+		return nil, raft.ErrLeadershipLost
+	}
+	if err == nil {
+		dst, err = r.ledger.read(dst, h)
+	}
+	if entry.Index < r.ledger.first() {
+		return nil, raft.ErrLogNotFound
+	}
+	return dst, err
+}
+
+func (r replica) Decode(encoded []byte) (*raft.Log, error) {
+	h, err := parseEntry(encoded)
+	if err == nil && h.kind == raft.LogConfiguration {
+		err = checkConfiguration(encoded[headerSize:])
+	}
+	if err == nil && h.size()+blankSize > r.log.Room(h.pos) {
+		err = errMisplaced
+	}
+	if err != nil {
+		return nil, fmt.Errorf("replicated entry: %w", err)
+	}
+	return &raft.Log{Index: h.index, Term: h.term, Type: h.kind, Data: encoded[headerSize:], Extensions: encoded}, nil
+}
+
+// Admit finds the disk space before Raft cuts or stores anything.
+func (r replica) Admit(entries []*raft.Log) error {
+	if err := r.Err(); err != nil {
+		return err
+	}
+	if r.stale.Load() || r.raft.Load() == nil {
+		return errNotRunning
+	}
+	if len(entries) == 0 || entries[0].Index > r.ledger.last().index+1 {
+		return nil // Raft stores nothing
+	}
+	end := r.ledger.upTo(entries[0].Index - 1).end
+	for _, entry := range entries {
+		if entry.Index > r.appliedIndex.Load() {
+			size := int64(len(entry.Extensions))
+			end = place(r.log, end, size) + size
+		} else {
+			end = r.ledger.upTo(entry.Index).end
+		}
+	}
+	return r.log.Reserve(end)
+}
+
+func (r replica) Sync(index uint64) error {
+	if !r.opts.AsyncFlush {
+		if err := r.log.Sync(r.ledger.upTo(index).end); err != nil {
+			return err
+		}
+	}
+	return r.Err()
+}

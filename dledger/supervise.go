@@ -1,0 +1,172 @@
+package dledger
+
+import (
+	"errors"
+	"math"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"github.com/hashicorp/raft"
+)
+
+// doubtTime is how long a deposed leader waits to learn whether its last
+// entries were committed, before it reports their outcome as unknown.
+const doubtTime = time.Second
+
+func (g *Group) raftConfig() *raft.Config {
+	// The library logs every retry. What an operator needs is logged here, once.
+	logger := hclog.NewNullLogger()
+	if g.opts.Logger.IsDebug() {
+		logger = g.opts.Logger.Named("raft")
+	}
+	timeout := g.opts.ElectionTimeout
+	return &raft.Config{
+		ProtocolVersion:    raft.ProtocolVersionMax,
+		LocalID:            raft.ServerID(g.opts.ID),
+		Logger:             logger,
+		HeartbeatTimeout:   timeout,
+		ElectionTimeout:    timeout,
+		LeaderLeaseTimeout: timeout,
+		CommitTimeout:      100 * time.Millisecond, // a fallback: the transport announces commits
+		MaxAppendEntries:   64,
+		BatchApplyCh:       true,
+		NoLegacyTelemetry:  true,
+		// Raft neither takes snapshots nor compacts: see Trim.
+		SnapshotInterval:         24 * time.Hour,
+		SnapshotThreshold:        math.MaxUint64,
+		TrailingLogs:             math.MaxUint64,
+		NoSnapshotRestoreOnStart: true,
+	}
+}
+
+// startRaft runs a new Raft instance over the log as it is. The caller holds
+// lifeMu. An error stops the replica.
+func (g *Group) startRaft() error {
+	if g.Err() != nil {
+		return nil // supervise has stopped Raft for the last time, or is about to
+	}
+	snapshots := &snapshotStore{g: g}
+	snapshots.starting.Store(new(g.applied))
+	r, err := raft.NewRaft(g.raftConfig(), &applier{g: g}, &logStore{g: g}, g.votes, snapshots, g.transport)
+	if err != nil {
+		g.fail(err)
+		return err
+	}
+	snapshots.starting.Store(nil)
+	r.RegisterObserver(raft.NewObserver(nil, false, func(*raft.Observation) bool {
+		signal(g.changes)
+		return false
+	}))
+	g.raft.Store(r)
+	g.stale.Store(false)
+	signal(g.changes)
+	return nil
+}
+
+// stopRaft returns once the instance's goroutines have ended. The caller holds lifeMu.
+func (g *Group) stopRaft() {
+	if r := g.raft.Load(); r != nil {
+		stopped := r.Shutdown()
+		g.transport.Interrupt()
+		_ = stopped.Error() // always nil
+		g.raft.Store(nil)
+		signal(g.changes)
+	}
+}
+
+func (g *Group) requestRestart(cause error) {
+	g.opts.Logger.Warn("could not store replicated entries", "error", cause)
+	g.stale.Store(true)
+	signal(g.changes)
+}
+
+// supervise follows Raft's changes of state, and takes the replica down when it fails or closes.
+func (g *Group) supervise() {
+	var announcedTerm uint64
+	var doubt <-chan time.Time
+	for {
+		select {
+		case <-g.changes:
+		case <-doubt:
+			g.abandonFlights(errors.New("leadership was lost"), func(f flight) bool { return f.term != g.leadTerm.Load() })
+		case <-g.log.Done():
+			g.fail(g.log.Err())
+		case <-g.ctx.Done():
+		}
+		if g.Err() != nil {
+			g.shutDown()
+			return
+		}
+		if g.stale.Load() {
+			g.lifeMu.Lock()
+			g.stopRaft()
+			_ = g.startRaft() // if it fails, so has ctx
+			g.lifeMu.Unlock()
+		}
+		term, leading, deposed := g.observe()
+		if deposed {
+			g.refuseWaiting(ErrNotLeader)
+			doubt = time.After(doubtTime)
+		}
+		if r := g.raft.Load(); leading && term != announcedTerm && r != nil {
+			// The applier sees this entry only after all of the earlier terms': see beginTerm.
+			announcedTerm = term
+			r.Apply(nil, 0)
+		}
+	}
+}
+
+func (g *Group) shutDown() {
+	cause := g.Err()
+	g.mu.Lock()
+	g.refusal = cause
+	g.leadTerm.Store(0)
+	g.publishLeader("", 0)
+	g.mu.Unlock()
+	g.refuseWaiting(cause)
+	g.transport.Stop() // before Raft, which a bad disk may hold up: the followers elect at once
+	g.lifeMu.Lock()
+	g.stopRaft()
+	g.lifeMu.Unlock()
+	g.abandonFlights(cause, func(flight) bool { return true })
+}
+
+// observe brings the leader view and the right to write in line with Raft's state.
+func (g *Group) observe() (term uint64, leading, deposed bool) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	var leader string
+	if r := g.raft.Load(); r != nil {
+		var state raft.RaftState
+		term, state, leader = raftState(r)
+		leading = state == raft.Leader
+	}
+	if led := g.leadTerm.Load(); led != 0 && (!leading || term != led) {
+		g.leadTerm.Store(0)
+		deposed = true
+	}
+	if leader == g.opts.ID && g.leadTerm.Load() == 0 {
+		leader = "" // not until it takes writes
+	}
+	g.publishLeader(leader, term)
+	return term, leading, deposed
+}
+
+// beginTerm starts taking writes if this replica leads in the term of the
+// entry that was just applied. Nothing from an earlier term is left to apply
+// then, so the state machine's queue offsets are those to stamp from.
+func (g *Group) beginTerm(appliedTerm uint64) {
+	r := g.raft.Load()
+	if r == nil || r.State() != raft.Leader {
+		return
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if term, state, _ := raftState(r); state == raft.Leader && term == appliedTerm && g.Err() == nil {
+		g.sm.Lead()
+		g.asked = 0
+		g.leadTerm.Store(term)
+		g.publishLeader(g.opts.ID, term)
+		g.wakeProposer()
+	}
+}

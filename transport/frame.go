@@ -1,0 +1,124 @@
+package transport
+
+import (
+	"bufio"
+	"encoding/binary"
+	"fmt"
+	"io"
+	"net"
+	"slices"
+	"time"
+)
+
+// A frame is a 4-byte payload length, a kind, and the payload. A connection
+// carries one request and then its reply at a time.
+type kind byte
+
+const (
+	kindHello kind = iota + 1
+	kindReply
+	kindError
+	kindAppend
+	kindVote
+	kindPreVote
+	kindInstall
+	kindTimeoutNow
+	kindProbe
+)
+
+const (
+	frameHeaderSize = 5
+	maxSmallFrame   = 2 << 10
+	// fullRequest is where a request stops taking entries. One more, of any size, still fits.
+	fullRequest     = 2 << 20
+	maxAppendFrame  = 20 << 20
+	maxInstallFrame = 256 << 20
+	// keptBuffer is the most that a connection keeps between frames.
+	keptBuffer = 4 << 20
+)
+
+// limit is the largest payload of that kind. Until the handshake is done, all are small.
+func (k kind) limit(greeted bool) int {
+	switch {
+	case greeted && k == kindAppend:
+		return maxAppendFrame
+	case greeted && k == kindInstall:
+		return maxInstallFrame
+	}
+	return maxSmallFrame
+}
+
+// transferTime is how long a frame of that size may take, the peer's sync included.
+func transferTime(size int) time.Duration {
+	return 5*time.Second + time.Duration(size>>20)*time.Second
+}
+
+// conn is a socket and its buffers, used by one goroutine at a time.
+type conn struct {
+	net.Conn
+	outbound bool
+	greeted  bool
+	reader   *bufio.Reader
+	in, out  []byte
+}
+
+func newConn(socket net.Conn, outbound bool) *conn {
+	return &conn{Conn: socket, outbound: outbound, reader: bufio.NewReader(socket)}
+}
+
+// begin starts a frame in the connection's buffer. Append the payload, and pass it to send.
+func (c *conn) begin(k kind) []byte { return append(c.out[:0], 0, 0, 0, 0, byte(k)) }
+
+func (c *conn) send(frame []byte) error {
+	size := len(frame) - frameHeaderSize
+	if limit := kind(frame[4]).limit(true); size > limit {
+		return fmt.Errorf("frame of %d bytes: the limit is %d", size, limit)
+	}
+	binary.BigEndian.PutUint32(frame, uint32(size))
+	if cap(frame) <= keptBuffer {
+		c.out = frame
+	}
+	_, err := c.Write(frame)
+	return err
+}
+
+// receive reads a frame. Its payload is valid until the next receive.
+func (c *conn) receive() (kind, []byte, error) {
+	head, err := c.reader.Peek(frameHeaderSize)
+	if err != nil {
+		return 0, nil, err
+	}
+	k, size := kind(head[4]), int(binary.BigEndian.Uint32(head))
+	if k < kindHello || k > kindProbe {
+		return 0, nil, badInput{fmt.Errorf("unknown frame kind %d: this is a dlnode peer port", k)}
+	}
+	if limit := k.limit(c.greeted && !c.outbound); size < 0 || size > limit {
+		return 0, nil, badInput{fmt.Errorf("frame of %d bytes: the limit is %d", uint32(size), limit)}
+	}
+	_, _ = c.reader.Discard(frameHeaderSize)
+	if !c.outbound && c.greeted { // a peer may idle between frames, but not inside one
+		_ = c.SetDeadline(time.Now().Add(transferTime(size)))
+	}
+	// The buffer grows only as bytes arrive, so a lying length costs nothing.
+	payload := c.in[:0]
+	for len(payload) < size {
+		payload = slices.Grow(payload, min(size-len(payload), max(len(payload), 64<<10)))
+		n, err := io.ReadFull(c.reader, payload[len(payload):min(size, cap(payload))])
+		if err != nil {
+			return 0, nil, err
+		}
+		payload = payload[:len(payload)+n]
+	}
+	if cap(payload) <= keptBuffer {
+		c.in = payload
+	}
+	return k, payload, nil
+}
+
+// badInput marks what a correct peer would not have sent. The connection is closed.
+type badInput struct{ error }
+
+// refusal is a peer's error, in its own words. The connection stays usable.
+type refusal string
+
+func (r refusal) Error() string { return fmt.Sprintf("peer refused: %q", string(r)) }

@@ -1,0 +1,195 @@
+package transport
+
+import (
+	"context"
+	"errors"
+	"io"
+	"time"
+
+	"github.com/hashicorp/raft"
+
+	"dlnode/internal/wire"
+)
+
+const (
+	firstRetry = time.Millisecond
+	lastRetry  = 25 * time.Millisecond
+)
+
+func (t *Transport) leads(term uint64) bool {
+	s := t.replica.Status()
+	return s.Leading && s.Term == term
+}
+
+// callAsLeader repeats a call for as long as this replica leads in that term.
+// Raft's own back-off grows to ten seconds, which a returning follower would sit out.
+func (t *Transport) callAsLeader(p *peer, term uint64, k kind, encode func([]byte) ([]byte, error)) (answer reply, err error) {
+	encodeChecked := func(b []byte) ([]byte, error) {
+		b, err := encode(b)
+		// A deposed leader's log may hold its successor's entries by now.
+		if err == nil && !t.leads(term) {
+			err = raft.ErrLeadershipLost
+		}
+		return b, err
+	}
+	for wait := firstRetry; ; wait = min(2*wait, lastRetry) {
+		err := t.call(p, k, encodeChecked, answer.read)
+		if _, local := errors.AsType[localError](err); err == nil || local || !t.leads(term) || !t.pause(wait) {
+			return answer, err
+		}
+	}
+}
+
+// AppendEntries implements raft.Transport. It may shorten req.Entries.
+func (t *Transport) AppendEntries(id raft.ServerID, _ raft.ServerAddress, req *raft.AppendEntriesRequest, resp *raft.AppendEntriesResponse) error {
+	p, err := t.peer(string(id))
+	if err != nil {
+		return err
+	}
+	if !isHeartbeat(req) {
+		p.progress.calls.Add(1)
+		defer p.progress.calls.Add(-1)
+	}
+	answer, err := t.callAsLeader(p, req.Term, kindAppend, func(b []byte) ([]byte, error) {
+		return encodeAppend(b, req, t.replica)
+	})
+	if errors.Is(err, raft.ErrLogNotFound) {
+		// The entry was trimmed. Sent one further back, Raft finds that out
+		// itself and turns to a snapshot.
+		answer, err = reply{term: req.Term, lastIndex: req.PrevLogEntry, noRetryBackoff: true}, nil
+	}
+	if err != nil {
+		if _, local := errors.AsType[localError](err); local && t.leads(req.Term) {
+			_ = t.note(p, true, refusal(err.Error())) // such as damage in the part of the log that it needs
+		}
+		return err
+	}
+	*resp = raft.AppendEntriesResponse{Term: answer.term, LastLog: answer.lastIndex, Success: answer.ok, NoRetryBackoff: answer.noRetryBackoff}
+	if !answer.ok || isHeartbeat(req) {
+		return nil
+	}
+	// Raft counted the leader's own copy when StoreLogs returned, unsynced. A
+	// majority needs a follower too, so holding this reply holds the commit.
+	index, _ := lastEntry(req)
+	if err := t.replica.Sync(index); err != nil {
+		return err
+	}
+	p.progress.record(req)
+	return nil
+}
+
+// InstallSnapshot implements raft.Transport.
+func (t *Transport) InstallSnapshot(id raft.ServerID, _ raft.ServerAddress, req *raft.InstallSnapshotRequest, resp *raft.InstallSnapshotResponse, data io.Reader) error {
+	p, err := t.peer(string(id))
+	if err != nil {
+		return err
+	}
+	snapshot, err := io.ReadAll(data)
+	if err != nil {
+		return err
+	}
+	answer, err := t.callAsLeader(p, req.Term, kindInstall, func(b []byte) ([]byte, error) {
+		return wire.AppendBytes(wire.AppendUint(b, req.Term, req.LastLogIndex, req.LastLogTerm), snapshot), nil
+	})
+	resp.Term, resp.Success = answer.term, answer.ok
+	return err
+}
+
+// RequestVote implements raft.Transport.
+func (t *Transport) RequestVote(id raft.ServerID, _ raft.ServerAddress, req *raft.RequestVoteRequest, resp *raft.RequestVoteResponse) error {
+	answer, err := t.askForVote(id, kindVote, ballot{req.Term, req.LastLogIndex, req.LastLogTerm, req.LeadershipTransfer})
+	resp.Term, resp.Granted = answer.term, answer.ok
+	return err
+}
+
+// RequestPreVote implements raft.WithPreVote.
+func (t *Transport) RequestPreVote(id raft.ServerID, _ raft.ServerAddress, req *raft.RequestPreVoteRequest, resp *raft.RequestPreVoteResponse) error {
+	answer, err := t.askForVote(id, kindPreVote, ballot{term: req.Term, lastIndex: req.LastLogIndex, lastTerm: req.LastLogTerm})
+	if err == nil { // Raft counts an error with the wrong words in it as a grant
+		resp.Term, resp.Granted = answer.term, answer.ok
+	}
+	return nil
+}
+
+func (t *Transport) askForVote(id raft.ServerID, k kind, v ballot) (answer reply, err error) {
+	p, err := t.peer(string(id))
+	if err != nil || !t.replica.MayVote(v.lastIndex, v.lastTerm) {
+		return reply{}, err
+	}
+	err = t.call(p, k, func(b []byte) ([]byte, error) { return v.appendTo(b), nil }, answer.read)
+	return answer, err
+}
+
+// TimeoutNow implements raft.Transport: it asks the peer to campaign at once.
+// The peer does so only if it is still in this replica's term.
+func (t *Transport) TimeoutNow(id raft.ServerID, _ raft.ServerAddress, _ *raft.TimeoutNowRequest, _ *raft.TimeoutNowResponse) error {
+	p, err := t.peer(string(id))
+	if err != nil {
+		return err
+	}
+	term := t.replica.Status().Term
+	return t.call(p, kindTimeoutNow, func(b []byte) ([]byte, error) { return wire.AppendUint(b, term), nil }, func(*wire.Reader) {})
+}
+
+// Probe exchanges statuses with every peer at once, until enough says that the
+// answers so far will do. It returns them by id.
+func (t *Transport) Probe(ctx context.Context, enough func(map[string]Status) bool) map[string]Status {
+	type answer struct {
+		id     string
+		status Status
+		err    error
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	answers := make(chan answer, len(t.peers))
+	for _, p := range t.peers {
+		started := t.spawn(func() {
+			s, err := t.probe(ctx, p)
+			answers <- answer{p.id, s, err}
+		})
+		if !started {
+			return nil
+		}
+	}
+	heard := map[string]Status{}
+	for range t.peers {
+		if enough(heard) {
+			break
+		}
+		select {
+		case <-ctx.Done():
+			return heard
+		case a := <-answers:
+			if a.err == nil {
+				heard[a.id] = a.status
+			}
+		}
+	}
+	return heard
+}
+
+// spawn runs work in a goroutine that Stop waits for, unless it is too late for that.
+func (t *Transport) spawn(work func()) bool {
+	t.connsMu.Lock()
+	defer t.connsMu.Unlock()
+	if t.conns != nil {
+		t.wg.Go(work)
+	}
+	return t.conns != nil
+}
+
+func (t *Transport) probe(ctx context.Context, p *peer) (s Status, err error) {
+	select {
+	case p.probes <- struct{}{}:
+		defer func() { <-p.probes }()
+	case <-ctx.Done():
+		return s, ctx.Err()
+	}
+	err = t.call(p, kindProbe,
+		func(b []byte) ([]byte, error) { return appendStatus(b, t.replica.Status()), nil },
+		func(r *wire.Reader) { s = readStatus(r) })
+	if err == nil {
+		t.replica.Heard(p.id, s)
+	}
+	return s, err
+}

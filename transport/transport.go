@@ -1,0 +1,235 @@
+// Package transport carries hashicorp/raft's RPCs between dlnode's replicas,
+// in binary frames over TCP. A replica's Raft address is its id; host names
+// are resolved at each dial.
+//
+// The library is safe only over a log that syncs before StoreLogs returns and
+// never forgets. dlnode's log does neither, so the transport is part of the
+// safety argument:
+//
+//   - A leader sees a follower's success only once its own log is durable up to
+//     that request, and a follower reports success only once its own is.
+//   - Entries are sent only if the node still leads in that term after reading them.
+//   - A follower commits no further than the request has verified.
+//   - Heartbeats never bypass Raft's main loop to change its state.
+//   - A snapshot that the log already covers is not installed.
+//   - A replica that may have forgotten something neither votes nor asks for votes.
+//
+// It also starts an election at once when the leader's port refuses connections.
+package transport
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"github.com/hashicorp/raft"
+)
+
+// Status is what a replica says of itself.
+type Status struct {
+	Term    uint64
+	Leader  string // the id of the leader that it follows or is, if any
+	Leading bool
+	Voting  bool // false while it may have forgotten something
+
+	FirstIndex, CommitIndex uint64
+	LastIndex, LastTerm     uint64
+}
+
+// Replica is the local node. Its methods are called concurrently.
+type Replica interface {
+	// Status must not wait for the disk.
+	Status() Status
+	// Heard reports a peer's status, from a probe in either direction.
+	Heard(id string, s Status)
+	// MayVote reports whether a log that ends so may get this replica's vote,
+	// its own log included.
+	MayVote(lastIndex, lastTerm uint64) bool
+	// Holds reports whether the log has that entry.
+	Holds(index, term uint64) bool
+	// Encode appends the wire form of an entry that GetLog returned. It
+	// returns raft.ErrLogNotFound if the entry has left the log.
+	Encode(dst []byte, entry *raft.Log) ([]byte, error)
+	// Decode is the inverse of Encode, for untrusted bytes. The entry may alias them.
+	Decode(encoded []byte) (*raft.Log, error)
+	// Admit is asked before Raft sees a request's decoded entries, even if there are none.
+	Admit(entries []*raft.Log) error
+	// Sync returns once the entries up to index are as durable as an acknowledgement promises.
+	Sync(index uint64) error
+	// Install replaces the log with a snapshot. Raft itself never sees one arrive.
+	Install(snapshot []byte) error
+}
+
+// Options configure a Transport.
+type Options struct {
+	// ID is this replica's key in Peers. The transport listens on that address.
+	ID string
+	// Peers maps every member's id to its host:port.
+	Peers map[string]string
+	// Group and SegmentSize must be the same on both ends of a connection.
+	Group       string
+	SegmentSize int64
+	// Announce is passed to every peer: see Peer.
+	Announce string
+	// Timeout is Raft's election timeout. Those of the transport follow from it.
+	Timeout time.Duration
+	Replica Replica
+	// Logger may be nil.
+	Logger hclog.Logger
+}
+
+// Transport implements raft.Transport and raft.WithPreVote. It outlives any
+// one Raft instance.
+type Transport struct {
+	opts     Options
+	replica  Replica
+	listener net.Listener
+	peers    map[string]*peer // all but this replica
+
+	rpcs       chan raft.RPC // unbuffered, so Raft answers whatever it takes
+	heartbeats chan *raft.AppendEntriesRequest
+	inboundMu  sync.Mutex // a check of the log and the change it permits are one step
+	watch      leaderWatch
+	rejections atomic.Int64 // Unix second of the last rejection that was logged
+
+	connsMu sync.Mutex
+	conns   map[*conn]struct{} // nil after Close
+
+	ctx    context.Context
+	cancel context.CancelFunc
+	wg     sync.WaitGroup
+}
+
+var (
+	_ raft.Transport   = (*Transport)(nil)
+	_ raft.WithPreVote = (*Transport)(nil)
+)
+
+// Open listens for peers.
+func Open(opts Options) (*Transport, error) {
+	if opts.Logger == nil {
+		opts.Logger = hclog.NewNullLogger()
+	}
+	addr, ok := opts.Peers[opts.ID]
+	if !ok {
+		return nil, fmt.Errorf("id %q is not among the peers", opts.ID)
+	}
+	listener, err := net.Listen("tcp", addr)
+	if err != nil {
+		return nil, fmt.Errorf("peer port: %w", err)
+	}
+	t := &Transport{
+		opts:       opts,
+		replica:    opts.Replica,
+		listener:   listener,
+		peers:      map[string]*peer{},
+		rpcs:       make(chan raft.RPC),
+		heartbeats: make(chan *raft.AppendEntriesRequest, 1),
+		conns:      map[*conn]struct{}{},
+	}
+	t.ctx, t.cancel = context.WithCancel(context.Background())
+	for id, addr := range opts.Peers {
+		if id != opts.ID {
+			t.peers[id] = newPeer(id, addr)
+		}
+	}
+	for _, p := range t.peers {
+		t.wg.Go(func() { t.announceCommits(p) })
+	}
+	t.wg.Go(t.relayHeartbeats)
+	t.wg.Go(t.accept)
+	return t, nil
+}
+
+// Peer returns what a peer last announced, and whether the last exchange with it worked.
+func (t *Transport) Peer(id string) (announced string, reachable bool) {
+	p := t.peers[id]
+	if p == nil {
+		return "", false
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.announced, p.reachable
+}
+
+// Interrupt breaks the calls in progress, so that a Raft instance that is
+// shutting down need not wait for a silent peer.
+func (t *Transport) Interrupt() {
+	t.connsMu.Lock()
+	defer t.connsMu.Unlock()
+	for c := range t.conns {
+		if c.outbound {
+			_ = c.Close()
+		}
+	}
+}
+
+// Stop closes the port and every connection, and waits for their goroutines.
+// It is not named Close because Raft would call that whenever it shuts down.
+func (t *Transport) Stop() {
+	t.cancel()
+	_ = t.listener.Close() // first, so that followers who lose us find it refusing
+	t.connsMu.Lock()
+	for c := range t.conns {
+		_ = c.Close()
+	}
+	t.conns = nil
+	t.connsMu.Unlock()
+	t.wg.Wait()
+}
+
+// track wraps a socket so that Stop closes it.
+func (t *Transport) track(socket net.Conn, outbound bool) (*conn, error) {
+	t.connsMu.Lock()
+	defer t.connsMu.Unlock()
+	if t.conns == nil {
+		return nil, errors.Join(raft.ErrTransportShutdown, socket.Close())
+	}
+	c := newConn(socket, outbound)
+	t.conns[c] = struct{}{}
+	return c, nil
+}
+
+func (t *Transport) drop(c *conn) {
+	_ = c.Close()
+	t.connsMu.Lock()
+	defer t.connsMu.Unlock()
+	delete(t.conns, c)
+}
+
+// pause waits, and reports false if the transport stopped meanwhile.
+func (t *Transport) pause(d time.Duration) bool {
+	select {
+	case <-t.ctx.Done():
+		return false
+	case <-time.After(d):
+		return true
+	}
+}
+
+// Consumer implements raft.Transport.
+func (t *Transport) Consumer() <-chan raft.RPC { return t.rpcs }
+
+// LocalAddr implements raft.Transport.
+func (t *Transport) LocalAddr() raft.ServerAddress { return raft.ServerAddress(t.opts.ID) }
+
+// EncodePeer implements raft.Transport.
+func (t *Transport) EncodePeer(id raft.ServerID, _ raft.ServerAddress) []byte { return []byte(id) }
+
+// DecodePeer implements raft.Transport.
+func (t *Transport) DecodePeer(id []byte) raft.ServerAddress { return raft.ServerAddress(id) }
+
+// SetHeartbeatHandler discards the handler. It raises the term beside the
+// leader's loop, which can then write an entry under its successor's term.
+func (t *Transport) SetHeartbeatHandler(func(raft.RPC)) {}
+
+// AppendEntriesPipeline declines. Raft's pipeline sends one batch per trigger
+// and does not loop, so a follower of an idle leader would catch up slowly.
+func (t *Transport) AppendEntriesPipeline(raft.ServerID, raft.ServerAddress) (raft.AppendPipeline, error) {
+	return nil, raft.ErrPipelineReplicationNotSupported
+}
