@@ -1,0 +1,214 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"dlnode/commitlog"
+	"dlnode/cq"
+	"dlnode/internal/record"
+)
+
+const (
+	defaultGetCount = 32
+	defaultGetBytes = 256 << 10
+	// minScan is how far a Get looks for matches before it returns none.
+	minScan = 800
+)
+
+// Filter picks messages. Its zero value picks all.
+type Filter struct {
+	// Tags, if any, are those that a message may have. Most others are passed
+	// over without reading the log.
+	Tags []string
+	// Match, if set, must accept the message too. It must not keep the body.
+	Match func(*Message) bool
+}
+
+// GetRequest asks for the messages of one queue from an offset on.
+type GetRequest struct {
+	Topic   string
+	QueueID int32
+	Offset  int64
+	// MaxCount defaults to 32 and MaxBytes to 256 KiB. The first match is returned whatever its size.
+	MaxCount, MaxBytes int
+	Filter             Filter
+	// Buffer, if set, is reused for the result's Records.
+	Buffer []byte
+}
+
+// GetStatus says what a Get found.
+type GetStatus int
+
+// The statuses, which are RocketMQ's.
+const (
+	Found               GetStatus = iota
+	NoMatchedMessage              // ask again from NextOffset
+	NoMessageInQueue              // the queue has never had one
+	OffsetTooSmall                // the messages there have been deleted
+	OffsetOverflowOne             // the offset is the queue's end
+	OffsetOverflowBadly           // the offset is past the queue's end, on this node
+)
+
+var statusNames = [...]string{
+	"FOUND", "NO_MATCHED_MESSAGE", "NO_MESSAGE_IN_QUEUE", "OFFSET_TOO_SMALL", "OFFSET_OVERFLOW_ONE", "OFFSET_OVERFLOW_BADLY",
+}
+
+// String is RocketMQ's name for the status.
+func (s GetStatus) String() string {
+	if s < 0 || int(s) >= len(statusNames) {
+		return fmt.Sprintf("GetStatus(%d)", int(s))
+	}
+	return statusNames[s]
+}
+
+// GetResult is what a Get found.
+type GetResult struct {
+	Status  GetStatus
+	Records Records
+	Count   int
+	// NextOffset is where to go on. MaxOffset is the one after the queue's last.
+	NextOffset, MinOffset, MaxOffset int64
+}
+
+// Get reads committed messages by queue offset. It looks at no more than 800,
+// or MaxCount if that is larger. It never passes over a damaged message: it
+// returns those before it, and then ErrCorrupt.
+func (s *Store) Get(req GetRequest) (GetResult, error) {
+	if req.MaxCount <= 0 {
+		req.MaxCount = defaultGetCount
+	}
+	if req.MaxBytes <= 0 {
+		req.MaxBytes = defaultGetBytes
+	}
+	id := cq.ID{Topic: req.Topic, Queue: req.QueueID}
+	res, err := s.get(id, &req)
+	if errors.Is(err, errWrongUnit) && res.Count == 0 {
+		// The damage may be the queue's, and that can be rebuilt.
+		if err = s.fsm.CheckQueue(id); err == nil {
+			res, err = s.get(id, &req)
+		}
+	}
+	if err != nil && res.Count == 0 {
+		return GetResult{}, err
+	}
+	return res, nil
+}
+
+func (s *Store) get(id cq.ID, req *GetRequest) (res GetResult, err error) {
+	if err := s.fsm.Err(); err != nil {
+		return res, err
+	}
+	res.MinOffset, res.MaxOffset = s.fsm.Offsets(id)
+	switch {
+	case res.MaxOffset == 0:
+		res.Status = NoMessageInQueue
+	case req.Offset < res.MinOffset:
+		res.Status, res.NextOffset = OffsetTooSmall, res.MinOffset
+	case req.Offset == res.MaxOffset:
+		res.Status, res.NextOffset = OffsetOverflowOne, res.MaxOffset
+	case req.Offset > res.MaxOffset:
+		res.Status, res.NextOffset = OffsetOverflowBadly, res.MaxOffset
+	default:
+		res.NextOffset, res.Records = req.Offset, req.Buffer[:0]
+		if err = s.scan(id, req, &res); res.Count == 0 {
+			res.Status = NoMatchedMessage
+		}
+	}
+	return res, err
+}
+
+// scan adds matches to res, and moves its NextOffset past every message that it has dealt with.
+func (s *Store) scan(id cq.ID, req *GetRequest, res *GetResult) error {
+	codes := make([]int64, len(req.Filter.Tags))
+	for i, tag := range req.Filter.Tags {
+		codes[i] = record.TagCode(tag)
+	}
+	end := req.Offset + min(res.MaxOffset-req.Offset, int64(max(minScan, req.MaxCount)))
+	chunk := min(end-req.Offset, minScan)
+	if len(codes) == 0 && req.Filter.Match == nil {
+		chunk = min(chunk, int64(req.MaxCount))
+	}
+	units := make([]cq.Unit, chunk)
+	for res.NextOffset < end && res.Count < req.MaxCount {
+		n, err := s.fsm.Units(id, res.NextOffset, units[:min(chunk, end-res.NextOffset)])
+		if n == 0 {
+			return err // or they were trimmed meanwhile
+		}
+		for _, unit := range units[:n] {
+			if res.Count == req.MaxCount {
+				return nil
+			}
+			if len(codes) == 0 || slices.Contains(codes, unit.TagCode) {
+				if res.Count > 0 && len(res.Records)+int(unit.Size) > req.MaxBytes {
+					return nil
+				}
+				more, r, err := s.readUnit(res.Records, id, res.NextOffset, unit)
+				if errors.Is(err, commitlog.ErrOutOfRange) && unit.Pos < s.log.Start() {
+					return s.fsm.CheckQueue(id) // trimmed meanwhile, unless the unit is damaged
+				}
+				if err != nil {
+					return err
+				}
+				if req.Filter.accepts(r) {
+					res.Records = more
+					res.Count++
+				}
+			}
+			res.NextOffset++
+		}
+	}
+	return nil
+}
+
+func (f *Filter) accepts(r record.Record) bool {
+	if len(f.Tags) > 0 {
+		_, properties := r.Tail()
+		if !slices.Contains(f.Tags, record.ReadLabels(record.Text(properties)).Tag) {
+			return false
+		}
+	}
+	return f.Match == nil || f.Match(new(decode(r)))
+}
+
+var errWrongUnit = fmt.Errorf("the queue and the log disagree: %w", ErrCorrupt)
+
+// readUnit appends a unit's record to dst, having checked that it is that unit's, and whole.
+func (s *Store) readUnit(dst []byte, id cq.ID, offset int64, unit cq.Unit) ([]byte, record.Record, error) {
+	wrong := func(cause error) ([]byte, record.Record, error) {
+		return nil, nil, fmt.Errorf("offset %d of queue %s, at pos %d: %w: %w", offset, id, unit.Pos, cause, errWrongUnit)
+	}
+	if unit.Size < record.MinSize || unit.Size > maxRecordSize || unit.Pos > s.log.End()-int64(unit.Size) {
+		return wrong(fmt.Errorf("impossible size %d or position", unit.Size))
+	}
+	at := len(dst)
+	dst = slices.Grow(dst, int(unit.Size))[:at+int(unit.Size)]
+	if _, err := s.log.ReadAt(dst[at:], unit.Pos); err != nil {
+		return nil, nil, err
+	}
+	r, rest, err := record.Parse(dst[at:])
+	if err != nil {
+		return wrong(err)
+	}
+	topic, _ := r.Tail()
+	if len(rest) > 0 || r.Pos() != unit.Pos || r.QueueOffset() != offset || r.QueueID() != id.Queue || string(topic) != id.Topic {
+		return wrong(errors.New("another record is there"))
+	}
+	if err := r.CheckBody(); err != nil {
+		return nil, nil, fmt.Errorf("offset %d of queue %s, at pos %d: %w: %w", offset, id, unit.Pos, err, ErrCorrupt)
+	}
+	return dst, r, nil
+}
+
+// Offsets returns a queue's first offset and the one after its last. Both are
+// zero for a queue that has never had a message.
+func (s *Store) Offsets(topic string, queueID int32) (minOffset, maxOffset int64) {
+	return s.fsm.Offsets(cq.ID{Topic: topic, Queue: queueID})
+}
+
+// WaitMessage returns once the queue has a committed message at or past offset.
+func (s *Store) WaitMessage(ctx context.Context, topic string, queueID int32, offset int64) error {
+	return s.fsm.Wait(ctx, cq.ID{Topic: topic, Queue: queueID}, offset)
+}

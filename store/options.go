@@ -1,0 +1,207 @@
+package store
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
+	"net"
+	"net/netip"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+)
+
+// FlushMode says when a put is acknowledged: RocketMQ's flushDiskType.
+type FlushMode int
+
+// The flush modes.
+const (
+	// FlushDefault is SyncFlush in a Raft group and AsyncFlush on a classic node.
+	FlushDefault FlushMode = iota
+	// SyncFlush acknowledges what is on disk: in a group, on a majority's.
+	SyncFlush
+	// AsyncFlush acknowledges what is in the page cache. Power loss can take it back.
+	AsyncFlush
+)
+
+// WritePath says how the log is written: RocketMQ's transientStorePoolEnable.
+type WritePath int
+
+// The write paths.
+const (
+	// WriteDefault is WriteBuffered under SyncFlush and WriteMapped under AsyncFlush.
+	WriteDefault WritePath = iota
+	// WriteMapped appends into the mapped segment and syncs with msync.
+	WriteMapped
+	// WriteBuffered gathers puts in a buffer, and uses pwrite and fdatasync.
+	WriteBuffered
+)
+
+// Peer is a member of a Raft group.
+type Peer struct {
+	// ID has up to 64 letters, digits, dots and underscores.
+	ID string
+	// Addr is the host:port that the members reach it at. Names are resolved at each dial.
+	Addr string
+}
+
+// Options configure a Store. A zero field means its default, which is
+// RocketMQ's; the comments give the broker.conf key.
+type Options struct {
+	// Dir is the store's root. It is created if need be, and nothing is written elsewhere.
+	Dir string
+	// Logger may be nil.
+	Logger hclog.Logger
+	// Host is the store host written into records and message ids. Default 127.0.0.1:10911.
+	Host netip.AddrPort
+	// Advertise is where this node serves clients. The other members learn it: see Member.
+	Advertise string
+
+	Flush     FlushMode
+	WritePath WritePath
+	// FlushInterval is how often AsyncFlush syncs (flushIntervalCommitLog). Default 500 ms.
+	FlushInterval time.Duration
+
+	// SegmentSize (mappedFileSizeCommitLog) is fixed for the life of a store, and
+	// the same across a group. Default 1 GiB.
+	SegmentSize int64
+	// QueueFileSize (mappedFileSizeConsumeQueue) defaults to 6,000,000 bytes.
+	QueueFileSize int64
+	// IndexSlots (maxHashSlotNum) and IndexEntries (maxIndexNum) default to 5 and 20 million.
+	IndexSlots, IndexEntries int
+	// MaxMessageSize (maxMessageSize) limits a body, and a batch. Default 4 MiB, at most 16.
+	MaxMessageSize int
+
+	// Peers (dLegerPeers) lists the members of a Raft group, this one included.
+	// Without any the store is one classic node.
+	Peers []Peer
+	// ID (dLegerSelfId) says which of the peers this is.
+	ID string
+	// Group (dLegerGroup) names the group. Nodes and stores of another are refused.
+	Group string
+	// ElectionTimeout is how long a silent leader is waited for. Default 300 ms, at least 100.
+	ElectionTimeout time.Duration
+}
+
+const (
+	maxPeers = 9
+	// recordAllowance is what a record or batch may have on top of MaxMessageSize.
+	recordAllowance = 64 << 10
+	maxMessageLimit = 16 << 20
+)
+
+func (o Options) withDefaults() Options {
+	if o.Logger == nil {
+		o.Logger = hclog.NewNullLogger()
+	}
+	o.Host = cmp.Or(o.Host, netip.MustParseAddrPort("127.0.0.1:10911"))
+	o.Host = netip.AddrPortFrom(o.Host.Addr().Unmap().WithZone(""), o.Host.Port())
+	if len(o.Peers) > 0 {
+		o.Flush = cmp.Or(o.Flush, SyncFlush)
+	}
+	if o.Flush = cmp.Or(o.Flush, AsyncFlush); o.Flush == SyncFlush {
+		o.WritePath = cmp.Or(o.WritePath, WriteBuffered)
+	}
+	o.WritePath = cmp.Or(o.WritePath, WriteMapped)
+	o.FlushInterval = cmp.Or(o.FlushInterval, 500*time.Millisecond)
+	o.SegmentSize = cmp.Or(o.SegmentSize, 1<<30)
+	o.QueueFileSize = cmp.Or(o.QueueFileSize, 6_000_000)
+	o.IndexSlots = cmp.Or(o.IndexSlots, 5_000_000)
+	o.IndexEntries = cmp.Or(o.IndexEntries, 20_000_000)
+	o.MaxMessageSize = cmp.Or(o.MaxMessageSize, 4<<20)
+	o.ElectionTimeout = cmp.Or(o.ElectionTimeout, 300*time.Millisecond)
+	return o
+}
+
+func inRange[N ~int | ~int64](name string, value, low, high N) error {
+	if value < low || value > high {
+		return fmt.Errorf("%s: %v: want %v to %v", name, value, low, high)
+	}
+	return nil
+}
+
+// Validate reports what Open would refuse in the options themselves. It touches nothing.
+func (o Options) Validate() error {
+	o = o.withDefaults()
+	if o.Dir == "" {
+		return errors.New("no store directory is set")
+	}
+	return errors.Join(
+		inRange("flushDiskType", o.Flush, SyncFlush, AsyncFlush),
+		inRange("transientStorePoolEnable", o.WritePath, WriteMapped, WriteBuffered),
+		inRange("flushIntervalCommitLog", o.FlushInterval, time.Millisecond, 24*time.Hour),
+		inRange("mappedFileSizeCommitLog", o.SegmentSize, 4096, math.MaxInt32),
+		inRange("mappedFileSizeConsumeQueue", o.QueueFileSize, 1, math.MaxInt32),
+		inRange("maxHashSlotNum", o.IndexSlots, 1, 100_000_000),
+		inRange("maxIndexNum", o.IndexEntries, 2, 100_000_000),
+		inRange("maxMessageSize", o.MaxMessageSize, 1, maxMessageLimit),
+		inRange("election timeout", o.ElectionTimeout, 100*time.Millisecond, time.Minute),
+		inRange("length of dLegerGroup", len(o.Group), 0, 255),
+		inRange("length of the advertised address", len(o.Advertise), 0, 300),
+		o.checkMembership(),
+	)
+}
+
+func (o Options) checkMembership() error {
+	if len(o.Peers) == 0 {
+		return nil
+	}
+	if err := checkPeers(o.Peers); err != nil {
+		return err
+	}
+	var ids []string
+	for _, p := range o.Peers {
+		if p.ID == o.ID {
+			return nil
+		}
+		ids = append(ids, p.ID)
+	}
+	return fmt.Errorf("this node's id (dLegerSelfId) is %q: want one of %s", o.ID, strings.Join(ids, ", "))
+}
+
+var validID = regexp.MustCompile(`^[A-Za-z0-9_.]{1,64}$`)
+
+func checkPeers(peers []Peer) error {
+	if len(peers) > maxPeers {
+		return fmt.Errorf("%d peers: want at most %d", len(peers), maxPeers)
+	}
+	ids, addrs := map[string]bool{}, map[string]bool{}
+	for _, p := range peers {
+		if !validID.MatchString(p.ID) {
+			return fmt.Errorf("peer id %q: want 1 to 64 letters, digits, dots and underscores", p.ID)
+		}
+		host, port, err := net.SplitHostPort(p.Addr)
+		if n, portErr := strconv.ParseUint(port, 10, 16); err != nil || portErr != nil || n == 0 || host == "" {
+			return fmt.Errorf("address %q of peer %s: want host:port", p.Addr, p.ID)
+		}
+		if ids[p.ID] || addrs[p.Addr] {
+			return fmt.Errorf("peer %s at %q: its id or address is listed twice", p.ID, p.Addr)
+		}
+		ids[p.ID], addrs[p.Addr] = true, true
+	}
+	return nil
+}
+
+// ParsePeers reads a dLegerPeers value, such as "n0-10.0.0.1:40911;n1-10.0.0.2:40911".
+// An id ends at the first hyphen.
+func ParsePeers(list string) ([]Peer, error) {
+	var peers []Peer
+	for item := range strings.SplitSeq(list, ";") {
+		if item = strings.TrimSpace(item); item == "" {
+			continue
+		}
+		id, addr, ok := strings.Cut(item, "-")
+		if !ok {
+			return nil, fmt.Errorf("peer %q: want id-host:port", item)
+		}
+		peers = append(peers, Peer{ID: id, Addr: addr})
+	}
+	if len(peers) == 0 {
+		return nil, fmt.Errorf("peer list %q: want id-host:port, joined by semicolons", list)
+	}
+	return peers, checkPeers(peers)
+}
