@@ -1,0 +1,226 @@
+// Package broker serves RocketMQ's clients, as broker and as name server, from
+// one store.
+//
+// Each connection has a goroutine that reads requests and answers those that the
+// local replica can. The rest become jobs in the connection's lane, which takes
+// them to the leader, here or on another node. At all times:
+//
+//   - A connection's writes are stored in the order in which it sent them.
+//   - A write is tried again only if it was certainly not stored.
+//   - Only a confirmed leader says that a topic, queue or offset does not exist.
+//   - A connection holds bounded memory: past the bound it is not read.
+//   - Nothing that a store callback runs waits for a client.
+package broker
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"dlnode/internal/remoting"
+	"dlnode/store"
+)
+
+// MessageSizeLimit is the largest MaxMessageSize. It leaves room in a frame for
+// a pull's header and the rest of the record.
+const MessageSizeLimit = remoting.MaxFrameSize - 1<<20
+
+const (
+	// drainLimit is how long a connection that is ending may take to get its answers.
+	drainLimit = 3 * time.Second
+	// closeLinger lets clients react to the last answers. The Go client waits
+	// out its timeout on a request that meets a closed socket, 30 s for a pull.
+	closeLinger = 50 * time.Millisecond
+	sweepPeriod = 250 * time.Millisecond
+)
+
+// Options configure a Broker. Store and Listener are required.
+type Options struct {
+	Store     *store.Store
+	Listener  net.Listener
+	Advertise string // the address that clients dial; by default the listener's
+	Logger    hclog.Logger
+
+	ClusterName        string // default DefaultCluster
+	BrokerName         string // the same on every node of a group; default broker-a
+	DefaultTopicQueues int    // the most queues that a topic created by a send gets; default 8
+	MaxMessageSize     int    // of a body or a batch, in bytes; default 4 MiB
+
+	DisableAutoCreateTopic bool
+	DisableFailoverRoutes  bool
+
+	idleLimit time.Duration // how long a client may stay silent
+	holdLimit time.Duration // how long a request waits for a leader; clients give a send 3 s
+}
+
+func (o Options) withDefaults() (Options, error) {
+	if o.Store == nil || o.Listener == nil {
+		return o, errors.New("a broker needs a store and a listener")
+	}
+	if o.Logger == nil {
+		o.Logger = hclog.NewNullLogger()
+	}
+	o.Advertise = cmp.Or(o.Advertise, o.Listener.Addr().String())
+	o.ClusterName = cmp.Or(o.ClusterName, "DefaultCluster")
+	o.BrokerName = cmp.Or(o.BrokerName, "broker-a")
+	o.DefaultTopicQueues = cmp.Or(o.DefaultTopicQueues, 8)
+	o.MaxMessageSize = cmp.Or(o.MaxMessageSize, 4<<20)
+	o.idleLimit = cmp.Or(o.idleLimit, 120*time.Second)
+	o.holdLimit = cmp.Or(o.holdLimit, 2*time.Second)
+	switch {
+	case o.DefaultTopicQueues < 1 || o.DefaultTopicQueues > maxQueues:
+		return o, fmt.Errorf("defaultTopicQueueNums %d: want 1 to %d", o.DefaultTopicQueues, maxQueues)
+	case o.MaxMessageSize < 1 || o.MaxMessageSize > MessageSizeLimit:
+		return o, fmt.Errorf("maxMessageSize %d: want 1 to %d", o.MaxMessageSize, MessageSizeLimit)
+	case strings.ContainsAny(o.ClusterName, nameEnd+valueEnd):
+		return o, fmt.Errorf("brokerClusterName %q holds a property separator", o.ClusterName)
+	}
+	return o, nil
+}
+
+// Broker is one node's client port.
+type Broker struct {
+	opts  Options
+	store *store.Store
+	log   hclog.Logger
+
+	topics  topicTable
+	groups  groupTable
+	offsets *offsetWriter
+
+	serving context.Context // ends when Close begins: no new work is taken
+	stop    context.CancelFunc
+	ctx     context.Context // ends when Close stops waiting for work already taken
+	abort   context.CancelFunc
+
+	mu    sync.Mutex
+	conns map[*conn]struct{}
+
+	accepting, connected, background sync.WaitGroup
+	closeOnce                        sync.Once
+	closeErr                         error
+}
+
+// Open serves clients on opts.Listener until Close.
+func Open(opts Options) (*Broker, error) {
+	opts, err := opts.withDefaults()
+	if err != nil {
+		return nil, err
+	}
+	b := &Broker{opts: opts, store: opts.Store, log: opts.Logger, conns: make(map[*conn]struct{})}
+	b.ctx, b.abort = context.WithCancel(context.Background())
+	b.serving, b.stop = context.WithCancel(b.ctx)
+	b.offsets = startOffsetWriter(b)
+	b.accepting.Go(b.acceptLoop)
+	b.background.Go(b.sweepLoop)
+	return b, nil
+}
+
+// Close closes the listener, answers parked pulls and pending sends, stores
+// consumer offsets and ends every connection. The store stays open.
+func (b *Broker) Close() error {
+	b.closeOnce.Do(func() {
+		defer time.AfterFunc(drainLimit, b.abort).Stop()
+		b.stop()
+		b.closeErr = b.opts.Listener.Close()
+		b.accepting.Wait()
+		conns := b.connections()
+		for _, c := range conns {
+			c.lane.drain()
+		}
+		if len(conns) > 0 {
+			sleep(b.ctx, closeLinger)
+		}
+		for _, c := range conns {
+			c.socket.stopReading()
+		}
+		b.connected.Wait()
+		b.offsets.close()
+		b.abort()
+		b.background.Wait()
+	})
+	return b.closeErr
+}
+
+func (b *Broker) acceptLoop() {
+	for {
+		nc, err := b.opts.Listener.Accept()
+		if err != nil {
+			if b.serving.Err() != nil || errors.Is(err, net.ErrClosed) {
+				return
+			}
+			b.log.Warn("cannot accept a client", "error", err)
+			sleep(b.serving, time.Second) // out of descriptors, until a client leaves
+			continue
+		}
+		c := newConn(b, nc)
+		b.mu.Lock()
+		b.conns[c] = struct{}{}
+		b.mu.Unlock()
+		b.connected.Go(func() {
+			c.serve()
+			b.mu.Lock()
+			delete(b.conns, c)
+			b.mu.Unlock()
+		})
+	}
+}
+
+func (b *Broker) connections() []*conn {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return slices.Collect(maps.Keys(b.conns))
+}
+
+// sweepLoop watches the deadlines that are too many to have a timer each.
+func (b *Broker) sweepLoop() {
+	var last leader
+	for sleep(b.ctx, sweepPeriod) {
+		now, current := time.Now(), b.leader()
+		for _, c := range b.connections() {
+			c.lane.sweep(now, current)
+			c.sweepMembership(now, current.known() && current != last)
+		}
+		last = current
+	}
+}
+
+// leader is where writes go. The zero value means that no leader is known.
+type leader struct {
+	local bool
+	addr  string // of another node's client port
+}
+
+func (l leader) known() bool { return l != leader{} }
+
+func (b *Broker) leader() leader {
+	switch m, self, ok := b.store.Leader(); {
+	case !ok:
+		return leader{}
+	case self:
+		return leader{local: true}
+	default:
+		return leader{addr: m.ClientAddr}
+	}
+}
+
+// sleep waits for d and reports whether ctx outlived it.
+func sleep(ctx context.Context, d time.Duration) bool {
+	t := time.NewTimer(d)
+	defer t.Stop()
+	select {
+	case <-t.C:
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}

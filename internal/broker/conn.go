@@ -1,0 +1,198 @@
+package broker
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/netip"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"dlnode/internal/remoting"
+)
+
+// minBodyLimit keeps heartbeats readable under a small MaxMessageSize.
+const minBodyLimit = 1 << 20
+
+// conn is one client's connection.
+type conn struct {
+	b      *Broker
+	socket *socket
+	out    *remoting.Writer
+	lane   lane
+	parked parking
+
+	ctx    context.Context // ends with the requests, or when the broker begins to close
+	cancel context.CancelFunc
+
+	// Only the first request may change these.
+	bornHost  netip.AddrPort
+	forwarded bool // the peer is a follower, speaking for the client at bornHost
+	greeted   bool // the first request has been handled
+
+	membership atomic.Pointer[membership] // written under groupTable.mu
+	largeReply sync.Mutex                 // orders parked pulls that compete for room in out
+}
+
+func newConn(b *Broker, nc net.Conn) *conn {
+	c := &conn{b: b, socket: &socket{Conn: nc, idleLimit: b.opts.idleLimit}}
+	if addr, ok := nc.RemoteAddr().(*net.TCPAddr); ok {
+		c.bornHost = netip.AddrPortFrom(addr.AddrPort().Addr().Unmap(), addr.AddrPort().Port())
+	}
+	c.ctx, c.cancel = context.WithCancel(b.serving)
+	c.lane.init(c)
+	c.out = remoting.NewWriter(c.socket, func(err error) {
+		// After any other failure, oneway sends may still be waiting to be read.
+		if errors.Is(err, os.ErrDeadlineExceeded) {
+			c.socket.cut()
+		}
+	})
+	return c
+}
+
+// serve handles requests until they end, finishes those it took, and closes.
+func (c *conn) serve() {
+	defer context.AfterFunc(c.b.ctx, func() {
+		c.socket.cut()
+		c.lane.abort()
+	})()
+	if err := c.readLoop(); errors.Is(err, remoting.ErrMalformed) {
+		c.b.log.Warn("closing a client's connection", "client", c.socket.RemoteAddr(), "error", err)
+	}
+	defer time.AfterFunc(drainLimit, c.socket.cut).Stop()
+	c.cancel()
+	c.b.groups.set(c, nil)
+	c.parked.wg.Wait()
+	c.lane.close()
+	c.out.Close()
+	c.socket.cut()
+}
+
+func (c *conn) readLoop() error {
+	r := remoting.NewReader(c.socket, max(c.b.opts.MaxMessageSize, minBodyLimit))
+	for {
+		c.lane.waitRoom()
+		c.out.WaitRoom()
+		req, err := r.Next()
+		switch {
+		case errors.Is(err, remoting.ErrBodyTooLarge):
+			err = refuse(remoting.MessageIllegal, "%v: maxMessageSize is %d", err, c.b.opts.MaxMessageSize)
+		case err != nil:
+			return err
+		case req.Flag&remoting.FlagResponse == 0:
+			err = c.handle(req)
+		}
+		if err != nil {
+			c.reply(callerOf(req), failure(err))
+		}
+		c.greeted = true
+	}
+}
+
+// handle answers req or arranges for an answer, unless it returns an error. It
+// must copy whatever of req it keeps.
+func (c *conn) handle(req *remoting.Command) error {
+	switch req.Code {
+	case remoting.SendMessage, remoting.SendMessageV2, remoting.SendBatch:
+		return c.send(req)
+	case remoting.PullMessage, remoting.LitePullMessage:
+		return c.pull(req)
+	case remoting.QueryMessage:
+		return c.find(req, &keyQuery)
+	case remoting.ViewMessageByID:
+		return c.find(req, &idQuery)
+	case remoting.QueryConsumerOffset:
+		return c.queryOffset(req)
+	case remoting.UpdateConsumerOffset:
+		return c.updateOffset(req)
+	case remoting.GetMinOffset, remoting.GetMaxOffset:
+		return c.queueBound(req)
+	case remoting.Heartbeat:
+		return c.heartbeat(req)
+	case remoting.UnregisterClient:
+		return c.unregister(req)
+	case remoting.GetConsumerList:
+		return c.consumerList(req)
+	case remoting.CreateTopic:
+		return c.createTopic(req)
+	case remoting.GetQueue:
+		return c.getQueue(req)
+	case remoting.GetRoute:
+		return c.route(req)
+	case remoting.GetClusterInfo:
+		c.reply(callerOf(req), c.b.clusterInfo())
+	case remoting.GetTopicList:
+		c.lane.add(c.newJob(&topicListJob, req))
+	case remoting.GetStatus:
+		c.reply(callerOf(req), c.b.status())
+	case remoting.Forward:
+		return c.acceptForward(req)
+	default:
+		return unsupported(req.Code)
+	}
+	return nil
+}
+
+// caller is what it takes to answer a request.
+type caller struct {
+	opaque   int32
+	encoding remoting.Encoding
+	silent   bool
+}
+
+func callerOf(req *remoting.Command) caller {
+	return caller{req.Opaque, req.Encoding, req.Flag&(remoting.FlagOneway|remoting.FlagResponse) != 0}
+}
+
+// reply queues resp, and never blocks.
+func (c *conn) reply(to caller, resp *remoting.Command) {
+	if to.silent {
+		return
+	}
+	resp.Opaque, resp.Encoding, resp.Flag = to.opaque, to.encoding, remoting.FlagResponse
+	// Any other error means that the client has gone.
+	if err := c.out.Write(resp); errors.Is(err, remoting.ErrBodyTooLarge) {
+		c.reply(to, failure(err))
+	}
+}
+
+// notify sends a oneway request, unless the client is not keeping up.
+func (c *conn) notify(req *remoting.Command) {
+	if !c.out.Full() {
+		req.Flag = remoting.FlagOneway
+		_ = c.out.Write(req) // a client that has gone needs no notice
+	}
+}
+
+// socket gives every read and write the idle limit.
+type socket struct {
+	net.Conn
+	idleLimit time.Duration
+	stopped   atomic.Bool
+}
+
+func (s *socket) Read(p []byte) (int, error) {
+	if err := s.SetReadDeadline(time.Now().Add(s.idleLimit)); err != nil {
+		return 0, err
+	}
+	if s.stopped.Load() { // checked second, or stopReading's deadline could be overwritten
+		return 0, net.ErrClosed
+	}
+	return s.Conn.Read(p)
+}
+
+func (s *socket) Write(p []byte) (int, error) {
+	if err := s.SetWriteDeadline(time.Now().Add(s.idleLimit)); err != nil {
+		return 0, err
+	}
+	return s.Conn.Write(p)
+}
+
+func (s *socket) stopReading() {
+	s.stopped.Store(true)
+	_ = s.SetReadDeadline(time.Now()) // fails only if the socket is closed already
+}
+
+func (s *socket) cut() { _ = s.Close() }

@@ -1,0 +1,173 @@
+package broker
+
+import (
+	"net"
+	"strings"
+	"testing"
+	"time"
+
+	"dlnode/internal/remoting"
+	"dlnode/store"
+)
+
+// standIn takes the place of the leader's client port, and the test speaks for it.
+type standIn struct {
+	t  *testing.T
+	ln *net.TCPListener
+	nc net.Conn
+	r  *remoting.Reader
+}
+
+func (s *standIn) accept() {
+	s.t.Helper()
+	_ = s.ln.SetDeadline(time.Now().Add(patience))
+	nc := must(s.ln.Accept())(s.t)
+	s.t.Cleanup(func() { _ = nc.Close() })
+	_ = nc.SetDeadline(time.Now().Add(patience))
+	s.nc, s.r = nc, remoting.NewReader(nc, remoting.MaxFrameSize)
+	check(s.t, must(s.r.Next())(s.t), remoting.Forward)
+}
+
+// expect reads a request with this body and returns its opaque.
+func (s *standIn) expect(body string) int32 {
+	s.t.Helper()
+	req := must(s.r.Next())(s.t)
+	if string(req.Body) != body {
+		s.t.Fatalf("the leader got %.20q, want %.20q", req.Body, body)
+	}
+	return req.Opaque
+}
+
+func (s *standIn) answer(opaque, code int32, pairs ...any) {
+	resp := request(code, pairs...)
+	resp.Opaque, resp.Flag = opaque, remoting.FlagResponse
+	must(s.nc.Write(resp.AppendFrame(nil)))(s.t)
+}
+
+func (s *standIn) handBack(opaque int32) {
+	s.answer(opaque, remoting.ServiceNotAvailable, retryField, true)
+}
+
+func wantUnknown(t *testing.T, resp *remoting.Command) {
+	t.Helper()
+	if resp.Code != remoting.SystemError || !strings.HasPrefix(resp.Remark, "outcome unknown") {
+		t.Fatalf("got code %d (%s), want an unknown outcome", resp.Code, resp.Remark)
+	}
+}
+
+func TestForwarding(t *testing.T) {
+	t.Parallel()
+	ln := must(net.Listen("tcp", "127.0.0.1:0"))(t).(*net.TCPListener)
+	defer func() { _ = ln.Close() }()
+	g := startGroup(t, leaderAt(ln.Addr().String()))
+	leader, followers := g.roles()
+	follower := followers[0]
+	run := func(name string, test func(*testing.T, *client, *standIn)) {
+		t.Run(name, func(t *testing.T) { test(t, dial(t, follower), &standIn{t: t, ln: ln}) })
+	}
+
+	run("sends handed back go again, ahead of later ones", func(t *testing.T, c *client, s *standIn) {
+		a, b := c.start(sendReq("T", "a")), c.start(sendReq("T", "b"))
+		s.accept()
+		first, second := s.expect("a"), s.expect("b")
+		s.handBack(second)
+		l := &onlyConn(follower).lane
+		eventually(t, "the follower has b back", func() bool {
+			l.mu.Lock()
+			defer l.mu.Unlock()
+			return l.recalled
+		})
+		later := c.start(sendReq("T", "c"))
+		c.sync()
+		s.handBack(first)
+		s.accept()
+		for i, body := range []string{"a", "b", "c"} {
+			s.answer(s.expect(body), remoting.Success, "queueOffset", i)
+		}
+		for i, p := range []<-chan *remoting.Command{a, b, later} {
+			check(t, receive(t, p), remoting.Success, "queueOffset", i)
+		}
+	})
+
+	run("a send that was overtaken is refused", func(t *testing.T, c *client, s *standIn) {
+		a, b := c.start(sendReq("T", "a")), c.start(sendReq("T", "b"))
+		s.accept()
+		s.handBack(s.expect("a"))
+		s.answer(s.expect("b"), remoting.Success)
+		check(t, receive(t, a), remoting.ServiceNotAvailable)
+		check(t, receive(t, b), remoting.Success)
+	})
+
+	run("a lost connection repeats reads, never writes", func(t *testing.T, c *client, s *standIn) {
+		write, read := c.start(sendReq("T", "a")), c.start(offsetReq(getOffset, "T"))
+		s.accept()
+		s.expect("a")
+		s.expect("")
+		_ = s.nc.Close()
+		wantUnknown(t, receive(t, write))
+		s.accept()
+		s.answer(s.expect(""), remoting.Success, "offset", 9)
+		check(t, receive(t, read), remoting.Success, "offset", 9)
+	})
+
+	run("a slow leader slows the client", func(t *testing.T, c *client, s *standIn) {
+		const sends, window = 24, laneBudget >> 20
+		body := strings.Repeat("x", 1<<20)
+		var pending []<-chan *remoting.Command
+		for range sends {
+			pending = append(pending, c.start(sendReq("T", body)))
+		}
+		s.accept()
+		l := &onlyConn(follower).lane
+		for range sends / window {
+			var opaques []int32
+			for range window {
+				opaques = append(opaques, s.expect(body))
+			}
+			l.mu.Lock()
+			taken := l.flying + len(l.waiting)
+			l.mu.Unlock()
+			if taken != window {
+				t.Fatalf("the follower holds %d sends of 1 MiB, want %d", taken, window)
+			}
+			for _, opaque := range opaques {
+				s.answer(opaque, remoting.Success)
+			}
+		}
+		for _, p := range pending {
+			check(t, receive(t, p), remoting.Success)
+		}
+	})
+
+	run("a forwarded request is not forwarded again", func(t *testing.T, c *client, _ *standIn) {
+		c.ok(request(remoting.Forward, "bornHost", "127.0.0.1:1"))
+		c.want(remoting.ServiceNotAvailable, sendReq("T", "a"), retryField, true)
+	})
+
+	run("a silent leader is left once it is deposed", func(t *testing.T, c *client, s *standIn) {
+		write := c.start(sendReq("T", "a"))
+		s.accept()
+		s.expect("a")
+		followers[1].stop()
+		leader.stop()
+		wantUnknown(t, receive(t, write))
+	})
+}
+
+func TestUnreachableLeaderRefusesForCertain(t *testing.T) {
+	t.Parallel()
+	_, followers := startGroup(t, leaderAt(reserve(t)), hold(100*time.Millisecond)).roles()
+	dial(t, followers[0]).want(remoting.ServiceNotAvailable, sendReq("T", "x"))
+}
+
+func TestIdleUpstreamIsReplacedUnnoticed(t *testing.T) {
+	t.Parallel()
+	leader, followers := startGroup(t, func(_ *store.Options, o *Options) { o.idleLimit = 3 * time.Second }).roles()
+	c := dial(t, followers[0])
+	c.ok(sendReq("T", "x"))
+	eventually(t, "the upstream is closed", func() bool {
+		c.sync()
+		return len(leader.broker.connections()) == 0
+	})
+	c.ok(sendReq("T", "x"), "queueOffset", 1)
+}

@@ -1,0 +1,332 @@
+package broker
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"dlnode/internal/filter"
+	"dlnode/internal/remoting"
+	"dlnode/store"
+)
+
+const (
+	maxClientID = 255
+	// maxHeartbeat bounds a heartbeat's body, which stays in memory.
+	maxHeartbeat = 1 << 20
+)
+
+// heartbeatBody is the part of a heartbeat that the broker uses.
+type heartbeatBody struct {
+	ClientID  string         `json:"clientID"`
+	Consumers []consumerData `json:"consumerDataSet"`
+}
+
+type consumerData struct {
+	Group         string         `json:"groupName"`
+	Type          string         `json:"consumeType,omitempty"`
+	Model         string         `json:"messageModel,omitempty"`
+	Subscriptions []subscription `json:"subscriptionDataSet,omitempty"`
+}
+
+type subscription struct {
+	Topic       string `json:"topic"`
+	Expression  string `json:"subString,omitempty"`
+	Type        string `json:"expressionType,omitempty"`
+	Version     int64  `json:"subVersion,omitempty"`
+	ClassFilter bool   `json:"classFilterMode,omitempty"`
+}
+
+// membership is what a connection's last heartbeat said. It is never changed, only replaced.
+type membership struct {
+	clientID string
+	groups   map[string]*consumer
+	encoding remoting.Encoding
+	at       time.Time
+}
+
+type consumer struct {
+	data    consumerData
+	filters map[string]topicFilter
+}
+
+// topicFilter is a parsed subscription. One that cannot be served fails its own
+// pulls, not the heartbeat, which speaks for the client's other consumers too.
+type topicFilter struct {
+	version int64
+	tags    []string
+	err     error
+}
+
+func parseFilter(kind, expression string, classFilter bool) (tags []string, err error) {
+	if classFilter {
+		return nil, errors.New("class filters are not supported")
+	}
+	if kind != "" && kind != "TAG" {
+		return nil, fmt.Errorf("%.20q filters are not supported: subscribe by tag", kind)
+	}
+	if tags, err = filter.Tags(expression); err != nil {
+		return nil, refuse(remoting.SubscriptionParseFailed, "%v", err)
+	}
+	return tags, nil
+}
+
+func parseHeartbeat(body []byte) (*membership, error) {
+	if len(body) > maxHeartbeat {
+		return nil, fmt.Errorf("heartbeat of %d bytes: want at most %d", len(body), maxHeartbeat)
+	}
+	var hb heartbeatBody
+	if err := json.Unmarshal(body, &hb); err != nil {
+		return nil, fmt.Errorf("heartbeat: %w", err)
+	}
+	if len(hb.ClientID) > maxClientID || hb.ClientID == "" && len(hb.Consumers) > 0 {
+		return nil, fmt.Errorf("heartbeat: clientID has %d bytes: want 1 to %d", len(hb.ClientID), maxClientID)
+	}
+	m := &membership{clientID: hb.ClientID, groups: make(map[string]*consumer), at: time.Now()}
+	for _, data := range hb.Consumers {
+		if err := checkGroup(data.Group); err != nil {
+			return nil, fmt.Errorf("heartbeat: %w", err)
+		}
+		c := &consumer{data: data, filters: make(map[string]topicFilter)}
+		for _, s := range data.Subscriptions {
+			tags, err := parseFilter(s.Type, s.Expression, s.ClassFilter)
+			c.filters[s.Topic] = topicFilter{s.Version, tags, err}
+		}
+		m.groups[data.Group] = c
+	}
+	return m, nil
+}
+
+// encode returns the heartbeat that gives m. A nil m is in no group.
+func (m *membership) encode() []byte {
+	var hb heartbeatBody
+	for _, c := range m.all() {
+		hb.ClientID, hb.Consumers = m.clientID, append(hb.Consumers, c.data)
+	}
+	return toJSON(hb)
+}
+
+func (m *membership) all() map[string]*consumer {
+	if m == nil {
+		return nil
+	}
+	return m.groups
+}
+
+// groupTable knows which connections are in which consumer group. It is not
+// replicated. Consumers send heartbeats to every node, and a follower repeats
+// them to the leader, whose list is the one that all clients are given.
+type groupTable struct {
+	mu      sync.RWMutex
+	members map[string]map[*conn]*membership
+}
+
+// set replaces a connection's membership, and returns the previous one.
+func (g *groupTable) set(c *conn, m *membership) *membership {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.setLocked(c, m)
+}
+
+// replace is set, unless the membership is no longer old.
+func (g *groupTable) replace(c *conn, old, m *membership) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if c.membership.Load() != old {
+		return false
+	}
+	g.setLocked(c, m)
+	return true
+}
+
+func (g *groupTable) setLocked(c *conn, m *membership) *membership {
+	if len(m.all()) == 0 {
+		m = nil
+	}
+	if g.members == nil {
+		g.members = make(map[string]map[*conn]*membership)
+	}
+	old := c.membership.Swap(m)
+	for group := range old.all() {
+		if m.all()[group] != nil {
+			continue
+		}
+		if delete(g.members[group], c); len(g.members[group]) == 0 {
+			delete(g.members, group)
+		} else if !g.has(group, old.clientID) {
+			g.notify(group)
+		}
+	}
+	for group, now := range m.all() {
+		var changed bool
+		if before := old.all()[group]; before == nil {
+			changed = !g.has(group, m.clientID)
+		} else {
+			sameTopics := maps.EqualFunc(before.filters, now.filters, func(_, _ topicFilter) bool { return true })
+			changed = old.clientID != m.clientID || !sameTopics
+		}
+		if g.members[group] == nil {
+			g.members[group] = make(map[*conn]*membership)
+		}
+		if g.members[group][c] = m; changed {
+			g.notify(group)
+		}
+	}
+	return old
+}
+
+// has reports whether a client is in a group. It may be through several
+// connections: its own, and its followers' upstreams.
+func (g *groupTable) has(group, clientID string) bool {
+	for _, m := range g.members[group] {
+		if m.clientID == clientID {
+			return true
+		}
+	}
+	return false
+}
+
+// notify tells a group's members to share its queues out again.
+func (g *groupTable) notify(group string) {
+	req := remoting.Command{Code: remoting.ConsumersChanged}
+	req.Add("consumerGroup", group)
+	for c, m := range g.members[group] {
+		req.Encoding = m.encoding
+		c.notify(&req)
+	}
+}
+
+func (g *groupTable) clientIDs(group string) (ids []string) {
+	g.mu.RLock()
+	defer g.mu.RUnlock()
+	for _, m := range g.members[group] {
+		ids = append(ids, m.clientID)
+	}
+	slices.Sort(ids)
+	return slices.Compact(ids)
+}
+
+// newestFilter returns the latest subscription to a topic among a group's members.
+func (g *groupTable) newestFilter(group, topic string) (newest topicFilter, found bool) {
+	g.mu.RLock()
+	defer g.mu.RUnlock()
+	for _, m := range g.members[group] {
+		if f, ok := m.groups[group].filters[topic]; ok && (!found || f.version > newest.version) {
+			newest, found = f, true
+		}
+	}
+	return newest, found
+}
+
+// subscribedTags returns the filter for a pull that carries none: the one in this
+// connection's heartbeat, or failing that the group's newest.
+func (c *conn) subscribedTags(group, topic string, version int64) ([]string, error) {
+	if own := c.membership.Load().all()[group]; own != nil {
+		if f, ok := own.filters[topic]; ok && f.version >= version {
+			return f.tags, f.err
+		}
+	}
+	f, ok := c.b.groups.newestFilter(group, topic)
+	if !ok {
+		return nil, refuse(remoting.SubscriptionNotExist, "no heartbeat has subscribed group %s to topic %s", group, topic)
+	}
+	if f.version < version {
+		return nil, refuse(remoting.SubscriptionNotLatest, "no heartbeat has brought this version of group %s's subscription", group)
+	}
+	return f.tags, f.err
+}
+
+// heartbeat answers without waiting for the leader: clients send them to one
+// node after another.
+func (c *conn) heartbeat(req *remoting.Command) error {
+	m, err := parseHeartbeat(req.Body)
+	if err != nil {
+		return err
+	}
+	m.encoding = req.Encoding
+	if old := c.b.groups.set(c, m); old != nil || len(m.groups) > 0 {
+		c.announce(len(req.Body))
+	}
+	c.reply(callerOf(req), new(remoting.Command))
+	return nil
+}
+
+func (c *conn) unregister(req *remoting.Command) error {
+	f := fields{req: req}
+	id, group := f.text("clientID"), req.Get("consumerGroup")
+	if f.err != nil {
+		return f.err
+	}
+	if old := c.membership.Load(); old.all()[group] != nil && old.clientID == id {
+		m := *old
+		m.groups = maps.Clone(old.groups)
+		delete(m.groups, group)
+		c.b.groups.replace(c, old, &m)
+		c.announce(0)
+	}
+	c.reply(callerOf(req), new(remoting.Command))
+	return nil
+}
+
+// sweepMembership ends a membership whose heartbeats have stopped, and makes a
+// live one known to a new leader.
+func (c *conn) sweepMembership(now time.Time, newLeader bool) {
+	m := c.membership.Load()
+	if m == nil {
+		return
+	}
+	if lapsed := now.Sub(m.at) > c.b.opts.idleLimit && c.b.groups.replace(c, m, nil); lapsed || newLeader {
+		c.announce(0)
+	}
+}
+
+// announce takes the connection's membership to the leader. size is a guess at its bytes.
+func (c *conn) announce(size int) {
+	j := c.newJob(&announceJob, &remoting.Command{Code: remoting.Heartbeat})
+	j.then = ignore
+	j.cost += size
+	c.lane.add(j)
+}
+
+// On the leader, a heartbeat creates the retry topic that push consumers
+// subscribe to unasked. If that fails, the next heartbeat does it.
+var announceJob = jobKind{lead: func(j *job) func() {
+	b := j.c.b
+	var changes []store.MetaChange
+	for group, c := range j.c.membership.Load().all() {
+		name := retryPrefix + group
+		if _, subscribed := c.filters[name]; subscribed && store.CheckTopic(name) == nil {
+			if _, exists := b.store.Meta(topicsTable, name); !exists {
+				changes = append(changes, topic{ReadQueues: 1, WriteQueues: 1, Perm: permRead | permWrite}.change(name, true))
+			}
+		}
+	}
+	if changes == nil {
+		j.finish(nil)
+		return nil
+	}
+	return func() { j.settle(nil, b.updateMeta(b.ctx, changes)) }
+}}
+
+func (c *conn) consumerList(req *remoting.Command) error {
+	f := fields{req: req}
+	if f.group(); f.err != nil {
+		return f.err
+	}
+	c.lane.add(c.newJob(&consumerListJob, req))
+	return nil
+}
+
+// The Go client takes any error for an empty list and gives up its queues.
+var consumerListJob = jobKind{replyCost: 64 << 10, leaderless: unanswered, lead: confirmed(func(j *job) *remoting.Command {
+	group := j.req.Get("consumerGroup")
+	ids := j.c.b.groups.clientIDs(group)
+	if len(ids) == 0 {
+		return failure(fmt.Errorf("group %s has no consumer online", group))
+	}
+	return &remoting.Command{Body: toJSON(map[string][]string{"consumerIdList": ids})}
+})}

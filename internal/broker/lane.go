@@ -1,0 +1,267 @@
+package broker
+
+import (
+	"container/heap"
+	"context"
+	"sync"
+	"time"
+)
+
+const (
+	// laneBudget is the cost of unfinished jobs at which a connection is no longer read.
+	laneBudget = 8 << 20
+	// retryPause separates two attempts on one leader.
+	retryPause = 2 * time.Millisecond
+)
+
+// lane takes one connection's jobs to the leader, many at a time and in order.
+//
+// Jobs start in order, and a leader stores them in the order they reach it. So
+// order could only be lost between two leaders, or by a retry. Two rules prevent
+// that. After a change of leader or a recall, no job starts until all that are
+// in flight have landed. And a write is refused, not started, if a later one may
+// have been stored.
+//
+// At most one goroutine, the runner, starts jobs. Usually that is the one that
+// added the job; a new one takes over when a step would block.
+type lane struct {
+	c  *conn
+	wg sync.WaitGroup // runners, and jobs that have a goroutine
+
+	mu       sync.Mutex
+	changed  sync.Cond
+	waiting  jobHeap
+	running  bool
+	flying   int    // jobs started that have not landed or come back
+	to       leader // where they went
+	recalled bool   // one came back since flying was last zero
+	cost     int    // of the jobs waiting and flying
+	lastSeq  uint64
+	effect   uint64 // seq of the latest write that may have been stored
+	landings uint64
+	aborted  bool
+	upstream *upstream // to to.addr, once dialled
+}
+
+func (l *lane) init(c *conn) {
+	l.c = c
+	l.changed.L = &l.mu
+}
+
+// add takes over j. It never blocks; the connection's reader calls waitRoom.
+func (l *lane) add(j *job) {
+	l.mu.Lock()
+	l.lastSeq++
+	j.seq = l.lastSeq
+	l.cost += j.cost
+	if l.aborted || l.c.b.serving.Err() != nil {
+		l.flying++
+		l.mu.Unlock()
+		j.giveUp(errStopping)
+		return
+	}
+	heap.Push(&l.waiting, j)
+	busy := l.running
+	l.running = true
+	l.mu.Unlock()
+	if busy {
+		return
+	}
+	if blocking := l.startJobs(); blocking != nil {
+		l.wg.Go(func() { l.run(blocking) })
+	}
+}
+
+func (l *lane) run(blocking func()) {
+	for ; blocking != nil; blocking = l.startJobs() {
+		blocking()
+	}
+}
+
+// startJobs starts waiting jobs until it comes to a step that blocks, which it
+// returns, or until there are none, when the caller stops being the runner.
+func (l *lane) startJobs() (blocking func()) {
+	for blocking == nil {
+		to := l.c.b.leader()
+		l.mu.Lock()
+		switch {
+		case len(l.waiting) == 0:
+			l.running = false
+			if l.cost == 0 || l.aborted {
+				l.changed.Broadcast()
+			}
+			l.mu.Unlock()
+			return nil
+		case l.flying > 0 && (l.recalled || to != l.to):
+			l.mu.Unlock()
+			return l.awaitLandings
+		case l.recalled || to != l.to:
+			blocking = l.turn(to)
+			l.mu.Unlock()
+		default:
+			j, up := l.takeOff(), l.upstream
+			overtaken := j.kind.write && j.seq < l.effect
+			l.mu.Unlock()
+			if overtaken {
+				j.giveUp(errOvertook)
+			} else {
+				blocking = l.start(j, to, up)
+			}
+		}
+	}
+	return blocking
+}
+
+func (l *lane) takeOff() *job {
+	l.flying++
+	return heap.Pop(&l.waiting).(*job)
+}
+
+// turn points an empty lane at a leader. It needs l.mu.
+func (l *lane) turn(to leader) (blocking func()) {
+	old, again := l.upstream, to == l.to
+	l.to, l.upstream, l.recalled = to, nil, false
+	if old == nil && !again {
+		return nil
+	}
+	return func() {
+		old.close()
+		if again {
+			sleep(l.c.b.ctx, retryPause)
+		}
+	}
+}
+
+func (l *lane) start(j *job, to leader, up *upstream) (blocking func()) {
+	switch {
+	case to.local:
+		return j.kind.lead(j)
+	case !to.known():
+		return func() {
+			ctx, cancel := context.WithDeadline(l.c.b.ctx, j.deadline)
+			defer cancel()
+			_, _, _ = l.c.b.store.WaitLeader(ctx) // the next attempt looks for itself
+			j.recall(errNoLeader)
+		}
+	case l.c.forwarded: // a request takes one hop at most, so it cannot go in circles
+		j.giveUp(errNoLeader)
+	case up == nil:
+		return func() { l.dial(j, to.addr) }
+	default:
+		up.forward(j)
+	}
+	return nil
+}
+
+// awaitLandings waits until no job is in flight, or the first in line is out of time.
+func (l *lane) awaitLandings() {
+	l.mu.Lock()
+	deadline := l.waiting[0].deadline
+	timer := time.AfterFunc(time.Until(deadline), l.wake)
+	defer timer.Stop()
+	for l.flying > 0 && !l.aborted && time.Now().Before(deadline) {
+		l.changed.Wait()
+	}
+	if l.flying == 0 {
+		l.mu.Unlock()
+		return
+	}
+	j := l.takeOff()
+	l.mu.Unlock()
+	j.giveUp(errNoLeader)
+}
+
+func (l *lane) wake() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.changed.Broadcast()
+}
+
+// land accounts for a job that has ended.
+func (l *lane) land(j *job, tookEffect bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if tookEffect {
+		l.effect = max(l.effect, j.seq)
+	}
+	l.flying--
+	l.landings++
+	l.cost -= j.cost
+	if l.flying == 0 || l.cost < laneBudget {
+		l.changed.Broadcast()
+	}
+}
+
+// requeue returns a job in flight to its place in line, unless the lane is aborted.
+func (l *lane) requeue(j *job) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.aborted {
+		return false
+	}
+	heap.Push(&l.waiting, j)
+	l.flying--
+	l.recalled = true
+	l.changed.Broadcast()
+	if !l.running {
+		l.running = true
+		l.wg.Go(func() { l.run(l.startJobs()) })
+	}
+	return true
+}
+
+// waitRoom blocks while the lane is over its budget.
+func (l *lane) waitRoom() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for l.cost >= laneBudget && !l.aborted {
+		l.changed.Wait()
+	}
+}
+
+// drain blocks until every job has ended, or the lane is aborted.
+func (l *lane) drain() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.drainLocked()
+}
+
+func (l *lane) drainLocked() {
+	for l.running || l.cost > 0 && !l.aborted {
+		l.changed.Wait()
+	}
+}
+
+// abort stops all waiting for jobs that are in flight, and refuses any more.
+func (l *lane) abort() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.aborted = true
+	l.changed.Broadcast()
+}
+
+func (l *lane) close() {
+	l.mu.Lock()
+	l.drainLocked()
+	up := l.upstream
+	l.upstream, l.aborted = nil, true
+	l.mu.Unlock()
+	up.close()
+	l.wg.Wait()
+}
+
+// jobHeap orders jobs by seq.
+type jobHeap []*job
+
+func (h jobHeap) Len() int           { return len(h) }
+func (h jobHeap) Less(i, j int) bool { return h[i].seq < h[j].seq }
+func (h jobHeap) Swap(i, j int)      { h[i], h[j] = h[j], h[i] }
+func (h *jobHeap) Push(j any)        { *h = append(*h, j.(*job)) }
+
+func (h *jobHeap) Pop() any {
+	last := len(*h) - 1
+	j := (*h)[last]
+	(*h)[last] = nil
+	*h = (*h)[:last]
+	return j
+}

@@ -1,0 +1,273 @@
+package broker
+
+import (
+	"encoding/json"
+	"fmt"
+	"strconv"
+	"sync"
+	"time"
+
+	"dlnode/internal/remoting"
+	"dlnode/store"
+)
+
+const (
+	// offsetsTable is the metadata table that maps "group/topic/queueId" to a
+	// storedOffset, as JSON. No name may hold a slash.
+	offsetsTable = "offsets"
+	// raiseField marks an update that came inside a pull.
+	raiseField = "raiseOnly"
+	// raiseDelay is how long such updates gather before they are stored.
+	raiseDelay = 100 * time.Millisecond
+	// youngQueueBytes is how near the log's end a queue must begin for a new
+	// group to start at its first message. RocketMQ asks that it be in memory.
+	youngQueueBytes = 4 << 30
+)
+
+// storedOffset is a stored format, under the same rules as topic.
+type storedOffset struct {
+	Offset int64 `json:"offset"`
+}
+
+type queueOfGroup struct {
+	group, topic string
+	id           int32
+}
+
+func (q queueOfGroup) key() string {
+	return q.group + "/" + q.topic + "/" + strconv.Itoa(int(q.id))
+}
+
+func (f *fields) queueOfGroup() queueOfGroup {
+	return queueOfGroup{f.group(), f.topic("topic"), f.queueID()}
+}
+
+// storedOffset looks a consumer offset up in this replica.
+func (b *Broker) storedOffset(key string) (offset int64, ok bool, err error) {
+	text, ok := b.store.Meta(offsetsTable, key)
+	if !ok {
+		return 0, false, nil
+	}
+	var v storedOffset
+	if err := json.Unmarshal([]byte(text), &v); err != nil {
+		return 0, false, fmt.Errorf("stored offset of %s: %w", key, err)
+	}
+	return v.Offset, true, nil
+}
+
+func offsetResponse(offset int64) *remoting.Command {
+	resp := new(remoting.Command)
+	resp.AddInt("offset", offset)
+	return resp
+}
+
+func (c *conn) updateOffset(req *remoting.Command) error {
+	f := fields{req: req}
+	f.queueOfGroup()
+	offset := f.int64("commitOffset")
+	switch {
+	case f.err != nil:
+		return f.err
+	case offset < 0: // the Go client's way to say that it has none
+		c.reply(callerOf(req), new(remoting.Command))
+	default:
+		c.lane.add(c.newJob(&updateOffsetJob, req))
+	}
+	return nil
+}
+
+// raiseOffset stores the offset that came with a pull. Pulls are many and may be
+// overtaken by an explicit commit, so nobody waits for it and it never moves back.
+func (c *conn) raiseOffset(q queueOfGroup, offset int64) {
+	if stored, ok, _ := c.b.storedOffset(q.key()); ok && stored >= offset {
+		return
+	}
+	req := remoting.Command{Code: remoting.UpdateConsumerOffset}
+	req.Add("consumerGroup", q.group)
+	req.Add("topic", q.topic)
+	req.AddInt("queueId", int64(q.id))
+	req.AddInt("commitOffset", offset)
+	req.Add(raiseField, "true")
+	c.ask(&updateOffsetJob, &req, ignore)
+}
+
+var updateOffsetJob = jobKind{write: true, lead: func(j *job) func() {
+	b, f := j.c.b, fields{req: &j.req}
+	q := f.queueOfGroup()
+	update := offsetUpdate{f.int64("commitOffset"), j.req.Get(raiseField) != ""}
+	if b.checkQueue(q.topic, q.id) == nil {
+		b.offsets.update(j, q.key(), update)
+		return nil
+	}
+	return func() {
+		if b.store.ConfirmLeader(b.ctx) != nil {
+			j.recall(store.ErrNotLeader)
+		} else if err := b.checkQueue(q.topic, q.id); err != nil {
+			j.settle(nil, err)
+		} else {
+			b.offsets.update(j, q.key(), update)
+		}
+	}
+}}
+
+func (c *conn) queryOffset(req *remoting.Command) error {
+	f := fields{req: req}
+	if f.queueOfGroup(); f.err != nil {
+		return f.err
+	}
+	c.lane.add(c.newJob(&queryOffsetJob, req))
+	return nil
+}
+
+// Java's 4.x client takes any error for "no offset" and jumps to an end of the queue.
+var queryOffsetJob = jobKind{leaderless: unanswered, lead: func(j *job) func() {
+	j.c.b.offsets.await(j)
+	return nil
+}}
+
+// answerOffsetQuery needs a replica that is known to be current.
+func (b *Broker) answerOffsetQuery(req *remoting.Command) (*remoting.Command, error) {
+	f := fields{req: req}
+	q := f.queueOfGroup()
+	offset, ok, err := b.storedOffset(q.key())
+	if err == nil && !ok && req.Get("setZeroIfNotFound") != "false" {
+		ok, err = b.isYoung(q)
+	}
+	switch {
+	case err != nil:
+		b.log.Error("cannot answer an offset query", "error", err)
+		return nil, err
+	case !ok:
+		return nil, refuse(remoting.QueryNotFound, "group %s has no offset in queue %d of topic %s", q.group, q.id, q.topic)
+	}
+	return offsetResponse(offset), nil
+}
+
+// isYoung reports whether a queue is empty, or whole and recent. A new group
+// reads such a queue from its start, and so misses nothing that was sent while
+// its consumers were starting.
+func (b *Broker) isYoung(q queueOfGroup) (bool, error) {
+	res, err := b.store.Get(store.GetRequest{Topic: q.topic, QueueID: q.id, MaxCount: 1})
+	if err != nil || res.Status != store.Found {
+		return res.MinOffset == 0, err
+	}
+	first, err := res.Records.Messages()
+	return err == nil && b.store.Status().CommittedPos-first[0].Pos <= youngQueueBytes, err
+}
+
+type offsetUpdate struct {
+	offset    int64
+	raiseOnly bool
+}
+
+// offsetWriter stores consumer offsets in rounds: one log entry holds the last
+// value of each that changed while the previous entry was being committed.
+// Queries join a round too, so they see every update that came before them.
+type offsetWriter struct {
+	b    *Broker
+	wake chan struct{} // capacity 1
+	stop chan struct{}
+	wg   sync.WaitGroup
+
+	mu      sync.Mutex
+	updates map[string]offsetUpdate
+	waiters []*job
+}
+
+func startOffsetWriter(b *Broker) *offsetWriter {
+	w := &offsetWriter{b: b, wake: make(chan struct{}, 1), stop: make(chan struct{})}
+	w.wg.Go(w.loop)
+	return w
+}
+
+// update takes over j.
+func (w *offsetWriter) update(j *job, key string, u offsetUpdate) {
+	raise := u.raiseOnly
+	w.mu.Lock()
+	if w.updates == nil {
+		w.updates = make(map[string]offsetUpdate)
+		if raise {
+			time.AfterFunc(raiseDelay, w.signal)
+		}
+	}
+	if earlier, ok := w.updates[key]; ok && raise {
+		u = offsetUpdate{max(u.offset, earlier.offset), earlier.raiseOnly}
+	}
+	w.updates[key] = u
+	if !raise {
+		w.waiters = append(w.waiters, j)
+		w.signal()
+	}
+	w.mu.Unlock()
+	if raise {
+		j.finish(new(remoting.Command))
+	}
+}
+
+// await takes over a query.
+func (w *offsetWriter) await(j *job) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.waiters = append(w.waiters, j)
+	w.signal()
+}
+
+func (w *offsetWriter) signal() {
+	select {
+	case w.wake <- struct{}{}:
+	default:
+	}
+}
+
+func (w *offsetWriter) close() {
+	close(w.stop)
+	w.wg.Wait()
+}
+
+func (w *offsetWriter) loop() {
+	for {
+		select {
+		case <-w.wake:
+			w.round()
+		case <-w.stop:
+			w.round()
+			return
+		}
+	}
+}
+
+func (w *offsetWriter) round() {
+	w.mu.Lock()
+	updates, waiters := w.updates, w.waiters
+	w.updates, w.waiters = nil, nil
+	w.mu.Unlock()
+	if updates == nil && waiters == nil {
+		return
+	}
+	// Only a current replica can tell that a value is unchanged, or answer a query.
+	b := w.b
+	if b.store.ConfirmLeader(b.ctx) != nil {
+		for _, j := range waiters {
+			j.recall(store.ErrNotLeader)
+		}
+		return
+	}
+	var changes []store.MetaChange
+	for key, u := range updates {
+		stored, ok, _ := b.storedOffset(key) // one that cannot be read is replaced
+		if !ok || u.offset > stored || u.offset < stored && !u.raiseOnly {
+			changes = append(changes, store.MetaChange{Table: offsetsTable, Key: key, Value: string(toJSON(storedOffset{u.offset}))})
+		}
+	}
+	err := b.updateMeta(b.ctx, changes)
+	for _, j := range waiters {
+		switch {
+		case j.kind.write:
+			j.settle(new(remoting.Command), err)
+		case err != nil:
+			j.recall(err)
+		default:
+			j.settle(b.answerOffsetQuery(&j.req))
+		}
+	}
+}

@@ -1,0 +1,225 @@
+package broker
+
+import (
+	"context"
+	"errors"
+	"math"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"dlnode/internal/remoting"
+	"dlnode/store"
+)
+
+const (
+	maxPullCount = 1024
+	maxPullBytes = 256 << 10 // but a pull always has room for one message
+	maxSuspend   = 60 * time.Second
+
+	// parkedBudget bounds one connection's parked pulls, in bytes: about 8,000 of them.
+	parkedBudget = 32 << 20
+	parkedCost   = 4 << 10
+	tagCost      = 32 // beside its bytes
+)
+
+var pullBuffers = sync.Pool{New: func() any { return new([]byte) }}
+
+// parking holds a connection's pulls that are waiting, each on a goroutine.
+type parking struct {
+	wg   sync.WaitGroup
+	cost atomic.Int64
+}
+
+type pull struct {
+	to      caller
+	get     store.GetRequest
+	asked   int64         // the client's offset; get.Offset passes messages that do not match
+	suspend time.Duration // zero if it may not wait
+}
+
+func (c *conn) pull(req *remoting.Command) error {
+	f := fields{req: req}
+	group, flags := f.group(), f.int32Or("sysFlag", 0)
+	p := pull{to: callerOf(req), get: store.GetRequest{
+		Topic:    f.topic("topic"),
+		QueueID:  f.queueID(),
+		Offset:   f.int64("queueOffset"),
+		MaxCount: int(min(f.intIn("maxMsgNums", 1, math.MaxInt32), maxPullCount)),
+		MaxBytes: int(min(max(f.int64Or("maxMsgBytes", maxPullBytes), 1), maxPullBytes)),
+	}}
+	p.asked = p.get.Offset
+	if flags&remoting.PullSuspend != 0 {
+		p.suspend = time.Duration(min(max(f.int64Or("suspendTimeoutMillis", 0), 0), maxSuspend.Milliseconds())) * time.Millisecond
+	}
+	commit, version := f.int64Or("commitOffset", -1), f.int64Or("subVersion", 0)
+	if f.err != nil {
+		return f.err
+	}
+	if c.b.serving.Err() != nil { // an empty answer would bring it straight back
+		return refuse(remoting.ServiceNotAvailable, "%v", errStopping)
+	}
+	var err error
+	if flags&remoting.PullSubscription != 0 {
+		p.get.Filter.Tags, err = parseFilter(req.Get("expressionType"), req.Get("subscription"), flags&remoting.PullClassFilter != 0)
+	} else {
+		p.get.Filter.Tags, err = c.subscribedTags(group, p.get.Topic, version)
+	}
+	if err != nil {
+		return err
+	}
+	if flags&remoting.PullCommitOffset != 0 && commit >= 0 {
+		c.raiseOffset(queueOfGroup{group, p.get.Topic, p.get.QueueID}, commit)
+	}
+	doubt := c.b.inDoubt(&p)
+	if !doubt && c.tryPull(&p, p.suspend > 0, false) {
+		return nil
+	}
+	return c.park(p, doubt)
+}
+
+func (t topic) checkPull(p *pull) error {
+	if t.Perm&permRead == 0 {
+		return refuse(remoting.NoPermission, "topic %s is not readable", p.get.Topic)
+	}
+	if p.get.QueueID >= t.ReadQueues {
+		return refuse(remoting.SystemError, "queueId %d: topic %s has read queues 0 to %d", p.get.QueueID, p.get.Topic, t.ReadQueues-1)
+	}
+	return nil
+}
+
+// inDoubt reports whether the pull looks wrong to this replica, which may only be lagging.
+func (b *Broker) inDoubt(p *pull) bool {
+	if t, err := b.topic(p.get.Topic); err != nil || t.checkPull(p) != nil {
+		return true
+	}
+	low, high := b.store.Offsets(p.get.Topic, p.get.QueueID)
+	return p.asked < low || p.asked > high
+}
+
+func (c *conn) park(p pull, doubt bool) error {
+	cost := int64(parkedCost)
+	var tags []string
+	for _, tag := range p.get.Filter.Tags {
+		tags = append(tags, strings.Clone(tag))
+		cost += int64(len(tag)) + tagCost
+	}
+	if c.parked.cost.Add(cost) > parkedBudget {
+		c.parked.cost.Add(-cost)
+		return refuse(remoting.SystemBusy, "too many pulls are waiting on this connection")
+	}
+	p.get.Topic, p.get.Filter.Tags = strings.Clone(p.get.Topic), tags
+	c.parked.wg.Go(func() {
+		defer c.parked.cost.Add(-cost)
+		ctx, cancel := context.WithTimeout(c.ctx, p.suspend)
+		defer cancel()
+		if doubt {
+			if resp := c.checkWithLeader(&p); resp != nil {
+				c.reply(p.to, resp)
+				return
+			}
+		}
+		for answered := false; !answered; {
+			err := c.b.store.WaitMessage(ctx, p.get.Topic, p.get.QueueID, p.get.Offset)
+			c.largeReply.Lock()
+			c.out.WaitRoom()
+			answered = c.tryPull(&p, err == nil && ctx.Err() == nil, true)
+			c.largeReply.Unlock()
+		}
+	})
+	return nil
+}
+
+// checkWithLeader returns the answer to a pull that is in doubt, or nil if the
+// pull is sound and this replica has yet to catch up. A client told that its
+// offset has moved commits the new one, so only the leader's word will do.
+func (c *conn) checkWithLeader(p *pull) *remoting.Command {
+	var facts queueFacts
+	done := make(chan error, 1)
+	c.askLeader(p.get.Topic, p.get.QueueID, func(f queueFacts, err error) {
+		facts = f
+		done <- err
+	})
+	var err error
+	select {
+	case err = <-done:
+	case <-c.b.ctx.Done():
+		err = refuse(remoting.ServiceNotAvailable, "%v", errStopping)
+	}
+	if err == nil {
+		err = facts.Topic.checkPull(p)
+	}
+	if err != nil {
+		return failure(err)
+	}
+	res := store.GetResult{MinOffset: facts.MinOffset, MaxOffset: facts.MaxOffset}
+	switch low, _ := c.b.store.Offsets(p.get.Topic, p.get.QueueID); {
+	case p.asked < facts.MinOffset:
+		res.Status, res.NextOffset = store.OffsetTooSmall, facts.MinOffset
+	case p.asked > facts.MaxOffset:
+		res.Status, res.NextOffset = store.OffsetOverflowBadly, facts.MaxOffset
+	case p.asked < low:
+		return failure(refuse(remoting.ServiceNotAvailable, "this replica no longer holds offset %d; the leader does", p.asked))
+	default:
+		return nil
+	}
+	if facts.MaxOffset == 0 {
+		res.Status = store.NoMessageInQueue
+	}
+	return pullResponse(remoting.PullOffsetMoved, &res)
+}
+
+// tryPull reads from this replica and answers, unless there is nothing to say
+// and the pull may wait. A parked pull also waits past messages that do not match.
+func (c *conn) tryPull(p *pull, mayWait, parked bool) (answered bool) {
+	buf := pullBuffers.Get().(*[]byte)
+	defer pullBuffers.Put(buf)
+	get := p.get
+	get.Buffer = *buf
+	res, err := c.b.store.Get(get)
+	if err != nil {
+		if !errors.Is(err, store.ErrClosed) {
+			c.b.log.Error("cannot read a queue", "topic", get.Topic, "queue", get.QueueID, "offset", get.Offset, "error", err)
+		}
+		c.reply(p.to, failure(err))
+		return true
+	}
+	if size := cap(res.Records); size > cap(*buf) && size <= 4*maxPullBytes {
+		*buf = res.Records
+	}
+	code := int32(remoting.PullRetryImmediately)
+	switch res.Status {
+	case store.Found:
+		code = remoting.Success
+	case store.NoMatchedMessage:
+		if p.get.Offset = res.NextOffset; parked && mayWait {
+			return false
+		}
+	case store.OffsetTooSmall: // deleted just now; the next pull asks the leader
+		res.NextOffset = get.Offset
+	default: // at the end of the queue, or past the end of a replica that lags
+		if mayWait {
+			return false
+		}
+		res.NextOffset, res.MaxOffset = get.Offset, max(res.MaxOffset, get.Offset)
+		if get.Offset != p.asked {
+			res.Status = store.NoMatchedMessage
+			break
+		}
+		if code = remoting.PullNotFound; res.MaxOffset > 0 {
+			res.Status = store.OffsetOverflowOne
+		}
+	}
+	c.reply(p.to, pullResponse(code, &res))
+	return true
+}
+
+func pullResponse(code int32, res *store.GetResult) *remoting.Command {
+	resp := &remoting.Command{Code: code, Remark: res.Status.String(), Body: res.Records, Fields: make([]remoting.Field, 0, 4)}
+	resp.AddInt("nextBeginOffset", res.NextOffset)
+	resp.AddInt("minOffset", res.MinOffset)
+	resp.AddInt("maxOffset", res.MaxOffset)
+	resp.Add("suggestWhichBrokerId", "0")
+	return resp
+}

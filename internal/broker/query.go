@@ -1,0 +1,85 @@
+package broker
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"time"
+
+	"dlnode/internal/remoting"
+	"dlnode/store"
+)
+
+// query finds messages by something other than their queue offset.
+type query struct {
+	// run answers from this replica. missed means that a newer one might find more.
+	run func(*Broker, *remoting.Command) (resp *remoting.Command, missed bool)
+	job jobKind
+}
+
+var (
+	keyQuery = newQuery((*Broker).findByKey)
+	idQuery  = newQuery((*Broker).findByID)
+)
+
+func newQuery(run func(*Broker, *remoting.Command) (*remoting.Command, bool)) query {
+	answer := func(j *job) *remoting.Command {
+		resp, _ := run(j.c.b, &j.req)
+		return resp
+	}
+	return query{run, jobKind{replyCost: largeReplyCost, lead: confirmed(answer), leaderless: answer}}
+}
+
+// find asks the leader for what this replica lacks, so that a message can be
+// found on any node as soon as its send is acknowledged.
+func (c *conn) find(req *remoting.Command, q *query) error {
+	if resp, missed := q.run(c.b, req); !missed || c.b.leader().local {
+		c.reply(callerOf(req), resp)
+	} else {
+		c.lane.add(c.newJob(&q.job, req))
+	}
+	return nil
+}
+
+func (b *Broker) findByKey(req *remoting.Command) (resp *remoting.Command, missed bool) {
+	f := fields{req: req}
+	q := store.Query{
+		Topic:    f.topic("topic"),
+		Key:      f.text("key"),
+		MaxCount: int(f.intIn("maxNum", 1, math.MaxInt32)),
+		Begin:    time.UnixMilli(f.int64Or("beginTimestamp", 0)),
+		End:      time.UnixMilli(f.int64Or("endTimestamp", math.MaxInt64)),
+	}
+	if f.err != nil {
+		return failure(f.err), false
+	}
+	// Java asks every broker name in the route and joins the answers.
+	viaAlias := req.Get("bname") == b.opts.BrokerName+aliasSuffix
+	var res store.QueryResult
+	if !viaAlias {
+		var err error
+		if res, err = b.store.Query(q); err != nil {
+			return failure(err), false
+		}
+	}
+	resp = &remoting.Command{Body: res.Records}
+	resp.AddInt("indexLastUpdateTimestamp", max(res.IndexedTime.UnixMilli(), 0))
+	resp.AddInt("indexLastUpdatePhyoffset", res.IndexedPos)
+	if res.Count == 0 {
+		resp.Code, resp.Remark = remoting.QueryNotFound, fmt.Sprintf("no message of topic %s has the key %.100q", q.Topic, q.Key)
+	}
+	return resp, res.Count == 0 && !viaAlias
+}
+
+func (b *Broker) findByID(req *remoting.Command) (resp *remoting.Command, missed bool) {
+	f := fields{req: req}
+	pos := f.intIn("offset", 0, math.MaxInt64)
+	if f.err != nil {
+		return failure(f.err), false
+	}
+	records, err := b.store.Lookup(pos)
+	if err != nil {
+		return failure(err), errors.Is(err, store.ErrNotFound)
+	}
+	return &remoting.Command{Body: records}, false
+}

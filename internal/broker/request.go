@@ -1,0 +1,138 @@
+package broker
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"math"
+
+	"dlnode/internal/remoting"
+	"dlnode/store"
+)
+
+// refusal is an error with a response code of its own. Any other is a SystemError.
+type refusal struct {
+	code   int32
+	remark string
+}
+
+func (r *refusal) Error() string { return r.remark }
+
+func refuse(code int32, format string, args ...any) error {
+	return &refusal{code, fmt.Sprintf(format, args...)}
+}
+
+func failure(err error) *remoting.Command {
+	resp := &remoting.Command{Code: remoting.SystemError, Remark: err.Error()}
+	if r, ok := errors.AsType[*refusal](err); ok {
+		resp.Code = r.code
+	}
+	return resp
+}
+
+// absentFeatures names what some requests that stock clients send are for.
+var absentFeatures = map[int32]string{
+	29:  "search by time",
+	36:  "retry queues",
+	37:  "transactions",
+	41:  "queue locks",
+	42:  "queue locks",
+	46:  "SQL92 filters",
+	324: "request and reply",
+	325: "request and reply",
+}
+
+func unsupported(code int32) error {
+	if feature, ok := absentFeatures[code]; ok {
+		return refuse(remoting.NotSupported, "request code %d (%s) is not supported", code, feature)
+	}
+	return refuse(remoting.NotSupported, "request code %d is not supported", code)
+}
+
+// toJSON encodes this package's own types, which cannot fail.
+func toJSON(v any) []byte {
+	b, err := json.Marshal(v)
+	if err != nil {
+		panic(err)
+	}
+	return b
+}
+
+// fields reads a request's fields and keeps the first error, so that a handler
+// checks once. The strings it returns are the request's own.
+type fields struct {
+	req *remoting.Command
+	err error
+}
+
+func (f *fields) check(err error) {
+	if f.err == nil {
+		f.err = err
+	}
+}
+
+func (f *fields) text(name string) string {
+	s := f.req.Get(name)
+	if s == "" {
+		f.check(fmt.Errorf("field %s is missing", name))
+	}
+	return s
+}
+
+func (f *fields) intIn(name string, low, high int64) int64 {
+	n, err := f.req.Int(name)
+	if err == nil && (n < low || n > high) {
+		err = fmt.Errorf("field %s is %d: want %d to %d", name, n, low, high)
+	}
+	f.check(err)
+	return n
+}
+
+func (f *fields) int64(name string) int64 { return f.intIn(name, math.MinInt64, math.MaxInt64) }
+
+func (f *fields) int64Or(name string, absent int64) int64 {
+	if f.req.Get(name) == "" {
+		return absent
+	}
+	return f.int64(name)
+}
+
+func (f *fields) int32(name string) int32 { return int32(f.intIn(name, math.MinInt32, math.MaxInt32)) }
+
+func (f *fields) int32Or(name string, absent int32) int32 {
+	if f.req.Get(name) == "" {
+		return absent
+	}
+	return f.int32(name)
+}
+
+func (f *fields) topic(name string) string {
+	s := f.text(name)
+	if f.err == nil {
+		f.err = store.CheckTopic(s)
+	}
+	return s
+}
+
+func (f *fields) queueID() int32 { return int32(f.intIn("queueId", 0, math.MaxInt32)) }
+
+func (f *fields) group() string {
+	s := f.text("consumerGroup")
+	f.check(checkGroup(s))
+	return s
+}
+
+// checkGroup holds a group's name to RocketMQ's rule.
+func checkGroup(name string) error {
+	const maxLength = 255
+	if name == "" || len(name) > maxLength {
+		return fmt.Errorf("group has %d bytes: want 1 to %d", len(name), maxLength)
+	}
+	for _, c := range []byte(name) {
+		letter := 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z'
+		if !letter && (c < '0' || c > '9') && c != '%' && c != '|' && c != '_' && c != '-' {
+			return fmt.Errorf("group %q: want only letters, digits and %%|_-", name)
+		}
+	}
+	return nil
+}

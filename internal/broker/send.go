@@ -1,0 +1,313 @@
+package broker
+
+import (
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"strings"
+	"time"
+
+	"dlnode/internal/record"
+	"dlnode/internal/remoting"
+	"dlnode/store"
+)
+
+const (
+	nameEnd, valueEnd = record.NameEnd, record.ValueEnd
+
+	// innerBatchMask has the sysFlag bits of RocketMQ 5's batches within one record.
+	innerBatchMask = 0xC0
+	// batchEntryCost is the memory that an entry takes beside its bytes: its
+	// Message, its Receipt and its id.
+	batchEntryCost = 384
+	// busyPause is the wait before offering a message to a full store again.
+	busyPause = time.Millisecond
+)
+
+// sendNames are the names of a send's fields, which differ by request code.
+type sendNames struct {
+	topic, template, templateQueues, queueID, sysFlag, bornTime, flag, properties, reconsumeTimes, batch string
+}
+
+var (
+	longNames = sendNames{
+		"topic", "defaultTopic", "defaultTopicQueueNums", "queueId", "sysFlag",
+		"bornTimestamp", "flag", "properties", "reconsumeTimes", "batch",
+	}
+	shortNames = sendNames{"b", "c", "d", "e", "f", "g", "h", "i", "j", "m"}
+)
+
+// send is a parsed send. It points into its job's request, and into text.
+type send struct {
+	msg            store.Message   // for a batch, what its messages share
+	batch          []store.Message // nil for one message
+	template       string          // the topic to create a missing one from
+	templateQueues int32
+	text           []byte // the properties as they are stored, then the message ids
+}
+
+var sendJob = jobKind{write: true, lead: (*job).leadSend}
+
+// send refuses here, on any node, all that it can without knowing the topic.
+func (c *conn) send(req *remoting.Command) error {
+	j := c.newJob(&sendJob, req)
+	if err := j.send.parse(&j.req, &c.b.opts); err != nil {
+		return err
+	}
+	j.send.msg.BornHost = c.bornHost
+	j.cost += len(j.send.text) + batchEntryCost*len(j.send.batch)
+	c.lane.add(j)
+	return nil
+}
+
+func illegal(format string, args ...any) error {
+	return refuse(remoting.MessageIllegal, format, args...)
+}
+
+func (s *send) parse(req *remoting.Command, opts *Options) error {
+	names := &shortNames
+	if req.Code == remoting.SendMessage {
+		names = &longNames
+	}
+	f := fields{req: req}
+	*s = send{
+		msg: store.Message{
+			Topic:          f.topic(names.topic),
+			QueueID:        f.int32(names.queueID),
+			SysFlag:        f.int32Or(names.sysFlag, 0),
+			Flag:           f.int32Or(names.flag, 0),
+			ReconsumeTimes: f.int32Or(names.reconsumeTimes, 0),
+			BornTime:       time.UnixMilli(f.int64Or(names.bornTime, 0)),
+			Body:           req.Body,
+		},
+		template:       req.Get(names.template),
+		templateQueues: f.int32Or(names.templateQueues, 4),
+		text:           s.text[:0],
+	}
+	switch m := &s.msg; {
+	case f.err != nil:
+		return f.err
+	case reserved(m.Topic):
+		return refuse(remoting.NoPermission, "topic %s is reserved for the broker", m.Topic)
+	case strings.HasPrefix(m.Topic, retryPrefix):
+		// Stored, a failing message would come back at once and for ever. Refused,
+		// the consumer keeps it and tries it again itself.
+		return illegal("retry queues are not supported")
+	case m.SysFlag&record.TransactionMask != 0:
+		return illegal("transactions are not supported")
+	case m.SysFlag&innerBatchMask != 0:
+		return illegal("inner batches are not supported")
+	case len(m.Body) > opts.MaxMessageSize:
+		return illegal("body too large: %d bytes: maxMessageSize is %d", len(m.Body), opts.MaxMessageSize)
+	}
+	isBatch := req.Code == remoting.SendBatch || req.Get(names.batch) == "true"
+	if err := s.addProperties(req.Get(names.properties), isBatch); err != nil {
+		return err
+	}
+	if isBatch {
+		return s.parseBatch(opts)
+	}
+	var err error
+	s.msg.Properties, err = s.endProperties(0, opts)
+	return err
+}
+
+// addProperties appends to s.text the properties that are to be stored, and
+// refuses those that ask for a feature which the broker lacks.
+func (s *send) addProperties(properties string, ofBatch bool) error {
+	if len(properties) > record.MaxProperties {
+		return errProperties(len(properties))
+	}
+	for name, value := range record.Properties(properties) {
+		switch name {
+		case "WAIT", "CLUSTER": // every send waits, and the cluster is the broker's to name
+			continue
+		case "UNIQ_KEY":
+			if ofBatch { // it identifies none of the batch's messages
+				continue
+			}
+		case "DELAY":
+			if value != "0" {
+				return illegal("delay levels are not supported")
+			}
+		case "TIMER_DELAY_SEC", "TIMER_DELAY_MS", "TIMER_DELIVER_MS":
+			return illegal("timed messages are not supported")
+		case "TRAN_MSG":
+			if strings.EqualFold(value, "true") {
+				return illegal("transactions are not supported")
+			}
+		}
+		s.text = append(append(append(append(s.text, name...), nameEnd...), value...), valueEnd...)
+	}
+	return nil
+}
+
+// endProperties completes the properties that begin at s.text[start].
+func (s *send) endProperties(start int, opts *Options) (store.Properties, error) {
+	s.text = append(append(s.text, "CLUSTER"+nameEnd...), opts.ClusterName...)
+	if size := len(s.text) - start; size > record.MaxProperties {
+		return "", errProperties(size)
+	}
+	return store.Properties(record.Text(s.text[start:])), nil
+}
+
+func errProperties(size int) error {
+	return illegal("properties of %d bytes: want at most %d", size, record.MaxProperties)
+}
+
+// parseBatch splits the body. Each message gets the header's properties, which
+// s.text holds, and then its own, which therefore win.
+func (s *send) parseBatch(opts *Options) error {
+	shared, stored := len(s.text), 0
+	for rest := s.msg.Body; len(rest) > 0 || s.batch == nil; {
+		entry, after, err := remoting.CutBatchEntry(rest)
+		if err != nil {
+			return illegal("batch message %d: %v", len(s.batch), err)
+		}
+		start := len(s.text)
+		s.text = append(s.text, s.text[:shared]...)
+		if err := s.addProperties(entry.Properties, false); err != nil {
+			return err
+		}
+		m := s.msg
+		m.Flag, m.Body = entry.Flag, entry.Body
+		if m.Properties, err = s.endProperties(start, opts); err != nil {
+			return err
+		}
+		if stored += record.MinSize + len(m.Topic) + len(m.Properties) + len(m.Body); stored > opts.MaxMessageSize {
+			return illegal("batch too large: its first %d messages take %d bytes as records: maxMessageSize is %d",
+				len(s.batch)+1, stored, opts.MaxMessageSize)
+		}
+		s.batch, rest = append(s.batch, m), after
+	}
+	return nil
+}
+
+// place checks the send's queue against t, and picks one if it named none.
+func (s *send) place(t topic) error {
+	if s.msg.QueueID < 0 {
+		s.msg.QueueID = rand.Int32N(max(t.WriteQueues, 1))
+	}
+	for i := range s.batch {
+		s.batch[i].QueueID, s.batch[i].BornHost = s.msg.QueueID, s.msg.BornHost
+	}
+	return t.checkQueue(s.msg.Topic, s.msg.QueueID)
+}
+
+func (j *job) leadSend() (blocking func()) {
+	b := j.c.b
+	if t, err := b.topic(j.send.msg.Topic); err != nil || j.send.place(t) != nil {
+		return func() { j.settle(j.sendInDoubt()) }
+	}
+	if j.offer() {
+		return nil
+	}
+	// The lane waits with it, and so in time does the connection's reader.
+	return func() {
+		for sleep(b.ctx, busyPause) {
+			if j.offer() {
+				return
+			}
+		}
+		j.giveUp(errStopping)
+	}
+}
+
+// offer hands the job to the store and reports false if that is too full to take it.
+func (j *job) offer() bool {
+	var err error
+	if j.send.batch == nil {
+		err = j.c.b.store.PutAsync(&j.send.msg, j.onStored)
+	} else {
+		err = j.c.b.store.PutBatchAsync(j.send.batch, func(receipts []store.Receipt, err error) {
+			j.settle(j.sendResponse(receipts, err))
+		})
+	}
+	if errors.Is(err, store.ErrBusy) {
+		return false
+	}
+	if err != nil {
+		j.settle(nil, err)
+	}
+	return true
+}
+
+func (j *job) stored(r store.Receipt, err error) {
+	j.settle(j.sendResponse([]store.Receipt{r}, err))
+}
+
+func (j *job) sendResponse(receipts []store.Receipt, err error) (*remoting.Command, error) {
+	if err != nil {
+		return nil, err
+	}
+	s, resp := &j.send, &j.resp
+	start := len(s.text)
+	for i, r := range receipts {
+		if i > 0 {
+			s.text = append(s.text, ',')
+		}
+		s.text = r.AppendID(s.text)
+	}
+	resp.Reset()
+	resp.Add("msgId", record.Text(s.text[start:]))
+	resp.AddInt("queueId", int64(s.msg.QueueID))
+	resp.AddInt("queueOffset", receipts[0].QueueOffset)
+	resp.Add("MSG_REGION", "DefaultRegion")
+	resp.Add("TRACE_ON", "true")
+	return resp, nil
+}
+
+// sendInDoubt handles a send whose topic or queue this replica does not know,
+// and creates the topic if it may.
+//
+// The message goes first and the topic second, both before the answer. So a send
+// that is refused, for whatever reason, creates no topic.
+func (j *job) sendInDoubt() (*remoting.Command, error) {
+	b, s := j.c.b, &j.send
+	name := s.msg.Topic
+	if b.store.ConfirmLeader(b.ctx) != nil {
+		return nil, store.ErrNotLeader
+	}
+	defer b.topics.lock(name)()
+	t, err := b.topic(name)
+	create := hasCode(err, remoting.TopicNotExist)
+	if create {
+		t, err = b.inherit(s, err)
+	}
+	if err == nil {
+		err = s.place(t)
+	}
+	if err != nil {
+		return nil, err
+	}
+	receipts := make([]store.Receipt, 1)
+	if s.batch == nil {
+		receipts[0], err = b.store.Put(b.ctx, &s.msg)
+	} else {
+		receipts, err = b.store.PutBatch(b.ctx, s.batch)
+	}
+	if err != nil || !create {
+		return j.sendResponse(receipts, err)
+	}
+	if err = b.store.UpdateMeta(b.ctx, t.change(name, true)); err == nil {
+		err = b.checkQueue(name, s.msg.QueueID) // another leader may have created it meanwhile
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%w: creating topic %s: %w", store.ErrUnknownOutcome, name, err)
+	}
+	b.log.Info("created a topic", "topic", name, "queues", t.WriteQueues)
+	return j.sendResponse(receipts, nil)
+}
+
+// inherit returns the topic that s may create, or else the error missing.
+func (b *Broker) inherit(s *send, missing error) (topic, error) {
+	template, err := b.topic(s.template)
+	if err != nil || template.Perm&permInherit == 0 || b.opts.DisableAutoCreateTopic {
+		return topic{}, missing
+	}
+	if s.templateQueues < 1 {
+		return topic{}, refuse(remoting.SystemError, "defaultTopicQueueNums is %d: want 1 or more", s.templateQueues)
+	}
+	n := min(s.templateQueues, template.WriteQueues)
+	return topic{ReadQueues: n, WriteQueues: n, Perm: template.Perm &^ permInherit}, nil
+}

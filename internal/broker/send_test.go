@@ -1,0 +1,190 @@
+package broker
+
+import (
+	"fmt"
+	"net"
+	"strings"
+	"testing"
+
+	"dlnode/internal/remoting"
+	"dlnode/store"
+)
+
+func TestSend(t *testing.T) {
+	everywhere(t, func(t *testing.T, n, writer *node) {
+		t.Run("every form is stored as sent", func(t *testing.T) {
+			c := dial(t, n)
+			first := c.ok(sendReq("Forms", "v1", "flag", 7, "sysFlag", 1, "reconsumeTimes", 2,
+				"properties", "TAGS\x01标签🚀\x02WAIT\x01true\x02CLUSTER\x01forged\x02"), "queueId", 0, "queueOffset", 0)
+			v2 := withBody(request(remoting.SendMessageV2, "b", "Forms", "e", 0, "h", 8), "v2")
+			v2.Encoding = remoting.Binary
+			if resp := c.ok(v2, "queueOffset", 1); resp.Encoding != remoting.Binary {
+				t.Error("a binary request got a JSON response")
+			}
+			if err := c.Go(sendReq("Forms", "oneway"), nil); err != nil {
+				t.Fatal(err)
+			}
+			batch := c.ok(batchReq("Forms", []remoting.BatchEntry{
+				{Flag: 9, Body: []byte("b0"), Properties: "UNIQ_KEY\x01own\x02k\x01entry"}, {Body: []byte("b1")},
+			}, "i", "UNIQ_KEY\x01header\x02k\x01header"), "queueOffset", 3)
+
+			n.await("Forms", 5)
+			resp := c.ok(pullReq("Forms", 0), "nextBeginOffset", 5, "minOffset", 0, "maxOffset", 5, "suggestWhichBrokerId", 0)
+			var got []string
+			ms := messages(t, resp)
+			for _, m := range ms {
+				got = append(got, fmt.Sprintf("%s %d %d %d %s/%s", m.Body, m.Flag, m.SysFlag, m.ReconsumeTimes, m.Properties.Get("UNIQ_KEY"), m.Properties.Get("k")))
+				if m.BornHost.String() != c.local || m.StoreHost.String() != writer.addr {
+					t.Errorf("%s was born at %s and stored at %s, want %s and %s", m.Body, m.BornHost, m.StoreHost, c.local, writer.addr)
+				}
+			}
+			if got, want := strings.Join(got, ", "), "v1 7 1 2 /, v2 8 0 0 /, oneway 0 0 0 /, b0 9 0 0 own/entry, b1 0 0 0 /header"; got != want {
+				t.Fatalf("stored %q, want %q", got, want)
+			}
+			if m := ms[0]; m.Properties != "TAGS\x01标签🚀\x02CLUSTER\x01DefaultCluster" || m.BornTime.UnixMilli() != 1234 {
+				t.Errorf("stored properties %q, born %d", m.Properties, m.BornTime.UnixMilli())
+			}
+			check(t, first, 0, "msgId", ms[0].ID())
+			check(t, batch, 0, "msgId", ms[3].ID()+","+ms[4].ID())
+		})
+
+		t.Run("order holds through topic creation", func(t *testing.T) {
+			c := dial(t, n)
+			var pending []<-chan *remoting.Command
+			for i := range 2000 {
+				pending = append(pending, c.start(sendReq(fmt.Sprint("Order", i%4), "x")))
+			}
+			for i, p := range pending {
+				check(t, receive(t, p), 0, "queueOffset", i/4)
+			}
+		})
+
+		t.Run("a send behind a create finds its topic", func(t *testing.T) {
+			c := dial(t, n)
+			c.start(topicReq("Wide", 16))
+			c.ok(sendReq("Wide", "x", "queueId", 15, "defaultTopic", ""), "queueId", 15)
+		})
+
+		t.Run("a negative queue means any", func(t *testing.T) {
+			c := dial(t, n)
+			c.ok(topicReq("Any", 1))
+			c.ok(sendReq("Any", "x", "queueId", -1), "queueId", 0)
+			c.ok(batchReq("Any", make([]remoting.BatchEntry, 2), "e", -5), "queueId", 0, "queueOffset", 1)
+		})
+
+		t.Run("the largest body is taken", func(t *testing.T) {
+			c := dial(t, n)
+			c.ok(sendReq("Large", strings.Repeat("x", 4<<20)))
+			if got := len(messages(t, c.ok(longPoll("Large", 0)))[0].Body); got != 4<<20 {
+				t.Errorf("pulled %d bytes", got)
+			}
+		})
+
+		t.Run("oneway sends outlive their connection", func(t *testing.T) {
+			var frames []byte
+			req := sendReq("Parting", "x")
+			req.Flag = remoting.FlagOneway
+			for range 500 {
+				frames = req.AppendFrame(frames)
+			}
+			nc := must(net.Dial("tcp", n.addr))(t)
+			must(nc.Write(frames))(t)
+			_ = nc.Close()
+			writer.await("Parting", 500)
+		})
+	})
+}
+
+func TestAutoCreationCanBeTurnedOff(t *testing.T) {
+	t.Parallel()
+	c := dial(t, startClassic(t, func(_ *store.Options, o *Options) { o.DisableAutoCreateTopic = true }))
+	c.want(remoting.TopicNotExist, request(remoting.GetRoute, "topic", templateTopic))
+	c.want(remoting.TopicNotExist, sendReq("T", "x"))
+	c.ok(topicReq("T", 1))
+	c.ok(sendReq("T", "x"), "queueOffset", 0)
+}
+
+func TestSendThatTheStoreRefusesCreatesNoTopic(t *testing.T) {
+	t.Parallel()
+	c := dial(t, startClassic(t, func(s *store.Options, _ *Options) { s.SegmentSize = 4096 }))
+	c.want(remoting.MessageIllegal, sendReq("T", strings.Repeat("x", 5000)))
+	c.want(remoting.TopicNotExist, request(remoting.GetRoute, "topic", "T"))
+}
+
+// Together the clients offer several times what the store admits at once.
+func TestFloodMeetsBackPressureNotErrors(t *testing.T) {
+	t.Parallel()
+	n := startClassic(t, func(s *store.Options, _ *Options) { s.Flush = store.SyncFlush })
+	const clients, each = 12, 12
+	req := sendReq("Flood", strings.Repeat("x", 1<<20))
+	dial(t, n).ok(topicReq("Flood", 1))
+	var pending [clients][]<-chan *remoting.Command
+	for i := range pending {
+		c := dial(t, n)
+		for range each {
+			pending[i] = append(pending[i], c.start(req))
+		}
+	}
+	for _, ofClient := range pending {
+		last := int64(-1)
+		for _, p := range ofClient {
+			offset := must(check(t, receive(t, p), 0).Int("queueOffset"))(t)
+			if offset <= last {
+				t.Fatalf("offset %d follows %d", offset, last)
+			}
+			last = offset
+		}
+	}
+}
+
+func FuzzSend(f *testing.F) {
+	f.Add("T", "0", "TAGS\x01a\x02WAIT\x01true", []byte("body"), false)
+	f.Add("T", "-1", "k\x01v", remoting.AppendBatchEntry(nil, remoting.BatchEntry{Properties: "DELAY\x010"}), true)
+	opts := &Options{ClusterName: "c", MaxMessageSize: 4096}
+	f.Fuzz(func(t *testing.T, topic, queue, properties string, body []byte, batch bool) {
+		var s send
+		if s.parse(withBody(request(remoting.SendMessageV2, "b", topic, "e", queue, "i", properties, "m", batch), body), opts) != nil {
+			return
+		}
+		ms := s.batch
+		if !batch {
+			ms = []store.Message{s.msg}
+		}
+		if len(ms) == 0 {
+			t.Fatal("accepted an empty batch")
+		}
+		for _, m := range ms {
+			delay := m.Properties.Get("DELAY")
+			if store.CheckTopic(m.Topic) != nil || m.Properties.Get("CLUSTER") != "c" || delay != "" && delay != "0" {
+				t.Fatalf("accepted topic %q with properties %q", m.Topic, m.Properties)
+			}
+		}
+	})
+}
+
+// BenchmarkSend is the client, the broker and a classic store in one process,
+// with 256 sends of 1 KiB in flight.
+func BenchmarkSend(b *testing.B) {
+	c := dial(b, startClassic(b, func(s *store.Options, _ *Options) {
+		s.SegmentSize, s.QueueFileSize, s.IndexEntries = 256<<20, 0, 2_000_000
+	}))
+	req := sendReq("Bench", strings.Repeat("x", 1024), "properties", "TAGS\x01paid\x02WAIT\x01true\x02")
+	c.ok(req)
+	window := make(chan struct{}, 256)
+	done := func(resp *remoting.Command, err error) {
+		if err != nil || resp.Code != remoting.Success {
+			b.Error(resp, err)
+		}
+		<-window
+	}
+	b.ReportAllocs()
+	for b.Loop() {
+		window <- struct{}{}
+		if err := c.Go(req, done); err != nil {
+			b.Fatal(err)
+		}
+	}
+	for range cap(window) {
+		window <- struct{}{}
+	}
+}

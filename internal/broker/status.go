@@ -1,0 +1,32 @@
+package broker
+
+import "dlnode/internal/remoting"
+
+// nodeStatus is the body of a response to GetStatus. Scripts depend on it.
+type nodeStatus struct {
+	ID           string         `json:"id"`
+	Role         string         `json:"role"`
+	Leader       string         `json:"leader"`
+	Term         uint64         `json:"term"`
+	MinPos       int64          `json:"minOffset"`
+	MaxPos       int64          `json:"maxOffset"`
+	CommittedPos int64          `json:"committedOffset"`
+	Voting       bool           `json:"voting"`
+	Members      []memberStatus `json:"members"`
+}
+
+type memberStatus struct {
+	ID         string `json:"id"`
+	PeerAddr   string `json:"peerAddr"`
+	ClientAddr string `json:"clientAddr"`
+	Reachable  bool   `json:"reachable"`
+}
+
+func (b *Broker) status() *remoting.Command {
+	s := b.store.Status()
+	body := nodeStatus{s.ID, string(s.Role), s.Leader, s.Term, s.MinPos, s.MaxPos, s.CommittedPos, s.Voting, nil}
+	for _, m := range s.Members {
+		body.Members = append(body.Members, memberStatus{m.ID, m.PeerAddr, m.ClientAddr, m.Reachable})
+	}
+	return &remoting.Command{Body: toJSON(body)}
+}

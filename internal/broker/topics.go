@@ -1,0 +1,250 @@
+package broker
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"slices"
+	"strings"
+	"sync"
+
+	"dlnode/internal/remoting"
+	"dlnode/store"
+)
+
+const (
+	// topicsTable is the metadata table that maps a topic's name to its topic, as JSON.
+	topicsTable = "topics"
+	// templateTopic is the topic whose route producers use for one that does not exist yet.
+	templateTopic = "TBW102"
+	retryPrefix   = "%RETRY%"
+	maxQueues     = 1024
+)
+
+// Bits of topic.Perm.
+const (
+	permInherit = 1 // a send may create a topic from this one
+	permWrite   = 2
+	permRead    = 4
+)
+
+// topic is a stored format. Readers ignore members that they do not know, and a
+// member added later must mean "as before" when absent.
+type topic struct {
+	ReadQueues  int32 `json:"readQueueNums"`
+	WriteQueues int32 `json:"writeQueueNums"`
+	Perm        int32 `json:"perm"`
+	SysFlag     int32 `json:"topicSysFlag,omitempty"`
+	Order       bool  `json:"order,omitempty"`
+}
+
+func (t topic) change(name string, ifAbsent bool) store.MetaChange {
+	return store.MetaChange{Table: topicsTable, Key: strings.Clone(name), Value: string(toJSON(t)), IfAbsent: ifAbsent}
+}
+
+// checkQueue lets a queue be used that is readable or writable, so that clients
+// with an older route can go on while a topic shrinks.
+func (t topic) checkQueue(name string, id int32) error {
+	if n := max(t.ReadQueues, t.WriteQueues); id >= n {
+		return refuse(remoting.SystemError, "queueId %d: topic %s has queues 0 to %d", id, name, n-1)
+	}
+	return nil
+}
+
+// reserved reports whether RocketMQ keeps a topic name for the broker's own use.
+func reserved(name string) bool {
+	switch name {
+	case templateTopic, "SCHEDULE_TOPIC_XXXX", "RMQ_SYS_TRANS_HALF_TOPIC", "RMQ_SYS_TRANS_OP_HALF_TOPIC",
+		"TRANS_CHECK_MAX_TIME_TOPIC", "SELF_TEST_TOPIC", "OFFSET_MOVED_EVENT":
+		return true
+	}
+	return strings.HasPrefix(name, "rmq_sys_")
+}
+
+// topicTable is what a broker keeps beside the store's table of topics.
+type topicTable struct {
+	// parsed maps stored text to its topic. Keyed so, it cannot go stale.
+	parsed sync.Map
+	// changing makes looking at a topic and changing it one step on this node.
+	changing [16]sync.Mutex
+}
+
+func (t *topicTable) lock(name string) (unlock func()) {
+	mu := &t.changing[crc32.ChecksumIEEE([]byte(name))%uint32(len(t.changing))]
+	mu.Lock()
+	return mu.Unlock
+}
+
+// topic looks a topic up in this replica, which may lag.
+func (b *Broker) topic(name string) (topic, error) {
+	if name == templateTopic && !b.opts.DisableAutoCreateTopic {
+		n := int32(b.opts.DefaultTopicQueues)
+		return topic{ReadQueues: n, WriteQueues: n, Perm: permRead | permWrite | permInherit}, nil
+	}
+	text, ok := b.store.Meta(topicsTable, name)
+	if !ok {
+		return topic{}, refuse(remoting.TopicNotExist, "topic %s does not exist", name)
+	}
+	if t, ok := b.topics.parsed.Load(text); ok {
+		return t.(topic), nil
+	}
+	var t topic
+	if err := json.Unmarshal([]byte(text), &t); err != nil {
+		return topic{}, refuse(remoting.SystemError, "stored settings of topic %s: %v", name, err)
+	}
+	b.topics.parsed.Store(text, t)
+	return t, nil
+}
+
+// checkQueue reports whether this replica knows a topic and its queue.
+func (b *Broker) checkQueue(name string, id int32) error {
+	t, err := b.topic(name)
+	if err != nil {
+		return err
+	}
+	return t.checkQueue(name, id)
+}
+
+func hasCode(err error, code int32) bool {
+	r, ok := errors.AsType[*refusal](err)
+	return ok && r.code == code
+}
+
+// updateMeta stores changes that need not be atomic, in as many log entries as they take.
+func (b *Broker) updateMeta(ctx context.Context, changes []store.MetaChange) error {
+	if len(changes) == 0 {
+		return nil
+	}
+	err := b.store.UpdateMeta(ctx, changes...)
+	if !errors.Is(err, store.ErrInvalid) || len(changes) == 1 {
+		return err
+	}
+	half := len(changes) / 2
+	if err := b.updateMeta(ctx, changes[:half]); err != nil {
+		return err
+	}
+	if err := b.updateMeta(ctx, changes[half:]); err != nil {
+		return fmt.Errorf("%w: %w", store.ErrUnknownOutcome, err)
+	}
+	return nil
+}
+
+func parseTopic(req *remoting.Command) (name string, t topic, err error) {
+	f := fields{req: req}
+	name = f.topic("topic")
+	t = topic{
+		ReadQueues:  int32(f.intIn("readQueueNums", 1, maxQueues)),
+		WriteQueues: int32(f.intIn("writeQueueNums", 1, maxQueues)),
+		Perm:        int32(f.intIn("perm", 0, permRead|permWrite|permInherit)),
+		SysFlag:     f.int32Or("topicSysFlag", 0),
+		Order:       req.Get("order") == "true",
+	}
+	if reserved(name) {
+		f.check(fmt.Errorf("topic %s is reserved for the broker", name))
+	}
+	if kind := req.Get("topicFilterType"); kind != "" && kind != "SINGLE_TAG" {
+		f.check(fmt.Errorf("topicFilterType %.40q is not supported: want SINGLE_TAG", kind))
+	}
+	if req.Get("attributes") != "" {
+		f.check(errors.New("topic attributes are not supported"))
+	}
+	return name, t, f.err
+}
+
+// createTopic creates a topic or replaces its settings.
+func (c *conn) createTopic(req *remoting.Command) error {
+	if _, _, err := parseTopic(req); err != nil {
+		return err
+	}
+	c.lane.add(c.newJob(&createTopicJob, req))
+	return nil
+}
+
+// It blocks the lane, so that a send behind it finds the topic.
+var createTopicJob = jobKind{write: true, lead: func(j *job) func() {
+	return func() {
+		b := j.c.b
+		name, t, _ := parseTopic(&j.req)
+		defer b.topics.lock(name)()
+		j.settle(new(remoting.Command), b.store.UpdateMeta(b.ctx, t.change(name, false)))
+	}
+}}
+
+// queueFacts is the body of a response to GetQueue.
+type queueFacts struct {
+	Topic     topic `json:"topic"`
+	MinOffset int64 `json:"minOffset"`
+	MaxOffset int64 `json:"maxOffset"`
+}
+
+func parseQueue(req *remoting.Command) (name string, id int32, err error) {
+	f := fields{req: req}
+	name, id = f.topic("topic"), f.queueID()
+	return name, id, f.err
+}
+
+func (c *conn) getQueue(req *remoting.Command) error {
+	if _, _, err := parseQueue(req); err != nil {
+		return err
+	}
+	c.lane.add(c.newJob(&getQueueJob, req))
+	return nil
+}
+
+var getQueueJob = jobKind{lead: confirmed(func(j *job) *remoting.Command {
+	name, id, _ := parseQueue(&j.req)
+	t, err := j.c.b.topic(name)
+	if err != nil {
+		return failure(err)
+	}
+	facts := queueFacts{Topic: t}
+	facts.MinOffset, facts.MaxOffset = j.c.b.store.Offsets(name, id)
+	return &remoting.Command{Body: toJSON(facts)}
+})}
+
+// askLeader finds out what is true of a queue that this replica has doubts
+// about. With no leader the error's code is ServiceNotAvailable. then must not block.
+func (c *conn) askLeader(name string, id int32, then func(queueFacts, error)) {
+	req := remoting.Command{Code: remoting.GetQueue}
+	req.Add("topic", name)
+	req.AddInt("queueId", int64(id))
+	c.ask(&getQueueJob, &req, func(resp *remoting.Command) {
+		var facts queueFacts
+		if resp.Code != remoting.Success {
+			then(facts, refuse(resp.Code, "%s", resp.Remark))
+			return
+		}
+		err := json.Unmarshal(resp.Body, &facts)
+		then(facts, err)
+	})
+}
+
+// queueBound answers with this replica's first or next offset of a queue.
+func (c *conn) queueBound(req *remoting.Command) error {
+	name, id, err := parseQueue(req)
+	if err != nil {
+		return err
+	}
+	offset, next := c.b.store.Offsets(name, id)
+	if req.Code == remoting.GetMaxOffset {
+		offset = next
+	}
+	c.reply(callerOf(req), offsetResponse(offset))
+	return nil
+}
+
+var topicListJob = jobKind{replyCost: largeReplyCost, lead: confirmed(topicList), leaderless: topicList}
+
+func topicList(j *job) *remoting.Command {
+	names := []string{}
+	for name := range j.c.b.store.MetaTable(topicsTable) {
+		names = append(names, name)
+	}
+	if !j.c.b.opts.DisableAutoCreateTopic {
+		names = append(names, templateTopic)
+	}
+	slices.Sort(names)
+	return &remoting.Command{Body: toJSON(map[string][]string{"topicList": names})}
+}
