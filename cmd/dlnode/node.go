@@ -1,0 +1,155 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+
+	"github.com/hashicorp/go-hclog"
+	"github.com/urfave/cli/v2"
+
+	"dlnode/internal/config"
+	"dlnode/internal/dev"
+	"dlnode/internal/node"
+	"dlnode/store"
+)
+
+// devAddr is where RocketMQ's clients look for a name server.
+const devAddr = "127.0.0.1:9876"
+
+func setFlag() cli.Flag {
+	return &cli.StringSliceFlag{Name: "set", Usage: "a setting, as `KEY=VALUE`; may be repeated", KeepSpace: true}
+}
+
+func logLevelFlag() cli.Flag {
+	return &cli.StringFlag{Name: "log-level", Value: "info", Usage: "trace, debug, info, warn, error or off"}
+}
+
+func logLevel(c *cli.Context) (hclog.Level, error) {
+	level := hclog.LevelFromString(c.String("log-level"))
+	if level == hclog.NoLevel {
+		return level, usagef("--log-level: %q: want trace, debug, info, warn, error or off", c.String("log-level"))
+	}
+	return level, nil
+}
+
+func keysHelp() string {
+	var b strings.Builder
+	b.WriteString("Keys for --set:")
+	for _, key := range config.Keys {
+		fmt.Fprintf(&b, "\n  %s: %s\n      %s", key.Name, key.Accepts, key.Help)
+	}
+	return b.String()
+}
+
+func nodeFlags() []cli.Flag {
+	return []cli.Flag{
+		&cli.StringFlag{Name: "store", Usage: "keep the data in `DIR`, which is created if missing"},
+		&cli.StringFlag{Name: "listen", Usage: "serve clients on `ADDR`", DefaultText: "127.0.0.1:10911"},
+		&cli.StringFlag{Name: "advertise", Usage: "tell clients and peers to dial `ADDR`", DefaultText: "the --listen address"},
+		&cli.StringFlag{Name: "peers", Usage: "the Raft group, as a `LIST` like 'n0-host:40911;n1-host:40912;n2-host:40913'"},
+		&cli.StringFlag{Name: "id", Usage: "this node's `ID` in --peers"},
+		setFlag(),
+		logLevelFlag(),
+		&cli.BoolFlag{Name: "stop-on-eof", Usage: "stop when standard input ends, so as not to outlive a parent process", DisableDefaultText: true},
+	}
+}
+
+func runNode(c *cli.Context) error {
+	if c.Args().Present() {
+		return usagef("unknown command %q; see dlnode --help", c.Args().First())
+	}
+	if c.NumFlags() == 0 {
+		return usagef("give --store DIR to run a node, or try: dlnode dev; see dlnode --help")
+	}
+	level, err := logLevel(c)
+	if err != nil {
+		return err
+	}
+	cfg, err := config.Load(config.Flags{
+		Peers: c.String("peers"), ID: c.String("id"), Store: c.String("store"),
+		Listen: c.String("listen"), Advertise: c.String("advertise"), Set: c.StringSlice("set"),
+	})
+	if err != nil {
+		return usageError{err}
+	}
+	ctx, cancel := context.WithCancel(c.Context)
+	defer cancel()
+	if c.Bool("stop-on-eof") {
+		go func() { // ends with the process: a read of standard input cannot be interrupted
+			_, _ = io.Copy(io.Discard, os.Stdin)
+			cancel()
+		}()
+	}
+	return node.Run(ctx, cfg, hclog.New(&hclog.LoggerOptions{Name: cfg.Store.ID, Level: level, Output: os.Stderr}))
+}
+
+func devCommand() *cli.Command {
+	return &cli.Command{
+		Name:  "dev",
+		Usage: "run a group of three nodes on this machine",
+		Flags: []cli.Flag{
+			&cli.StringFlag{Name: "store", Usage: "keep the data in `DIR`", DefaultText: "a temporary directory"},
+			&cli.StringFlag{Name: "listen", Value: devAddr, Usage: "the `ADDR` to give clients"},
+			setFlag(),
+			logLevelFlag(),
+		},
+		Action: runDev,
+	}
+}
+
+func runDev(c *cli.Context) error {
+	if _, err := logLevel(c); err != nil {
+		return err
+	}
+	self, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	restart := make(chan os.Signal, 1)
+	options := dev.Options{
+		Executable: self, Dir: c.String("store"), Listen: c.String("listen"), Set: c.StringSlice("set"),
+		LogLevel: c.String("log-level"), Out: os.Stdout,
+		Restart: restart, RestartCommand: fmt.Sprintf("kill -USR1 %d", os.Getpid()),
+	}
+	if err := options.Validate(); err != nil {
+		return usageError{err}
+	}
+	signal.Notify(restart, syscall.SIGUSR1)
+	// dev must live to remove its directory. SIGPIPE cannot mean "stop", since a
+	// client that hangs up on the relay raises it too.
+	signal.Ignore(syscall.SIGPIPE)
+	ctx := c.Context
+	if !signal.Ignored(syscall.SIGHUP) { // as under nohup
+		var stop context.CancelFunc
+		ctx, stop = signal.NotifyContext(ctx, syscall.SIGHUP)
+		defer stop()
+	}
+	ctx, cancel := dev.EndWithGoRun(ctx)
+	defer cancel()
+	return dev.Run(ctx, options)
+}
+
+func verifyCommand() *cli.Command {
+	return &cli.Command{
+		Name:  "verify",
+		Usage: "check a stopped store without changing it",
+		Flags: []cli.Flag{&cli.StringFlag{Name: "store", Usage: "the store's `DIR`"}},
+		Action: func(c *cli.Context) error {
+			if err := required(c, "store"); err != nil {
+				return err
+			}
+			r, err := store.Verify(c.Context, c.String("store"))
+			if err != nil {
+				return err
+			}
+			_, err = fmt.Printf("sound: mode=%s messages=%d queues=%d segments=%d minOffset=%d maxOffset=%d checkpoint=%d\n",
+				r.Mode, r.Messages, r.Queues, r.Segments, r.MinPos, r.MaxPos, r.CheckpointPos)
+			return err
+		},
+	}
+}

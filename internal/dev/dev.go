@@ -1,0 +1,225 @@
+// Package dev runs a group of three node processes on loopback, for trying
+// dlnode out and for developing against it.
+//
+// The address that clients are given belongs to the supervisor, which relays
+// each connection to a node that answers, so it outlives any of them. One
+// goroutine, in Run, owns the processes and writes every report.
+package dev
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"dlnode/internal/config"
+	"dlnode/internal/ports"
+)
+
+// Options describes a group.
+type Options struct {
+	Executable string   // the dlnode binary
+	Dir        string   // empty: a temporary directory, removed at the end
+	Listen     string   // the address for clients
+	Set        []string // key=value, for every node
+	LogLevel   string
+	Out        io.Writer
+
+	// Each signal on Restart starts the nodes that have ended. RestartCommand
+	// is how the user sends one.
+	Restart        <-chan os.Signal
+	RestartCommand string
+}
+
+// smallFiles keeps a node's first files to tens of megabytes. A segment still
+// holds a message of the default maximum size.
+var smallFiles = []string{
+	"mappedFileSizeCommitLog=16777216",
+	"mappedFileSizeConsumeQueue=200000",
+	"maxHashSlotNum=100000",
+	"maxIndexNum=400000",
+}
+
+// Validate checks the settings as a node would. It creates nothing.
+func (o Options) Validate() error {
+	for _, setting := range o.Set {
+		key, _, _ := strings.Cut(setting, "=")
+		if slices.Contains([]string{"storePathRootDir", "listenPort", "bindAddress", "brokerIP1", "enableDLegerCommitLog", "dLegerPeers", "dLegerSelfId"}, key) {
+			return fmt.Errorf("%s: dev sets this key itself, for each node", key)
+		}
+	}
+	_, err := config.Load(config.Flags{Peers: "n0-127.0.0.1:1", ID: "n0", Store: "n0", Set: slices.Concat(smallFiles, o.Set)})
+	return err
+}
+
+// Run supervises the group until ctx ends, then stops every node. A node that
+// ends before the group has formed fails the run; later, it is only reported.
+func Run(ctx context.Context, o Options) (err error) {
+	ln, err := net.Listen("tcp", o.Listen)
+	if err != nil {
+		return fmt.Errorf("%w (--listen chooses another address)", err)
+	}
+	g := &group{Options: o, addr: ln.Addr().String(), relay: startRelay(ln), exits: make(chan exit, size), views: make(chan view)}
+	defer g.relay.close()
+
+	if g.Dir == "" {
+		if g.Dir, err = os.MkdirTemp("", "dlnode-dev-"); err != nil {
+			return err
+		}
+		g.temporary = true
+		defer func() { err = errors.Join(err, os.RemoveAll(g.Dir)) }()
+	}
+	var reserved ports.Set
+	defer func() { err = errors.Join(err, reserved.Close()) }()
+	members, err := loadMembers(g.Dir, &reserved)
+	if err != nil {
+		return err
+	}
+
+	ctx, cancel := context.WithCancel(ctx)
+	var watchers sync.WaitGroup
+	defer watchers.Wait()
+	defer cancel()
+	defer func() { err = errors.Join(err, g.stop()) }()
+	for _, m := range members {
+		n := newNode(m, members, g.Options)
+		g.nodes = append(g.nodes, n)
+		if err := n.start(g.exits); err != nil {
+			return err
+		}
+		watchers.Go(func() { n.watch(ctx, g.views) })
+	}
+	return g.supervise(ctx)
+}
+
+type group struct {
+	Options
+	addr      string
+	temporary bool
+	relay     *relay
+	nodes     []*node
+	exits     chan exit
+	views     chan view
+	formed    bool
+}
+
+func (g *group) say(format string, args ...any) {
+	_, _ = fmt.Fprintf(g.Out, format+"\n", args...) // the group is of use even if nobody reads
+}
+
+func (g *group) supervise(ctx context.Context) error {
+	for {
+		select {
+		case <-ctx.Done():
+			return nil
+		case v := <-g.views:
+			g.observe(v)
+		case e := <-g.exits:
+			e.node.ended()
+			if !g.formed {
+				return fmt.Errorf("%s did not start: %s", e.node.ID, e)
+			}
+			g.say("%s ended (%s); to restart it: %s", e.node.ID, e, g.RestartCommand)
+		case <-g.Restart:
+			for _, n := range g.nodes {
+				if n.process != nil {
+					continue
+				}
+				if err := n.start(g.exits); err != nil {
+					g.say("%v", err)
+				}
+			}
+		}
+	}
+}
+
+// observe takes in what a node said of itself.
+func (g *group) observe(v view) {
+	n := v.node
+	if n.process == nil || v.asked.Before(n.started) || v.role == n.role {
+		return
+	}
+	n.role = v.role
+
+	// The leader goes first, so that clients read what they have just written.
+	var targets []string
+	for _, role := range []string{"leader", "follower", "candidate", ""} {
+		for _, n := range g.nodes {
+			if n.role == role {
+				targets = append(targets, n.ClientAddr)
+			}
+		}
+	}
+	g.relay.setTargets(targets)
+
+	switch {
+	case g.formed && n.role == "":
+		g.say("%s does not answer, pid %d", n.ID, n.process.Pid)
+	case g.formed:
+		g.say("%s is now %s, pid %d", n.ID, n.role, n.process.Pid)
+	case g.count("leader") == 1 && g.count("follower") == size-1:
+		g.formed = true
+		g.announce()
+	}
+}
+
+func (g *group) count(role string) (count int) {
+	for _, n := range g.nodes {
+		if n.role == role {
+			count++
+		}
+	}
+	return count
+}
+
+func (g *group) announce() {
+	for _, n := range g.nodes {
+		g.say("%s  %-8s  pid %d  %s", n.ID, n.role, n.process.Pid, n.ClientAddr)
+	}
+	if g.temporary {
+		g.say("Stores and logs are in %s until the end; --store DIR keeps them.", g.Dir)
+	} else {
+		g.say("Stores and logs are in %s.", g.Dir)
+	}
+	g.say("Ready: give clients the name server address %s", g.addr)
+	g.say("Kill any node to see the others carry on. Ctrl-C stops them all.")
+}
+
+// stop ends every node and waits for it.
+func (g *group) stop() error {
+	running := 0
+	for _, n := range g.nodes {
+		if n.process != nil {
+			n.terminate()
+			running++
+		}
+	}
+	var err error
+	patience := time.After(11 * time.Second) // a node promises 10
+	for running > 0 {
+		select {
+		case e := <-g.exits:
+			running--
+			e.node.ended()
+			if e.failed() && g.formed {
+				err = errors.Join(err, fmt.Errorf("%s did not stop cleanly: %s", e.node.ID, e))
+			}
+		case <-patience:
+			for _, n := range g.nodes {
+				if n.process != nil {
+					_ = n.process.Kill() // fails only if it has just ended
+				}
+			}
+		}
+	}
+	if g.formed {
+		g.say("Stopped.")
+	}
+	return err
+}

@@ -1,0 +1,86 @@
+// Package node runs one store and its broker, from start to orderly end.
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"strconv"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"dlnode/internal/broker"
+	"dlnode/internal/config"
+	"dlnode/store"
+)
+
+// A node promises to end within 10 s of being told to.
+const (
+	handoverLimit = 2 * time.Second
+	stopLimit     = 9 * time.Second
+)
+
+// Run serves clients until ctx ends or the store fails, and returns the failure.
+// If stopping takes too long it returns with the store still open, so its caller
+// must then exit.
+func Run(ctx context.Context, cfg *config.Config, log hclog.Logger) error {
+	// The port comes first: a node that cannot have it leaves no store behind.
+	ln, err := net.Listen("tcp", cfg.Listen())
+	if err != nil {
+		return fmt.Errorf("client port: %w", err)
+	}
+	defer func() { _ = ln.Close() }() // for the paths on which no broker came to own it
+
+	host, port := cfg.Advertise(ln.Addr().(*net.TCPAddr).Port)
+	advertise := net.JoinHostPort(host, strconv.Itoa(port))
+	resolved, err := net.ResolveTCPAddr("tcp", advertise)
+	if err != nil {
+		return fmt.Errorf("advertised address: %w", err)
+	}
+
+	storeOptions := cfg.Store
+	storeOptions.Logger = log.Named("store")
+	storeOptions.Advertise = advertise
+	storeOptions.Host = netip.AddrPortFrom(resolved.AddrPort().Addr().Unmap(), resolved.AddrPort().Port())
+	s, err := store.Open(storeOptions)
+	if err != nil {
+		return fmt.Errorf("open the store: %w", err)
+	}
+
+	brokerOptions := cfg.Broker
+	brokerOptions.Logger = log.Named("broker")
+	brokerOptions.Store, brokerOptions.Listener, brokerOptions.Advertise = s, ln, advertise
+	b, err := broker.Open(brokerOptions)
+	if err != nil {
+		return errors.Join(fmt.Errorf("open the broker: %w", err), s.Close())
+	}
+	log.Info("serving clients", "listen", ln.Addr().String(), "advertise", advertise, "store", storeOptions.Dir)
+
+	failure := s.Wait(ctx)
+	log.Info("stopping")
+	stopped := make(chan error, 1)
+	go func() { stopped <- stop(s, b, log) }()
+	select {
+	case err = <-stopped:
+	case <-time.After(stopLimit):
+		err = fmt.Errorf("not stopped after %v; the next start will recover the store", stopLimit)
+	}
+	if !errors.Is(failure, context.Canceled) {
+		return fmt.Errorf("the store failed: %w", failure) // closing can only repeat it
+	}
+	return err
+}
+
+// stop hands over while the broker still serves, so that sends which arrive
+// meanwhile are forwarded to the new leader.
+func stop(s *store.Store, b *broker.Broker, log hclog.Logger) error {
+	ctx, cancel := context.WithTimeout(context.Background(), handoverLimit)
+	defer cancel()
+	if err := s.Handover(ctx); err != nil {
+		log.Warn("no follower took over", "error", err)
+	}
+	return errors.Join(b.Close(), s.Close())
+}
