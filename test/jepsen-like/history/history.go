@@ -68,7 +68,7 @@ type Read struct {
 }
 
 // A Commit is one update of a consumer offset. The commits of a group are made
-// one at a time, and the first that is not acked is that group's last.
+// one at a time, and one of unknown outcome is that group's last.
 type Commit struct {
 	Span
 	Node    string

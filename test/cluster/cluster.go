@@ -1,0 +1,171 @@
+// Package cluster runs real dlnode processes on loopback, and kills, pauses and
+// restarts them. A node keeps its addresses and its store across restarts.
+//
+// One goroutine at a time may use a Cluster. No node outlives the program that
+// started it.
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"dlnode/internal/client"
+	"dlnode/internal/config"
+	"dlnode/internal/ports"
+)
+
+// Options describes a cluster.
+type Options struct {
+	Binary string   // from Build
+	Dir    string   // gets a store and a log file for each node; must exist
+	Size   int      // 1 means a classic node, without Raft
+	Set    []string // key=value, for every node
+}
+
+// A Cluster is a set of nodes.
+type Cluster struct {
+	Nodes    []*Node
+	reserved ports.Set
+}
+
+// New chooses the nodes' addresses. It starts nothing.
+func New(o Options) (*Cluster, error) {
+	c := &Cluster{}
+	var peers []string
+	for i := range o.Size {
+		id := fmt.Sprintf("n%d", i)
+		addr, err := c.reserved.Reserve()
+		peerAddr, peerErr := c.reserved.Reserve()
+		if err := errors.Join(err, peerErr); err != nil {
+			return nil, errors.Join(err, c.reserved.Close())
+		}
+		peers = append(peers, id+"-"+peerAddr)
+		c.Nodes = append(c.Nodes, &Node{
+			Flags:   config.Flags{ID: id, Store: filepath.Join(o.Dir, id), Listen: addr, Set: o.Set},
+			Client:  client.New(addr),
+			binary:  o.Binary,
+			logPath: filepath.Join(o.Dir, id+".log"),
+		})
+	}
+	if o.Size > 1 {
+		for _, n := range c.Nodes {
+			n.Peers = strings.Join(peers, ";")
+		}
+	}
+	return c, nil
+}
+
+// Heal starts every node that is down and resumes every node that is paused.
+func (c *Cluster) Heal() error {
+	for _, n := range c.Nodes {
+		var err error
+		switch {
+		case n.process == nil:
+			err = n.Start()
+		case n.paused:
+			err = n.Resume()
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Others returns the nodes but n.
+func (c *Cluster) Others(n *Node) []*Node {
+	return slices.DeleteFunc(slices.Clone(c.Nodes), func(other *Node) bool { return other == n })
+}
+
+// Await polls ready until it returns nil. It gives up, with ready's last
+// complaint, when ctx ends or a node has ended of its own accord.
+func (c *Cluster) Await(ctx context.Context, ready func() error) error {
+	for {
+		complaint := ready()
+		if complaint == nil {
+			return nil
+		}
+		for _, n := range c.Nodes {
+			if err := n.crashed(); err != nil {
+				return err
+			}
+		}
+		select {
+		case <-ctx.Done():
+			return fmt.Errorf("gave up waiting: %w", complaint)
+		case <-time.After(10 * time.Millisecond):
+		}
+	}
+}
+
+// Leader waits until every node that is up and not paused can vote and names
+// one of them as the leader of one term, and returns that node.
+func (c *Cluster) Leader(ctx context.Context) (leader *Node, err error) {
+	err = c.Await(ctx, func() (err error) {
+		leader, _, err = c.survey(ctx)
+		return err
+	})
+	return leader, err
+}
+
+// Settle waits, as Leader does, and then until those nodes have committed all
+// of the same log. It returns the position of that log's end.
+func (c *Cluster) Settle(ctx context.Context) (end int64, err error) {
+	err = c.Await(ctx, func() error {
+		_, statuses, err := c.survey(ctx)
+		if err != nil {
+			return err
+		}
+		end = statuses[0].MaxOffset
+		for _, s := range statuses {
+			if s.MaxOffset != end || s.CommittedOffset != end {
+				return fmt.Errorf("the logs are not level: %+v", statuses)
+			}
+		}
+		return nil
+	})
+	return end, err
+}
+
+func (c *Cluster) survey(ctx context.Context) (leader *Node, statuses []client.Status, err error) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
+	defer cancel()
+	for _, n := range c.Nodes {
+		if n.process == nil || n.paused {
+			continue
+		}
+		s, err := n.Client.Status(ctx)
+		if err != nil {
+			return nil, nil, fmt.Errorf("%s: %w", n.ID, err)
+		}
+		statuses = append(statuses, s)
+		if s.Role == "leader" || s.Role == "master" {
+			leader = n
+		}
+	}
+	if leader == nil || slices.ContainsFunc(statuses, func(s client.Status) bool {
+		return s.Leader != leader.ID || s.Term != statuses[0].Term || len(c.Nodes) > 1 && !s.Voting
+	}) {
+		return nil, nil, fmt.Errorf("no agreed leader: %+v", statuses)
+	}
+	return leader, statuses, nil
+}
+
+// Close kills what still runs and frees the ports. It reports any node that
+// ended of its own accord, or in which the race detector found a race.
+func (c *Cluster) Close() error {
+	var err error
+	for _, n := range c.Nodes {
+		if n.process != nil {
+			err = errors.Join(err, n.Kill())
+		}
+		n.Client.Close()
+		err = errors.Join(err, n.checkLog())
+	}
+	return errors.Join(err, c.reserved.Close())
+}

@@ -1,0 +1,5 @@
+// Package jepsenlike tests real dlnode processes under faults. Clients write and
+// read throughout, and record what they are told. When the group has healed,
+// package history checks that record against every replica, and the stopped
+// stores are compared byte for byte. docs/testing.md says how to run it.
+package jepsenlike

@@ -1,0 +1,214 @@
+package jepsenlike
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"dlnode/internal/config"
+	"dlnode/store"
+	"dlnode/test/cluster"
+)
+
+// checkFiles examines the stores of a cleanly stopped cluster that had
+// committed its log up to end.
+func checkFiles(ctx context.Context, c *cluster.Cluster, end int64) error {
+	var err error
+	for _, n := range c.Nodes {
+		if out, failed := exec.CommandContext(ctx, binary, "verify", "--store", n.Store).CombinedOutput(); failed != nil {
+			err = errors.Join(err, fmt.Errorf("verify %s: %w: %s", n.ID, failed, out))
+		}
+		err = errors.Join(err, checkRebuild(n))
+		if first := c.Nodes[0]; n != first {
+			err = errors.Join(err, compareLogs(segmentDir(first), segmentDir(n), end))
+		}
+	}
+	if err != nil {
+		return err // with the stores as the nodes left them
+	}
+	return compareMetadata(c)
+}
+
+// compareMetadata requires every store to hold the same consumer offsets and
+// topics. Clients get only the leader's word on offsets, whichever node they ask.
+func compareMetadata(c *cluster.Cluster) error {
+	first := map[string]map[string]string{}
+	for _, n := range c.Nodes {
+		s, err := openAlone(n, n.Store)
+		if err != nil {
+			return err
+		}
+		for _, table := range []string{"offsets", "topics"} {
+			got := s.MetaTable(table)
+			if n == c.Nodes[0] {
+				first[table] = got
+			}
+			if len(got) == 0 || !maps.Equal(got, first[table]) {
+				err = errors.Join(err, fmt.Errorf("%s has the %s %v, and %s has %v", n.ID, table, got, c.Nodes[0].ID, first[table]))
+			}
+		}
+		if err := errors.Join(err, s.Close()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// openAlone opens dir with n's settings, while its group is down.
+func openAlone(n *cluster.Node, dir string) (*store.Store, error) {
+	cfg, err := config.Load(n.Flags)
+	if err != nil {
+		return nil, err
+	}
+	cfg.Store.Dir = dir
+	return store.Open(cfg.Store)
+}
+
+func segmentDir(n *cluster.Node) string { return filepath.Join(n.Store, "dledger-"+n.ID, "data") }
+
+// checkRebuild has a copy of n's store derive its queues and index afresh, and
+// requires the same bytes as n came by through all its crashes.
+func checkRebuild(n *cluster.Node) error {
+	fresh := n.Store + "-rebuilt"
+	err := errors.Join(
+		os.CopyFS(fresh, os.DirFS(n.Store)),
+		os.RemoveAll(filepath.Join(fresh, "consumequeue")),
+		os.RemoveAll(filepath.Join(fresh, "index")),
+	)
+	if err != nil {
+		return err
+	}
+	s, err := openAlone(n, fresh)
+	if err == nil {
+		err = s.Close()
+	}
+	if err != nil {
+		return fmt.Errorf("rebuild %s: %w", n.ID, err)
+	}
+	return compareDerived(n.Store, fresh)
+}
+
+// compareLogs requires the first end bytes of two segment directories to be equal.
+func compareLogs(dirA, dirB string, end int64) error {
+	var logs [2][]byte
+	for i, dir := range []string{dirA, dirB} {
+		files, err := readTree(dir)
+		if err != nil {
+			return err
+		}
+		for int64(len(logs[i])) < end {
+			segment := files[fmt.Sprintf("%020d", len(logs[i]))]
+			if len(segment) == 0 {
+				return fmt.Errorf("%s has no segment at %d, below the committed %d", dir, len(logs[i]), end)
+			}
+			logs[i] = append(logs[i], segment...)
+		}
+	}
+	return compareBytes(dirA, dirB, logs[0][:end], logs[1][:end])
+}
+
+// compareDerived requires two stores to have the same queue and index files.
+// Index files are named by the clock, so they are paired in order.
+func compareDerived(storeA, storeB string) error {
+	for _, sub := range []string{"consumequeue", "index"} {
+		dirA, dirB := filepath.Join(storeA, sub), filepath.Join(storeB, sub)
+		a, errA := readTree(dirA)
+		b, errB := readTree(dirB)
+		if err := errors.Join(errA, errB); err != nil {
+			return err
+		}
+		namesA, namesB := slices.Sorted(maps.Keys(a)), slices.Sorted(maps.Keys(b))
+		if len(a) == 0 || len(a) != len(b) || sub == "consumequeue" && !slices.Equal(namesA, namesB) {
+			return fmt.Errorf("%s has the files %v, but %s has %v", dirA, namesA, dirB, namesB)
+		}
+		for i, nameA := range namesA {
+			if err := compareBytes(filepath.Join(dirA, nameA), filepath.Join(dirB, namesB[i]), a[nameA], b[namesB[i]]); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func compareBytes(nameA, nameB string, a, b []byte) error {
+	if bytes.Equal(a, b) {
+		return nil
+	}
+	at := 0
+	for at < min(len(a), len(b)) && a[at] == b[at] {
+		at++
+	}
+	return fmt.Errorf("%s and %s differ at byte %d", nameA, nameB, at)
+}
+
+// readTree returns the files under dir by their relative paths.
+func readTree(dir string) (map[string][]byte, error) {
+	files := map[string][]byte{}
+	tree := os.DirFS(dir)
+	err := fs.WalkDir(tree, ".", func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && !entry.IsDir() {
+			files[path], err = fs.ReadFile(tree, path)
+		}
+		return err
+	})
+	if err != nil {
+		return nil, fmt.Errorf("read %s: %w", dir, err)
+	}
+	return files, nil
+}
+
+func TestFileComparisonsCatchDifferences(t *testing.T) {
+	const first, second = "log/00000000000000000000", "log/00000000000000000004"
+	sound := map[string]string{first: "abcd", second: "ef..", "consumequeue/T/0/0": "unit", "index/1": "slot"}
+	tests := []struct {
+		name    string
+		changes map[string]string // an empty text removes the file
+		want    string
+	}{
+		{"the same", nil, ""},
+		{"past the committed end", map[string]string{second: "efgh"}, ""},
+		{"an index file of another name", map[string]string{"index/1": "", "index/2": "slot"}, ""},
+		{"the last committed byte", map[string]string{second: "eF.."}, "differ at byte 5"},
+		{"a missing segment", map[string]string{second: ""}, "no segment at 4"},
+		{"a queue unit", map[string]string{"consumequeue/T/0/0": "uniT"}, "differ at byte 3"},
+		{"a queue of another name", map[string]string{"consumequeue/T/0/0": "", "consumequeue/T/1/0": "unit"}, "has the files"},
+		{"a short index file", map[string]string{"index/1": "sl"}, "differ at byte 2"},
+		{"an extra index file", map[string]string{"index/2": "slot"}, "has the files"},
+		{"no index", map[string]string{"index/1": ""}, "no such file"},
+	}
+	for _, tt := range tests {
+		t.Run(tt.name, func(t *testing.T) {
+			changed := maps.Clone(sound)
+			maps.Copy(changed, tt.changes)
+			a, b := writeTree(t, sound), writeTree(t, changed)
+			err := errors.Join(compareLogs(filepath.Join(a, "log"), filepath.Join(b, "log"), 6), compareDerived(a, b))
+			if (err == nil) != (tt.want == "") || err != nil && !strings.Contains(err.Error(), tt.want) {
+				t.Errorf("got %v, want %q", err, tt.want)
+			}
+		})
+	}
+}
+
+func writeTree(t *testing.T, files map[string]string) string {
+	t.Helper()
+	dir := t.TempDir()
+	for name, text := range files {
+		if text == "" {
+			continue
+		}
+		path := filepath.Join(dir, name)
+		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o750), os.WriteFile(path, []byte(text), 0o600)); err != nil {
+			t.Fatal(err)
+		}
+	}
+	return dir
+}
