@@ -1,0 +1,104 @@
+// Command bench measures dlnode on this machine: its store beside
+// hashicorp/raft with raft-boltdb, its client port, its failover and its
+// start-up. docs/performance.md gives the method.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"os/signal"
+	"runtime"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"dlnode/internal/load"
+	"dlnode/test/cluster"
+)
+
+const (
+	bodySize = 1024
+	topic    = "bench"
+	queues   = 4
+	// patience bounds every wait for a group to form or to catch up.
+	patience = time.Minute
+)
+
+// A bench holds what the parts share.
+type bench struct {
+	dir    string // removed at the end
+	binary string
+	load   load.Options
+	runs   int
+	kills  int
+}
+
+var parts = map[string]func(*bench, context.Context) error{
+	"store":    (*bench).storeAPI,
+	"client":   (*bench).clientPort,
+	"failover": (*bench).failover,
+	"start":    (*bench).startUp,
+}
+
+func main() {
+	var err error
+	if len(os.Args) == 2 && os.Args[1] == workerArg {
+		err = serveWorker()
+	} else {
+		err = run()
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "bench:", err)
+		os.Exit(1)
+	}
+}
+
+func run() (err error) {
+	var b bench
+	list := flag.String("part", "store,client,failover,start", "the parts to run")
+	parent := flag.String("dir", os.TempDir(), "a directory on the disk to measure")
+	flag.DurationVar(&b.load.Duration, "duration", 3*time.Second, "the length of one run of store or client")
+	flag.Int64Var(&b.load.Count, "count", 1_000_000, "the most messages in one such run")
+	flag.IntVar(&b.load.InFlight, "inflight", 256, "writes in flight")
+	flag.IntVar(&b.runs, "runs", 5, "the runs of store, client and start")
+	flag.IntVar(&b.kills, "kills", 30, "the runs of failover")
+	flag.Parse()
+	names := strings.Split(*list, ",")
+	if flag.NArg() > 0 || slices.ContainsFunc(names, func(name string) bool { return parts[name] == nil }) {
+		return errors.New("-part: want store, client, failover or start, joined by commas")
+	}
+	if min(b.runs, b.kills, b.load.InFlight) < 1 || b.load.Count < 1 || b.load.Duration <= 0 {
+		return errors.New("-duration, -count, -inflight, -runs and -kills must be above zero")
+	}
+
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	if b.dir, err = os.MkdirTemp(*parent, "dlnode-bench-"); err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, os.RemoveAll(b.dir)) }()
+	if b.binary, err = cluster.Build(b.dir); err != nil {
+		return err
+	}
+	fmt.Printf("%s %s/%s, %d cores, data under %s\n", runtime.Version(), runtime.GOOS, runtime.GOARCH, runtime.NumCPU(), *parent)
+	for _, name := range names {
+		if err := parts[name](&b, ctx); err != nil {
+			return fmt.Errorf("%s: %w", name, err)
+		}
+	}
+	return nil
+}
+
+// inScratch gives f an empty directory and removes it afterwards, so that the
+// disk holds one run's data at a time.
+func (b *bench) inScratch(f func(dir string) error) error {
+	dir, err := os.MkdirTemp(b.dir, "run-")
+	if err != nil {
+		return err
+	}
+	return errors.Join(f(dir), os.RemoveAll(dir))
+}

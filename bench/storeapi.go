@@ -1,0 +1,147 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/rpc"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"time"
+
+	"dlnode/internal/load"
+	"dlnode/internal/ports"
+	"dlnode/store"
+)
+
+// A system is one thing that the store part measures.
+type system struct {
+	name string
+	spec Spec
+}
+
+var (
+	ours = []system{
+		{"dlnode", Spec{}},
+		{"dlnode, a key per message", Spec{Keyed: true}},
+	}
+	// 64 is hashicorp/raft's default batch. The larger one takes all writers at once.
+	theirs = []system{
+		{"raft-boltdb, batch 64", Spec{BoltBatch: 64}},
+		{"raft-boltdb, batch 256", Spec{BoltBatch: 256}},
+	}
+)
+
+// storeAPI measures writers inside the leader's process. The systems take turns,
+// in rotating order, because a machine's speed drifts.
+func (b *bench) storeAPI(ctx context.Context) error {
+	fmt.Printf("\nStore API: three processes, fsync on, %d B, %d in flight\n", bodySize, b.load.InFlight)
+	systems := append(append([]system{}, ours...), theirs...)
+	tallies := make([]tally, len(systems))
+	for run := range b.runs {
+		for turn := range systems {
+			i := (run + turn) % len(systems)
+			tallies[i].name = systems[i].name
+			err := b.inScratch(func(dir string) error {
+				result, err := b.measureWorkers(ctx, systems[i].spec, dir)
+				if err == nil {
+					tallies[i].add(result)
+				}
+				return err
+			})
+			if err != nil {
+				return fmt.Errorf("%s: %w", systems[i].name, err)
+			}
+		}
+	}
+	for _, t := range tallies {
+		t.print()
+	}
+	for _, our := range tallies[:len(ours)] {
+		for _, their := range tallies[len(ours):] {
+			var ratios series
+			for run := range b.runs {
+				ratios = append(ratios, our.rates[run]/their.rates[run])
+			}
+			fmt.Printf("  %s / %s, run by run: %s\n", our.name, their.name, ratios.spread(1))
+		}
+	}
+	return nil
+}
+
+// measureWorkers forms a new group of three, loads its leader, and requires
+// every member to hold exactly what was acked.
+func (b *bench) measureWorkers(ctx context.Context, spec Spec, dir string) (result load.Result, err error) {
+	ctx, cancel := context.WithTimeout(ctx, b.load.Duration+2*patience)
+	defer cancel()
+	var reserved ports.Set
+	defer func() { err = errors.Join(err, reserved.Close()) }()
+	for i := range 3 {
+		addr, err := reserved.Reserve()
+		if err != nil {
+			return result, err
+		}
+		spec.Peers = append(spec.Peers, store.Peer{ID: fmt.Sprintf("n%d", i), Addr: addr})
+	}
+	var workers []*rpc.Client
+	for _, peer := range spec.Peers {
+		worker, stop, err := startWorker(ctx)
+		if err != nil {
+			return result, err
+		}
+		defer stop()
+		spec.Self, spec.Dir = peer, filepath.Join(dir, peer.ID)
+		if err := worker.Call("Worker.Open", spec, new(bool)); err != nil {
+			return result, err
+		}
+		workers = append(workers, worker)
+	}
+
+	var leader *rpc.Client
+	for i := 0; leader == nil; i++ {
+		var leads bool
+		if err := workers[i%len(workers)].Call("Worker.Leads", true, &leads); err != nil {
+			return result, fmt.Errorf("wait for a leader: %w", err)
+		}
+		if leads {
+			leader = workers[i%len(workers)]
+		}
+		time.Sleep(5 * time.Millisecond)
+	}
+	if err := leader.Call("Worker.Load", b.load, &result); err != nil {
+		return result, err
+	}
+	for i, worker := range workers {
+		var held int64
+		if err := worker.Call("Worker.Count", result.Acked, &held); err != nil {
+			return result, fmt.Errorf("count back: %w", err)
+		}
+		if held != result.Acked {
+			return result, fmt.Errorf("n%d holds %d messages, but %d were acked", i, held, result.Acked)
+		}
+	}
+	return result, nil
+}
+
+// startWorker runs this program again as a worker, until ctx ends or stop is called.
+func startWorker(ctx context.Context) (worker *rpc.Client, stop func(), err error) {
+	self, err := os.Executable()
+	if err != nil {
+		return nil, nil, err
+	}
+	cmd := exec.CommandContext(ctx, self, workerArg)
+	cmd.Stderr = os.Stderr
+	in, inErr := cmd.StdinPipe()
+	out, outErr := cmd.StdoutPipe()
+	if err := errors.Join(inErr, outErr); err != nil {
+		return nil, nil, err
+	}
+	if err := cmd.Start(); err != nil {
+		return nil, nil, err
+	}
+	return rpc.NewClient(pipes{out, in}), func() {
+		_ = cmd.Process.Kill() // its data is of no more use
+		_ = cmd.Wait()
+	}, nil
+}
