@@ -86,7 +86,7 @@ func badRequests() []badRequest {
 		{pullReq("Fresh", 0), remoting.TopicNotExist, "Fresh"},
 		{pullReq("Known", 0, "queueId", -1), system, "queueId"},
 		{pullReq("Known", 0, "queueId", 4), system, "queues 0 to 3"},
-		{pullReq("Known", 0, "maxMsgNums", 0), system, "maxMsgNums"},
+		{pullReq("Known", 0, "maxMsgNums", -1), system, "maxMsgNums"},
 		{pullReq("Known", 0, "subscription", "||"), remoting.SubscriptionParseFailed, "no tag"},
 		{pullReq("Known", 0, "expressionType", "SQL92", "subscription", "a > 1"), system, "SQL92"},
 		{topicReq("../x", 1), system, `"../x"`},

@@ -35,6 +35,7 @@ func TestPull(t *testing.T) {
 		n.await("T", 3)
 
 		wantBodies(t, c.ok(pullReq("T", 1, "maxMsgNums", 1), "nextBeginOffset", 2), "BB")
+		wantBodies(t, c.call(pullReq("T", 1, "maxMsgNums", 0)), "BB 标签")
 		lite := pullReq("T", 0, "subscription", "标签 || Aa")
 		lite.Code = remoting.LitePullMessage
 		wantBodies(t, c.call(lite), "Aa 标签")

@@ -46,7 +46,7 @@ func (c *conn) pull(req *remoting.Command) error {
 		Topic:    f.topic("topic"),
 		QueueID:  f.queueID(),
 		Offset:   f.int64("queueOffset"),
-		MaxCount: int(min(f.intIn("maxMsgNums", 1, math.MaxInt32), maxPullCount)),
+		MaxCount: int(min(f.intIn("maxMsgNums", 0, math.MaxInt32), maxPullCount)), // Go's pull consumer sends 0: the store's default
 		MaxBytes: int(min(max(f.int64Or("maxMsgBytes", maxPullBytes), 1), maxPullBytes)),
 	}}
 	p.asked = p.get.Offset
