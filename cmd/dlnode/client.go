@@ -204,7 +204,7 @@ func runConsume(c *cli.Context) error {
 		}
 		return err
 	})
-	if errors.Is(err, errEnough) || c.Context.Err() != nil {
+	if errors.Is(err, errEnough) || c.Err() != nil {
 		return nil
 	}
 	return err

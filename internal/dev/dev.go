@@ -142,12 +142,28 @@ func (g *group) supervise(ctx context.Context) error {
 // observe takes in what a node said of itself.
 func (g *group) observe(v view) {
 	n := v.node
-	if n.process == nil || v.asked.Before(n.started) || v.role == n.role {
-		return
+	if n.process == nil || v.asked.Before(n.started) {
+		return // the word of a process that has ended
 	}
-	n.role = v.role
+	changed := v.role != n.role
+	n.role, n.settled = v.role, v.settled
+	if changed {
+		g.aimRelay()
+	}
+	switch {
+	case !g.formed:
+		if g.formed = g.countSettled("leader") == 1 && g.countSettled("follower") == size-1; g.formed {
+			g.announce()
+		}
+	case changed && n.role == "":
+		g.say("%s does not answer, pid %d", n.ID, n.process.Pid)
+	case changed:
+		g.say("%s is now %s, pid %d", n.ID, n.role, n.process.Pid)
+	}
+}
 
-	// The leader goes first, so that clients read what they have just written.
+// aimRelay puts the leader first, so that clients read what they have just written.
+func (g *group) aimRelay() {
 	var targets []string
 	for _, role := range []string{"leader", "follower", "candidate", ""} {
 		for _, n := range g.nodes {
@@ -157,21 +173,11 @@ func (g *group) observe(v view) {
 		}
 	}
 	g.relay.setTargets(targets)
-
-	switch {
-	case g.formed && n.role == "":
-		g.say("%s does not answer, pid %d", n.ID, n.process.Pid)
-	case g.formed:
-		g.say("%s is now %s, pid %d", n.ID, n.role, n.process.Pid)
-	case g.count("leader") == 1 && g.count("follower") == size-1:
-		g.formed = true
-		g.announce()
-	}
 }
 
-func (g *group) count(role string) (count int) {
+func (g *group) countSettled(role string) (count int) {
 	for _, n := range g.nodes {
-		if n.role == role {
+		if n.role == role && n.settled {
 			count++
 		}
 	}

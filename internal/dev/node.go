@@ -30,6 +30,7 @@ type node struct {
 	process *os.Process // nil once it has ended
 	started time.Time
 	role    string // empty while it does not answer
+	settled bool   // as in view
 }
 
 func newNode(m member, all []member, o Options) *node {
@@ -113,6 +114,9 @@ type view struct {
 	node  *node
 	asked time.Time
 	role  string // empty if the request timed out
+	// settled means that the node can vote and knows where the others serve
+	// clients, so that it would be of use if the leader died now.
+	settled bool
 }
 
 // watch asks the node for its role until ctx ends. A node that refuses or drops
@@ -135,9 +139,10 @@ func (n *node) watch(ctx context.Context, views chan<- view) {
 		if ctx.Err() != nil || err != nil && time.Since(asked) < pollTimeout {
 			continue
 		}
+		settled := status.Voting && !slices.ContainsFunc(status.Members, func(m client.Member) bool { return m.ClientAddr == "" })
 		select {
 		case <-ctx.Done():
-		case views <- view{n, asked, status.Role}:
+		case views <- view{n, asked, status.Role, settled}:
 		}
 	}
 }
