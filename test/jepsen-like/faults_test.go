@@ -1,14 +1,20 @@
 package jepsenlike
 
 import (
+	"bytes"
 	"context"
+	"errors"
 	"fmt"
+	"maps"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
 	"testing"
 	"time"
 
+	"dlnode/internal/client"
+	"dlnode/internal/remoting"
 	"dlnode/test/cluster"
 	"dlnode/test/jepsen-like/history"
 )
@@ -24,35 +30,42 @@ func TestLeaderKilledAgainAndAgain(t *testing.T) {
 	})
 }
 
-// TestEveryFaultOnEveryTarget plays each pairing once, in the seed's order.
+// A killed process loses no page that it had written, so ASYNC_FLUSH must pass too.
 func TestEveryFaultOnEveryTarget(t *testing.T) {
-	play(t, 3, nil, func(r *run) {
-		var deck []func()
-		for _, target := range [][]int{{0}, {1}, {0, 1}, {1, 2}, {0, 1, 2}} { // 0 is the leader
-			for _, fault := range []func(...*cluster.Node){r.kill, r.pause, r.killDuringRecovery} {
-				deck = append(deck, func() { r.strike(fault, target) })
-			}
+	for _, mode := range flushModes {
+		t.Run(mode, func(t *testing.T) { play(t, 3, []string{"flushDiskType=" + mode}, everyFault) })
+	}
+}
+
+var flushModes = []string{"SYNC_FLUSH", "ASYNC_FLUSH"}
+
+// everyFault plays each pairing of fault and target once, in the seed's order.
+func everyFault(r *run) {
+	var deck []func()
+	for _, target := range [][]int{{0}, {1}, {0, 1}, {1, 2}, {0, 1, 2}} { // 0 is the leader
+		for _, fault := range []func(...*cluster.Node){r.kill, r.pause, r.killDuringRecovery} {
+			deck = append(deck, func() { r.strike(fault, target) })
 		}
-		deck = append(deck,
-			func() { r.strike(r.stop, []int{0}) },
-			func() { r.strike(r.stop, []int{1}) },
-			func() { r.pause(r.leader()); r.linger(200 * time.Millisecond) }, // shorter than an election
-			func() { // a leader that wakes up deposed, and is needed at once
-				old := r.leader()
-				r.pause(old)
-				r.awaitProgress()
-				r.kill(r.leader())
-				r.note("resume", old)
-				r.must(old.Resume())
-				r.awaitProgress()
-			},
-		)
-		for _, i := range r.rng.Perm(len(deck)) {
-			deck[i]()
-			r.heal()
+	}
+	deck = append(deck,
+		func() { r.strike(r.stop, []int{0}) },
+		func() { r.strike(r.stop, []int{1}) },
+		func() { r.strike(r.killAtCheckpoint, []int{0, 1, 2}) },
+		func() { r.pause(r.leader()); r.linger(200 * time.Millisecond) }, // shorter than an election
+		func() { // a leader that wakes up deposed, and is needed at once
+			old := r.leader()
+			r.pause(old)
 			r.awaitProgress()
-		}
-	})
+			r.kill(r.leader())
+			r.each("resume", (*cluster.Node).Resume, []*cluster.Node{old})
+			r.awaitProgress()
+		},
+	)
+	for _, i := range r.rng.Perm(len(deck)) {
+		deck[i]()
+		r.heal()
+		r.awaitProgress()
+	}
 }
 
 // TestWithoutAMajority leaves a leader alone with writes that it cannot commit,
@@ -76,7 +89,7 @@ func TestWithoutAMajority(t *testing.T) {
 }
 
 func TestSingleNodeKilled(t *testing.T) {
-	for _, mode := range []string{"SYNC_FLUSH", "ASYNC_FLUSH"} {
+	for _, mode := range flushModes {
 		t.Run(mode, func(t *testing.T) {
 			play(t, 1, []string{"flushDiskType=" + mode}, func(r *run) {
 				for _, fault := range []func(...*cluster.Node){r.kill, r.killDuringRecovery, r.stop, r.kill} {
@@ -133,6 +146,22 @@ func (r *run) killDuringRecovery(nodes ...*cluster.Node) {
 		r.linger(60 * time.Millisecond)
 		r.kill(nodes...)
 	}
+}
+
+// killAtCheckpoint strikes when the first node is next seen to write its queue
+// files, so during a checkpoint or just after. The other faults come too thick
+// for a node under load to reach one.
+func (r *run) killAtCheckpoint(nodes ...*cluster.Node) {
+	dir := filepath.Join(nodes[0].Store, "consumequeue", queues[0].Topic, "0")
+	before, _ := readTree(dir) // there is none before the first checkpoint
+	r.must(r.cluster.Await(r.patiently(), func() error {
+		now, err := readTree(dir)
+		if err == nil && maps.EqualFunc(before, now, bytes.Equal) {
+			return fmt.Errorf("%s does not change", dir)
+		}
+		return err
+	}))
+	r.kill(nodes...)
 }
 
 // strike applies a fault to the nodes of the given ranks: the leader is 0, and
@@ -194,23 +223,49 @@ func (r *run) outage(survivors []*cluster.Node, meanwhile func()) {
 	meanwhile()
 }
 
-// checkTailIsHidden waits until a lone leader holds entries that it has not
-// committed, and then tries to read them by position. Pulls are the load's part.
+// checkTailIsHidden waits until a lone leader's files hold records that it has
+// not committed, and asks for some by position. Pulls are the load's part.
 func (r *run) checkTailIsHidden(leader *cluster.Node) {
-	const entryHeader = 48
 	ctx := r.patiently()
-	var committed int64
+	var hidden []int64
 	r.must(r.cluster.Await(ctx, func() error {
 		status, err := leader.Client.Status(ctx)
-		if committed = status.CommittedOffset; err == nil && status.MaxOffset <= committed {
-			return fmt.Errorf("nothing is uncommitted: %+v", status)
+		if err != nil {
+			return err
 		}
-		return err
+		log, err := readLog(segmentDir(leader), status.MaxOffset)
+		if err != nil {
+			return err
+		}
+		for pos := status.CommittedOffset; pos+8 <= status.MaxOffset; pos++ {
+			if string(log[pos+4:pos+8]) == recordMagic {
+				hidden = append(hidden, pos)
+			}
+		}
+		if len(hidden) == 0 {
+			return fmt.Errorf("no record is uncommitted: %+v", status)
+		}
+		return nil
 	}))
-	found, _ := leader.Client.Lookup(ctx, committed+entryHeader)
-	status, err := leader.Client.Status(ctx)
-	r.must(err)
-	if len(found) > 0 && found[0].Pos >= status.CommittedOffset {
-		r.Errorf("%s served %+v, past its committed %d", leader.ID, observe(found), status.CommittedOffset)
+	// All at once, since a node that has stepped down holds each miss for a leader.
+	var lookups sync.WaitGroup
+	defer lookups.Wait()
+	for _, pos := range hidden[max(len(hidden)-16, 0):] {
+		s := r.connect(leader)
+		lookups.Go(func() {
+			found, err := s.client.Lookup(ctx, pos)
+			if client.HasCode(err, remoting.SystemError) {
+				return // not found
+			}
+			status, statusErr := s.client.Status(ctx) // a follower's last reply may have come in since
+			if err := errors.Join(err, statusErr); err != nil {
+				r.Error(err)
+			} else if pos >= status.CommittedOffset {
+				r.Errorf("%s served %+v, past its committed %d", leader.ID, observe(found), status.CommittedOffset)
+			}
+		})
 	}
 }
+
+// recordMagic follows the size that starts each record.
+const recordMagic = "\xDA\xA3\x20\xA7"

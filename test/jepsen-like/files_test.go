@@ -99,21 +99,24 @@ func checkRebuild(n *cluster.Node) error {
 
 // compareLogs requires the first end bytes of two segment directories to be equal.
 func compareLogs(dirA, dirB string, end int64) error {
-	var logs [2][]byte
-	for i, dir := range []string{dirA, dirB} {
-		files, err := readTree(dir)
-		if err != nil {
-			return err
-		}
-		for int64(len(logs[i])) < end {
-			segment := files[fmt.Sprintf("%020d", len(logs[i]))]
-			if len(segment) == 0 {
-				return fmt.Errorf("%s has no segment at %d, below the committed %d", dir, len(logs[i]), end)
-			}
-			logs[i] = append(logs[i], segment...)
-		}
+	a, errA := readLog(dirA, end)
+	b, errB := readLog(dirB, end)
+	if err := errors.Join(errA, errB); err != nil {
+		return err
 	}
-	return compareBytes(dirA, dirB, logs[0][:end], logs[1][:end])
+	return compareBytes(dirA, dirB, a, b)
+}
+
+// readLog returns the first end bytes of the segments in dir.
+func readLog(dir string, end int64) (log []byte, err error) {
+	for int64(len(log)) < end {
+		segment, err := os.ReadFile(filepath.Join(dir, fmt.Sprintf("%020d", len(log))))
+		if len(segment) == 0 {
+			return nil, errors.Join(fmt.Errorf("%s has no segment at %d, below %d", dir, len(log), end), err)
+		}
+		log = append(log, segment...)
+	}
+	return log[:end], nil
 }
 
 // compareDerived requires two stores to have the same queue and index files.

@@ -9,6 +9,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -91,7 +92,8 @@ func newRun(t *testing.T, seed uint64, size int, set []string) *run {
 	var err error
 	r.dir, err = os.MkdirTemp("", fmt.Sprintf("dlnode-faults-%d-", seed))
 	r.must(err)
-	r.cluster, err = cluster.New(cluster.Options{Binary: binary, Dir: r.dir, Size: size, Set: append(set, tinyFiles...)})
+	set = slices.Concat(set, tinyFiles, []string{fmt.Sprint("transientStorePoolEnable=", seed%2 == 0)})
+	r.cluster, err = cluster.New(cluster.Options{Binary: binary, Dir: r.dir, Size: size, Set: set})
 	r.must(err)
 	r.load, r.stopLoad = context.WithCancel(t.Context())
 	t.Cleanup(func() {
