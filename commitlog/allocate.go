@@ -99,6 +99,9 @@ func (l *Log) addSegment(pos int64) error {
 	if disk.IsFull(err) {
 		return fmt.Errorf("%w: %w", ErrFull, err)
 	}
+	if !disk.IsShortage(err) {
+		return l.fail(err)
+	}
 	return err
 }
 

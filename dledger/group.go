@@ -130,7 +130,7 @@ func Open(opts Options) (*Group, error) {
 		opts.Logger.Warn("ignoring a damaged vote file", "error", damage)
 	}
 	if err := g.recover(); err != nil {
-		return nil, err
+		return nil, errors.Join(err, g.votes.close())
 	}
 	return g, nil
 }
@@ -159,6 +159,9 @@ func (g *Group) recover() error {
 	empty := g.ledger.last().index == 0
 	g.guard.unsure = !known || v.unsure || empty
 	if known {
+		if err := g.votes.open(); err != nil {
+			return err
+		}
 		if err := g.votes.update(func(v *vote) { v.unsure = g.guard.unsure || g.opts.AsyncFlush }); err != nil {
 			return err
 		}
@@ -209,7 +212,8 @@ func (g *Group) fail(err error) { g.cancel(err) }
 // leaves the group. It returns the error that stopped the replica, if one did.
 func (g *Group) Close() error { return g.closeErr() }
 
-func (g *Group) close() error {
+func (g *Group) close() (err error) {
+	defer func() { err = errors.Join(err, g.votes.close()) }()
 	g.mu.Lock()
 	g.refusal = commitlog.ErrClosed
 	g.mu.Unlock()

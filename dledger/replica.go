@@ -29,7 +29,7 @@ func (g *Group) replicaStatus() transport.Status {
 	if r := g.raft.Load(); r != nil {
 		var state raft.RaftState
 		s.Term, state, s.Leader = raftState(r)
-		s.Leading, s.CommitIndex = state == raft.Leader, r.CommitIndex()
+		s.Leading, s.Campaigning, s.CommitIndex = state == raft.Leader, state == raft.Candidate, r.CommitIndex()
 	} else {
 		v, _ := g.votes.get()
 		s.Term = v.term

@@ -1,7 +1,5 @@
 package dledger
 
-import "github.com/hashicorp/raft"
-
 // Status is a replica's view of itself and its group.
 type Status struct {
 	Term uint64
@@ -28,9 +26,7 @@ type Member struct {
 func (g *Group) Status() Status {
 	own := g.replicaStatus()
 	s := Status{Term: own.Term, Leader: g.leader.Load().id, Voting: own.Voting, FirstIndex: own.FirstIndex, LastIndex: own.LastIndex}
-	if r := g.raft.Load(); r != nil {
-		s.Campaigning = s.Leader == "" && s.Voting && r.State() != raft.Follower
-	}
+	s.Campaigning = s.Leader == "" && s.Voting && (own.Campaigning || own.Leading)
 	for _, id := range g.founders() {
 		s.Members = append(s.Members, g.member(id))
 	}

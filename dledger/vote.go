@@ -29,6 +29,7 @@ type voteFile struct {
 	fail func(error)
 
 	mu     sync.Mutex
+	file   disk.File // kept open once written: clients may take every descriptor
 	vote   vote
 	known  bool   // the file was there and sound, or has been written since
 	staged uint64 // the term of a vote whose candidate is still to come
@@ -72,23 +73,40 @@ func (v *voteFile) update(change func(*vote)) error {
 	b := wire.AppendUint(nil, voteVersion, next.term, next.votedTerm)
 	b = wire.AppendBool(wire.AppendBytes(b, next.votedFor), next.unsure)
 	b = disk.Seal(append(b, make([]byte, disk.SectorSize-4-len(b))...))
-	var err error
-	if v.known {
-		err = disk.With(v.path, disk.ReadWrite, func(f disk.File) error {
-			if _, err := f.WriteAt(b, 0); err != nil {
-				return err
-			}
-			return f.Sync()
-		})
-	} else {
-		err = disk.WriteFile(v.path, b)
-	}
-	if err != nil {
+	if err := v.write(b); err != nil {
 		v.fail(err)
 		return err
 	}
 	v.vote, v.known = next, true
 	return nil
+}
+
+func (v *voteFile) write(sector []byte) error {
+	if !v.known {
+		if err := disk.WriteFile(v.path, sector); err != nil {
+			return err
+		}
+		return v.open()
+	}
+	if _, err := v.file.WriteAt(sector, 0); err != nil {
+		return err
+	}
+	return v.file.Sync()
+}
+
+// open makes a file that is there ready for writing.
+func (v *voteFile) open() (err error) {
+	v.file, err = disk.For(v.path).Open(v.path, disk.ReadWrite)
+	return err
+}
+
+func (v *voteFile) close() error {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if v.file == nil {
+		return nil
+	}
+	return v.file.Close()
 }
 
 func newVoteFile(dir string, fail func(error)) *voteFile {

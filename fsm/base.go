@@ -65,7 +65,7 @@ func (f *FSM) Trim(pos int64, trimLog func(start int64, mark []byte) error) erro
 	f.saveMu.Lock()
 	defer f.saveMu.Unlock()
 	// A full disk is when Trim is needed most, and an older checkpoint will do.
-	if err := f.checkpoint(); err != nil && !disk.IsFull(err) {
+	if err := f.checkpoint(); err != nil && !disk.IsShortage(err) {
 		return err
 	}
 	saved, err := readState(f.checkpointPath())
@@ -100,7 +100,7 @@ func (f *FSM) forget(start int64) error {
 	}
 	// The files may go only when no checkpoint counts on them.
 	f.savedAt = -1
-	if err := f.checkpoint(); disk.IsFull(err) {
+	if err := f.checkpoint(); disk.IsShortage(err) {
 		return nil
 	} else if err != nil {
 		return err

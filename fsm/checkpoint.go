@@ -25,7 +25,7 @@ func (f *FSM) checkpointSoon() {
 func (f *FSM) checkpointLoop() {
 	tick := time.NewTicker(checkpointInterval)
 	defer tick.Stop()
-	for wasFull := false; ; {
+	for postponed := false; ; {
 		select {
 		case <-f.stop:
 			return
@@ -37,15 +37,15 @@ func (f *FSM) checkpointLoop() {
 		if f.Err() != nil {
 			return
 		}
-		if err != nil && !wasFull {
-			f.opts.Logger.Warn("no room for a checkpoint; trying again until there is", "error", err)
+		if err != nil && !postponed {
+			f.opts.Logger.Warn("the checkpoint is postponed", "error", err)
 		}
-		wasFull = err != nil
+		postponed = err != nil
 	}
 }
 
-// Checkpoint saves the state now, unless nothing has changed. A full disk
-// only postpones it; any other error is final.
+// Checkpoint saves the state now, unless nothing has changed. A lack of disk
+// space or descriptors only postpones it; any other error is final.
 func (f *FSM) Checkpoint() error {
 	f.saveMu.Lock()
 	defer f.saveMu.Unlock()
@@ -60,7 +60,7 @@ func (f *FSM) checkpoint() error {
 			return nil
 		}
 	}
-	if err != nil && !disk.IsFull(err) {
+	if err != nil && !disk.IsShortage(err) {
 		return f.fail(err)
 	}
 	return err

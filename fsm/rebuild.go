@@ -24,7 +24,7 @@ func (f *FSM) rebuild(cause error) error {
 	if err != nil {
 		return err
 	}
-	if err := f.save(); err != nil && !disk.IsFull(err) {
+	if err := f.save(); err != nil && !disk.IsShortage(err) {
 		return f.fail(err)
 	}
 	if work > 0 {
@@ -61,7 +61,7 @@ func (f *FSM) derive() (err error) {
 		if unwritten > checkpointRecords {
 			unwritten = 0
 			_, write := v.snapshot()
-			if err := write(); err != nil && !disk.IsFull(err) {
+			if err := write(); err != nil && !disk.IsShortage(err) {
 				return err
 			}
 		}

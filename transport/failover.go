@@ -47,14 +47,22 @@ func (t *Transport) suspect(p *peer) {
 	if !t.refuses(p) {
 		return
 	}
-	rank := 0
+	c := succession{lost: lost, since: time.Now()}
 	for id := range t.peers {
 		if id != p.id && id < t.opts.ID {
-			rank++
+			c.rank++
 		}
 	}
-	for since := time.Now(); !t.takeTurn(lost, rank, since) && t.pause(time.Millisecond); {
+	for !t.takeTurn(&c) && time.Since(c.since) < t.opts.Timeout && t.pause(time.Millisecond) {
 	}
+}
+
+// succession is this replica's part in replacing a dead leader.
+type succession struct {
+	lost  *reign
+	rank  int       // among the followers
+	term  uint64    // of its own last campaign
+	since time.Time // that campaign, or the death
 }
 
 func (t *Transport) refuses(p *peer) bool {
@@ -76,34 +84,56 @@ func (t *Transport) refuses(p *peer) bool {
 }
 
 // takeTurn campaigns if it is this replica's turn. It reports whether the matter is settled.
-func (t *Transport) takeTurn(lost *reign, rank int, since time.Time) bool {
+func (t *Transport) takeTurn(c *succession) bool {
 	w := &t.watch
 	w.ballotMu.Lock()
 	defer w.ballotMu.Unlock()
 	s := t.replica.Status()
-	if w.last.Load() != lost || w.grantedTerm > lost.term || s.Term != max(lost.term, w.deniedTerm) {
-		return true // an election is under way or over
+	if s.Leading || w.last.Load() != c.lost || w.grantedTerm > c.lost.term || s.Term > max(c.lost.term, w.deniedTerm, c.term) {
+		return true // another's election is under way, or one is over
 	}
-	if w.deniedTerm > lost.term {
-		rank-- // the one before has tried, with a log that was too short
+	turn := c.rank
+	switch {
+	case w.deniedTerm < c.term:
+		return false // its own campaign has met no rival
+	case w.deniedTerm > max(c.term, c.lost.term):
+		turn-- // another has tried, with a log that was too short
+	case c.term > 0:
+		turn++ // the vote was split
 	}
-	if time.Since(since) < time.Duration(rank)*rankDelay {
+	if time.Since(c.since) < time.Duration(turn)*rankDelay {
 		return false
 	}
-	if t.Campaign(s.Term) == nil {
-		t.opts.Logger.Info("the leader's port refuses connections; campaigning at once", "leader", lost.leader)
+	term, err := t.campaign(s.Term)
+	if err != nil {
+		return true
 	}
-	return true
+	t.opts.Logger.Info("the leader's port refuses connections; campaigning at once", "leader", c.lost.leader)
+	c.term, c.since = term, time.Now()
+	return false
 }
 
 // Campaign starts an election now, without a pre-vote, provided that the
 // replica is still in that term. It disturbs any leader, so the caller must
 // know that there is none.
 func (t *Transport) Campaign(term uint64) error {
+	_, err := t.campaign(term)
+	return err
+}
+
+// campaign returns the term of the election.
+func (t *Transport) campaign(term uint64) (uint64, error) {
 	s := t.replica.Status()
 	if s.Term != term || s.Leading || !t.replica.MayVote(s.LastIndex, s.LastTerm) {
-		return fmt.Errorf("%s cannot campaign from term %d", t.opts.ID, term)
+		return 0, fmt.Errorf("%s cannot campaign from term %d", t.opts.ID, term)
+	}
+	if s.Campaigning {
+		// A candidate ignores TimeoutNow. A later term with no leader makes it a follower.
+		term++
+		if _, err := t.dispatch(&raft.AppendEntriesRequest{RPCHeader: rpcHeader(""), Term: term}); err != nil {
+			return 0, err
+		}
 	}
 	_, err := t.dispatch(&raft.TimeoutNowRequest{RPCHeader: rpcHeader(t.opts.ID)})
-	return err
+	return term + 1, err
 }

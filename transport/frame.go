@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"slices"
+	"sync/atomic"
 	"time"
 )
 
@@ -56,10 +57,11 @@ func transferTime(size int) time.Duration {
 // conn is a socket and its buffers, used by one goroutine at a time.
 type conn struct {
 	net.Conn
-	outbound bool
-	greeted  bool
-	reader   *bufio.Reader
-	in, out  []byte
+	outbound    bool
+	greeted     bool
+	interrupted atomic.Bool // set by Interrupt, from any goroutine
+	reader      *bufio.Reader
+	in, out     []byte
 }
 
 func newConn(socket net.Conn, outbound bool) *conn {

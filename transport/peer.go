@@ -164,12 +164,13 @@ func (t *Transport) call(p *peer, k kind, encode func([]byte) ([]byte, error), d
 func (p *peer) takeIdle() *conn {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if len(p.idle) == 0 {
-		return nil
+	for len(p.idle) > 0 {
+		c := p.idle[len(p.idle)-1]
+		if p.idle = p.idle[:len(p.idle)-1]; !c.interrupted.Load() {
+			return c
+		}
 	}
-	c := p.idle[len(p.idle)-1]
-	p.idle = p.idle[:len(p.idle)-1]
-	return c
+	return nil
 }
 
 func (t *Transport) release(p *peer, c *conn) {

@@ -32,10 +32,11 @@ import (
 
 // Status is what a replica says of itself.
 type Status struct {
-	Term    uint64
-	Leader  string // the id of the leader that it follows or is, if any
-	Leading bool
-	Voting  bool // false while it may have forgotten something
+	Term        uint64
+	Leader      string // the id of the leader that it follows or is, if any
+	Leading     bool
+	Campaigning bool
+	Voting      bool // false while it may have forgotten something
 
 	FirstIndex, CommitIndex uint64
 	LastIndex, LastTerm     uint64
@@ -164,7 +165,9 @@ func (t *Transport) Interrupt() {
 	defer t.connsMu.Unlock()
 	for c := range t.conns {
 		if c.outbound {
+			c.interrupted.Store(true)
 			_ = c.Close()
+			delete(t.conns, c)
 		}
 	}
 }

@@ -32,6 +32,12 @@ func IsFull(err error) bool {
 	return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)
 }
 
+// IsShortage reports whether err comes from a lack of room, descriptors or
+// memory. That passes, where any other error means that the disk has failed.
+func IsShortage(err error) bool {
+	return IsFull(err) || errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) || errors.Is(err, syscall.ENOMEM)
+}
+
 // Mode says how a file is opened.
 type Mode int
 

@@ -1,0 +1,321 @@
+package dledger
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"testing"
+
+	"github.com/hashicorp/raft"
+
+	"dlnode/commitlog"
+	"dlnode/internal/disk/simdisk"
+	"dlnode/internal/testutil"
+)
+
+func TestWritesShareEntries(t *testing.T) {
+	c := newCluster(t, 3).with(patient).start()
+	leader, followers := c.leader()
+	if r := <-followers[0].send("x"); !errors.Is(r.err, ErrNotLeader) {
+		t.Errorf("write to a follower: %v", r.err)
+	}
+	before := leader.Status().LastIndex
+	var results []<-chan result
+	leader.holdWrites(1)
+	for i := range 30 {
+		c.acked = append(c.acked, fmt.Sprint(i))
+		results = append(results, leader.send(c.acked[i]))
+	}
+	leader.holdWrites(-1)
+	for i, done := range results {
+		if r := testutil.Receive(t, "an acknowledgement", done); r.err != nil || r.offset != int64(i) {
+			t.Fatalf("write %d: %+v", i, r)
+		}
+	}
+	if entries := leader.Status().LastIndex - before; entries != 2 { // a batch takes a quarter of a segment
+		t.Errorf("30 writes took %d entries", entries)
+	}
+	c.check()
+}
+
+// Raft's timers are set too long to help here.
+func TestDeadLeaderIsReplacedWithoutATimeout(t *testing.T) {
+	c := newCluster(t, 3).with(patient).start()
+	for range 10 {
+		leader, _ := c.leader()
+		c.write(leader, 3, 500)
+		c.check()
+		leader.crash()
+		next, _ := c.leader()
+		c.write(next, 1, 10)
+		leader.disk.RebootLosingAll()
+		leader.start(t)
+	}
+	c.check()
+}
+
+func TestLeadersSyncRunsBesideReplication(t *testing.T) {
+	c := newCluster(t, 3).with(patient).start()
+	leader := c.converge()
+	_, followers := c.leader()
+	verdict, end := make(chan struct{}), leader.log.End()
+	leader.disk.SetHook(func(op simdisk.Op, path string) error {
+		if op == simdisk.Sync && strings.Contains(path, "/data/") {
+			<-verdict
+			return syscall.EIO
+		}
+		return nil
+	})
+	done := leader.send("m0")
+	testutil.Eventually(t, "both followers have synced the entry", func() bool {
+		return followers[0].log.Durable() > end && followers[1].log.Durable() > end
+	})
+	close(verdict)
+	if r := testutil.Receive(t, "the outcome", done); !errors.Is(r.err, ErrUnknownOutcome) {
+		t.Errorf("the leader's sync failed, and the write got %+v", r)
+	}
+	if r := <-leader.send("x"); !errors.Is(r.err, syscall.EIO) || errors.Is(r.err, ErrUnknownOutcome) {
+		t.Errorf("a later write got %+v", r)
+	}
+	// The other two go on, and they have the entry.
+	next, _ := c.leader(followers...)
+	leader.crash()
+	c.acked = []string{"m0"}
+	c.write(next, 1, 0)
+	c.check()
+}
+
+func TestDeposedLeader(t *testing.T) {
+	c := newCluster(t, 3).with(patient).proxied().start()
+	old, others := c.leader()
+	c.write(old, 2, 0)
+	c.converge()
+	c.isolate(old, true)
+	end := old.log.End()
+	lost := old.send("lost" + strings.Repeat(".", 5000))
+	testutil.Eventually(t, "the write is in the old leader's log", func() bool { return old.log.End() > end })
+	testutil.Must(t, others[0].transport.Campaign(others[0].Status().Term))
+	next, _ := c.leader(others...)
+	c.write(next, 3, 10)
+
+	if state := old.raft.Load().State(); state != raft.Leader {
+		t.Fatalf("the old leader is a %v already", state)
+	}
+	if err := old.ConfirmLeader(context.Background()); !errors.Is(err, ErrNotLeader) {
+		t.Errorf("the old leader confirms: %v", err)
+	}
+	if got := old.bodies(t); len(got) != 2 {
+		t.Errorf("the old leader shows %q", got)
+	}
+	c.isolate(old, false)
+	// Unknown is allowed, on a slow machine; an acknowledgement never is.
+	if r := testutil.Receive(t, "the outcome", lost); !errors.Is(r.err, ErrNotLeader) && !errors.Is(r.err, ErrUnknownOutcome) {
+		t.Errorf("the cut write got %+v", r)
+	}
+	c.check()
+}
+
+func TestEveryWriteGetsAnOutcomeWithoutAMajority(t *testing.T) {
+	c := newCluster(t, 3).start()
+	leader, followers := c.leader()
+	for _, n := range followers {
+		n.crash()
+	}
+	var results []<-chan result
+	for range 20 {
+		results = append(results, leader.send(strings.Repeat(".", 1500)))
+	}
+	unknown := 0
+	for _, done := range results {
+		r := testutil.Receive(t, "an outcome", done)
+		if errors.Is(r.err, ErrUnknownOutcome) {
+			unknown++
+		} else if !errors.Is(r.err, ErrNotLeader) {
+			t.Errorf("got %+v", r)
+		}
+	}
+	if got := leader.bodies(t); unknown > maxFlights || len(got) > 0 {
+		t.Errorf("%d writes are in doubt and %d can be read", unknown, len(got))
+	}
+}
+
+func TestHandoverUnderLoadLeavesNoDoubt(t *testing.T) {
+	c := newCluster(t, 3).with(patient).start()
+	var stop atomic.Bool
+	var acks atomic.Int32
+	finished := make(chan struct{})
+	go func() {
+		defer close(finished)
+		for i := 0; !stop.Load(); {
+			r := <-c.nodes[i%3].send(fmt.Sprint(len(c.acked)))
+			if errors.Is(r.err, ErrNotLeader) {
+				i++
+				pause(context.Background())
+				continue
+			}
+			if r.err != nil || r.offset != int64(len(c.acked)) {
+				t.Errorf("write %d: %+v", len(c.acked), r)
+				return
+			}
+			c.acked = append(c.acked, fmt.Sprint(len(c.acked)))
+			acks.Add(1)
+		}
+	}()
+	for range 6 {
+		seen := acks.Load()
+		testutil.Eventually(t, "writes go on", func() bool { return acks.Load() > seen+5 })
+		leader, _ := c.leader()
+		testutil.Must(t, leader.Handover(context.Background()))
+		if next, _ := c.leader(); next == leader {
+			t.Error("the leader stayed")
+		}
+	}
+	stop.Store(true)
+	<-finished
+	c.check()
+}
+
+func TestFailedHandoverResumesWrites(t *testing.T) {
+	c := newCluster(t, 3).with(patient).proxied().start()
+	leader, _ := c.leader()
+	c.isolate(leader, true)
+	if err := leader.Handover(context.Background()); err == nil {
+		t.Error("handed over to nobody")
+	}
+	c.isolate(leader, false)
+	c.write(leader, 1, 0)
+}
+
+func TestFullDisksCauseNoElection(t *testing.T) {
+	c := newCluster(t, 3).with(patient).start()
+	leader := c.converge()
+	term := leader.Status().Term
+	for _, n := range c.nodes {
+		testutil.Must(t, n.log.Reserve(2*testSegment))
+		n.disk.SetFree(0)
+	}
+	for refusals := 0; refusals < 200; {
+		body := fmt.Sprint("m", len(c.acked))
+		if r := testutil.Receive(t, "an outcome", leader.send(body+strings.Repeat(".", 700))); r.err == nil {
+			c.acked = append(c.acked, body)
+		} else if refusals++; !errors.Is(r.err, commitlog.ErrFull) {
+			t.Fatalf("got %v", r.err)
+		}
+	}
+	if c.check(); leader.Status().Term != term || len(c.acked) < 10 {
+		t.Errorf("term %d became %d, after %d writes", term, leader.Status().Term, len(c.acked))
+	}
+	// There is still room for a new leader's first entries.
+	testutil.Must(t, leader.Handover(context.Background()))
+	leader = c.converge()
+	for _, n := range c.nodes {
+		n.disk.SetFree(1 << 20)
+	}
+	testutil.Eventually(t, "writes resume", func() bool { return (<-leader.send("again" + strings.Repeat(".", 700))).err == nil })
+	c.acked = append(c.acked, "again")
+	c.check()
+}
+
+// A acknowledges with B while C is away. B forgets, and A is gone. If B voted,
+// C could lead without the acknowledged message.
+func TestForgetfulReplicaDoesNotVote(t *testing.T) {
+	for name, forget := range map[string]func(*testing.T, *node){
+		"power loss under async flush": func(*testing.T, *node) {},
+		"emptied store":                func(t *testing.T, n *node) { testutil.Wipe(t, n.disk.Root()) },
+		"damaged vote file":            func(t *testing.T, n *node) { testutil.FlipBit(t, n.votePath(), 1) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			c := newCluster(t, 3).with(patient).with(func(o *Options) { o.AsyncFlush = strings.Contains(name, "async") }).start()
+			a := c.converge()
+			_, others := c.leader()
+			b, away := others[0], others[1]
+			testutil.Must(t, away.stop())
+			c.write(a, 3, 100)
+			b.crash()
+			b.disk.RebootLosingAll()
+			forget(t, b)
+			a.fail(commitlog.ErrClosed) // leaves without a handover
+			testutil.Must(t, a.stop())
+
+			b.start(t)
+			away.start(t)
+			own := away.replicaStatus()
+			var vote raft.RequestVoteResponse
+			req := &raft.RequestVoteRequest{Term: own.Term + 1, LastLogIndex: own.LastIndex + 100, LastLogTerm: own.LastTerm}
+			testutil.Must(t, away.transport.RequestVote(raft.ServerID(b.opts.ID), "", req, &vote))
+			if vote.Granted || b.Status().Voting || b.transport.Campaign(b.Status().Term) == nil {
+				t.Fatalf("granted=%v, voting=%v", vote.Granted, b.Status().Voting)
+			}
+
+			// With everyone back the best log wins.
+			a.opts.ElectionTimeout = testutil.Patience / 100
+			a.start(t)
+			c.check()
+		})
+	}
+}
+
+func (n *node) votePath() string { return newVoteFile(n.disk.Root()+"/raft", nil).path }
+
+func TestNewGroupWaitsForAllItsMembers(t *testing.T) {
+	c := newCluster(t, 3)
+	c.nodes[0].start(t)
+	c.nodes[1].start(t)
+	testutil.Eventually(t, "the two have met", func() bool { return c.nodes[0].member("n1").Reachable })
+	if slices.ContainsFunc(c.nodes[:2], func(n *node) bool { return n.Status().Voting || n.raft.Load() != nil }) {
+		t.Error("two empty stores formed a group, though the third may hold one")
+	}
+	c.nodes[2].start(t)
+	leader, _ := c.leader()
+	c.write(leader, 1, 0)
+	c.check()
+}
+
+func TestTermAndCandidateAreSavedTogether(t *testing.T) {
+	for calls := range 4 {
+		d := testutil.Disk(t)
+		v := newVoteFile(d.Root(), func(error) {})
+		if _, err := v.Get([]byte("LastVoteCand")); err == nil || err.Error() != "not found" {
+			t.Fatalf("missing key: %v", err)
+		}
+		cast := func(term uint64, id string) error {
+			return errors.Join(v.SetUint64([]byte("LastVoteTerm"), term), v.Set([]byte("LastVoteCand"), []byte(id)))
+		}
+		testutil.Must(t, cast(3, "old"))
+		d.CutPowerAfter(calls)
+		castErr := cast(4, "new")
+		d.Reboot(uint64(calls))
+		v = newVoteFile(d.Root(), nil)
+		testutil.Must(t, errors.Join(v.load()))
+		if got, _ := v.get(); got != (vote{votedTerm: 4, votedFor: "new"}) && (castErr == nil || got != vote{votedTerm: 3, votedFor: "old"}) {
+			t.Errorf("cut after %d calls: %+v", calls, got)
+		}
+	}
+}
+
+// Each follower's disk holds it in its new term until the other has campaigned too.
+func TestSplitVoteIsSettledWithoutATimeout(t *testing.T) {
+	c := newCluster(t, 3).with(patient).start()
+	leader := c.converge()
+	_, followers := c.leader()
+	var bothCampaign sync.WaitGroup
+	bothCampaign.Add(2)
+	for _, n := range followers {
+		arrive := sync.OnceFunc(bothCampaign.Done)
+		n.disk.SetHook(func(op simdisk.Op, path string) error {
+			if op == simdisk.Sync && path == n.votePath() {
+				arrive()
+				bothCampaign.Wait()
+			}
+			return nil
+		})
+	}
+	leader.crash()
+	next, _ := c.leader()
+	c.write(next, 1, 0)
+}
