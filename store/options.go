@@ -76,6 +76,17 @@ type Options struct {
 	// MaxMessageSize (maxMessageSize) limits a body, and a batch. Default 4 MiB, at most 16.
 	MaxMessageSize int
 
+	// LogDirs (storePathCommitLog, storePathDLedgerCommitLog) hold the log in place of a
+	// directory under Dir. ReadOnlyLogDirs (readOnlyCommitLogStorePaths) hold part of it, and get no new segments.
+	LogDirs, ReadOnlyLogDirs []string
+	// SyncFlushTimeout (syncFlushTimeout) is how long a put waits for the disk or,
+	// in a group, for a majority. Default 5 s.
+	SyncFlushTimeout time.Duration
+
+	Pipeline  PipelineOptions
+	Retention RetentionOptions
+	Classic   ClassicOptions
+
 	// Peers (dLegerPeers) lists the members of a Raft group, this one included.
 	// Without any the store is one classic node.
 	Peers []Peer
@@ -114,6 +125,8 @@ func (o Options) withDefaults() Options {
 	o.IndexEntries = cmp.Or(o.IndexEntries, 20_000_000)
 	o.MaxMessageSize = cmp.Or(o.MaxMessageSize, 4<<20)
 	o.ElectionTimeout = cmp.Or(o.ElectionTimeout, 300*time.Millisecond)
+	o.SyncFlushTimeout = cmp.Or(o.SyncFlushTimeout, 5*time.Second)
+	o.Pipeline, o.Retention, o.Classic = o.Pipeline.withDefaults(), o.Retention.withDefaults(), o.Classic.withDefaults()
 	return o
 }
 
@@ -142,7 +155,8 @@ func (o Options) Validate() error {
 		inRange("election timeout", o.ElectionTimeout, 100*time.Millisecond, time.Minute),
 		inRange("length of dLegerGroup", len(o.Group), 0, 255),
 		inRange("length of the advertised address", len(o.Advertise), 0, 300),
-		o.checkMembership(),
+		inRange("syncFlushTimeout", o.SyncFlushTimeout, time.Millisecond, time.Hour),
+		o.checkMembership(), o.Pipeline.check(), o.Retention.check(), o.Classic.check(),
 	)
 }
 

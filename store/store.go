@@ -11,17 +11,14 @@ package store
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"path/filepath"
 	"slices"
-	"strings"
 	"sync"
 
 	"dlnode/commitlog"
 	"dlnode/dledger"
 	"dlnode/fsm"
-	"dlnode/internal/disk"
 	"dlnode/internal/ha"
 	"dlnode/internal/pending"
 )
@@ -65,20 +62,20 @@ func (s source) Replay(from, to int64, visit func(pos int64, records []byte) err
 
 // Store is an open message store.
 type Store struct {
-	opts  Options
-	log   *commitlog.Log
-	fsm   *fsm.FSM
-	mode  writer
-	group *dledger.Group // the mode, if that is Raft
-	parts []io.Closer    // closed last to first
+	opts      Options
+	log       *commitlog.Log
+	fsm       *fsm.FSM
+	mode      writer
+	group     *dledger.Group // the mode, if that is Raft
+	classic   *ha.Node       // the mode otherwise
+	retention retention
+	parts     []io.Closer // closed last to first
 
 	ctx      context.Context // ends, with the cause, when the store fails or closes
 	cancel   context.CancelCauseFunc
 	wg       sync.WaitGroup
 	closeErr func() error
 }
-
-const raftDirPrefix = "dledger-"
 
 // Open opens or creates the store in opts.Dir, and recovers it.
 //
@@ -107,6 +104,7 @@ func Open(opts Options) (*Store, error) {
 		s.opts.Logger.Warn("ASYNC_FLUSH acknowledges messages before they are on disk: power loss on a majority can lose them")
 	}
 	s.wg.Go(s.watch)
+	s.wg.Go(s.retain)
 	return s, nil
 }
 
@@ -118,53 +116,6 @@ func newStore(opts Options) *Store {
 	return s
 }
 
-// findLogs returns the directories under root that hold segments, relative to it.
-func findLogs(root string) (logs []string, segmentSize int64, err error) {
-	entries, err := disk.List(root)
-	if err != nil {
-		return nil, 0, err
-	}
-	for _, e := range entries {
-		dir := e.Name
-		if strings.HasPrefix(dir, raftDirPrefix) && e.IsDir {
-			dir = filepath.Join(dir, "data")
-		} else if dir != "commitlog" {
-			continue
-		}
-		files, err := disk.List(filepath.Join(root, dir))
-		if err != nil {
-			return nil, 0, err
-		}
-		for _, f := range files {
-			if _, ok := disk.ParsePosName(f.Name); ok {
-				logs, segmentSize = append(logs, dir), max(segmentSize, f.Size)
-			}
-		}
-	}
-	return slices.Compact(logs), segmentSize, nil
-}
-
-// logDir is where this node's log is, relative to the root.
-func (s *Store) logDir() string {
-	if len(s.opts.Peers) == 0 {
-		return "commitlog"
-	}
-	return filepath.Join(raftDirPrefix+s.opts.ID, "data")
-}
-
-// checkMode refuses a store that another mode or member wrote. Its queues
-// would be taken for damaged, and its messages would seem to be gone.
-func (s *Store) checkMode() error {
-	logs, _, err := findLogs(s.opts.Dir)
-	for _, dir := range logs {
-		if dir != s.logDir() {
-			return fmt.Errorf("store %s has its log in %q, but these settings would use %q: start it with the peers and id that wrote it",
-				s.opts.Dir, dir, s.logDir())
-		}
-	}
-	return err
-}
-
 // openParts locks the store and recovers its log.
 func (s *Store) openParts(readOnly bool) error {
 	o := &s.opts
@@ -174,14 +125,7 @@ func (s *Store) openParts(readOnly bool) error {
 	}
 	s.parts = append(s.parts, lock)
 
-	logOpts := commitlog.Options{
-		Dir: filepath.Join(o.Dir, s.logDir()), SegmentSize: o.SegmentSize, MarkFile: filepath.Join(o.Dir, "state", "durable"),
-		Buffered: o.WritePath == WriteBuffered, ReadOnly: readOnly,
-	}
-	if o.Flush == AsyncFlush {
-		logOpts.FlushInterval = o.FlushInterval
-	}
-	if s.log, err = commitlog.Open(logOpts); err != nil {
+	if s.log, err = commitlog.Open(s.logOptions(readOnly)); err != nil {
 		return err
 	}
 	s.parts = append(s.parts, s.log)
@@ -196,14 +140,14 @@ func (s *Store) openParts(readOnly bool) error {
 	s.parts = append(s.parts, s.fsm)
 
 	if len(o.Peers) == 0 {
-		s.mode, err = ha.Open(ha.Options{Log: s.log, SyncFlush: o.Flush == SyncFlush, StateMachine: s.fsm})
+		err = s.openClassic(readOnly)
 	} else {
 		peers := map[string]string{}
 		for _, p := range o.Peers {
 			peers[p.ID] = p.Addr
 		}
 		s.group, err = dledger.Open(dledger.Options{
-			Dir: filepath.Dir(logOpts.Dir), Log: s.log, ID: o.ID, Peers: peers, Group: o.Group, Announce: o.Advertise,
+			Dir: s.raftDir(), Log: s.log, ID: o.ID, Peers: peers, Group: o.Group, Announce: o.Advertise,
 			AsyncFlush: o.Flush == AsyncFlush, ElectionTimeout: o.ElectionTimeout,
 			StateMachine: s.fsm, ReadOnly: readOnly, Logger: o.Logger,
 		})
@@ -261,17 +205,4 @@ func (s *Store) close() error {
 		}
 	}
 	return first
-}
-
-// Trim deletes the segments that end at or before pos, read or not, with their
-// part of the queues and the index. The segment of the newest message stays.
-// In a group it acts on this member alone; one that turns out to need what the
-// leader has deleted starts again from the leader's oldest segment.
-func (s *Store) Trim(pos int64) error {
-	return s.fsm.Trim(pos, func(start int64, mark []byte) error {
-		if s.group != nil {
-			return s.group.Trim(start, mark)
-		}
-		return s.log.Trim(start)
-	})
 }
