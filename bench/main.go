@@ -86,7 +86,9 @@ func run() (err error) {
 	}
 	fmt.Printf("%s %s/%s, %d cores, data under %s\n", runtime.Version(), runtime.GOOS, runtime.GOARCH, runtime.NumCPU(), *parent)
 	for _, name := range names {
-		if err := parts[name](&b, ctx); err != nil {
+		if err := parts[name](&b, ctx); ctx.Err() != nil {
+			return context.Cause(ctx) // whatever failed, failed of that
+		} else if err != nil {
 			return fmt.Errorf("%s: %w", name, err)
 		}
 	}

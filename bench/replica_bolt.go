@@ -15,8 +15,8 @@ import (
 	"go.etcd.io/bbolt"
 )
 
-// A boltReplica is hashicorp/raft as it is usually deployed, with every choice
-// made in its favour: its state machine only counts, and it never snapshots.
+// A boltReplica is hashicorp/raft as it is usually deployed, but spared some work:
+// its state machine only counts, and it never snapshots.
 type boltReplica struct {
 	raft *raft.Raft
 	logs *raftboltdb.BoltStore
@@ -48,9 +48,11 @@ func openBolt(spec Spec) (*boltReplica, error) {
 	config.LocalID = raft.ServerID(spec.Self.ID)
 	config.Logger = hclog.NewNullLogger()
 	config.BatchApplyCh = true
-	config.MaxAppendEntries = spec.BoltBatch
-	config.CommitTimeout = 5 * time.Millisecond // how long a part-sent backlog waits for its next batch
 	config.SnapshotThreshold = math.MaxUint64
+	if spec.LargeBatches {
+		config.MaxAppendEntries = 256
+		config.CommitTimeout = 5 * time.Millisecond // how long a part-sent backlog waits for its next batch
+	}
 
 	var members raft.Configuration
 	for _, peer := range spec.Peers {

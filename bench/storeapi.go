@@ -26,10 +26,10 @@ var (
 		{"dlnode", Spec{}},
 		{"dlnode, a key per message", Spec{Keyed: true}},
 	}
-	// 64 is hashicorp/raft's default batch. The larger one takes all writers at once.
+	// Which of the two is faster depends on the disk.
 	theirs = []system{
-		{"raft-boltdb, batch 64", Spec{BoltBatch: 64}},
-		{"raft-boltdb, batch 256", Spec{BoltBatch: 256}},
+		{"raft-boltdb, batch 64", Spec{Bolt: true}},
+		{"raft-boltdb, batch 256", Spec{Bolt: true, LargeBatches: true}},
 	}
 )
 

@@ -43,11 +43,12 @@ type replica interface {
 
 // A Spec describes a replica.
 type Spec struct {
-	Dir       string
-	Self      store.Peer
-	Peers     []store.Peer
-	Keyed     bool // dlnode indexes a unique key for each message
-	BoltBatch int  // above zero: raft-boltdb, with this MaxAppendEntries
+	Dir          string
+	Self         store.Peer
+	Peers        []store.Peer
+	Keyed        bool // dlnode indexes a unique key for each message
+	Bolt         bool // raft-boltdb, not dlnode
+	LargeBatches bool // raft-boltdb takes all writers in one batch
 }
 
 // A Worker is the service that a worker process offers.
@@ -57,7 +58,7 @@ type Worker struct {
 
 // Open starts the replica.
 func (w *Worker) Open(spec Spec, _ *bool) (err error) {
-	if spec.BoltBatch > 0 {
+	if spec.Bolt {
 		w.replica, err = openBolt(spec)
 	} else {
 		w.replica, err = openStore(spec)
