@@ -11,6 +11,7 @@ const (
 	RoleFollower  Role = "follower"
 	RoleCandidate Role = "candidate"
 	RoleMaster    Role = "master"
+	RoleSlave     Role = "slave"
 )
 
 // Member is one node of a group, or the classic node itself.
