@@ -55,8 +55,18 @@ type Options struct {
 	DefaultTopicQueues int    // the most queues that a topic created by a send gets; default 8
 	MaxMessageSize     int    // of a body or a batch, in bytes; default 4 MiB
 
+	BrokerID            int64         // of a classic slave in routes
+	Permission          int           // 4 lets clients pull and 2 send; default 6, negative for neither
+	UniqueKeyQueryCount int           // the most hits of a query by unique key; default 32
+	IdleTimeout         time.Duration // how long a connection may stay silent; default 120 s, negative for ever
+	OffsetFlushInterval time.Duration // how long offsets that came inside pulls gather before they are stored
+
 	DisableAutoCreateTopic bool
+	DisableAutoCreateGroup bool
 	DisableFailoverRoutes  bool
+	DisableLongPolling     bool // a pull then waits 1 s at most
+	SlaveRead              bool // send consumers of cold messages to a replica
+	OffsetCheckInSlave     bool // a classic slave may say by itself that an offset is wrong
 
 	idleLimit time.Duration // how long a client may stay silent
 	holdLimit time.Duration // how long a request waits for a leader; clients give a send 3 s
