@@ -200,9 +200,10 @@ func TestClientThatStopsReadingHoldsBackOnlyItself(t *testing.T) {
 		written <- err
 	}()
 	eventually(t, "the output backs up", c.out.Full)
-	for range 100 {
-		other.ok(sendReq("Other", "x"))
+	for range 2 * pulls { // time enough for the node to reach that send, if it read on
+		other.ok(pullReq("Big", 0))
 	}
+	other.ok(sendReq("Other", "x"))
 	other.want(remoting.TopicNotExist, request(remoting.GetRoute, "topic", "Behind"))
 
 	r := remoting.NewReader(deaf, remoting.MaxFrameSize)

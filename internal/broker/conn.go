@@ -32,6 +32,10 @@ type conn struct {
 	forwarded bool // the peer is a follower, speaking for the client at bornHost
 	greeted   bool // the first request has been handled
 
+	// handedBack is set once a forwarded request has gone back to the follower.
+	// All later ones follow it, lest they overtake it; the follower dials again.
+	handedBack atomic.Bool
+
 	membership atomic.Pointer[membership] // written under groupTable.mu
 	largeReply sync.Mutex                 // orders parked pulls that compete for room in out
 }

@@ -150,6 +150,8 @@ func TestConsumerOffsets(t *testing.T) {
 		c.start(offsetReq(setOffset, "T", "commitOffset", 3000))
 		c.ok(committing(2500))
 		c.ok(offsetReq(getOffset, "T"), "offset", 3000)
+		c.ok(offsetReq(setOffset, "T", "commitOffset", 2500, raiseField, true)) // as a lagging follower would pass it on
+		c.ok(offsetReq(getOffset, "T"), "offset", 3000)
 	})
 }
 

@@ -154,6 +154,26 @@ func TestForwarding(t *testing.T) {
 	})
 }
 
+func TestNoRequestOvertakesOneThatWasHandedBack(t *testing.T) {
+	t.Parallel()
+	leader, followers := startGroup(t).roles()
+	heir := followers[0]
+	upstream := func() *client {
+		c := dial(t, heir)
+		c.ok(request(remoting.Forward, "bornHost", "127.0.0.1:1"))
+		return c
+	}
+	old := upstream()
+	old.want(remoting.ServiceNotAvailable, sendReq("T", "first"), retryField, true)
+	followers[1].stop()
+	if err := leader.store.Handover(t.Context()); err != nil {
+		t.Fatal(err)
+	}
+	eventually(t, "the heir leads", func() bool { return heir.broker.leader().local })
+	old.want(remoting.ServiceNotAvailable, sendReq("T", "second"), retryField, true)
+	upstream().ok(sendReq("T", "first"), "queueOffset", 0)
+}
+
 func TestUnreachableLeaderRefusesForCertain(t *testing.T) {
 	t.Parallel()
 	_, followers := startGroup(t, leaderAt(reserve(t)), hold(100*time.Millisecond)).roles()

@@ -97,6 +97,7 @@ func TestOrderAndOutcomesHoldThroughHandovers(t *testing.T) {
 	pending := make([][]<-chan *remoting.Command, len(g))
 	for i, n := range g {
 		clients[i] = dial(t, n)
+		clients[i].ok(topicReq(fmt.Sprint("T", i), 1))
 	}
 	burst := func() {
 		for i, c := range clients {
@@ -129,11 +130,12 @@ func TestOrderAndOutcomesHoldThroughHandovers(t *testing.T) {
 		for !slices.Contains(log, "end") {
 			log = append(log, strings.Fields(bodies(t, c.ok(pullReq(topic, len(log), "maxMsgNums", 1000))))...)
 		}
-		at, failed := 0, 0
+		at := 0
 		for seq, resp := range resps {
 			stored := log[at] == fmt.Sprint(seq)
-			if resp.Code != remoting.Success {
-				failed++
+			// Either takes a stall between two leaders, and so is rare but no fault.
+			if resp.Code != remoting.Success && !isUnknown(resp) && resp.Remark != errOvertook.Error() {
+				t.Fatalf("%s: send %d got code %d (%s) instead of another try", topic, seq, resp.Code, resp.Remark)
 			}
 			if !isUnknown(resp) && stored != (resp.Code == remoting.Success) {
 				t.Fatalf("%s: send %d got code %d (%s), and offset %d holds %s", topic, seq, resp.Code, resp.Remark, at, log[at])
@@ -142,26 +144,31 @@ func TestOrderAndOutcomesHoldThroughHandovers(t *testing.T) {
 				at++
 			}
 		}
-		if log[at] != "end" || failed > len(resps)/2 {
-			t.Fatalf("%s: %d of %d sends failed, and offset %d holds %s after the last", topic, failed, len(resps), at, log[at])
+		if log[at] != "end" {
+			t.Fatalf("%s: offset %d holds %s, after the last send", topic, at, log[at])
 		}
 	}
+}
+
+// strand stops the followers, and returns them once the leader has stepped down.
+func (g group) strand() (survivor *node, stopped []*node) {
+	survivor, stopped = g.roles()
+	for _, n := range stopped {
+		n.stop()
+	}
+	eventually(survivor.t, "the leader steps down", func() bool { return !survivor.broker.leader().known() })
+	return survivor, stopped
 }
 
 func TestRequestsAreHeldThroughAnElection(t *testing.T) {
 	t.Parallel()
 	g := startGroup(t)
-	leader, followers := g.roles()
-	survivor := followers[0]
-	c := dial(t, survivor)
+	c := dial(t, g[0])
 	c.ok(sendReq("T", "x"))
 	c.ok(offsetReq(setOffset, "T", "commitOffset", 1))
-	c.ok(heartbeatReq("a", "T", "TAG", "*"))
-	c.awaitMembers("a")
-	followers[1].stop()
-	leader.stop()
-	eventually(t, "the survivor has no leader", func() bool { return !survivor.broker.leader().known() })
+	survivor, stopped := g.strand()
 
+	c = dial(t, survivor)
 	var sends []<-chan *remoting.Command
 	for i := range 100 {
 		sends = append(sends, c.start(sendReq([]string{"T", "New"}[i%2], "x")))
@@ -169,27 +176,35 @@ func TestRequestsAreHeldThroughAnElection(t *testing.T) {
 	offset := c.start(offsetReq(getOffset, "T"))
 	c.sync() // reads go on meanwhile
 
-	followers[1].start()
+	stopped[0].start()
 	for i, s := range sends {
 		check(t, receive(t, s), remoting.Success, "queueOffset", i/2+1-i%2)
 	}
 	check(t, receive(t, offset), remoting.Success, "offset", 1)
-	other := dial(t, followers[1])
-	eventually(t, "the new leader knows the consumer", func() bool {
-		return other.call(request(remoting.GetConsumerList, "consumerGroup", "g")).Code == remoting.Success
-	})
+}
+
+func TestNewLeaderLearnsOfAFollowersConsumers(t *testing.T) {
+	t.Parallel()
+	g := startGroup(t)
+	leader, followers := g.roles()
+	var consumers []*client
+	for i, n := range followers {
+		consumers = append(consumers, dial(t, n))
+		consumers[i].ok(heartbeatReq(fmt.Sprint(i), "T", "TAG", "*"))
+	}
+	consumers[0].awaitMembers("0 1")
+	leader.stop()
+	leader, _ = g.roles()
+	c := dial(t, leader)
+	eventually(t, "the new leader knows both consumers", func() bool { return c.members() == "0 1" })
 }
 
 func TestWithoutAMajority(t *testing.T) {
 	t.Parallel()
 	g := startGroup(t, hold(200*time.Millisecond))
-	leader, followers := g.roles()
-	survivor := followers[0]
+	leader, _ := g.roles()
 	dial(t, leader).ok(sendReq("T", "kept"))
-	eventually(t, "the survivor has the topic", func() bool { return survivor.broker.checkQueue("T", 0) == nil })
-	followers[1].stop()
-	leader.stop()
-	eventually(t, "the survivor has no leader", func() bool { return !survivor.broker.leader().known() })
+	survivor, stopped := g.strand()
 
 	c := dial(t, survivor)
 	offset := c.start(offsetReq(getOffset, "T"))
@@ -208,11 +223,37 @@ func TestWithoutAMajority(t *testing.T) {
 	}
 	wantBodies(t, c.call(pullReq("T", 0)), "kept")
 
-	followers[1].start()
+	stopped[0].start()
 	leader, _ = g.roles()
 	c = dial(t, leader)
 	c.ok(sendReq("T", "next"), "queueOffset", 1)
 	c.want(remoting.TopicNotExist, request(remoting.GetRoute, "topic", "New"))
+}
+
+func TestLeaderThatLostItsFollowersAcknowledgesNothing(t *testing.T) {
+	t.Parallel()
+	leader, followers := startGroup(t, hold(200*time.Millisecond)).roles()
+	c := dial(t, leader)
+	c.ok(sendReq("T", "kept"))
+	c.ok(offsetReq(setOffset, "T", "commitOffset", 1))
+	followers[0].stop()
+	followers[1].stop()
+
+	// For a moment it still believes that it leads.
+	offset := c.start(offsetReq(getOffset, "T"))
+	send := c.start(sendReq("T", "uncommitted"))
+	for _, req := range []*remoting.Command{
+		request(remoting.GetRoute, "topic", "New"), pullReq("T", 5), offsetReq(setOffset, "T", "commitOffset", 1),
+	} {
+		c.want(remoting.ServiceNotAvailable, req)
+	}
+	if resp := receive(t, send); resp.Code != remoting.ServiceNotAvailable {
+		wantUnknown(t, resp)
+	}
+	if len(offset) > 0 {
+		t.Error("an unconfirmed leader answered an offset query")
+	}
+	wantBodies(t, c.call(pullReq("T", 0)), "kept")
 }
 
 // The follower takes a node with data of its own for its leader, so it lags for good.

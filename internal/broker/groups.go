@@ -249,7 +249,7 @@ func (c *conn) heartbeat(req *remoting.Command) error {
 	}
 	m.encoding = req.Encoding
 	if old := c.b.groups.set(c, m); old != nil || len(m.groups) > 0 {
-		c.announce(len(req.Body))
+		c.announce()
 	}
 	c.reply(callerOf(req), new(remoting.Command))
 	return nil
@@ -266,7 +266,7 @@ func (c *conn) unregister(req *remoting.Command) error {
 		m.groups = maps.Clone(old.groups)
 		delete(m.groups, group)
 		c.b.groups.replace(c, old, &m)
-		c.announce(0)
+		c.announce()
 	}
 	c.reply(callerOf(req), new(remoting.Command))
 	return nil
@@ -280,15 +280,15 @@ func (c *conn) sweepMembership(now time.Time, newLeader bool) {
 		return
 	}
 	if lapsed := now.Sub(m.at) > c.b.opts.idleLimit && c.b.groups.replace(c, m, nil); lapsed || newLeader {
-		c.announce(0)
+		c.announce()
 	}
 }
 
-// announce takes the connection's membership to the leader. size is a guess at its bytes.
-func (c *conn) announce(size int) {
+// announce takes the connection's membership to the leader.
+func (c *conn) announce() {
 	j := c.newJob(&announceJob, &remoting.Command{Code: remoting.Heartbeat})
 	j.then = ignore
-	j.cost += size
+	j.cost += maxHeartbeat // its body is made only when it is forwarded
 	c.lane.add(j)
 }
 

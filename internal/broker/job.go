@@ -164,7 +164,8 @@ func (j *job) recall(cause error) {
 // giveUp ends a job that was certainly not done.
 func (j *job) giveUp(cause error) {
 	resp := &remoting.Command{Code: remoting.ServiceNotAvailable, Remark: cause.Error()}
-	if j.c.forwarded {
+	if j.c.forwarded && j.then == nil {
+		j.c.handedBack.Store(true)
 		resp.Add(retryField, "true")
 	} else if j.kind.leaderless != nil {
 		resp = j.kind.leaderless(j)

@@ -134,6 +134,8 @@ func (l *lane) turn(to leader) (blocking func()) {
 
 func (l *lane) start(j *job, to leader, up *upstream) (blocking func()) {
 	switch {
+	case l.c.handedBack.Load():
+		j.giveUp(errNoLeader)
 	case to.local:
 		return j.kind.lead(j)
 	case !to.known():

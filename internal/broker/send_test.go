@@ -1,10 +1,13 @@
 package broker
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"strings"
+	"sync"
 	"testing"
+	"time"
 
 	"dlnode/internal/remoting"
 	"dlnode/store"
@@ -111,30 +114,38 @@ func TestSendThatTheStoreRefusesCreatesNoTopic(t *testing.T) {
 	c.want(remoting.TopicNotExist, request(remoting.GetRoute, "topic", "T"))
 }
 
-// Together the clients offer several times what the store admits at once.
-func TestFloodMeetsBackPressureNotErrors(t *testing.T) {
+func TestFullStoreMeansWaitingNotErrors(t *testing.T) {
 	t.Parallel()
-	n := startClassic(t, func(s *store.Options, _ *Options) { s.Flush = store.SyncFlush })
-	const clients, each = 12, 12
-	req := sendReq("Flood", strings.Repeat("x", 1<<20))
-	dial(t, n).ok(topicReq("Flood", 1))
-	var pending [clients][]<-chan *remoting.Command
-	for i := range pending {
-		c := dial(t, n)
-		for range each {
-			pending[i] = append(pending[i], c.start(req))
-		}
+	n := startClassic(t, hold(time.Nanosecond), func(s *store.Options, _ *Options) { s.Flush = store.SyncFlush })
+	c := dial(t, n)
+	c.ok(topicReq("T", 1))
+
+	// A callback that blocks stalls the store, which then fills.
+	stall := make(chan struct{})
+	resume := sync.OnceFunc(func() { close(stall) })
+	defer resume()
+	filler := &store.Message{Topic: "Filler", Body: make([]byte, 1<<20)}
+	stalled := make(chan error, 1)
+	err := n.store.PutAsync(filler, func(_ store.Receipt, err error) {
+		stalled <- err
+		<-stall
+	})
+	if err == nil {
+		err = receive(t, stalled)
 	}
-	for _, ofClient := range pending {
-		last := int64(-1)
-		for _, p := range ofClient {
-			offset := must(check(t, receive(t, p), 0).Int("queueOffset"))(t)
-			if offset <= last {
-				t.Fatalf("offset %d follows %d", offset, last)
-			}
-			last = offset
-		}
+	for err == nil {
+		err = n.store.PutAsync(filler, func(store.Receipt, error) {})
 	}
+	if !errors.Is(err, store.ErrBusy) {
+		t.Fatal(err)
+	}
+
+	// The second would fit, but must not overtake the first.
+	large, small := c.start(sendReq("T", strings.Repeat("x", 2<<20))), c.start(sendReq("T", "x"))
+	c.sync()
+	resume()
+	check(t, receive(t, large), remoting.Success, "queueOffset", 0)
+	check(t, receive(t, small), remoting.Success, "queueOffset", 1)
 }
 
 func FuzzSend(f *testing.F) {
