@@ -71,6 +71,7 @@ type Log struct {
 	end      atomic.Int64
 	durable  atomic.Int64
 	writable atomic.Bool
+	began    atomic.Int64 // when the append under way did, since epoch; or 0
 
 	flushMu   sync.Mutex
 	flushDone sync.Cond
@@ -153,7 +154,20 @@ func (l *Log) Append(p []byte) error { return l.write(p, int64(len(p))) }
 // Pad writes marker at End and leaves the rest of that segment zero.
 func (l *Log) Pad(marker []byte) error { return l.write(marker, l.Room(l.End())) }
 
+// epoch lets a monotonic time fit an integer.
+var epoch = time.Now()
+
+// Stalled is how long the append under way has taken, or zero if there is none.
+func (l *Log) Stalled() time.Duration {
+	if began := l.began.Load(); began != 0 {
+		return time.Since(epoch) - time.Duration(began)
+	}
+	return 0
+}
+
 func (l *Log) write(p []byte, advance int64) error {
+	l.began.Store(int64(time.Since(epoch)))
+	defer l.began.Store(0)
 	pos := l.End()
 	if room := l.Room(pos); int64(len(p)) > room {
 		return fmt.Errorf("append of %d bytes at pos %d: the segment has room for %d", len(p), pos, room)
@@ -253,3 +267,6 @@ func signal(ch chan<- struct{}) {
 	default:
 	}
 }
+
+// Dirs returns the directories that get new segments.
+func (l *Log) Dirs() []string { return []string{l.opts.Dir} }

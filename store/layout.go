@@ -60,3 +60,5 @@ func (s *Store) checkMode() error {
 	}
 	return err
 }
+
+func (o Options) checkDirs() error { return nil }
