@@ -23,6 +23,32 @@ const (
 	LitePullMessage      = 361
 )
 
+// Request codes of retries and of administration.
+const (
+	GetTopicConfigs    = 21
+	GetRuntimeInfo     = 28
+	SearchOffset       = 29
+	GetEarliestTime    = 32
+	SendBack           = 36
+	CreateGroup        = 200
+	GetGroupConfigs    = 201
+	GetTopicStats      = 202
+	DeleteGroup        = 207
+	GetConsumeStats    = 208
+	DeleteTopic        = 215
+	DeleteTopicRoute   = 216
+	ResetOffsets       = 222
+	GetTopicConsumers  = 300
+	CleanExpiredQueues = 306
+	CleanUnusedTopics  = 316
+	DeleteExpiredLog   = 329
+	GetTopicConfig     = 351
+)
+
+// PreviewReset is dlnode's own: a ResetOffsets that stores nothing. A field
+// would not do, since a broker that did not know it would reset.
+const PreviewReset = 9010
+
 // dlnode's own request codes.
 const (
 	GetStatus = 9001 // the node's role and log positions, as JSON
@@ -47,6 +73,7 @@ const (
 	SubscriptionParseFailed = 23
 	SubscriptionNotExist    = 24
 	SubscriptionNotLatest   = 25
+	GroupNotExist           = 26
 )
 
 // OutcomeUnknown starts the remark of a SystemError response to a write that may

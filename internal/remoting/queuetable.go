@@ -1,0 +1,69 @@
+package remoting
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+)
+
+// Queue is RocketMQ's MessageQueue.
+type Queue struct {
+	Broker string `json:"brokerName"`
+	ID     int32  `json:"queueId"`
+	Topic  string `json:"topic"`
+}
+
+// A QueueEntry is one row of an offset table: a map whose keys are objects, which
+// RocketMQ writes as {{key}:value,{key}:value}. That is not JSON.
+type QueueEntry[V any] struct {
+	Queue
+	Value V
+}
+
+const offsetTableStart = `"offsetTable":{`
+
+// AppendOffsetTable appends the member "offsetTable" of a body.
+func AppendOffsetTable[V any](dst []byte, entries []QueueEntry[V]) ([]byte, error) {
+	dst = append(dst, offsetTableStart...)
+	for i, e := range entries {
+		key, keyErr := json.Marshal(e.Queue)
+		value, valueErr := json.Marshal(e.Value)
+		if err := errors.Join(keyErr, valueErr); err != nil {
+			return nil, err
+		}
+		if i > 0 {
+			dst = append(dst, ',')
+		}
+		dst = fmt.Appendf(dst, "%s:%s", key, value)
+	}
+	return append(dst, '}'), nil
+}
+
+// ParseOffsetTable reads the member "offsetTable" of a body that has no white space.
+func ParseOffsetTable[V any](body []byte) (entries []QueueEntry[V], err error) {
+	_, rest, ok := bytes.Cut(body, []byte(offsetTableStart))
+	if !ok {
+		return nil, errors.New("no offsetTable")
+	}
+	next := func(separator string, into any) error {
+		if rest, ok = bytes.CutPrefix(rest, []byte(separator)); !ok {
+			return fmt.Errorf("want %q", separator)
+		}
+		d := json.NewDecoder(bytes.NewReader(rest))
+		err := d.Decode(into)
+		rest = rest[d.InputOffset():]
+		return err
+	}
+	for separator := ""; !bytes.HasPrefix(rest, []byte("}")); separator = "," {
+		var e QueueEntry[V]
+		if err = next(separator, &e.Queue); err == nil {
+			err = next(":", &e.Value)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("offsetTable, entry %d: %w", len(entries)+1, err)
+		}
+		entries = append(entries, e)
+	}
+	return entries, nil
+}
