@@ -4,7 +4,8 @@
 // One goroutine at a time appends; any number read and sync. At all times:
 //
 //   - Start <= Durable <= End, and only Truncate and Reset move End back.
-//   - Bytes below Durable survive power loss.
+//   - Bytes below Durable survive power loss. With a pool, the newest of the
+//     others do not even survive the process.
 //   - Bytes past End are zero, on disk too, so an old tail cannot come back.
 //   - Reads copy, so no caller holds mapped memory.
 //   - After a write or sync has failed, every later one fails with that error.
@@ -16,6 +17,7 @@ import (
 	"io"
 	"math"
 	"path/filepath"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -41,6 +43,11 @@ var (
 type Options struct {
 	// Dir holds the segments. Names that are not a segment's are left alone.
 	Dir string
+	// MoreDirs take turns with Dir in getting new segments. ReadOnlyDirs get
+	// none; those that they have are part of the log like any other.
+	MoreDirs, ReadOnlyDirs []string
+	// Crowded, if set, says which directories get a segment only when no other has room.
+	Crowded func(dir string) bool
 	// SegmentSize is the length of every segment, in bytes.
 	SegmentSize int64
 	// MarkFile, if set, records how far the log is known to be durable, so
@@ -49,8 +56,15 @@ type Options struct {
 	// Buffered appends with pwrite and syncs with fdatasync. Otherwise appends
 	// go into the mapping and sync with msync.
 	Buffered bool
-	// FlushInterval, if set, syncs in the background that often.
-	FlushInterval time.Duration
+	// Flush says when to sync in the background.
+	Flush Pace
+	// PoolSize, if set, makes a Buffered log gather appends in that many buffers.
+	// They are written out as Commit says, when one fills, and before a sync.
+	PoolSize int
+	Commit   Pace
+	// WarmStep, if set, has each new segment written with zeros before it is
+	// used, with a sync after that many bytes.
+	WarmStep int64
 	// ReadOnly opens the log for inspection, and changes no file.
 	ReadOnly bool
 }
@@ -58,8 +72,8 @@ type Options struct {
 // Log is an open commitlog.
 type Log struct {
 	opts Options
-	fs   disk.FS
 	mark *mark
+	pool *pool // nil if appends go straight to the segments
 
 	// segments is contiguous and never empty in a writable log. It is replaced,
 	// never changed, under allocMu.
@@ -81,6 +95,7 @@ type Log struct {
 	failed   chan struct{}
 	dirty    chan struct{}
 	rolled   chan struct{}
+	nudges   []chan struct{} // of the pacers that look after every append
 	stop     chan struct{}
 	wg       sync.WaitGroup
 	closeErr func() error
@@ -93,9 +108,12 @@ func Open(opts Options) (*Log, error) {
 	if opts.SegmentSize <= 0 || opts.SegmentSize > math.MaxInt32 {
 		return nil, fmt.Errorf("segment size %d: want 1 to %d bytes", opts.SegmentSize, math.MaxInt32)
 	}
+	if opts.PoolSize > 0 && !opts.Buffered {
+		return nil, errors.New("only a buffered log can have a pool")
+	}
 	l := &Log{
 		opts:   opts,
-		fs:     disk.For(opts.Dir),
+		pool:   newPool(opts),
 		failed: make(chan struct{}),
 		dirty:  make(chan struct{}, 1),
 		rolled: make(chan struct{}, 1),
@@ -108,7 +126,7 @@ func Open(opts Options) (*Log, error) {
 		return nil, errors.Join(err, l.Close())
 	}
 	if !opts.ReadOnly {
-		l.wg.Go(l.flushLoop)
+		l.startPacers()
 		l.wg.Go(l.allocateLoop)
 	}
 	return l, nil
@@ -140,6 +158,12 @@ func (l *Log) End() int64 { return l.end.Load() }
 
 // Durable is the position below which everything has been synced.
 func (l *Log) Durable() int64 { return l.durable.Load() }
+
+// Dirs returns the directories that get new segments.
+func (l *Log) Dirs() []string { return append([]string{l.opts.Dir}, l.opts.MoreDirs...) }
+
+// ReadOnlyDirs returns the others.
+func (l *Log) ReadOnlyDirs() []string { return slices.Clone(l.opts.ReadOnlyDirs) }
 
 // SegmentSize is the length of every segment.
 func (l *Log) SegmentSize() int64 { return l.opts.SegmentSize }
@@ -175,10 +199,19 @@ func (l *Log) write(p []byte, advance int64) error {
 	if err := l.Reserve(pos + advance); err != nil {
 		return err
 	}
-	if err := l.segmentAt(pos).write(p, pos, l.opts.Buffered); err != nil {
+	var err error
+	if l.pool != nil {
+		err = l.gather(p, pos)
+	} else {
+		err = l.segmentAt(pos).write(p, pos, l.opts.Buffered)
+	}
+	if err != nil {
 		return l.fail(err)
 	}
 	l.end.Store(pos + advance)
+	for _, nudge := range l.nudges {
+		signal(nudge)
+	}
 	if pos%l.opts.SegmentSize == 0 {
 		signal(l.rolled)
 	}
@@ -201,8 +234,12 @@ func (l *Log) ReadAt(p []byte, pos int64) (int, error) {
 		return 0, fmt.Errorf("read of %d bytes at pos %d: %w", len(p), pos, ErrOutOfRange)
 	}
 	mapped := end-pos < hotBytes && len(p) < maxMappedRead && l.writable.Load()
-	for done := 0; done < len(p); {
-		n := int(min(int64(len(p)-done), l.Room(pos)))
+	stored := p
+	if l.pool != nil && l.writable.Load() && pos >= l.Start() {
+		stored = l.pool.read(p, pos)
+	}
+	for done := 0; done < len(stored); {
+		n := int(min(int64(len(stored)-done), l.Room(pos)))
 		err := ErrOutOfRange
 		if s := l.segmentAt(pos); s != nil {
 			err = s.read(p[done:done+n], pos, mapped)
@@ -250,10 +287,7 @@ func (l *Log) close() error {
 		}
 	}
 	_ = l.fail(ErrClosed)
-	l.beginFlush()
-	defer l.endFlush()
-	l.allocMu.Lock()
-	defer l.allocMu.Unlock()
+	defer l.exclude()()
 	for _, s := range *l.segments.Load() {
 		err = errors.Join(err, s.close())
 	}
@@ -267,6 +301,3 @@ func signal(ch chan<- struct{}) {
 	default:
 	}
 }
-
-// Dirs returns the directories that get new segments.
-func (l *Log) Dirs() []string { return []string{l.opts.Dir} }

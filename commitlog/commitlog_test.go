@@ -12,7 +12,6 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
-	"time"
 
 	"go.uber.org/goleak"
 	"pgregory.net/rapid"
@@ -59,7 +58,7 @@ func mustOpen(t testutil.T, opts Options) *framed {
 }
 
 func (f *framed) measure(pos int64) (int64, error) {
-	rest := make([]byte, f.Room(pos))
+	rest := make([]byte, min(f.Room(pos), f.End()-pos))
 	if _, err := f.ReadAt(rest, pos); err != nil {
 		return 0, err
 	}
@@ -94,6 +93,11 @@ func TestPowerCutAtAnyPointKeepsWhatWasSynced(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		d := testutil.Disk(t)
 		opts := options(d.Root(), rapid.Bool().Draw(t, "buffered"))
+		if opts.Buffered {
+			opts.PoolSize = rapid.IntRange(0, 3).Draw(t, "pool")
+		}
+		opts.WarmStep = rapid.SampledFrom([]int64{0, 0, 1500}).Draw(t, "warm step")
+		opts.MoreDirs = []string{d.Root() + "/b", d.Root() + "/c"}[:rapid.IntRange(0, 2).Draw(t, "more dirs")]
 		f := mustOpen(t, opts)
 		var want []string // may be there
 		synced, serial := 0, 0
@@ -134,6 +138,20 @@ func TestPowerCutAtAnyPointKeepsWhatWasSynced(t *testing.T) {
 					synced = len(want)
 				}
 			},
+			"write out": func(t *rapid.T) { check(t, f.WriteOut(rapid.Int64Range(0, f.End()).Draw(t, "pos"))) },
+			"read": func(t *rapid.T) {
+				read := &framed{Log: f.Log}
+				for pos := int64(0); pos < f.End(); {
+					n, err := read.measure(pos)
+					if !check(t, err) {
+						return
+					}
+					pos += max(n, 1)
+				}
+				if !slices.Equal(read.bodies, want) {
+					t.Fatalf("read %.8q, want %.8q", read.bodies, want)
+				}
+			},
 			"truncate": func(t *rapid.T) {
 				n := rapid.IntRange(0, len(want)).Draw(t, "keep")
 				synced = min(synced, n)
@@ -148,17 +166,18 @@ func TestPowerCutAtAnyPointKeepsWhatWasSynced(t *testing.T) {
 	})
 }
 
-func TestBothWritePathsOnRealFiles(t *testing.T) {
+func TestAllWritePathsOnRealFiles(t *testing.T) {
 	var trees []map[string]string
-	for _, buffered := range []bool{false, true} {
-		opts := options(t.TempDir(), buffered)
+	for path := range 3 {
+		opts := options(t.TempDir(), path > 0)
+		opts.PoolSize, opts.WarmStep = max(path-1, 0), int64(path%2*1000)
 		f := mustOpen(t, opts)
 		for i := range 40 {
 			testutil.Must(t, f.add(fmt.Sprint(i, strings.Repeat("x", 300))))
 		}
 		testutil.Must(t, f.Truncate(f.ends[19]))
 		testutil.Must(t, f.add("after the cut"))
-		testutil.Eventually(t, "a segment is allocated ahead", func() bool { return f.allocated() >= f.End()+testSegment })
+		testutil.Eventually(t, "a segment is allocated ahead", func() bool { return f.Allocated() >= f.End()+testSegment })
 		testutil.Must(t, f.Close())
 		if _, err := f.ReadAt(make([]byte, 1), 0); !errors.Is(err, ErrClosed) {
 			t.Errorf("read after Close: %v", err)
@@ -167,11 +186,11 @@ func TestBothWritePathsOnRealFiles(t *testing.T) {
 		maps.DeleteFunc(tree, func(_, content string) bool { return content == string(make([]byte, testSegment)) }) // spares
 		trees = append(trees, tree)
 		if got, want := mustOpen(t, opts).bodies, append(f.bodies[:20:20], "after the cut"); !slices.Equal(got, want) {
-			t.Errorf("buffered=%v: log holds %.8q", buffered, got)
+			t.Errorf("path %d: log holds %.8q", path, got)
 		}
 	}
-	if len(trees[0]["00000000000000002048"]) != testSegment || !maps.Equal(trees[0], trees[1]) {
-		t.Errorf("the two paths wrote different files: %q and %q", slices.Sorted(maps.Keys(trees[0])), slices.Sorted(maps.Keys(trees[1])))
+	if len(trees[0]["00000000000000002048"]) != testSegment || !maps.Equal(trees[0], trees[1]) || !maps.Equal(trees[0], trees[2]) {
+		t.Errorf("the paths wrote different files: %q and %q", slices.Sorted(maps.Keys(trees[0])), slices.Sorted(maps.Keys(trees[1])))
 	}
 }
 
@@ -225,14 +244,6 @@ func TestWaitersShareASync(t *testing.T) {
 	}
 }
 
-func TestAsyncFlush(t *testing.T) {
-	opts := options(testutil.Disk(t).Root(), false)
-	opts.FlushInterval = time.Millisecond
-	f := mustOpen(t, opts)
-	testutil.Must(t, f.add("x"))
-	testutil.Eventually(t, "the append is durable", func() bool { return f.Durable() == f.End() })
-}
-
 func TestFailedSyncIsFinal(t *testing.T) {
 	d := testutil.Disk(t)
 	f := mustOpen(t, options(d.Root(), true))
@@ -250,6 +261,31 @@ func TestFailedSyncIsFinal(t *testing.T) {
 		if !errors.Is(err, syscall.EIO) {
 			t.Errorf("%s: %v", name, err)
 		}
+	}
+}
+
+// The process restarts, but the machine and its page cache stay.
+func TestRestartAfterAFailedSyncWritesTheTailAgain(t *testing.T) {
+	d := testutil.Disk(t)
+	opts := options(d.Root(), true)
+	f := mustOpen(t, opts)
+	testutil.Must(t, f.add(strings.Repeat("x", 1500)))
+	d.SetHook(func(op simdisk.Op, path string) error {
+		if op == simdisk.Sync && strings.HasSuffix(path, disk.PosName(0)) {
+			return syscall.EIO
+		}
+		return nil
+	})
+	if err := f.Close(); !errors.Is(err, syscall.EIO) {
+		t.Fatalf("close: %v", err)
+	}
+	d.SetHook(nil)
+	f = mustOpen(t, opts)
+	testutil.Must(t, f.add("acknowledged"))
+	testutil.Must(t, f.Close())
+	d.RebootLosingAll()
+	if got := mustOpen(t, opts).bodies; len(got) != 2 || !slices.Equal(got, f.bodies) {
+		t.Errorf("log holds %.12q, want %.12q", got, f.bodies)
 	}
 }
 

@@ -1,7 +1,5 @@
 package commitlog
 
-import "time"
-
 // Sync returns once everything below pos, or End if that is lower, is durable.
 //
 // It is a group commit without a goroutine in between: the first caller syncs
@@ -53,6 +51,9 @@ func (l *Log) flush() error {
 		return errNotWritable
 	}
 	end := l.End()
+	if err := l.WriteOut(end); err != nil {
+		return err
+	}
 	for from := l.Durable(); from < end; {
 		to := min(end, from+l.Room(from))
 		if err := l.segmentAt(from).sync(from, to, l.opts.Buffered); err != nil {
@@ -68,21 +69,19 @@ func (l *Log) flush() error {
 	return nil
 }
 
-// flushLoop syncs for those who do not wait.
-func (l *Log) flushLoop() {
-	var tick <-chan time.Time
-	if l.opts.FlushInterval > 0 {
-		tick = time.Tick(l.opts.FlushInterval)
+// exclude waits until no sync, write from the pool or allocation runs, and
+// keeps it so until release is called.
+func (l *Log) exclude() (release func()) {
+	l.beginFlush()
+	if l.pool != nil {
+		l.pool.writeMu.Lock()
 	}
-	for {
-		select {
-		case <-l.stop:
-			return
-		case <-l.dirty:
-		case <-tick:
+	l.allocMu.Lock()
+	return func() {
+		l.allocMu.Unlock()
+		if l.pool != nil {
+			l.pool.writeMu.Unlock()
 		}
-		if l.writable.Load() && l.Sync(l.End()) != nil {
-			return // Err has it
-		}
+		l.endFlush()
 	}
 }

@@ -1,11 +1,14 @@
 package commitlog
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"dlnode/internal/disk"
 )
@@ -13,39 +16,64 @@ import (
 // load opens the segments that are there. It changes no file, so a store that
 // is refused stays as it was.
 func (l *Log) load() error {
-	entries, err := disk.List(l.opts.Dir)
+	files, err := l.list()
 	if err != nil {
 		return err
 	}
-	entries = slices.DeleteFunc(entries, func(e disk.Entry) bool {
-		_, ok := disk.ParsePosName(e.Name)
-		return !ok
-	})
-	for i, e := range entries {
-		pos, _ := disk.ParsePosName(e.Name)
-		path := filepath.Join(l.opts.Dir, e.Name)
-		if i == len(entries)-1 && e.Size < l.opts.SegmentSize {
-			if empty, err := beginsWithZeros(path); err != nil {
+	for i, f := range files {
+		if i == len(files)-1 && f.size < l.opts.SegmentSize {
+			if empty, err := beginsWithZeros(f.path); err != nil {
 				return err
 			} else if empty {
 				break // its allocation was interrupted
 			}
 		}
-		if e.Size != l.opts.SegmentSize || pos%l.opts.SegmentSize != 0 {
+		switch {
+		case f.size != l.opts.SegmentSize || f.pos%l.opts.SegmentSize != 0:
 			return fmt.Errorf("segment %s has %d bytes, but the segment size (mappedFileSizeCommitLog) is %d",
-				path, e.Size, l.opts.SegmentSize)
+				f.path, f.size, l.opts.SegmentSize)
+		case i > 0 && f.pos == files[i-1].pos:
+			return fmt.Errorf("%s and %s are the same segment: remove the one that is a copy", files[i-1].path, f.path)
+		case i > 0 && f.pos != l.Allocated():
+			return fmt.Errorf("segment %s is missing from %s: %w", disk.PosName(l.Allocated()), l.where(), ErrCorrupt)
 		}
-		if i > 0 && pos != l.allocated() {
-			return fmt.Errorf("segment %s is missing from %s: %w", disk.PosName(l.allocated()), l.opts.Dir, ErrCorrupt)
-		}
-		if err := l.openSegment(pos); err != nil {
+		s, err := l.openSegment(f.pos, f.path)
+		if err != nil {
 			return err
 		}
+		l.appendSegment(s)
 	}
-	l.end.Store(l.allocated())
+	l.end.Store(l.Allocated())
 	l.durable.Store(l.Start())
 	return nil
 }
+
+type segmentFile struct {
+	path      string
+	pos, size int64
+}
+
+// list returns the segments of all the directories, by position.
+func (l *Log) list() (files []segmentFile, err error) {
+	for _, dir := range l.allDirs() {
+		entries, err := disk.List(dir)
+		if err != nil {
+			return nil, err
+		}
+		for _, e := range entries {
+			if pos, ok := disk.ParsePosName(e.Name); ok {
+				files = append(files, segmentFile{filepath.Join(dir, e.Name), pos, e.Size})
+			}
+		}
+	}
+	slices.SortStableFunc(files, func(a, b segmentFile) int { return cmp.Compare(a.pos, b.pos) })
+	return files, nil
+}
+
+func (l *Log) allDirs() []string { return append(l.Dirs(), l.opts.ReadOnlyDirs...) }
+
+// where names the log in an error.
+func (l *Log) where() string { return strings.Join(l.allDirs(), ",") }
 
 func beginsWithZeros(path string) (bool, error) {
 	var head [disk.SectorSize]byte
@@ -70,7 +98,7 @@ func beginsWithZeros(path string) (bool, error) {
 func (l *Log) Recover(from int64, measure func(pos int64) (int64, error)) error {
 	if from < l.Start() || from > l.End() {
 		return fmt.Errorf("%s holds positions %d to %d, but should reach %d: segments are missing: %w",
-			l.opts.Dir, l.Start(), l.End(), from, ErrCorrupt)
+			l.where(), l.Start(), l.End(), from, ErrCorrupt)
 	}
 	synced, err := readMark(l.opts.MarkFile)
 	if err != nil {
@@ -92,15 +120,35 @@ func (l *Log) Recover(from int64, measure func(pos int64) (int64, error)) error 
 		end += n
 	}
 	if end < synced {
-		return fmt.Errorf("%s was synced up to pos %d, so this is no torn tail: %w", l.opts.Dir, synced, cause)
+		return fmt.Errorf("%s was synced up to pos %d, so this is no torn tail: %w", l.where(), synced, cause)
 	}
 	if l.opts.ReadOnly {
 		l.end.Store(end)
 		l.durable.Store(end)
 		return nil
 	}
+	if err := l.rewrite(max(from, synced), end); err != nil {
+		return err
+	}
 	l.durable.Store(from)
 	return l.Truncate(end)
+}
+
+// rewrite makes the next sync cover [from, to). After a failed sync the kernel
+// keeps pages that never reached the disk, and counts them as clean.
+func (l *Log) rewrite(from, to int64) error {
+	buf := make([]byte, min(max(to-from, 0), 1<<20))
+	for from < to {
+		p := buf[:min(int64(len(buf)), l.Room(from), to-from)]
+		if _, err := l.ReadAt(p, from); err != nil {
+			return err
+		}
+		if err := l.segmentAt(from).write(p, from, true); err != nil {
+			return err
+		}
+		from += int64(len(p))
+	}
+	return nil
 }
 
 // Truncate drops everything from pos on, durably. It must not run beside an append.
@@ -156,13 +204,12 @@ func (l *Log) reshape(end int64, cut func() error) error {
 	if l.opts.ReadOnly {
 		return errNotWritable
 	}
-	l.beginFlush()
-	defer l.endFlush()
-	l.allocMu.Lock()
-	defer l.allocMu.Unlock()
+	defer l.exclude()()
 	err := l.Err()
 	if err == nil && !l.writable.Load() {
 		err = l.prepareToWrite()
+	} else if err == nil && l.pool != nil {
+		err = l.drain(l.End()) // so that the cut finds everything in the files
 	}
 	if err == nil {
 		err = cut()
@@ -176,6 +223,9 @@ func (l *Log) reshape(end int64, cut func() error) error {
 	if err != nil {
 		return l.fail(err)
 	}
+	if l.pool != nil {
+		l.pool.written.Store(end)
+	}
 	l.durable.Store(end)
 	l.writable.Store(true)
 	if end%l.opts.SegmentSize != 0 || end > l.Start() {
@@ -185,19 +235,24 @@ func (l *Log) reshape(end int64, cut func() error) error {
 }
 
 func (l *Log) prepareToWrite() (err error) {
-	if err := disk.MkdirAll(l.opts.Dir); err != nil {
-		return err
+	for _, dir := range l.Dirs() {
+		if err := disk.MkdirAll(dir); err != nil {
+			return err
+		}
 	}
-	err = disk.Prune(l.opts.Dir, func(e disk.Entry) bool {
-		pos, isSegment := disk.ParsePosName(e.Name)
-		return !isSegment || l.segmentAt(pos) != nil
-	})
-	if err != nil {
-		return err
-	}
-	// A killed process may have left names that are not durable yet.
-	if err := l.fs.SyncDir(l.opts.Dir); err != nil {
-		return err
+	for _, dir := range l.allDirs() {
+		err = disk.Prune(dir, func(e disk.Entry) bool {
+			pos, isSegment := disk.ParsePosName(e.Name)
+			s := l.segmentAt(pos)
+			return !isSegment || s != nil && s.path == filepath.Join(dir, e.Name)
+		})
+		if err != nil {
+			return err
+		}
+		// A killed process may have left names that are not durable yet.
+		if err := disk.For(dir).SyncDir(dir); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
 	}
 	l.mark, err = openMark(l.opts.MarkFile)
 	return err

@@ -1,7 +1,11 @@
 package store
 
 import (
+	"encoding/json"
+	"errors"
 	"fmt"
+	"io/fs"
+	"maps"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -9,56 +13,256 @@ import (
 	"dlnode/internal/disk"
 )
 
-const raftDirPrefix = "dledger-"
+const (
+	raftDirPrefix = "dledger-"
+	classicLogDir = "commitlog"
+	// layoutFile says where the log is, if that is not in its usual place.
+	layoutFile  = "state/logdirs"
+	ballastFile = "state/ballast"
+	// versionFile lies among the segments of a Raft log.
+	versionFile = "version"
+)
 
 // raftDir holds a member's Raft state.
 func (s *Store) raftDir() string { return filepath.Join(s.opts.Dir, raftDirPrefix+s.opts.ID) }
 
-// findLogs returns the directories under root that hold segments, relative to it.
-func findLogs(root string) (logs []string, segmentSize int64, err error) {
-	entries, err := disk.List(root)
-	if err != nil {
-		return nil, 0, err
+// logDir is the usual place of this node's log, relative to the root. It also
+// names the log wherever it is, since it tells the mode and the member.
+func (s *Store) logDir() string { return s.opts.logName() }
+
+func (o Options) logName() string {
+	if len(o.Peers) == 0 {
+		return classicLogDir
 	}
-	for _, e := range entries {
-		dir := e.Name
-		if strings.HasPrefix(dir, raftDirPrefix) && e.IsDir {
-			dir = filepath.Join(dir, "data")
-		} else if dir != "commitlog" {
-			continue
-		}
-		files, err := disk.List(filepath.Join(root, dir))
+	return filepath.Join(raftDirPrefix+o.ID, "data")
+}
+
+// logDirs returns the log's directories. There is at least one writable.
+func (o Options) logDirs() (writable, readOnly []string) {
+	for _, dir := range o.LogDirs {
+		writable = append(writable, filepath.Clean(dir))
+	}
+	for _, dir := range o.ReadOnlyLogDirs {
+		readOnly = append(readOnly, filepath.Clean(dir))
+	}
+	if len(writable) == 0 {
+		writable = []string{filepath.Join(o.Dir, o.logName())}
+	}
+	return writable, readOnly
+}
+
+// portable names a directory under the root relative to it, so that the store
+// can be moved or copied, and any other absolutely.
+func portable(root, dir string) (string, error) {
+	root, rootErr := filepath.Abs(root)
+	dir, err := filepath.Abs(dir)
+	if rel, relErr := filepath.Rel(root, dir); relErr == nil && filepath.IsLocal(rel) {
+		dir = rel
+	}
+	return dir, errors.Join(rootErr, err)
+}
+
+// layout is the content of layoutFile. Its directories are portable.
+type layout struct {
+	Log  string   `json:"log"`
+	Dirs []string `json:"dirs"`
+}
+
+func (o Options) layout() (layout, error) {
+	l := layout{Log: o.logName()}
+	writable, readOnly := o.logDirs()
+	for _, dir := range slices.Concat(writable, readOnly) {
+		dir, err := portable(o.Dir, dir)
 		if err != nil {
-			return nil, 0, err
+			return l, err
 		}
-		for _, f := range files {
-			if _, ok := disk.ParsePosName(f.Name); ok {
-				logs, segmentSize = append(logs, dir), max(segmentSize, f.Size)
-			}
-		}
+		l.Dirs = append(l.Dirs, dir)
 	}
-	return slices.Compact(logs), segmentSize, nil
+	return l, nil
 }
 
-// logDir is where this node's log is, relative to the root.
-func (s *Store) logDir() string {
-	if len(s.opts.Peers) == 0 {
-		return "commitlog"
+func (o Options) checkDirs() error {
+	const keys = "storePathCommitLog, storePathDLedgerCommitLog or readOnlyCommitLogStorePaths"
+	if slices.Contains(o.LogDirs, "") || slices.Contains(o.ReadOnlyLogDirs, "") {
+		return fmt.Errorf("%s: a directory's name is empty", keys)
 	}
-	return filepath.Join(raftDirPrefix+s.opts.ID, "data")
-}
-
-// checkMode refuses a store that another mode or member wrote. Its queues
-// would be taken for damaged, and its messages would seem to be gone.
-func (s *Store) checkMode() error {
-	logs, _, err := findLogs(s.opts.Dir)
-	for _, dir := range logs {
-		if dir != s.logDir() {
-			return fmt.Errorf("store %s has its log in %q, but these settings would use %q: start it with the peers and id that wrote it",
-				s.opts.Dir, dir, s.logDir())
+	l, err := o.layout()
+	for i, dir := range l.Dirs {
+		if slices.Contains(l.Dirs[:i], dir) {
+			return fmt.Errorf("%s: %q is listed twice: want each directory once, writable or read-only", keys, dir)
+		}
+		// The store deletes what it does not know from these.
+		if top, _, _ := strings.Cut(dir, string(filepath.Separator)); slices.Contains([]string{"consumequeue", "consumequeue_ext", "index", "state"}, top) {
+			return fmt.Errorf("%s: %q: want a directory outside the store's %s", keys, dir, top)
 		}
 	}
 	return err
 }
 
-func (o Options) checkDirs() error { return nil }
+func resolve(root, dir string) string {
+	if filepath.IsAbs(dir) {
+		return dir
+	}
+	return filepath.Join(root, dir)
+}
+
+// readLayout returns the zero layout if there is no file.
+func readLayout(root string) (l layout, err error) {
+	path := filepath.Join(root, layoutFile)
+	data, err := disk.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return l, nil
+	}
+	if err == nil {
+		err = json.Unmarshal(data, &l)
+	}
+	if err != nil {
+		return l, fmt.Errorf("%s: %w (the node writes it anew if it is deleted)", path, err)
+	}
+	return l, nil
+}
+
+// recordLayout brings layoutFile up to date, before any segment is written.
+func (s *Store) recordLayout() error {
+	want, err := s.opts.layout()
+	if err != nil {
+		return err
+	}
+	path := filepath.Join(s.opts.Dir, layoutFile)
+	if slices.Equal(want.Dirs, []string{want.Log}) {
+		return disk.Remove(path)
+	}
+	if have, err := readLayout(s.opts.Dir); err != nil || have.Log == want.Log && slices.Equal(have.Dirs, want.Dirs) {
+		return err
+	}
+	data, err := json.Marshal(want)
+	if err != nil {
+		return err
+	}
+	if err := disk.MkdirAll(filepath.Dir(path)); err != nil {
+		return err
+	}
+	return disk.WriteFile(path, append(data, '\n'))
+}
+
+// place is a directory that holds segments.
+type place struct {
+	log         string // see logDir
+	dir         string // portable
+	segmentSize int64
+}
+
+// findLog returns the places, usual or recorded, where the store at root has segments.
+func findLog(root string) (places []place, err error) {
+	entries, err := disk.List(root)
+	if err != nil {
+		return nil, err
+	}
+	logs := map[string]string{classicLogDir: classicLogDir} // by directory
+	for _, e := range entries {
+		if dir := filepath.Join(e.Name, "data"); e.IsDir && strings.HasPrefix(e.Name, raftDirPrefix) {
+			logs[dir] = dir
+		}
+	}
+	recorded, err := readLayout(root)
+	if err != nil {
+		return nil, err
+	}
+	for _, dir := range recorded.Dirs {
+		logs[dir] = recorded.Log
+	}
+	for _, dir := range slices.Sorted(maps.Keys(logs)) {
+		size, _, err := survey(resolve(root, dir))
+		if err != nil {
+			return nil, err
+		}
+		if size >= 0 {
+			places = append(places, place{logs[dir], dir, size})
+		}
+	}
+	return places, nil
+}
+
+// survey returns the length of the longest segment in dir, or -1 if it has
+// none, and whether it is marked as a Raft log's.
+func survey(dir string) (segmentSize int64, raft bool, err error) {
+	files, err := disk.List(dir)
+	segmentSize = -1
+	for _, f := range files {
+		if _, ok := disk.ParsePosName(f.Name); ok {
+			segmentSize = max(segmentSize, f.Size)
+		}
+		raft = raft || f.Name == versionFile
+	}
+	return segmentSize, raft, err
+}
+
+// checkMode refuses a store that another mode or member wrote, or whose log
+// lies outside the directories that are set. Its queues would be taken for
+// damaged, and its messages would seem to be gone.
+func (s *Store) checkMode() error {
+	root := s.opts.Dir
+	want, err := s.opts.layout()
+	if err != nil {
+		return err
+	}
+	places, err := findLog(root)
+	if err != nil {
+		return err
+	}
+	for _, p := range places {
+		if p.log != want.Log {
+			return fmt.Errorf("store %s has its log in %q, but these settings would use %q: start it with the peers and id that wrote it",
+				root, p.log, want.Log)
+		}
+		if !slices.ContainsFunc(want.Dirs, func(dir string) bool { return disk.SameDir(resolve(root, dir), resolve(root, p.dir)) }) {
+			return fmt.Errorf("store %s has segments in %s, which these settings leave out: list it in readOnlyCommitLogStorePaths, "+
+				"or move them; if they are another store's by now, delete %s", root, resolve(root, p.dir), filepath.Join(root, layoutFile))
+		}
+	}
+	for _, dir := range want.Dirs {
+		size, raft, err := survey(resolve(root, dir))
+		if err != nil {
+			return err
+		}
+		if raft && size >= 0 && want.Log == classicLogDir {
+			return fmt.Errorf("%s holds a Raft log: start it with the peers and id that wrote it", resolve(root, dir))
+		}
+	}
+	return nil
+}
+
+// inspect completes the options of a stopped store from its files: the mode,
+// the segment size and, unless they are set, the log's directories.
+func inspect(opts Options) (Options, error) {
+	places, err := findLog(opts.Dir)
+	if err != nil {
+		return opts, err
+	}
+	var logs, dirs []string
+	for _, p := range places {
+		logs, dirs = append(logs, p.log), append(dirs, resolve(opts.Dir, p.dir))
+	}
+	if len(opts.LogDirs) == 0 {
+		opts.LogDirs, opts.ReadOnlyLogDirs = dirs, nil
+	}
+	opts.SegmentSize = -1
+	marked := false
+	for _, dir := range slices.Concat(opts.LogDirs, opts.ReadOnlyLogDirs) {
+		size, raft, err := survey(dir)
+		if err != nil {
+			return opts, err
+		}
+		opts.SegmentSize, marked = max(opts.SegmentSize, size), marked || raft
+	}
+	if logs = slices.Compact(logs); len(logs) > 1 || opts.SegmentSize < 0 || marked && len(logs) == 0 {
+		return opts, fmt.Errorf("%s is not a store: want segments in either commitlog or dledger-<id>/data, found %q", opts.Dir, logs)
+	}
+	opts.ID, opts.Peers = "", nil
+	for _, log := range logs {
+		if id, isRaft := strings.CutPrefix(filepath.Dir(log), raftDirPrefix); isRaft {
+			opts.ID, opts.Peers = id, []Peer{{ID: id}}
+		}
+	}
+	return opts, nil
+}

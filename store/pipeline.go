@@ -1,10 +1,15 @@
 package store
 
 import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
 	"path/filepath"
 	"time"
 
 	"dlnode/commitlog"
+	"dlnode/internal/disk"
 )
 
 // PipelineOptions tune how the log reaches the disk. A page is 4 KiB. Only Warm
@@ -40,27 +45,100 @@ type PipelineOptions struct {
 	WarmFlushPages int
 }
 
-// PoolDeficient reports whether puts are waiting for a buffer of the transient pool.
-func (s *Store) PoolDeficient() bool { return false }
+const pageSize = 4096
 
-func (o PipelineOptions) withDefaults() PipelineOptions { return o }
-func (o PipelineOptions) check() error                  { return nil }
+func (o PipelineOptions) withDefaults() PipelineOptions {
+	o.FlushLeastPages = cmp.Or(o.FlushLeastPages, 4)
+	o.FlushThoroughInterval = cmp.Or(o.FlushThoroughInterval, 10*time.Second)
+	o.PoolSize = cmp.Or(o.PoolSize, 5)
+	o.CommitInterval = cmp.Or(o.CommitInterval, 200*time.Millisecond)
+	o.CommitLeastPages = cmp.Or(o.CommitLeastPages, 4)
+	o.CommitThoroughInterval = cmp.Or(o.CommitThoroughInterval, 200*time.Millisecond)
+	o.WarmFlushPages = cmp.Or(o.WarmFlushPages, 4096)
+	return o
+}
+
+func (o PipelineOptions) check() error {
+	const day = 24 * time.Hour
+	return errors.Join(
+		inRange("flushCommitLogLeastPages", max(o.FlushLeastPages, 0), 0, math.MaxInt32),
+		inRange("flushCommitLogThoroughInterval", max(o.FlushThoroughInterval, 0), 0, day),
+		inRange("transientStorePoolSize", o.PoolSize, 1, 1024),
+		inRange("commitIntervalCommitLog", o.CommitInterval, time.Millisecond, day),
+		inRange("commitCommitLogLeastPages", max(o.CommitLeastPages, 0), 0, math.MaxInt32),
+		inRange("commitCommitLogThoroughInterval", max(o.CommitThoroughInterval, 0), 0, day),
+		inRange("flushLeastPagesWhenWarmMapedFile", o.WarmFlushPages, 1, math.MaxInt32),
+	)
+}
+
+func (o PipelineOptions) pace(interval time.Duration, leastPages int, thorough time.Duration) commitlog.Pace {
+	if thorough < 0 {
+		leastPages, thorough = 0, 0
+	}
+	return commitlog.Pace{Interval: interval, OnAppend: o.FlushOnPut, LeastBytes: int64(max(leastPages, 0)) * pageSize, Thorough: thorough}
+}
 
 func (s *Store) logOptions(readOnly bool) commitlog.Options {
-	o := &s.opts
+	o, p := &s.opts, s.opts.Pipeline
+	writable, readOnlyDirs := o.logDirs()
 	opts := commitlog.Options{
-		Dir: filepath.Join(o.Dir, s.logDir()), SegmentSize: o.SegmentSize, MarkFile: filepath.Join(o.Dir, "state", "durable"),
+		Dir: writable[0], MoreDirs: writable[1:], ReadOnlyDirs: readOnlyDirs, Crowded: s.crowded,
+		SegmentSize: o.SegmentSize, MarkFile: filepath.Join(o.Dir, "state", "durable"),
 		Buffered: o.WritePath == WriteBuffered, ReadOnly: readOnly,
 	}
 	if o.Flush == AsyncFlush {
-		opts.FlushInterval = o.FlushInterval
+		opts.Flush = p.pace(o.FlushInterval, p.FlushLeastPages, p.FlushThoroughInterval)
+		if opts.Buffered {
+			opts.PoolSize, opts.Commit = p.PoolSize, p.pace(p.CommitInterval, p.CommitLeastPages, p.CommitThoroughInterval)
+		}
+	}
+	if p.Warm {
+		opts.WarmStep = int64(p.WarmFlushPages) * pageSize
 	}
 	return opts
 }
 
+// openLog maps the segments. The store's lock does not cover directories that
+// are set apart, so it locks those too: two nodes may have been given the same.
 func (s *Store) openLog(readOnly bool) (err error) {
-	if s.log, err = commitlog.Open(s.logOptions(readOnly)); err == nil {
-		s.parts = append(s.parts, s.log)
+	opts := s.logOptions(readOnly)
+	if s.log, err = commitlog.Open(opts); err != nil {
+		return err
 	}
-	return err
+	defer func() { s.parts = append(s.parts, s.log) }() // so that it closes before the locks
+	if readOnly {
+		return nil
+	}
+	for _, dir := range s.opts.LogDirs {
+		if err := disk.MkdirAll(filepath.Clean(dir)); err != nil {
+			return err
+		}
+		lock, err := disk.For(dir).LockDir(dir)
+		if err != nil {
+			return fmt.Errorf("log directory: %w", err)
+		}
+		s.parts = append(s.parts, lock)
+	}
+	if opts.PoolSize > 0 {
+		s.opts.Logger.Warn("the transient pool acknowledges messages before they are written: a killed process loses the newest")
+	}
+	return s.recordLayout()
+}
+
+// PoolDeficient reports whether puts are waiting for a buffer of the transient pool.
+func (s *Store) PoolDeficient() bool { return s.log.PoolEmpty() }
+
+var errNoBuffer = fmt.Errorf("%w: every buffer of the transient pool is full (fastFailIfNoBufferInStorePool)", ErrBusy)
+
+// admitMessages returns why messages are refused just now, if they are.
+// Metadata and the delivery of delayed messages go on regardless: consumers and
+// retention need them to drain the store.
+func (s *Store) admitMessages() error {
+	if refusal := s.retention.refusal.Load(); refusal != nil {
+		return *refusal
+	}
+	if s.opts.Pipeline.FastFailIfNoBuffer && s.PoolDeficient() {
+		return errNoBuffer
+	}
+	return nil
 }

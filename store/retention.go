@@ -1,9 +1,23 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"math"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"sync"
+	"sync/atomic"
 	"time"
+
+	"dlnode/cq"
+	"dlnode/fsm"
+	"dlnode/internal/disk"
+	"dlnode/internal/record"
+	policy "dlnode/internal/retention"
 )
 
 // RetentionOptions say when old segments are deleted, and when the disk counts
@@ -34,41 +48,341 @@ type RetentionOptions struct {
 	SegmentPause time.Duration
 }
 
+func (o RetentionOptions) withDefaults() RetentionOptions {
+	o.Interval = cmp.Or(o.Interval, 10*time.Second)
+	o.MaxAge = cmp.Or(o.MaxAge, 72*time.Hour)
+	o.SegmentPause = cmp.Or(o.SegmentPause, 100*time.Millisecond)
+	if o.Hours = slices.Clone(o.Hours); o.Hours == nil {
+		o.Hours = []int{4}
+	}
+	return o
+}
+
+func (o RetentionOptions) check() error {
+	errs := []error{
+		inRange("cleanResourceInterval", o.Interval, time.Millisecond, 24*time.Hour),
+		inRange("deleteCommitLogFilesInterval", max(o.SegmentPause, 0), 0, time.Hour),
+		inRange("diskMaxUsedSpaceRatio", cmp.Or(o.DiskPercent, 1), 1, 100),
+		inRange("diskSpaceCleanForciblyRatio", cmp.Or(o.ForcePercent, 1), 1, 100),
+		inRange("diskSpaceWarningLevelRatio", cmp.Or(o.FullPercent, 1), 1, 100),
+	}
+	for _, hour := range o.Hours {
+		errs = append(errs, inRange("deleteWhen", hour, 0, 23))
+	}
+	return errors.Join(errs...)
+}
+
+func (o RetentionOptions) marks() policy.Marks {
+	return policy.Marks{Early: o.DiskPercent, Force: o.ForcePercent, Full: o.FullPercent}
+}
+
+// retention is the state of the cleaner and of the watch on the disks.
+type retention struct {
+	mu sync.Mutex // one deletion at a time, and none once the store has closed
+
+	watchMu  sync.Mutex // orders the measurements
+	ballast  policy.Ballast
+	ballasts bool // the ballast is in place
+	full     atomic.Bool
+	refusal  atomic.Pointer[error] // why messages are refused
+	logBytes atomic.Int64
+
+	readers                               atomic.Pointer[func(string, int32) (int64, bool)]
+	expired, forced, forcedMessages, lost atomic.Int64
+}
+
+// watchInterval is the longest that a full disk, or its end, goes unnoticed.
+const watchInterval = time.Second
+
+// startRetention measures the disks before the first put, and then keeps at it.
+func (s *Store) startRetention() {
+	s.retention.ballast = policy.NewBallast(filepath.Join(s.opts.Dir, ballastFile), s.opts.SegmentSize)
+	s.watchDisks()
+	s.every(min(watchInterval, s.opts.Retention.Interval), func() {
+		s.watchDisks()
+		s.yieldIfFull()
+	})
+	if !s.opts.Retention.Disabled {
+		var last string
+		s.every(s.opts.Retention.Interval, func() {
+			_, err := s.clean(s.ctx, slices.Contains(s.opts.Retention.Hours, time.Now().Hour()), !s.opts.Retention.NeverForce)
+			if text := fmt.Sprint(err); text != last && s.ctx.Err() == nil {
+				if last = text; err != nil {
+					s.opts.Logger.Warn("retention cannot delete the oldest segment", "error", err)
+				}
+			}
+		})
+	}
+	s.wg.Go(func() { // Close waits for a deletion that a caller began
+		<-s.ctx.Done()
+		s.retention.mu.Lock()
+		defer s.retention.mu.Unlock()
+	})
+}
+
+// every calls work at that interval until the store closes.
+func (s *Store) every(interval time.Duration, work func()) {
+	s.wg.Go(func() {
+		for sleep(s.ctx, interval) {
+			work()
+		}
+	})
+}
+
+// sleep returns false if ctx ends first.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+	case <-time.After(d):
+	}
+	return ctx.Err() == nil
+}
+
 // DeleteExpired deletes this node's expired segments now, whatever the hour,
 // and returns how many there were.
-func (s *Store) DeleteExpired(ctx context.Context) (int, error) { return 0, errors.ErrUnsupported }
+func (s *Store) DeleteExpired(ctx context.Context) (int, error) { return s.clean(ctx, true, false) }
+
+// clean deletes the oldest segment for as long as there is a reason to.
+func (s *Store) clean(ctx context.Context, due, mayForce bool) (deleted int, err error) {
+	for ; ctx.Err() == nil; sleep(ctx, s.opts.Retention.SegmentPause) {
+		if gone, err := s.deleteOldest(due, mayForce); err != nil || !gone {
+			return deleted, err
+		}
+		deleted++
+	}
+	return deleted, ctx.Err()
+}
+
+func (s *Store) deleteOldest(due, mayForce bool) (gone bool, err error) {
+	r := &s.retention
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if s.ctx.Err() != nil {
+		return false, context.Cause(s.ctx)
+	}
+	pressure := s.watchDisks()
+	start := s.log.Start()
+	next, force := start+s.opts.SegmentSize, mayForce && pressure.Force
+	if !due && !pressure.Early || next >= s.fsm.Applied() {
+		return false, nil
+	}
+	expired, err := s.expiredBefore(next)
+	if !expired && !force {
+		return false, err
+	}
+	if held := s.held(); held < next {
+		if force {
+			return false, fmt.Errorf("the disk is filling, but the delayed message at pos %d is not delivered yet", held)
+		}
+		return false, nil
+	}
+	var before map[cq.ID]int64
+	if !expired {
+		before = s.firstOffsets()
+	}
+	err = s.trim(next)
+	if s.log.Start() == start {
+		return false, err
+	}
+	if expired {
+		r.expired.Add(1)
+		s.opts.Logger.Info("deleted an expired segment", "pos", start)
+		return true, err
+	}
+	messages, unread := s.countDeleted(before)
+	r.forcedMessages.Add(messages)
+	r.lost.Add(unread)
+	r.forced.Add(1)
+	s.opts.Logger.Warn("deleted a segment before it expired, to free the disk; cleanFileForciblyEnable=false would refuse sends instead",
+		"pos", start, "messages", messages, "unread", unread, "disk_percent", pressure.Percent)
+	return true, err
+}
+
+var errEnough = errors.New("the first record will do")
+
+// expiredBefore reports whether all that lies before a segment boundary has
+// expired. Store times never go back, so the first record after it tells, on
+// every replica and copy alike.
+func (s *Store) expiredBefore(boundary int64) (expired bool, err error) {
+	limit := time.Now().Add(-max(s.opts.Retention.MaxAge, 0)).UnixMilli()
+	err = s.mode.Replay(boundary, s.fsm.Applied(), func(_ int64, records []byte) error {
+		if len(records) == 0 {
+			return nil
+		}
+		r, _, err := record.Parse(records)
+		expired = err == nil && r.StoreTime() <= limit
+		return cmp.Or(err, errEnough)
+	})
+	if errors.Is(err, errEnough) {
+		err = nil
+	}
+	return expired, err
+}
 
 // TrackReaders tells the store how far each queue has been read, so that it can
-// count the unread messages that it is forced to delete.
-func (s *Store) TrackReaders(next func(topic string, queueID int32) (offset int64, ok bool)) {}
+// count the unread messages that it is forced to delete. A queue for which next
+// returns false has not been read at all.
+func (s *Store) TrackReaders(next func(topic string, queueID int32) (offset int64, ok bool)) {
+	s.retention.readers.Store(&next)
+}
 
-func (s *Store) diskInfo(info map[string]string) {}
+// firstOffsets leaves out the delay levels' queues: what is deleted from them has been delivered.
+func (s *Store) firstOffsets() map[cq.ID]int64 {
+	firsts := map[cq.ID]int64{}
+	for _, id := range s.fsm.Queues() {
+		if id.Topic != fsm.ScheduleTopic {
+			firsts[id], _ = s.fsm.Offsets(id)
+		}
+	}
+	return firsts
+}
 
-func (s *Store) diskFull() bool { return false }
-
-func (s *Store) startRetention() { s.wg.Go(s.retain) }
-
-func (o RetentionOptions) withDefaults() RetentionOptions { return o }
-func (o RetentionOptions) check() error                   { return nil }
-
-// retention is the state of the cleaner.
-type retention struct{}
-
-// retain runs until the store closes.
-func (s *Store) retain() {}
-
-// admitMessages returns why messages are refused just now, if they are.
-func (s *Store) admitMessages() error { return nil }
+// countDeleted returns how many messages the queues have lost since they began at those offsets.
+func (s *Store) countDeleted(before map[cq.ID]int64) (messages, unread int64) {
+	next := s.retention.readers.Load()
+	for id, was := range before {
+		first, _ := s.fsm.Offsets(id)
+		if first <= was {
+			continue
+		}
+		read := was
+		if next != nil {
+			if offset, ok := (*next)(id.Topic, id.Queue); ok {
+				read = max(read, offset)
+			}
+		}
+		messages, unread = messages+first-was, unread+max(first-read, 0)
+	}
+	return messages, unread
+}
 
 // Trim deletes the segments that end at or before pos, read or not, with their
-// part of the queues and the index. The segment of the newest message stays.
+// part of the queues and the index. The segment of the newest message stays,
+// and so do those from the oldest undelivered delayed message on.
 // In a group it acts on this member alone; one that turns out to need what the
 // leader has deleted starts again from the leader's oldest segment.
 func (s *Store) Trim(pos int64) error {
-	return s.fsm.Trim(pos, func(start int64, mark []byte) error {
-		if s.group != nil {
-			return s.group.Trim(start, mark)
-		}
-		return s.log.Trim(start)
-	})
+	s.retention.mu.Lock()
+	defer s.retention.mu.Unlock()
+	if s.ctx.Err() != nil {
+		return context.Cause(s.ctx)
+	}
+	return s.trim(pos)
 }
+
+// trim is Trim for a caller that holds retention.mu.
+func (s *Store) trim(pos int64) error {
+	// Applied first: a delayed message that arrives after heldFrom has looked lies past it.
+	pos = min(pos, s.fsm.Applied(), s.held())
+	start := s.log.Start()
+	try := func() error {
+		return s.fsm.Trim(pos, func(start int64, mark []byte) error {
+			if s.group != nil {
+				return s.group.Trim(start, mark)
+			}
+			return s.log.Trim(start)
+		})
+	}
+	// Only a checkpoint that is too old and has no room keeps a segment that could go.
+	if err := try(); s.log.Start() > start || pos < start+s.opts.SegmentSize || !disk.IsFull(s.fsm.Checkpoint()) {
+		return err
+	}
+	if err := s.withoutBallast(try); err != nil || s.log.Start() > start {
+		return err
+	}
+	return s.fsm.Checkpoint()
+}
+
+// withoutBallast gives the ballast's room to work. A later watchDisks takes it back.
+func (s *Store) withoutBallast(work func() error) error {
+	r := &s.retention
+	r.watchMu.Lock()
+	defer r.watchMu.Unlock()
+	r.ballasts = false
+	if err := r.ballast.Release(); err != nil {
+		return err
+	}
+	return work()
+}
+
+func (s *Store) measure() (d policy.Disks, err error) {
+	allocated := s.log.Allocated()
+	d = policy.Disks{LogBytes: allocated - s.log.Start(), Unwritten: allocated - s.log.End(), SegmentSize: s.opts.SegmentSize}
+	d.Root, err = disk.For(s.opts.Dir).Usage(s.opts.Dir)
+	for _, dir := range s.log.Dirs() {
+		u, dirErr := disk.For(dir).Usage(dir)
+		d.Log, err = append(d.Log, u), errors.Join(err, dirErr)
+	}
+	return d, err
+}
+
+// crowded reports whether one of several log directories is past the mark for forced deletion.
+func (s *Store) crowded(dir string) bool {
+	u, err := disk.For(dir).Usage(dir)
+	p := s.opts.Retention.marks().Volume(u, s.retention.logBytes.Load())
+	return err != nil || p.Force || p.Full
+}
+
+// watchDisks measures the disks, and refuses or admits messages accordingly.
+// Disks that cannot be measured are under no pressure: nothing is deleted on a
+// guess, and the log refuses by itself what it has no room for.
+func (s *Store) watchDisks() (p policy.Pressure) {
+	r := &s.retention
+	r.watchMu.Lock()
+	defer r.watchMu.Unlock()
+	if d, err := s.measure(); err == nil {
+		p = s.opts.Retention.marks().Judge(d)
+		r.logBytes.Store(d.LogBytes)
+	}
+	if !r.ballasts && !p.Full {
+		r.ballasts = r.ballast.Take() == nil // or else the next time
+	}
+	r.full.Store(p.Full)
+	refusal := s.fullMembers()
+	if p.Full {
+		refusal = fmt.Errorf("%w: %d%% is in use; messages are refused until there is room", ErrDiskFull, p.Percent)
+	}
+	if refusal == nil {
+		if r.refusal.Swap(nil) != nil {
+			s.opts.Logger.Info("the disk has room again", "disk_percent", p.Percent)
+		}
+	} else if r.refusal.Swap(&refusal) == nil {
+		s.opts.Logger.Warn("out of disk space", "error", refusal)
+	}
+	return p
+}
+
+// diskFull is what this node tells the other members.
+func (s *Store) diskFull() bool { return s.retention.full.Load() }
+
+func (s *Store) fullMembers() error { return nil }
+func (s *Store) yieldIfFull()       {}
+
+// diskInfo adds the disks' and retention's part to the runtime info.
+func (s *Store) diskInfo(info map[string]string) {
+	r := &s.retention
+	if d, err := s.measure(); err == nil {
+		ratio := func(r float64) string { return strconv.FormatFloat(r, 'f', 4, 64) }
+		best := math.Inf(1)
+		for i, dir := range s.log.Dirs() {
+			best, info["commitLogDiskRatio_"+dir] = min(best, d.Log[i].Ratio()), ratio(d.Log[i].Ratio())
+		}
+		info["commitLogDiskRatio"], info["consumeQueueDiskRatio"] = ratio(best), ratio(d.Root.Ratio())
+	}
+	info["diskFull"] = strconv.FormatBool(s.diskFull())
+	for key, count := range map[string]*atomic.Int64{
+		"expiredSegmentsDeleted": &r.expired, "forcedSegmentsDeleted": &r.forced,
+		"forcedMessagesDeleted": &r.forcedMessages, "forcedUnreadMessagesDeleted": &r.lost,
+	} {
+		info[key] = strconv.FormatInt(count.Load(), 10)
+	}
+}
+
+func (s *Store) held() int64 {
+	if h, ok := any(s).(interface{ heldFrom() int64 }); ok {
+		return h.heldFrom()
+	}
+	return math.MaxInt64
+}
+
+func (s *Store) retain() { s.startRetention() }

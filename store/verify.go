@@ -3,9 +3,6 @@ package store
 import (
 	"context"
 	"errors"
-	"fmt"
-	"path/filepath"
-	"strings"
 )
 
 // Report describes a store that Verify found sound.
@@ -25,22 +22,13 @@ type Report struct {
 // error names the first damage. A torn tail that was never synced is none.
 // Verify changes nothing, and refuses a store that is in use.
 func Verify(ctx context.Context, dir string) (report Report, err error) {
-	logs, segmentSize, err := findLogs(dir)
+	s, err := openStopped(Options{Dir: dir})
 	if err != nil {
 		return report, err
 	}
-	if len(logs) != 1 {
-		return report, fmt.Errorf("%s is not a store: want segments in either commitlog or dledger-<id>/data, found %q", dir, logs)
-	}
-	opts := Options{Dir: dir, SegmentSize: segmentSize}
-	report.Mode = "classic"
-	if id, isRaft := strings.CutPrefix(filepath.Dir(logs[0]), raftDirPrefix); isRaft {
-		report.Mode, opts.ID, opts.Peers = "raft", id, []Peer{{ID: id}}
-	}
-	s := newStore(opts.withDefaults())
 	defer func() { err = errors.Join(err, s.Close()) }()
-	if err := s.openParts(true); err != nil {
-		return report, err
+	if report.Mode = "classic"; s.group != nil {
+		report.Mode = "raft"
 	}
 	report.MinPos, report.MaxPos, report.CheckpointPos = s.log.Start(), s.log.End(), s.fsm.Applied()
 	report.Segments = int((report.MaxPos - report.MinPos + s.opts.SegmentSize - 1) / s.opts.SegmentSize)
@@ -50,4 +38,18 @@ func Verify(ctx context.Context, dir string) (report Report, err error) {
 	}
 	report.Messages, report.Queues, err = s.fsm.Verify(ctx, source{s.log, s.mode}, report.MaxPos)
 	return report, err
+}
+
+// openStopped opens a stopped store, read only, in whichever mode wrote it.
+func openStopped(opts Options) (*Store, error) {
+	opts, err := inspect(opts)
+	if err != nil {
+		return nil, err
+	}
+	s := newStore(opts.withDefaults())
+	if err := s.openParts(true); err != nil {
+		_ = s.Close() // it would only repeat err
+		return nil, err
+	}
+	return s, nil
 }

@@ -66,7 +66,17 @@ type FS interface {
 	SyncDir(dir string) error
 	// Lock creates the file if need be and holds it until Close or process exit.
 	Lock(path string) (io.Closer, error)
+	// LockDir holds a directory as Lock does a file, and adds nothing to it.
+	LockDir(dir string) (io.Closer, error)
+	// Usage measures the volume that holds path.
+	Usage(path string) (Usage, error)
 }
+
+// Usage is the state of a volume, in bytes. Blocks that are reserved for root count as neither.
+type Usage struct{ Used, Available int64 }
+
+// Ratio is the share in use, from 0 to 1, as df shows it.
+func (u Usage) Ratio() float64 { return float64(u.Used) / max(float64(u.Used)+float64(u.Available), 1) }
 
 // File is an open file. Its methods may be called concurrently.
 type File interface {

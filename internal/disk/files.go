@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"path/filepath"
 	"strconv"
 )
@@ -115,6 +116,13 @@ func Prune(dir string, keep func(Entry) bool) error {
 		}
 	}
 	return nil
+}
+
+// SameDir reports whether two paths lead to one directory, through links too.
+func SameDir(a, b string) bool {
+	infoA, errA := os.Stat(a)
+	infoB, errB := os.Stat(b)
+	return a == b || errA == nil && errB == nil && os.SameFile(infoA, infoB)
 }
 
 // PosName is RocketMQ's name for the file that starts at a stream position.

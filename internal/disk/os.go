@@ -74,6 +74,30 @@ func (osFS) Lock(path string) (io.Closer, error) {
 	return f, nil
 }
 
+func (osFS) LockDir(dir string) (io.Closer, error) {
+	d, err := os.Open(dir)
+	if err != nil {
+		return nil, err
+	}
+	err = unix.Flock(int(d.Fd()), unix.LOCK_EX|unix.LOCK_NB)
+	if errors.Is(err, unix.EWOULDBLOCK) {
+		err = ErrLocked
+	}
+	if err != nil {
+		return nil, errors.Join(&fs.PathError{Op: "lock", Path: dir, Err: err}, d.Close())
+	}
+	return d, nil
+}
+
+func (osFS) Usage(path string) (Usage, error) {
+	var s unix.Statfs_t
+	if err := unix.Statfs(path, &s); err != nil {
+		return Usage{}, &fs.PathError{Op: "statfs", Path: path, Err: err}
+	}
+	block := uint64(s.Bsize)
+	return Usage{Used: int64((s.Blocks - s.Bfree) * block), Available: int64(s.Bavail * block)}, nil
+}
+
 type osFile struct {
 	*os.File
 	fd int

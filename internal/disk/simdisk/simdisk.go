@@ -250,6 +250,17 @@ func (d *Disk) Lock(path string) (io.Closer, error) {
 	return lock{d, path}, nil
 }
 
+// LockDir implements disk.FS.
+func (d *Disk) LockDir(dir string) (io.Closer, error) { return d.Lock(dir) }
+
+// Usage implements disk.FS. No hook sees it.
+func (d *Disk) Usage(string) (disk.Usage, error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	used := d.top.used()
+	return disk.Usage{Used: used, Available: max(d.capacity-used, 0)}, nil
+}
+
 type lock struct {
 	disk *Disk
 	path string
