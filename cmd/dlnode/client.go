@@ -1,12 +1,14 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
 	"os"
+	"strconv"
 	"strings"
 	"time"
 
@@ -96,6 +98,7 @@ func sendCommand() *cli.Command {
 			&cli.StringFlag{Name: "tag", Usage: "the message's `TAG`"},
 			&cli.StringSliceFlag{Name: "key", Usage: "a `KEY` to find the message by; may be repeated"},
 			&cli.IntFlag{Name: "queue", Usage: "the queue's `ID`", Action: between("queue", 0, 1<<31-1)},
+			&cli.IntFlag{Name: "delay-level", Usage: "deliver it after the delay of this `LEVEL`; by default 1 is 1 s and 18 is 2 h", DefaultText: "none", Action: between("delay-level", 0, 1<<31-1)},
 		),
 		Action: runSend,
 	}
@@ -111,6 +114,9 @@ func runSend(c *cli.Context) error {
 	m := store.Message{Topic: c.String("topic"), QueueID: int32(c.Int("queue")), Body: []byte(c.Args().First())}
 	uniqueKey := rand.Text()
 	m.Properties = m.Properties.With("UNIQ_KEY", uniqueKey)
+	if level := c.Int("delay-level"); level > 0 {
+		m.Properties = m.Properties.With("DELAY", strconv.Itoa(level))
+	}
 	for _, label := range []struct{ flag, property, value string }{
 		{"tag", "TAGS", c.String("tag")},
 		{"key", "KEYS", strings.Join(c.StringSlice("key"), " ")},
@@ -135,12 +141,23 @@ func runSend(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
+	sent := struct {
+		place
+		Status string `json:"status,omitempty"`
+	}{place{receipt.IDs[0], m.Topic, receipt.QueueID, receipt.QueueOffset}, shortfalls[receipt.Code]}
 	if c.Bool("json") {
-		return printJSON(place{receipt.IDs[0], m.Topic, receipt.QueueID, receipt.QueueOffset})
+		err = printJSON(sent)
+	} else {
+		_, err = fmt.Println(cmp.Or(sent.Status, "SEND_OK"), sent.place)
 	}
-	_, err = fmt.Println("SEND_OK", place{receipt.IDs[0], m.Topic, receipt.QueueID, receipt.QueueOffset})
+	if err == nil && sent.Status != "" {
+		err = fmt.Errorf("%w: %s: the master has the message, but it could still be lost", store.ErrUnknownOutcome, sent.Status)
+	}
 	return err
 }
+
+// shortfalls are RocketMQ's names for the response codes of a send that is stored, but not safely.
+var shortfalls = map[int32]string{10: "FLUSH_DISK_TIMEOUT", 11: "SLAVE_NOT_AVAILABLE", 12: "FLUSH_SLAVE_TIMEOUT"}
 
 // readStdin reads a body. It gives way to Ctrl-C, which a read by itself does not.
 func readStdin(ctx context.Context) ([]byte, error) {

@@ -53,11 +53,21 @@ func printStatus(s client.Status) error {
 	orDash := func(s string) string { return cmp.Or(text(s), "-") }
 	fmt.Fprintf(w, "id\t%s\nrole\t%s\n", orDash(s.ID), text(s.Role))
 	fmt.Fprintf(w, "log\t%d to %d, committed to %d\n", s.MinOffset, s.MaxOffset, s.CommittedOffset)
-	if s.Role != string(store.RoleMaster) {
+	switch store.Role(s.Role) {
+	case store.RoleSlave:
+		fmt.Fprintf(w, "state\t%s\n", orDash(s.SlaveState))
+	case store.RoleMaster:
+	default:
 		fmt.Fprintf(w, "leader\t%s\nterm\t%d\nvoting\t%t\n", orDash(s.Leader), s.Term, s.Voting)
 		for _, m := range s.Members {
 			fmt.Fprintf(w, "member\t%s\tpeer %s\tclient %s\treachable %t\n", text(m.ID), text(m.PeerAddr), orDash(m.ClientAddr), m.Reachable)
 		}
+	}
+	if s.SlaveLag != 0 {
+		fmt.Fprintf(w, "slave lag\t%d bytes\n", s.SlaveLag)
+	}
+	if s.Problem != "" {
+		fmt.Fprintf(w, "problem\t%s\n", text(s.Problem))
 	}
 	return w.Flush()
 }
@@ -118,5 +128,5 @@ func (v view) body() string {
 
 func (v view) line() string {
 	return fmt.Sprintf("%v time=%s tag=%s keys=%s body=%s", v.place,
-		v.StoreTime.Format("2006-01-02T15:04:05.000Z"), text(v.Tag), text(strings.Join(v.Keys, " ")), text(v.body()))
+		v.StoreTime.Format(timeFormat), text(v.Tag), text(strings.Join(v.Keys, " ")), text(v.body()))
 }

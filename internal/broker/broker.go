@@ -87,8 +87,8 @@ func (o Options) withDefaults() (Options, error) {
 	o.idleLimit = cmp.Or(o.idleLimit, 120*time.Second)
 	o.holdLimit = cmp.Or(o.holdLimit, 2*time.Second)
 	switch {
-	case o.DefaultTopicQueues < 1 || o.DefaultTopicQueues > maxQueues:
-		return o, fmt.Errorf("defaultTopicQueueNums %d: want 1 to %d", o.DefaultTopicQueues, maxQueues)
+	case o.DefaultTopicQueues < 1 || o.DefaultTopicQueues > MaxQueues:
+		return o, fmt.Errorf("defaultTopicQueueNums %d: want 1 to %d", o.DefaultTopicQueues, MaxQueues)
 	case o.MaxMessageSize < 1 || o.MaxMessageSize > MessageSizeLimit:
 		return o, fmt.Errorf("maxMessageSize %d: want 1 to %d", o.MaxMessageSize, MessageSizeLimit)
 	case strings.ContainsAny(o.ClusterName, nameEnd+valueEnd):

@@ -88,7 +88,7 @@ func parseHeartbeat(body []byte) (*membership, error) {
 	}
 	m := &membership{clientID: hb.ClientID, groups: make(map[string]*consumer), at: time.Now()}
 	for _, data := range hb.Consumers {
-		if err := checkGroup(data.Group); err != nil {
+		if err := CheckGroup(data.Group); err != nil {
 			return nil, fmt.Errorf("heartbeat: %w", err)
 		}
 		c := &consumer{data: data, filters: make(map[string]topicFilter)}

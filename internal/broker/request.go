@@ -118,12 +118,12 @@ func (f *fields) queueID() int32 { return int32(f.intIn("queueId", 0, math.MaxIn
 
 func (f *fields) group() string {
 	s := f.text("consumerGroup")
-	f.check(checkGroup(s))
+	f.check(CheckGroup(s))
 	return s
 }
 
-// checkGroup holds a group's name to RocketMQ's rule.
-func checkGroup(name string) error {
+// CheckGroup holds a group's name to RocketMQ's rule.
+func CheckGroup(name string) error {
 	const maxLength = 255
 	if name == "" || len(name) > maxLength {
 		return fmt.Errorf("group has %d bytes: want 1 to %d", len(name), maxLength)

@@ -20,7 +20,8 @@ const (
 	// templateTopic is the topic whose route producers use for one that does not exist yet.
 	templateTopic = "TBW102"
 	retryPrefix   = "%RETRY%"
-	maxQueues     = 1024
+	// MaxQueues is the most queues that a topic can have.
+	MaxQueues = 1024
 )
 
 // Bits of topic.Perm.
@@ -135,8 +136,8 @@ func parseTopic(req *remoting.Command) (name string, t topic, err error) {
 	f := fields{req: req}
 	name = f.topic("topic")
 	t = topic{
-		ReadQueues:  int32(f.intIn("readQueueNums", 1, maxQueues)),
-		WriteQueues: int32(f.intIn("writeQueueNums", 1, maxQueues)),
+		ReadQueues:  int32(f.intIn("readQueueNums", 1, MaxQueues)),
+		WriteQueues: int32(f.intIn("writeQueueNums", 1, MaxQueues)),
 		Perm:        int32(f.intIn("perm", 0, permRead|permWrite|permInherit)),
 		SysFlag:     f.int32Or("topicSysFlag", 0),
 		Order:       req.Get("order") == "true",

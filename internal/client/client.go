@@ -131,6 +131,11 @@ type Status struct {
 	CommittedOffset int64    `json:"committedOffset"`
 	Voting          bool     `json:"voting"`
 	Members         []Member `json:"members"`
+
+	// Of classic replication.
+	SlaveState string `json:"slaveState,omitempty"`
+	Problem    string `json:"problem,omitempty"`
+	SlaveLag   int64  `json:"slaveLag,omitempty"`
 }
 
 // A Member is one node of the group, as another sees it.

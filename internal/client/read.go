@@ -41,13 +41,13 @@ func (c *Client) Pull(ctx context.Context, topic string, queue int32, offset int
 	return messages, next, err
 }
 
-// Query returns the newest messages of a topic that have key, 64 at most, in the
-// order of the log. A message's unique id counts as a key.
+// Query returns the newest messages of a topic that have key, as many as the node
+// allows, in the order of the log. A message's unique id counts as a key.
 func (c *Client) Query(ctx context.Context, topic, key string) ([]store.Message, error) {
 	req := &remoting.Command{Code: remoting.QueryMessage}
 	req.Add("topic", topic)
 	req.Add("key", key)
-	req.AddInt("maxNum", 64)
+	req.AddInt("maxNum", math.MaxInt32)
 	req.AddInt("beginTimestamp", 0)
 	req.AddInt("endTimestamp", math.MaxInt64)
 	resp, err := c.read(ctx, req)

@@ -23,6 +23,8 @@ type Receipt struct {
 	IDs         []string // the offset id of each
 	QueueID     int32
 	QueueOffset int64 // of the first
+	// Code is 0, or 10 to 12 if a classic master has the messages, but not as safely as it is set to.
+	Code int32
 }
 
 // Send stores one message, or several as a batch, in the first one's queue.
@@ -56,5 +58,5 @@ func (c *Client) Send(ctx context.Context, messages ...store.Message) (Receipt, 
 	if err := errors.Join(queueErr, offsetErr); err != nil {
 		return Receipt{}, fmt.Errorf("%w: the answer from %s: %w", store.ErrUnknownOutcome, c.addr, err)
 	}
-	return Receipt{strings.Split(resp.Get("msgId"), ","), int32(queue), offset}, nil
+	return Receipt{strings.Split(resp.Get("msgId"), ","), int32(queue), offset, resp.Code}, nil
 }

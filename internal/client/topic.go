@@ -14,17 +14,7 @@ const (
 
 // CreateTopic creates a topic, or changes its number of queues.
 func (c *Client) CreateTopic(ctx context.Context, topic string, queues int) error {
-	req := &remoting.Command{Code: remoting.CreateTopic}
-	req.Add("topic", topic)
-	req.Add("defaultTopic", "TBW102")
-	req.AddInt("readQueueNums", int64(queues))
-	req.AddInt("writeQueueNums", int64(queues))
-	req.AddInt("perm", permReadWrite)
-	req.Add("topicFilterType", "SINGLE_TAG")
-	req.Add("topicSysFlag", "0")
-	req.Add("order", "false")
-	_, err := c.write(ctx, req)
-	return err
+	return c.SetTopic(ctx, TopicConfig{Name: topic, ReadQueues: int32(queues), WriteQueues: int32(queues), Perm: permReadWrite})
 }
 
 // Queues returns the number of a topic's readable queues. For an unknown topic

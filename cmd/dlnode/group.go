@@ -1,0 +1,288 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"os"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/urfave/cli/v2"
+
+	"dlnode/internal/broker"
+	"dlnode/internal/client"
+	"dlnode/internal/remoting"
+	"dlnode/store"
+)
+
+func groupFlag() cli.Flag {
+	return &cli.StringFlag{Name: "group", Usage: "the consumer group's `NAME`", Action: func(_ *cli.Context, name string) error {
+		if err := broker.CheckGroup(name); err != nil {
+			return usagef("--group: %w", err)
+		}
+		return nil
+	}}
+}
+
+func groupCommand() *cli.Command {
+	return family("group", "list consumer groups, show their lag, reset their offsets",
+		&cli.Command{Name: "list", Usage: "list the groups, with their consumers and total lag", Flags: clientFlags(), Action: listGroups},
+		&cli.Command{Name: "lag", Usage: "show a group's offset and lag in each queue", Flags: clientFlags(groupFlag(), topicFlag("")), Action: showLag},
+		&cli.Command{Name: "reset", Usage: "move the offsets of a group that has no consumer online", Action: resetGroup, Flags: clientFlags(
+			groupFlag(), topicFlag(""),
+			&cli.StringFlag{Name: "to", Usage: "`WHERE`: first, last, an offset, a time (2006-01-02T15:04:05Z) or an age (90m)"},
+			&cli.IntFlag{Name: "queue", Usage: "only the queue with this `ID`", DefaultText: "all", Action: between("queue", 0, math.MaxInt32)},
+			&cli.BoolFlag{Name: "dry-run", Usage: "show what would change, and change nothing", DisableDefaultText: true},
+		)},
+		&cli.Command{Name: "create", Usage: "create a group before its first consumer does", Flags: clientFlags(groupFlag()), Action: createGroup},
+		&cli.Command{Name: "delete", Usage: "delete a group, its offsets and its retry topic", Flags: clientFlags(groupFlag()), Action: deleteGroup},
+	)
+}
+
+type groupView struct {
+	Group     string   `json:"group"`
+	Consumers int      `json:"consumers"`
+	Lag       int64    `json:"lag"`
+	Topics    []string `json:"topics"`
+}
+
+func listGroups(c *cli.Context) error {
+	ctx, node, done := connect(c)
+	defer done()
+	groups, err := node.Groups(ctx)
+	if err != nil {
+		return err
+	}
+	var views []groupView
+	for _, g := range groups {
+		v, err := viewGroup(c, node, g.Name)
+		if err != nil {
+			return fmt.Errorf("group %s: %w", g.Name, err)
+		}
+		views = append(views, v)
+	}
+	return printGroups(c, views...)
+}
+
+// viewGroup has a timeout of its own, since there may be thousands of groups.
+func viewGroup(c *cli.Context, node *client.Client, name string) (groupView, error) {
+	ctx, cancel := context.WithTimeout(c.Context, c.Duration("timeout"))
+	defer cancel()
+	v := groupView{Group: name, Topics: []string{}}
+	progress, err := node.Progress(ctx, name, "")
+	if err != nil {
+		return v, err
+	}
+	for _, q := range progress {
+		v.Lag += q.Value.LagFrom(q.Value.Offset)
+		v.Topics = append(v.Topics, q.Topic)
+	}
+	consumers, err := node.Consumers(ctx, name)
+	v.Consumers, v.Topics = len(consumers), slices.Compact(v.Topics)
+	return v, err
+}
+
+func printGroups(c *cli.Context, views ...groupView) error {
+	return printRows(c, views, "GROUP\tCONSUMERS\tLAG\tTOPICS", func(v groupView) []any { return []any{v.Group, v.Consumers, v.Lag, v.Topics} })
+}
+
+func hasSettings(ctx context.Context, node *client.Client, group string) (bool, error) {
+	groups, err := node.Groups(ctx)
+	return slices.ContainsFunc(groups, func(g client.GroupConfig) bool { return g.Name == group }), err
+}
+
+// checkExists takes a group for real if it has settings or an offset.
+func checkExists(ctx context.Context, node *client.Client, group string) error {
+	if progress, err := node.Progress(ctx, group, ""); err != nil || len(progress) > 0 {
+		return err
+	}
+	if ok, err := hasSettings(ctx, node, group); err != nil || ok {
+		return err
+	}
+	return fmt.Errorf("group %s does not exist", group)
+}
+
+type groupQueue struct {
+	Group   string `json:"group"`
+	Topic   string `json:"topic"`
+	QueueID int32  `json:"queueId"`
+}
+
+type lagView struct {
+	groupQueue
+	MinOffset int64      `json:"minOffset"`
+	MaxOffset int64      `json:"maxOffset"`
+	Offset    *int64     `json:"offset"`
+	Lag       int64      `json:"lag"`
+	LastTime  *time.Time `json:"lastConsumedStoreTime"`
+}
+
+func offsetOrNil(p client.Progress) *int64 {
+	if p.NoOffset {
+		return nil
+	}
+	return &p.Offset
+}
+
+// progressOf is client.Progress for --group and --topic, which must exist.
+func progressOf(ctx context.Context, c *cli.Context, node *client.Client) ([]remoting.QueueEntry[client.Progress], error) {
+	group, topic := c.String("group"), c.String("topic")
+	if err := checkExists(ctx, node, group); err != nil {
+		return nil, err
+	}
+	progress, err := node.Progress(ctx, group, topic)
+	if err == nil && topic != "" && len(progress) == 0 {
+		err = fmt.Errorf("topic %s does not exist", topic)
+	}
+	return progress, err
+}
+
+func showLag(c *cli.Context) error {
+	if err := required(c, "group"); err != nil {
+		return err
+	}
+	ctx, node, done := connect(c)
+	defer done()
+	progress, err := progressOf(ctx, c, node)
+	if err != nil {
+		return err
+	}
+	var views []lagView
+	var total int64
+	for _, q := range progress {
+		p := q.Value
+		views = append(views, lagView{groupQueue{c.String("group"), q.Topic, q.ID}, p.MinOffset, p.MaxOffset, offsetOrNil(p), p.LagFrom(p.Offset), timeOrNil(p.LastTime)})
+		total += p.LagFrom(p.Offset)
+	}
+	err = printRows(c, views, "TOPIC\tQUEUE\tMIN OFFSET\tMAX OFFSET\tGROUP OFFSET\tLAG\tCONSUMED UP TO", func(v lagView) []any {
+		return []any{v.Topic, v.QueueID, v.MinOffset, v.MaxOffset, v.Offset, v.Lag, v.LastTime}
+	})
+	if err == nil && !c.Bool("json") {
+		_, err = fmt.Println("total lag", total)
+	}
+	return err
+}
+
+func parseTarget(to string) (client.Target, error) {
+	switch to {
+	case "first":
+		return client.ToFirst, nil
+	case "last":
+		return client.ToLast, nil
+	}
+	if offset, err := strconv.ParseInt(to, 10, 64); err == nil && offset >= 0 {
+		return client.ToOffset(offset), nil
+	}
+	if t, err := time.Parse(time.RFC3339, to); err == nil {
+		return client.ToTime(t), nil
+	}
+	if age, err := time.ParseDuration(to); err == nil && age > 0 {
+		return client.ToTime(time.Now().Add(-age)), nil
+	}
+	return client.Target{}, usagef("--to: %q: want first, last, an offset, a time with its zone (2006-01-02T15:04:05+08:00) or an age (90m)", to)
+}
+
+type resetView struct {
+	groupQueue
+	From   *int64 `json:"from"`
+	To     int64  `json:"to"`
+	Lag    int64  `json:"lag"`
+	DryRun bool   `json:"dryRun"`
+}
+
+func resetGroup(c *cli.Context) error {
+	if err := required(c, "group", "topic", "to"); err != nil {
+		return err
+	}
+	target, err := parseTarget(c.String("to"))
+	if err != nil {
+		return err
+	}
+	r := client.Reset{Group: c.String("group"), Topic: c.String("topic"), QueueID: -1, To: target}
+	if c.IsSet("queue") {
+		r.QueueID = int32(c.Int("queue"))
+	}
+	ctx, node, done := connect(c)
+	defer done()
+	progress, err := progressOf(ctx, c, node)
+	if err != nil {
+		return err
+	}
+	before := map[int32]client.Progress{}
+	for _, q := range progress {
+		before[q.ID] = q.Value
+	}
+	var after []remoting.QueueEntry[int64]
+	var obstacle string
+	dryRun, outcome := c.Bool("dry-run"), "reset %d of %d queues\n"
+	if dryRun {
+		after, obstacle, err = node.PreviewReset(ctx, r)
+		outcome = "dry run: would reset %d of %d queues; nothing was changed\n"
+	} else {
+		after, err = node.ResetOffsets(ctx, r)
+	}
+	if err != nil {
+		return err
+	}
+	var views []resetView
+	changed := 0
+	for _, q := range after {
+		p := before[q.ID]
+		views = append(views, resetView{groupQueue{r.Group, r.Topic, q.ID}, offsetOrNil(p), q.Value, p.LagFrom(q.Value), dryRun})
+		if p.NoOffset || p.Offset != q.Value {
+			changed++
+		}
+	}
+	err = printRows(c, views, "TOPIC\tQUEUE\tFROM\tTO\tLAG AFTER", func(v resetView) []any { return []any{v.Topic, v.QueueID, v.From, v.To, v.Lag} })
+	if err == nil && !c.Bool("json") {
+		_, err = fmt.Printf(outcome, changed, len(views))
+	}
+	if obstacle != "" {
+		fmt.Fprintln(os.Stderr, "dlnode: the reset would be refused now:", text(obstacle))
+	}
+	return err
+}
+
+func createGroup(c *cli.Context) error {
+	if err := required(c, "group"); err != nil {
+		return err
+	}
+	ctx, node, done := connect(c)
+	defer done()
+	name := c.String("group")
+	exists, err := hasSettings(ctx, node, name)
+	if err == nil && !exists {
+		err = node.SetGroup(ctx, client.NewGroupConfig(name))
+	}
+	if err != nil {
+		return err
+	}
+	v, err := viewGroup(c, node, name)
+	if err != nil {
+		return err
+	}
+	return printGroups(c, v)
+}
+
+func deleteGroup(c *cli.Context) error {
+	if err := required(c, "group"); err != nil {
+		return err
+	}
+	ctx, node, done := connect(c)
+	defer done()
+	name := c.String("group")
+	if err := checkExists(ctx, node, name); err != nil {
+		return err
+	}
+	if err := node.DeleteGroup(ctx, name); err != nil {
+		return err
+	}
+	if retry := "%RETRY%" + name; store.CheckTopic(retry) == nil { // a long name has none
+		if err := node.DeleteTopic(ctx, retry); err != nil {
+			return fmt.Errorf("group %s is deleted, but not its topic %s: %w", name, retry, err)
+		}
+	}
+	return printDeleted(c, "group", name)
+}

@@ -1,0 +1,241 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/urfave/cli/v2"
+
+	"dlnode/internal/broker"
+	"dlnode/internal/client"
+	"dlnode/internal/remoting"
+)
+
+// family makes a command that only holds others.
+func family(name, usage string, members ...*cli.Command) *cli.Command {
+	var names []string
+	for _, m := range members {
+		names = append(names, m.Name)
+		m.HideHelpCommand, m.Before = true, checkCommandLine
+		m.OnUsageError = func(c *cli.Context, err error, _ bool) error {
+			return usagef("%w; see %s --help", err, c.Command.HelpName)
+		}
+	}
+	return &cli.Command{Name: name, Usage: usage, ArgsUsage: "COMMAND", Subcommands: members, Action: func(c *cli.Context) error {
+		if c.Args().Present() {
+			return usagef("%s has no command %q: want one of %s", name, c.Args().First(), strings.Join(names, ", "))
+		}
+		return usagef("%s needs a command: one of %s", name, strings.Join(names, ", "))
+	}}
+}
+
+// perms names RocketMQ's permissions, by half their number.
+var perms = []string{"none", "w", "r", "rw"}
+
+func topicCommand() *cli.Command {
+	settings := func(queues, perm string) []cli.Flag {
+		count := func(name, usage, byDefault string) cli.Flag {
+			return &cli.IntFlag{Name: name, Usage: usage, DefaultText: byDefault, Action: between(name, 1, broker.MaxQueues)}
+		}
+		return clientFlags(
+			topicFlag(""),
+			count("queues", "the `NUMBER` of queues", queues),
+			count("read-queues", "the `NUMBER` of queues that consumers read", "--queues"),
+			count("write-queues", "the `NUMBER` of queues that producers write", "--queues"),
+			&cli.StringFlag{Name: "perm", Usage: "what clients may do: `rw`, r, w or none", DefaultText: perm, Action: func(_ *cli.Context, s string) error {
+				if !slices.Contains(perms, s) {
+					return usagef("--perm: %q: want rw, r, w or none", s)
+				}
+				return nil
+			}},
+		)
+	}
+	return family("topic", "list, show, create, update and delete topics",
+		&cli.Command{Name: "list", Usage: "list the topics", Flags: clientFlags(), Action: listTopics},
+		&cli.Command{Name: "show", Usage: "show a topic's settings, queues and consumer groups", Flags: clientFlags(topicFlag("")), Action: showTopic},
+		&cli.Command{Name: "create", Usage: "create a topic", Flags: settings("8", "rw"), Action: createTopic},
+		&cli.Command{Name: "update", Usage: "change the settings that are given", Flags: settings("unchanged", "unchanged"), Action: updateTopic},
+		&cli.Command{Name: "delete", Usage: "delete a topic, its messages and its consumer offsets", Flags: clientFlags(topicFlag("")), Action: deleteTopic},
+	)
+}
+
+type topicView struct {
+	Topic       string `json:"topic"`
+	ReadQueues  int32  `json:"readQueues"`
+	WriteQueues int32  `json:"writeQueues"`
+	Perm        string `json:"perm"`
+}
+
+func newTopicView(t client.TopicConfig) topicView {
+	return topicView{t.Name, t.ReadQueues, t.WriteQueues, perms[t.Perm>>1&3]}
+}
+
+func printTopics(c *cli.Context, topics ...client.TopicConfig) error {
+	var views []topicView
+	for _, t := range topics {
+		views = append(views, newTopicView(t))
+	}
+	return printRows(c, views, "TOPIC\tREAD QUEUES\tWRITE QUEUES\tPERM", func(v topicView) []any {
+		return []any{v.Topic, v.ReadQueues, v.WriteQueues, v.Perm}
+	})
+}
+
+func listTopics(c *cli.Context) error {
+	ctx, node, done := connect(c)
+	defer done()
+	topics, err := node.Topics(ctx)
+	if err != nil {
+		return err
+	}
+	// The template for new topics holds no messages, and cannot be changed.
+	return printTopics(c, slices.DeleteFunc(topics, func(t client.TopicConfig) bool { return t.Name == "TBW102" })...)
+}
+
+type queueView struct {
+	QueueID   int32      `json:"queueId"`
+	MinOffset int64      `json:"minOffset"`
+	MaxOffset int64      `json:"maxOffset"`
+	LastTime  *time.Time `json:"lastStoreTime"`
+}
+
+func showTopic(c *cli.Context) error {
+	if err := required(c, "topic"); err != nil {
+		return err
+	}
+	ctx, node, done := connect(c)
+	defer done()
+	t, err := node.TopicSettings(ctx, c.String("topic"))
+	if err != nil {
+		return err
+	}
+	stats, err := node.TopicStats(ctx, t.Name)
+	if err != nil {
+		return err
+	}
+	v := struct {
+		topicView
+		Messages int64       `json:"messages"`
+		Groups   []string    `json:"groups"`
+		Queues   []queueView `json:"queues"`
+	}{topicView: newTopicView(t)}
+	if v.Groups, err = node.TopicConsumers(ctx, t.Name); err != nil {
+		return err
+	}
+	for _, q := range stats {
+		v.Messages += q.Value.MaxOffset - q.Value.MinOffset
+		v.Queues = append(v.Queues, queueView{q.ID, q.Value.MinOffset, q.Value.MaxOffset, timeOrNil(q.Value.LastTime)})
+	}
+	if c.Bool("json") {
+		return printJSON(v)
+	}
+	if _, err := fmt.Printf("topic     %s\nqueues    %d read, %d write\nperm      %s\nmessages  %d\ngroups    %s\n\n",
+		cell(v.Topic), v.ReadQueues, v.WriteQueues, v.Perm, v.Messages, cell(strings.Join(v.Groups, " "))); err != nil {
+		return err
+	}
+	return printRows(c, v.Queues, "QUEUE\tMIN OFFSET\tMAX OFFSET\tLAST STORED", func(q queueView) []any {
+		return []any{q.QueueID, q.MinOffset, q.MaxOffset, q.LastTime}
+	})
+}
+
+// applyTopicFlags reports whether any setting was given.
+func applyTopicFlags(c *cli.Context, t *client.TopicConfig) bool {
+	if c.IsSet("queues") {
+		t.ReadQueues, t.WriteQueues = int32(c.Int("queues")), int32(c.Int("queues"))
+	}
+	if c.IsSet("read-queues") {
+		t.ReadQueues = int32(c.Int("read-queues"))
+	}
+	if c.IsSet("write-queues") {
+		t.WriteQueues = int32(c.Int("write-queues"))
+	}
+	if c.IsSet("perm") {
+		t.Perm = t.Perm&1 | int32(slices.Index(perms, c.String("perm")))<<1
+	}
+	return slices.ContainsFunc([]string{"queues", "read-queues", "write-queues", "perm"}, c.IsSet)
+}
+
+func createTopic(c *cli.Context) error {
+	if err := required(c, "topic"); err != nil {
+		return err
+	}
+	t := client.TopicConfig{Name: c.String("topic"), ReadQueues: 8, WriteQueues: 8, Perm: 6}
+	applyTopicFlags(c, &t)
+	ctx, node, done := connect(c)
+	defer done()
+	switch old, err := node.TopicSettings(ctx, t.Name); {
+	case err == nil && newTopicView(old) != newTopicView(t):
+		return fmt.Errorf("topic %s exists with other settings: see dlnode topic show, and dlnode topic update", t.Name)
+	case client.HasCode(err, remoting.TopicNotExist):
+		if err := node.SetTopic(ctx, t); err != nil {
+			return err
+		}
+	case err != nil:
+		return err
+	}
+	return printTopics(c, t)
+}
+
+func updateTopic(c *cli.Context) error {
+	if err := required(c, "topic"); err != nil {
+		return err
+	}
+	if !applyTopicFlags(c, new(client.TopicConfig)) {
+		return usagef("update needs --queues, --read-queues, --write-queues or --perm")
+	}
+	ctx, node, done := connect(c)
+	defer done()
+	t, err := node.TopicSettings(ctx, c.String("topic"))
+	if err != nil {
+		return err
+	}
+	stats, err := node.TopicStats(ctx, t.Name)
+	if err != nil {
+		return err
+	}
+	applyTopicFlags(c, &t)
+	if err := node.SetTopic(ctx, t); err != nil {
+		return err
+	}
+	var hidden []string
+	for _, q := range stats {
+		if q.ID >= t.ReadQueues && (q.Value.MaxOffset > q.Value.MinOffset || q.ID < t.WriteQueues) {
+			hidden = append(hidden, strconv.Itoa(int(q.ID)))
+		}
+	}
+	if hidden != nil {
+		fmt.Fprintf(os.Stderr, "dlnode: consumers do not read the messages in queue %s until --read-queues is raised\n", strings.Join(hidden, ", "))
+	}
+	return printTopics(c, t)
+}
+
+func deleteTopic(c *cli.Context) error {
+	if err := required(c, "topic"); err != nil {
+		return err
+	}
+	ctx, node, done := connect(c)
+	defer done()
+	name := c.String("topic")
+	_, missing := node.TopicSettings(ctx, name)
+	if missing != nil && !client.HasCode(missing, remoting.TopicNotExist) {
+		return missing
+	}
+	if err := node.DeleteTopic(ctx, name); err != nil { // even so: it finishes a deletion that was cut short
+		return err
+	}
+	if missing != nil {
+		return missing
+	}
+	return printDeleted(c, "topic", name)
+}
+
+func printDeleted(c *cli.Context, kind, name string) error {
+	if c.Bool("json") {
+		return printJSON(map[string]any{kind: name, "deleted": true})
+	}
+	_, err := fmt.Println("deleted", kind, name)
+	return err
+}
