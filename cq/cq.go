@@ -4,17 +4,17 @@
 //
 // One goroutine appends; any number read. Append touches only memory. Units
 // reach their files at a Snapshot, whose state says how long each queue is and
-// what its files' checksums are. Open trusts nothing beyond that state, and a
-// file is compared with its checksum before it is first read. A queue holds no
-// goroutine, timer or descriptor.
+// what its files' checksums are. Open trusts nothing beyond that state, and
+// every read is checked. A queue holds no goroutine, timer or descriptor.
 package cq
 
 import (
 	"cmp"
-	"encoding/binary"
+	"errors"
 	"fmt"
 	"iter"
 	"maps"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -26,7 +26,10 @@ import (
 // ErrCorrupt means that the files are missing or damaged: rebuild them from the log.
 var ErrCorrupt = disk.ErrCorrupt
 
-const unitSize = 20
+const (
+	unitSize  = 20
+	extSuffix = "_ext"
+)
 
 // Options configure a Set.
 type Options struct {
@@ -34,7 +37,11 @@ type Options struct {
 	Dir string
 	// FileSize is the length of each file in bytes, rounded up to whole units.
 	FileSize int64
-	// ReadOnly changes no file, and takes FileSize from the state.
+	// Ext gives each new unit an extension, in the directory Dir + "_ext", whose
+	// files have ExtFileSize bytes: 48 MiB by default.
+	Ext         bool
+	ExtFileSize int64
+	// ReadOnly changes no file, and takes the file sizes from the state.
 	ReadOnly bool
 }
 
@@ -52,26 +59,28 @@ type Unit struct {
 	Pos     int64 // of the record in the log
 	Size    int32 // of the record
 	TagCode int64
+	// StoreTime and Bitmap are kept only in an extension. Without one they read as zero.
+	StoreTime int64
+	Bitmap    string
 }
 
 func (u Unit) appendTo(dst []byte) []byte {
-	dst = binary.BigEndian.AppendUint64(dst, uint64(u.Pos))
-	dst = binary.BigEndian.AppendUint32(dst, uint32(u.Size))
-	return binary.BigEndian.AppendUint64(dst, uint64(u.TagCode))
+	dst = be.AppendUint64(dst, uint64(u.Pos))
+	dst = be.AppendUint32(dst, uint32(u.Size))
+	return be.AppendUint64(dst, uint64(u.TagCode))
 }
 
 func parseUnit(b []byte) Unit {
 	return Unit{
-		Pos:     int64(binary.BigEndian.Uint64(b)),
-		Size:    int32(binary.BigEndian.Uint32(b[8:])),
-		TagCode: int64(binary.BigEndian.Uint64(b[12:])),
+		Pos:     int64(be.Uint64(b)),
+		Size:    int32(be.Uint32(b[8:])),
+		TagCode: int64(be.Uint64(b[12:])),
 	}
 }
 
 // Set is all the queues of a store. It needs no closing.
 type Set struct {
-	dir     string
-	perFile int64 // units
+	opts Options
 
 	mu     sync.RWMutex
 	queues map[ID]*queue
@@ -91,11 +100,17 @@ func (s *Set) findOrStart(id ID, offset int64) (*queue, error) {
 	if err := record.CheckTopic(id.Topic); err != nil {
 		return nil, err
 	}
-	if id.Queue < 0 || offset < 0 {
-		return nil, fmt.Errorf("queue %s at offset %d: neither may be negative", id, offset)
+	if id.Queue < 0 || offset < 0 || offset > 1<<56 {
+		return nil, fmt.Errorf("queue %s at offset %d: out of range", id, offset)
 	}
 	id.Topic = strings.Clone(id.Topic)
-	q := &queue{set: s, id: id, first: offset, min: offset, written: offset, max: offset}
+	q := &queue{
+		id:    id,
+		units: stream{dir: filepath.Join(s.opts.Dir, id.String()), fileSize: s.opts.FileSize, first: offset * unitSize, written: offset * unitSize},
+		ext:   stream{dir: filepath.Join(s.opts.Dir+extSuffix, id.String()), fileSize: s.opts.ExtFileSize},
+	}
+	q.min.Store(offset)
+	q.max.Store(offset)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.queues[id] = q
@@ -120,17 +135,31 @@ func (s *Set) Append(id ID, offset int64, u Unit) error {
 	if err != nil {
 		return err
 	}
-	return q.append(offset, u)
+	return q.append(offset, u, s.opts.Ext)
 }
 
 // Trim forgets the units below offset; Sweep deletes their files. A new queue
 // starts there, empty.
 func (s *Set) Trim(id ID, offset int64) error {
 	q, err := s.findOrStart(id, offset)
-	if err == nil {
-		q.trim(offset)
+	if err != nil {
+		return err
 	}
-	return err
+	return q.trim(offset)
+}
+
+// Drop forgets a queue, which can then start again; Sweep deletes its files.
+func (s *Set) Drop(id ID) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.queues, id)
+}
+
+// Len is the number of queues.
+func (s *Set) Len() int {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return len(s.queues)
 }
 
 // Offsets returns a queue's first offset and the one after its last. Both are
@@ -140,14 +169,14 @@ func (s *Set) Offsets(id ID) (minOffset, maxOffset int64) {
 	if q == nil {
 		return 0, 0
 	}
-	return q.offsets()
+	return q.min.Load(), q.max.Load()
 }
 
 // Ends yields every queue with the offset after its last, in order.
 func (s *Set) Ends() iter.Seq2[ID, int64] {
 	return func(yield func(ID, int64) bool) {
 		for _, q := range s.sorted() {
-			if _, end := q.offsets(); !yield(q.id, end) {
+			if !yield(q.id, q.max.Load()) {
 				return
 			}
 		}
@@ -170,13 +199,5 @@ func (s *Set) Check(id ID) error {
 	if q == nil {
 		return nil
 	}
-	q.mu.Lock()
-	first, end := q.first, q.written
-	q.mu.Unlock()
-	for offset := first; offset < end; offset = q.fileEnd(offset) {
-		if err := q.checkFile(offset); err != nil {
-			return err
-		}
-	}
-	return nil
+	return errors.Join(q.units.check(), q.ext.check())
 }

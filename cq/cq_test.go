@@ -30,7 +30,7 @@ func save(t testutil.T, s *Set) []byte {
 
 func readAll(s *Set, id ID) (all []Unit, err error) {
 	for offset, end := s.Offsets(id); offset < end; {
-		units := make([]Unit, 3)
+		units := make([]Unit, 33)
 		n, err := s.Read(id, offset, units)
 		if n == 0 {
 			return all, errors.Join(err, errors.New("no units"))
@@ -77,13 +77,13 @@ func TestOpenReturnsToTheSavedState(t *testing.T) {
 	ids := []ID{{"A", 0}, {"A", 1}, {"B", 0}}
 	rapid.Check(t, func(t *rapid.T) {
 		d := testutil.Disk(t)
-		opts := Options{Dir: d.Root() + "/cq", FileSize: int64(rapid.SampledFrom([]int{20, 100, 1200}).Draw(t, "file size"))}
+		opts := Options{Dir: d.Root() + "/cq", FileSize: int64(rapid.SampledFrom([]int{20, 100, 1200, 9000}).Draw(t, "file size"))}
 		s := mustOpen(t, opts, nil)
 		var state []byte
 		var now, saved [3]struct{ min, max int64 }
 		add := func(t *rapid.T) {
 			i := rapid.IntRange(0, 2).Draw(t, "queue")
-			for range rapid.IntRange(1, 30).Draw(t, "units") {
+			for range rapid.SampledFrom([]int{1, 2, 7, 30, 150}).Draw(t, "units") % int(opts.FileSize) {
 				testutil.Must(t, s.Append(ids[i], now[i].max, unitAt(now[i].max)))
 				now[i].max++
 			}
@@ -135,8 +135,10 @@ func TestEveryFlippedBitIsNoticed(t *testing.T) {
 	for at := range int64(5 * unitSize) {
 		path := opts.Dir + "/T/0/" + disk.PosName(at-at%60)
 		testutil.FlipBit(t, path, at%60)
-		if _, err := readAll(mustOpen(t, opts, state), id); !errors.Is(err, ErrCorrupt) {
-			t.Errorf("byte %d: %v", at, err)
+		for name, s := range map[string]*Set{"running": s, "stopped": mustOpen(t, opts, state)} {
+			if _, err := readAll(s, id); !errors.Is(err, ErrCorrupt) {
+				t.Errorf("byte %d, while %s: %v", at, name, err)
+			}
 		}
 		testutil.FlipBit(t, path, at%60)
 	}
@@ -163,4 +165,48 @@ func FuzzOpen(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestExtensionFilesAreJavas(t *testing.T) {
+	opts, id := Options{Dir: t.TempDir() + "/cq", FileSize: 80, ExtFileSize: 48}, ID{"T", 0}
+	s := mustOpen(t, opts, nil)
+	want := []Unit{{Pos: 1, Size: 9, TagCode: -2}}
+	testutil.Must(t, s.Append(id, 0, want[0]))
+	opts.Ext = true // a queue can mix both kinds
+	s = mustOpen(t, opts, save(t, s))
+	for i, bitmap := range []string{"\xAA\xBB", "", "\xCC"} {
+		want = append(want, Unit{Pos: 1, Size: 9, TagCode: -2, StoreTime: 7, Bitmap: bitmap})
+		testutil.Must(t, s.Append(id, int64(i+1), want[i+1]))
+	}
+	if got, err := readAll(mustOpen(t, opts, save(t, s)), id); err != nil || !slices.Equal(got, want) {
+		t.Errorf("units %v, %v", got, err)
+	}
+	const unit, codeAndTime = "000000000000000100000009", "fffffffffffffffe" + "0000000000000007"
+	tree := testutil.Tree(t, opts.Dir+"/..")
+	for name, want := range map[string]string{
+		"cq/T/0/00000000000000000000":     unit + "fffffffffffffffe" + unit + "8000000000000000" + unit + "8000000000000016" + unit + "8000000000000030",
+		"cq_ext/T/0/00000000000000000000": "0016" + codeAndTime + "0002aabb" + "0014" + codeAndTime + "0000" + "ffff00000000",
+		"cq_ext/T/0/00000000000000000048": "0015" + codeAndTime + "0001cc" + strings.Repeat("00", 27),
+	} {
+		if got := hex.EncodeToString([]byte(tree[name])); got != want {
+			t.Errorf("%s is\n%s, want\n%s", name, got, want)
+		}
+	}
+}
+
+func TestManyQueuesAreDurableAfterOneSync(t *testing.T) {
+	d := testutil.Disk(t)
+	opts := Options{Dir: d.Root() + "/cq", FileSize: 60}
+	s := mustOpen(t, opts, nil)
+	for queue := range int32(manyFiles) {
+		testutil.Must(t, s.Append(ID{"T", queue}, 0, unitAt(1)))
+	}
+	state := save(t, s)
+	d.RebootLosingAll()
+	s = mustOpen(t, opts, state)
+	for queue := range int32(manyFiles) {
+		if got, err := readAll(s, ID{"T", queue}); err != nil || len(got) != 1 {
+			t.Fatalf("queue %d holds %v, %v", queue, got, err)
+		}
+	}
 }

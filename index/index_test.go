@@ -190,3 +190,24 @@ func FuzzOpen(f *testing.F) {
 		}
 	})
 }
+
+// A slot that reached the disk before its entry would lead nowhere.
+func TestSnapshotCutAtEveryCall(t *testing.T) {
+	for calls := range 8 {
+		for seed := range uint64(30) {
+			d := testutil.Disk(t)
+			opts := Options{Dir: d.Root() + "/index", Slots: 200, Entries: 9}
+			x := mustOpen(t, opts, nil)
+			x.Add("T", "k", 1, noon)
+			state := save(t, x)
+			x.Add("T", "k", 2, noon)
+			_, write := x.Snapshot()
+			d.CutPowerAfter(calls)
+			_ = write()
+			d.Reboot(seed)
+			if found, err := find(mustOpen(t, opts, state), "k", 0, math.MaxInt64); err != nil || !slices.Equal(found, []int64{1}) {
+				t.Fatalf("cut after %d calls, seed %d: found %v, %v", calls, seed, found, err)
+			}
+		}
+	}
+}

@@ -2,7 +2,6 @@ package index
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 	"hash/crc32"
 	"slices"
@@ -143,7 +142,7 @@ func (x *Index) write(d delta) error {
 	}
 	err := disk.With(f.path(), mode, func(to disk.File) error {
 		if mode == disk.Create {
-			if err := errors.Join(to.Resize(0), to.Resize(f.entryAt(x.opts.Entries))); err != nil {
+			if err := disk.Recreate(to, f.entryAt(x.opts.Entries)); err != nil {
 				return err
 			}
 		}

@@ -1,0 +1,358 @@
+package cq
+
+import (
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"io/fs"
+	"path/filepath"
+	"slices"
+	"sync"
+
+	"dlnode/internal/disk"
+	"dlnode/internal/wire"
+)
+
+// stream is append-only bytes in files of one size, whose newest part is only
+// in memory. Its positions keep first <= written <= end.
+type stream struct {
+	dir      string // root/topic/queue
+	fileSize int64
+
+	mu      sync.Mutex
+	first   int64  // of the bytes in the files, after any fillers
+	written int64  // bytes from here on are only in pending
+	pending []byte // appended to or replaced, never overwritten
+	files   []file // those that hold [first, written)
+}
+
+// file is what is known of one file's bytes.
+type file struct {
+	sum uint32
+	// blocks has a checksum for each block that holds bytes, so that every read
+	// can be checked. It is nil until the file has matched sum since Open, unless
+	// the file was created since. It is replaced, never overwritten.
+	blocks []uint32
+}
+
+// blockSize is a whole number of units.
+const blockSize = 200 * unitSize
+
+// add takes in bytes that follow the file's, at that offset in it.
+func (f *file) add(at int64, data []byte) {
+	f.sum = crc32.Update(f.sum, disk.Castagnoli, data)
+	if f.blocks == nil {
+		return
+	}
+	blocks := make([]uint32, (at+int64(len(data))+blockSize-1)/blockSize)
+	copy(blocks, f.blocks)
+	for len(data) > 0 {
+		n := min(int64(len(data)), blockSize-at%blockSize)
+		blocks[at/blockSize] = crc32.Update(blocks[at/blockSize], disk.Castagnoli, data[:n])
+		at, data = at+n, data[n:]
+	}
+	f.blocks = blocks
+}
+
+func newFile() file { return file{blocks: []uint32{}} }
+
+// The next four take any position, and speak of the file that holds it.
+
+func (s *stream) fileStart(pos int64) int64 { return pos - pos%s.fileSize }
+func (s *stream) fileEnd(pos int64) int64   { return s.fileStart(pos) + s.fileSize }
+func (s *stream) fileIndex(pos int64) int64 { return pos/s.fileSize - s.first/s.fileSize }
+func (s *stream) path(pos int64) string     { return filepath.Join(s.dir, disk.PosName(s.fileStart(pos))) }
+
+func (s *stream) bounds() (first, end int64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.first, s.written + int64(len(s.pending))
+}
+
+func (s *stream) append(b []byte) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.pending = append(s.pending, b...)
+}
+
+// trim forgets the files below pos. The last one stays: to the Java broker it
+// is the only trace of a queue's length.
+func (s *stream) trim(pos int64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for len(s.files) > 1 && s.fileEnd(s.first) <= pos {
+		s.first, s.files = s.fileEnd(s.first), s.files[1:]
+	}
+}
+
+// read returns up to n bytes from pos on, all from one file or all from
+// memory. It returns none only if pos is outside the stream.
+func (s *stream) read(pos, n int64) ([]byte, error) {
+	s.mu.Lock()
+	if pos < s.first || pos >= s.written {
+		defer s.mu.Unlock()
+		if pos < s.first || pos-s.written >= int64(len(s.pending)) {
+			return nil, nil
+		}
+		raw := s.pending[pos-s.written:]
+		return raw[:min(n, int64(len(raw)))], nil
+	}
+	v := s.view(pos)
+	s.mu.Unlock()
+
+	var raw []byte
+	var err error
+	if v.blocks == nil {
+		v, err = s.checkFile(pos)
+	}
+	if err == nil && v.blocks != nil {
+		raw, err = v.read(pos%s.fileSize, n)
+	}
+	if first, _ := s.bounds(); pos < first {
+		return nil, nil // trimmed meanwhile
+	}
+	return raw, err
+}
+
+// fileView is a file at one moment, usable without the lock.
+type fileView struct {
+	file
+	path     string
+	from, to int64 // the offsets in it that hold bytes
+}
+
+// view is called with mu held, for a position in [first, written).
+func (s *stream) view(pos int64) fileView {
+	start := s.fileStart(pos)
+	return fileView{s.files[s.fileIndex(pos)], s.path(pos), max(s.first-start, 0), min(s.written-start, s.fileSize)}
+}
+
+func (v fileView) readRaw(from, to int64) ([]byte, error) {
+	raw := make([]byte, to-from)
+	return raw, disk.MissingIsCorrupt(disk.With(v.path, disk.ReadOnly, func(f disk.File) error {
+		_, err := f.ReadAt(raw, from)
+		return err
+	}))
+}
+
+// read returns up to n bytes from at on, having checked the blocks that hold them.
+func (v fileView) read(at, n int64) ([]byte, error) {
+	end := min(at+n, v.to)
+	from, to := max(v.from, at-at%blockSize), min(v.to, (end+blockSize-1)/blockSize*blockSize)
+	raw, err := v.readRaw(from, to)
+	for block := from; err == nil && block < to; block += blockSize - block%blockSize {
+		data := raw[block-from : min(to, block+blockSize-block%blockSize)-from]
+		if crc32.Checksum(data, disk.Castagnoli) != v.blocks[block/blockSize] {
+			err = fmt.Errorf("%s has changed at byte %d: %w", v.path, block, ErrCorrupt)
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	return raw[at-from : end-from], nil
+}
+
+func (s *stream) check() error {
+	s.mu.Lock()
+	first, written := s.first, s.written
+	s.mu.Unlock()
+	for pos := first; pos < written; pos = s.fileEnd(pos) {
+		if _, err := s.checkFile(pos); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// checkFile compares the file that holds pos with its checksum, and returns it
+// with its blocks' checksums. It returns no blocks if the file has been trimmed.
+func (s *stream) checkFile(pos int64) (fileView, error) {
+	s.mu.Lock()
+	if pos < s.first {
+		s.mu.Unlock()
+		return fileView{}, nil
+	}
+	v := s.view(pos)
+	s.mu.Unlock()
+
+	const chunk = 256 * blockSize
+	found := newFile()
+	var err error
+	for at := v.from; at < v.to && err == nil; at += chunk {
+		var raw []byte
+		raw, err = v.readRaw(at, min(at+chunk, v.to))
+		found.add(at, raw)
+	}
+	if err == nil && found.sum != v.sum {
+		err = fmt.Errorf("%s: crc %08x, want %08x: %w", v.path, found.sum, v.sum, ErrCorrupt)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if pos < s.first {
+		return fileView{}, nil
+	}
+	if v.file = found; err == nil && s.view(pos).to == v.to {
+		s.files[s.fileIndex(pos)] = found
+	}
+	return v, err
+}
+
+// delta is what one snapshot adds to a stream's files.
+type delta struct {
+	stream *stream
+	from   int64
+	data   []byte
+	files  []file // the stream's files once data is written
+	fresh  bool   // the stream had no file yet
+}
+
+// snapshot captures the pending bytes, and appends the state that holds once they are written.
+func (s *stream) snapshot(state []byte) ([]byte, delta) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	d := delta{stream: s, from: s.written, data: s.pending, files: s.files, fresh: len(s.files) == 0}
+	if len(d.data) > 0 {
+		d.files = slices.Clone(s.files)
+	}
+	for pos, data := range d.byFile {
+		i := s.fileIndex(pos)
+		if i == int64(len(d.files)) {
+			d.files = append(d.files, newFile())
+		}
+		d.files[i].add(pos%s.fileSize, data)
+	}
+	state = wire.AppendInt(state, s.first, s.written+int64(len(d.data)), int64(len(d.files)))
+	for _, f := range d.files {
+		state = wire.AppendUint(state, uint64(f.sum))
+	}
+	return state, d
+}
+
+// load is the inverse of snapshot.
+func (s *stream) load(r *wire.Reader) {
+	s.first, s.written = r.Int(), r.Int()
+	s.files = make([]file, r.Count())
+	for i := range s.files {
+		s.files[i].sum = uint32(r.Uint())
+	}
+	var wantFiles int64
+	if s.written > s.first {
+		wantFiles = s.fileIndex(s.written-1) + 1
+	}
+	if s.written < s.first || s.written > 1<<62 || int64(len(s.files)) != wantFiles {
+		r.Fail()
+	}
+}
+
+// byFile yields the bytes that go into each file, with their position.
+func (d delta) byFile(yield func(int64, []byte) bool) {
+	for pos, rest := d.from, d.data; len(rest) > 0; {
+		n := min(int64(len(rest)), d.stream.fileEnd(pos)-pos)
+		if !yield(pos, rest[:n]) {
+			return
+		}
+		pos, rest = pos+n, rest[n:]
+	}
+}
+
+// filler is what RocketMQ puts before the first unit of a queue that does not start at zero.
+var filler = Unit{Size: 1<<31 - 1}.appendTo(nil)
+
+// write puts the delta into its files, and with sync makes it durable. It may
+// be repeated after a failure, since it writes every byte again.
+func (d delta) write(sync bool) error {
+	s, fsys := d.stream, disk.For(d.stream.dir)
+	var grown []string // directories with a new name in them
+	if d.fresh {
+		topicDir := filepath.Dir(s.dir)
+		for _, dir := range []string{filepath.Dir(topicDir), topicDir, s.dir} {
+			if err := fsys.Mkdir(dir); err != nil && !errors.Is(err, fs.ErrExist) {
+				return err
+			}
+			grown = append(grown, filepath.Dir(dir))
+		}
+	}
+	for pos, data := range d.byFile {
+		at, mode := pos%s.fileSize, disk.ReadWrite
+		if at == 0 || d.fresh {
+			data = append(slices.Repeat(filler, int(at/unitSize)), data...)
+			at, mode = 0, disk.Create
+			grown = append(grown, s.dir)
+		}
+		err := disk.With(s.path(pos), mode, func(f disk.File) error {
+			if mode == disk.Create {
+				if err := disk.Recreate(f, s.fileSize); err != nil {
+					return err
+				}
+			}
+			if _, err := f.WriteAt(data, at); err != nil || !sync {
+				return err
+			}
+			return f.Sync()
+		})
+		if err != nil {
+			return disk.MissingIsCorrupt(err)
+		}
+	}
+	if !sync {
+		return nil
+	}
+	for _, dir := range slices.Compact(grown) {
+		if err := fsys.SyncDir(dir); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// retire frees the memory of a delta that is durable.
+func (d delta) retire() {
+	s := d.stream
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.written += int64(len(d.data))
+	s.pending, s.files = append([]byte(nil), s.pending[len(d.data):]...), d.files
+}
+
+// recoverFiles checks that the files are all there, and clears what an
+// interrupted snapshot wrote past the end.
+func (s *stream) recoverFiles(readOnly bool) error {
+	mode := disk.ReadWrite
+	if readOnly {
+		mode = disk.ReadOnly
+	}
+	for pos := s.first; pos < s.written; pos = s.fileEnd(pos) {
+		err := disk.With(s.path(pos), mode, func(f disk.File) error {
+			if size, err := f.Size(); err != nil {
+				return err
+			} else if size != s.fileSize {
+				return fmt.Errorf("%s has %d bytes, want %d: %w", s.path(pos), size, s.fileSize, ErrCorrupt)
+			}
+			rest := s.fileEnd(pos) - s.written
+			if readOnly || rest <= 0 {
+				return nil
+			}
+			var next [unitSize]byte
+			if _, err := f.ReadAt(next[:min(unitSize, rest)], s.fileSize-rest); err != nil || next == [unitSize]byte{} {
+				return err
+			}
+			return errors.Join(f.Zero(s.fileSize-rest, rest), f.Sync())
+		})
+		if err != nil {
+			return disk.MissingIsCorrupt(err)
+		}
+	}
+	return nil
+}
+
+// sweep deletes the files in the stream's directory that are not its own.
+func (s *stream) sweep() error {
+	s.mu.Lock()
+	from := s.fileStart(s.first)
+	to := from + int64(len(s.files))*s.fileSize
+	s.mu.Unlock()
+	return disk.Prune(s.dir, func(e disk.Entry) bool {
+		pos, ok := disk.ParsePosName(e.Name)
+		return ok && from <= pos && pos < to && pos%s.fileSize == 0
+	})
+}
