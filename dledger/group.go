@@ -11,6 +11,7 @@
 package dledger
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -47,7 +48,7 @@ type StateMachine interface {
 type Options struct {
 	// Dir holds this replica's Raft state.
 	Dir string
-	// Log is open on Dir/data and not yet recovered. The caller closes it, after the group.
+	// Log is open and not yet recovered. The caller closes it, after the group.
 	Log *commitlog.Log
 	// ID is this replica's key in Peers, which maps every member's id to its host:port.
 	ID    string
@@ -60,7 +61,11 @@ type Options struct {
 	AsyncFlush bool
 	// ElectionTimeout is how long a silent leader is waited for.
 	ElectionTimeout time.Duration
-	StateMachine    StateMachine
+	// WriteTimeout (default 5 s) is how long writes wait while none is committed.
+	WriteTimeout time.Duration
+	// Full, if set, says whether this replica's disk is too full for messages: see Member.
+	Full         func() bool
+	StateMachine StateMachine
 	// ReadOnly opens a stopped replica, with a read-only Log, for Replay and Status alone.
 	ReadOnly bool
 	// Logger may be nil.
@@ -89,8 +94,9 @@ type Group struct {
 	queue     *pending.Queue
 	asked     int // entries asked of Raft and not stored yet
 	flights   []flight
-	handovers int   // while there are any, writes wait
-	refusal   error // why Append fails for good
+	finished  uint64 // batches
+	handovers int    // while there are any, writes wait
+	refusal   error  // why Append fails for good
 	leader    atomic.Pointer[leaderView]
 
 	proposals chan struct{}
@@ -107,6 +113,7 @@ func Open(opts Options) (*Group, error) {
 	if opts.Logger == nil {
 		opts.Logger = hclog.NewNullLogger()
 	}
+	opts.WriteTimeout = cmp.Or(opts.WriteTimeout, 5*time.Second)
 	g := &Group{
 		opts: opts, log: opts.Log, sm: opts.StateMachine,
 		ledger:    ledger{log: opts.Log},

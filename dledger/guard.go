@@ -109,11 +109,18 @@ func (g *Group) advanceGuard() error {
 	if !unsure {
 		return nil
 	}
-	if floor == nil {
-		var err error
-		if floor, err = g.findFloor(heard); floor == nil {
-			return err
-		}
+	// Every floor that can be found is safe, so the lowest counts: a busy leader's
+	// keeps rising, and the best log may lose its tail before anyone has copied it.
+	found, err := g.findFloor(heard)
+	if err != nil || found == nil && floor == nil {
+		return err
+	}
+	if found != nil && floor != nil && found.before(*floor) {
+		g.opts.Logger.Warn("the best log in the group is shorter than it was: entries that were not synced anywhere may be lost",
+			"was", floor.index, "now", found.index)
+	}
+	if floor == nil || found != nil && found.before(*floor) {
+		floor = found
 	}
 	caughtUp := !g.ledger.last().before(*floor)
 	if caughtUp {
@@ -135,14 +142,17 @@ func (g *Group) advanceGuard() error {
 func (g *Group) findFloor(heard map[string]transport.Status) (*point, error) {
 	own, known := g.votes.get()
 	floor, term := point{}, g.ledger.last().term
+	var leader *transport.Status
 	for _, s := range heard {
-		if known && s.Leading && s.Term >= own.term {
-			return new(lastOf(s)), nil
-		}
 		if floor.before(lastOf(s)) {
 			floor = lastOf(s)
 		}
-		term = max(term, s.Term)
+		if term = max(term, s.Term); s.Leading && (leader == nil || s.Term > leader.Term) {
+			leader = &s
+		}
+	}
+	if known && leader != nil && leader.Term >= own.term && len(heard) < len(g.opts.Peers)-1 {
+		return new(lastOf(*leader)), nil
 	}
 	if len(heard) < len(g.opts.Peers)-1 {
 		return nil, nil

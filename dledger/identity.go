@@ -29,26 +29,43 @@ func (g *Group) identity() string {
 // among the segments because that keeps the Java broker, which would cut this
 // log, from starting on it.
 func (g *Group) claimStore() error {
-	path := filepath.Join(g.opts.Dir, "data", "version")
 	want := fmt.Sprintf("%sgroup %s\nsegment size %d\n", formatLine, g.identity(), g.log.SegmentSize())
-	data, err := disk.ReadFile(path)
-	switch found := string(data); {
-	case errors.Is(err, fs.ErrNotExist) && g.log.End() > 0:
-		return fmt.Errorf("%s is missing: this log was not written by dlnode", path)
-	case errors.Is(err, fs.ErrNotExist) && !g.opts.ReadOnly:
+	var missing []string
+	found := false
+	for i, dir := range append(g.log.Dirs(), g.log.ReadOnlyDirs()...) {
+		path := filepath.Join(dir, "version")
+		data, err := disk.ReadFile(path)
+		switch text := string(data); {
+		case errors.Is(err, fs.ErrNotExist):
+			if i < len(g.log.Dirs()) {
+				missing = append(missing, path)
+			}
+			continue
+		case err != nil:
+			return err
+		case !strings.HasPrefix(text, formatLine):
+			return fmt.Errorf("%s says %.80q, but this release reads %q", path, text, formatLine)
+		case text != want && !g.opts.ReadOnly:
+			return fmt.Errorf("the store belongs to another group or configuration: %s says %.400q, but the settings make it %q",
+				path, strings.TrimPrefix(text, formatLine), strings.TrimPrefix(want, formatLine))
+		}
+		found = true
+	}
+	if !found && g.log.End() > 0 {
+		return fmt.Errorf("%s is missing: this log was not written by dlnode", missing[0])
+	}
+	if g.opts.ReadOnly {
+		return nil
+	}
+	for _, path := range missing {
 		if err := disk.MkdirAll(filepath.Dir(path)); err != nil {
 			return err
 		}
-		return disk.WriteFile(path, []byte(want))
-	case err != nil:
-		return err
-	case !strings.HasPrefix(found, formatLine):
-		return fmt.Errorf("%s says %.80q, but this release reads %q", path, found, formatLine)
-	case found != want && !g.opts.ReadOnly:
-		return fmt.Errorf("the store belongs to another group or configuration: %s says %.400q, but the settings make it %q",
-			path, strings.TrimPrefix(found, formatLine), strings.TrimPrefix(want, formatLine))
+		if err := disk.WriteFile(path, []byte(want)); err != nil {
+			return err
+		}
 	}
-	return nil
+	return disk.MkdirAll(g.opts.Dir)
 }
 
 // writeFirstEntry begins an empty log as every member's begins.

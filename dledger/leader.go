@@ -110,16 +110,17 @@ func (g *Group) Handover(ctx context.Context) error {
 	for g.leadTerm.Load() != 0 {
 		var heir string
 		own := g.replicaStatus()
-		findHeir := func(heard map[string]transport.Status) bool {
+		// A follower with a full disk is the last resort.
+		findHeir := func(heard map[string]transport.Status) (hasRoom bool) {
 			for id, s := range heard {
-				if s.Voting && s.Term == own.Term && lastOf(s) == lastOf(own) {
-					heir = id
+				if s.Voting && s.Term == own.Term && lastOf(s) == lastOf(own) && !hasRoom {
+					heir, hasRoom = id, !s.Full
 				}
 			}
-			return heir != ""
+			return hasRoom
 		}
 		heard := g.transport.Probe(ctx, findHeir)
-		if findHeir(heard) && g.transport.TimeoutNow(raft.ServerID(heir), "", nil, nil) == nil {
+		if findHeir(heard); heir != "" && g.transport.TimeoutNow(raft.ServerID(heir), "", nil, nil) == nil {
 			break
 		}
 		if len(heard) == 0 || !pause(ctx) {

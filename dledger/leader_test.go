@@ -319,3 +319,28 @@ func TestSplitVoteIsSettledWithoutATimeout(t *testing.T) {
 	next, _ := c.leader()
 	c.write(next, 1, 0)
 }
+
+// Two replicas wait to reach the third's log, and then that one loses its tail too.
+func TestGroupRecoversWhenTheBestLogShrinks(t *testing.T) {
+	c := newCluster(t, 3).with(patient).with(func(o *Options) { o.AsyncFlush = true }).start()
+	best := c.converge()
+	_, others := c.leader()
+	for _, n := range others {
+		n.crash()
+		n.disk.RebootLosingAll()
+	}
+	end := best.log.End()
+	best.send("never acknowledged")
+	testutil.Eventually(t, "it is in the leader's log", func() bool { return best.log.End() > end })
+	told := best.replicaStatus()
+	best.crash()
+	best.disk.RebootLosingAll()
+	c.with(func(o *Options) { o.ElectionTimeout = testutil.Patience / 100 })
+	for _, n := range others {
+		n.start(t)
+		n.guard.hear(best.opts.ID, told)
+		testutil.Eventually(t, "it has a floor", func() bool { return n.guard.allows(lastOf(told)) })
+	}
+	best.start(t)
+	c.check()
+}

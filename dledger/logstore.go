@@ -25,6 +25,12 @@ func (s *logStore) LastIndex() (uint64, error)  { return s.g.ledger.last().index
 
 func (s *logStore) GetLog(index uint64, out *raft.Log) error {
 	l := &s.g.ledger
+	// Raft asks for its last entry as it starts. After a clean stop that is the
+	// anchor, whose header would take a walk over a whole segment.
+	if anchor := l.upTo(0); index == anchor.index && index > 0 {
+		*out = raft.Log{Index: index, Term: anchor.term, Type: raft.LogNoop}
+		return nil
+	}
 	h, err := l.header(index)
 	if err != nil {
 		return err
@@ -50,8 +56,11 @@ func (s *logStore) StoreLogs(entries []*raft.Log) error {
 	}
 	// Where no follower's reply stands between this copy and the commit, it is synced here.
 	inline := len(g.opts.Peers) == 1 && !g.opts.AsyncFlush
-	for _, entry := range entries {
+	for i, entry := range entries {
 		if err := s.storeOwn(entry); err != nil {
+			if i > 0 {
+				g.requestRestart(err)
+			}
 			return err
 		}
 		inline = inline || entry.Type == raft.LogConfiguration
@@ -89,7 +98,6 @@ func (s *logStore) storeReplicated(entries []*raft.Log) error {
 			err = s.g.ledger.append(h, entry.Extensions)
 		}
 		if err != nil {
-			// Raft's cached last index no longer matches the log, and it never reloads it.
 			s.g.requestRestart(err)
 			return err
 		}

@@ -133,6 +133,7 @@ func (g *Group) takeFlights(match func(flight) bool) (taken []flight) {
 func (g *Group) finish(b *pending.Batch, err error) {
 	g.mu.Lock()
 	g.queue.Release(b)
+	g.finished++
 	g.mu.Unlock()
 	b.Finish(err)
 	g.mu.Lock()
@@ -148,12 +149,13 @@ func (g *Group) abandonFlights(cause error, match func(flight) bool) {
 	}
 }
 
-// refuseWaiting fails the writes that have not reached the log.
-func (g *Group) refuseWaiting(cause error) {
+// refuseWaiting fails the writes that have not reached the log, for as long as
+// the condition holds. It is called with mu held.
+func (g *Group) refuseWaiting(cause error, while func() bool) {
 	for {
 		g.mu.Lock()
 		var b *pending.Batch
-		if g.leadTerm.Load() == 0 {
+		if while() {
 			b = g.queue.Take()
 		}
 		g.mu.Unlock()
@@ -162,6 +164,34 @@ func (g *Group) refuseWaiting(cause error) {
 		}
 		g.finish(b, cause)
 	}
+}
+
+// stallTicks is how many times in a WriteTimeout the writes' progress is looked at.
+const stallTicks = 4
+
+type stallWatch struct {
+	finished uint64
+	ticks    int // with writes waiting and none finished
+}
+
+// checkStall gives the waiting writes an outcome when none has had one for
+// WriteTimeout. A leader keeps its lease while its followers answer heartbeats,
+// even if their disks, or its own, take nothing.
+func (g *Group) checkStall(w *stallWatch) {
+	g.mu.Lock()
+	if w.ticks++; g.queue.Bytes() == 0 || g.finished != w.finished {
+		*w = stallWatch{finished: g.finished}
+	}
+	waiting := g.queue.Len()
+	g.mu.Unlock()
+	if w.ticks <= stallTicks {
+		return
+	}
+	cause := fmt.Errorf("no majority has stored anything for %v", g.opts.WriteTimeout)
+	g.opts.Logger.Warn("writes are stuck", "error", cause)
+	g.refuseWaiting(fmt.Errorf("%w: %w", pending.ErrBusy, cause), func() bool { waiting--; return waiting >= 0 })
+	g.abandonFlights(cause, func(flight) bool { return true })
+	w.ticks = 0
 }
 
 // signal wakes the goroutine that waits on ch, a channel of capacity 1.

@@ -26,6 +26,7 @@ func raftState(r *raft.Raft) (term uint64, state raft.RaftState, leader string) 
 
 func (g *Group) replicaStatus() transport.Status {
 	s := transport.Status{FirstIndex: g.ledger.first(), Voting: g.guard.sure() && g.Err() == nil}
+	s.Full = g.opts.Full != nil && g.opts.Full()
 	if r := g.raft.Load(); r != nil {
 		var state raft.RaftState
 		s.Term, state, s.Leader = raftState(r)

@@ -20,6 +20,8 @@ type Member struct {
 	// Announced is the member's Options.Announce, or "" until it has been heard from.
 	Announced string
 	Reachable bool
+	// Full is what its Options.Full last said. Status alone sets it.
+	Full bool
 }
 
 // Status never waits for the disk or the network.
@@ -28,7 +30,11 @@ func (g *Group) Status() Status {
 	s := Status{Term: own.Term, Leader: g.leader.Load().id, Voting: own.Voting, FirstIndex: own.FirstIndex, LastIndex: own.LastIndex}
 	s.Campaigning = s.Leader == "" && s.Voting && (own.Campaigning || own.Leading)
 	for _, id := range g.founders() {
-		s.Members = append(s.Members, g.member(id))
+		m := g.member(id)
+		g.guard.mu.Lock()
+		m.Full = id == g.opts.ID && own.Full || g.guard.heard[id].Full
+		g.guard.mu.Unlock()
+		s.Members = append(s.Members, m)
 	}
 	return s
 }

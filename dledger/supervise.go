@@ -74,8 +74,10 @@ func (g *Group) stopRaft() {
 	}
 }
 
+// requestRestart is for a StoreLogs that failed after the log had changed. Raft
+// has cached its last index, and never reloads it.
 func (g *Group) requestRestart(cause error) {
-	g.opts.Logger.Warn("could not store replicated entries", "error", cause)
+	g.opts.Logger.Warn("could not store entries", "error", cause)
 	g.stale.Store(true)
 	signal(g.changes)
 }
@@ -84,11 +86,16 @@ func (g *Group) requestRestart(cause error) {
 func (g *Group) supervise() {
 	var announcedTerm uint64
 	var doubt <-chan time.Time
+	var stall stallWatch
+	tick := time.NewTicker(g.opts.WriteTimeout / stallTicks)
+	defer tick.Stop()
 	for {
 		select {
 		case <-g.changes:
 		case <-doubt:
 			g.abandonFlights(errors.New("leadership was lost"), func(f flight) bool { return f.term != g.leadTerm.Load() })
+		case <-tick.C:
+			g.checkStall(&stall)
 		case <-g.log.Done():
 			g.fail(g.log.Err())
 		case <-g.ctx.Done():
@@ -105,7 +112,7 @@ func (g *Group) supervise() {
 		}
 		term, leading, deposed := g.observe()
 		if deposed {
-			g.refuseWaiting(ErrNotLeader)
+			g.refuseWaiting(ErrNotLeader, func() bool { return g.leadTerm.Load() == 0 })
 			doubt = time.After(doubtTime)
 		}
 		if r := g.raft.Load(); leading && term != announcedTerm && r != nil {
@@ -123,7 +130,7 @@ func (g *Group) shutDown() {
 	g.leadTerm.Store(0)
 	g.publishLeader("", 0)
 	g.mu.Unlock()
-	g.refuseWaiting(cause)
+	g.refuseWaiting(cause, func() bool { return true })
 	g.transport.Stop() // before Raft, which a bad disk may hold up: the followers elect at once
 	g.lifeMu.Lock()
 	g.stopRaft()

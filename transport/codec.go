@@ -46,13 +46,13 @@ func decodeHello(payload []byte) (hello, error) {
 
 func appendStatus(b []byte, s Status) []byte {
 	b = wire.AppendUint(b, s.Term, s.FirstIndex, s.CommitIndex, s.LastIndex, s.LastTerm)
-	return wire.AppendBytes(wire.AppendBool(b, s.Leading, s.Campaigning, s.Voting), s.Leader)
+	return wire.AppendBytes(wire.AppendBool(b, s.Leading, s.Campaigning, s.Voting, s.Full), s.Leader)
 }
 
 func readStatus(r *wire.Reader) Status {
 	return Status{
 		Term: r.Uint(), FirstIndex: r.Uint(), CommitIndex: r.Uint(), LastIndex: r.Uint(), LastTerm: r.Uint(),
-		Leading: r.Bool(), Campaigning: r.Bool(), Voting: r.Bool(), Leader: r.Text(),
+		Leading: r.Bool(), Campaigning: r.Bool(), Voting: r.Bool(), Full: r.Bool(), Leader: r.Text(),
 	}
 }
 

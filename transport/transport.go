@@ -36,6 +36,7 @@ type Status struct {
 	Leader      string // the id of the leader that it follows or is, if any
 	Leading     bool
 	Campaigning bool
+	Full        bool // its disk is too full for messages
 	Voting      bool // false while it may have forgotten something
 
 	FirstIndex, CommitIndex uint64
