@@ -3,6 +3,7 @@ package fsm
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"dlnode/internal/disk"
 )
@@ -26,6 +27,16 @@ func (f *FSM) Base(pos int64) (base, mark []byte, err error) {
 	return s.encode(), s.mark, nil
 }
 
+// BareBase makes a base state at pos with the current metadata and no queues,
+// for a log that starts where no replica has one to give.
+func (f *FSM) BareBase(pos int64) []byte {
+	f.applyMu.Lock()
+	defer f.applyMu.Unlock()
+	s := f.capture(pos)
+	s.mark = nil
+	return s.encode()
+}
+
 // Restore replaces everything with a base state from another replica. Once
 // the base state has been found sound, it calls resetLog, which must empty the
 // log and start it at pos. A crash can interrupt all this, so the caller must
@@ -45,16 +56,55 @@ func (f *FSM) Restore(base []byte, resetLog func(pos int64, mark []byte) error) 
 	if err := resetLog(s.pos, s.mark); err != nil {
 		return err
 	}
-	for _, path := range []string{f.basePath(s.pos), f.checkpointPath()} {
-		if err := f.writeState(path, s); err != nil {
-			return f.fail(err)
-		}
+	if err := f.writeBase(s); err != nil {
+		return f.fail(err)
+	}
+	if err := f.writeState(f.checkpointPath(), s); err != nil {
+		return f.fail(err)
 	}
 	f.adopt(s)
 	if f.log == nil {
 		return nil
 	}
 	defer f.waiters.wakeAll()
+	return f.derive()
+}
+
+// Rewind takes the state back to at or before pos, and calls cutLog, which
+// must cut the log there. The caller then applies the log from Position on,
+// and calls Lead. Going back past applied records rebuilds the queues and the index.
+func (f *FSM) Rewind(pos int64, cutLog func() error) error {
+	f.saveMu.Lock()
+	defer f.saveMu.Unlock()
+	if err := f.checkpoint(); err != nil { // it saves the base states
+		return err
+	}
+	f.applyMu.Lock()
+	defer f.applyMu.Unlock()
+	if pos >= f.pos.Load() {
+		return cutLog()
+	}
+	base, err := f.readBase(pos - pos%f.opts.SegmentSize)
+	if err != nil {
+		return err
+	}
+	f.viewMu.Lock()
+	defer f.viewMu.Unlock()
+	// From here on a crash finds a state that suits the log, cut or not.
+	if err := f.writeState(f.checkpointPath(), base); err != nil {
+		return f.fail(err)
+	}
+	f.adopt(base)
+	err = disk.Prune(f.stateDir(), func(e disk.Entry) bool {
+		at, isBase := basePos(e.Name)
+		return !isBase || at <= base.pos
+	})
+	if err = errors.Join(err, disk.For(f.stateDir()).SyncDir(f.stateDir())); err == nil {
+		err = cutLog()
+	}
+	if err != nil {
+		return f.fail(err)
+	}
 	return f.derive()
 }
 
@@ -83,7 +133,10 @@ func (f *FSM) Trim(pos int64, trimLog func(start int64, mark []byte) error) erro
 	if err := trimLog(start, base.mark); err != nil {
 		return err
 	}
-	return f.forget(f.log.Start())
+	if err = f.forget(f.log.Start()); errors.Is(err, ErrCorrupt) {
+		return f.rebuild(err)
+	}
+	return err
 }
 
 // forget drops what was derived from the log below start, where it now begins.
@@ -95,7 +148,12 @@ func (f *FSM) forget(start int64) error {
 	if err != nil {
 		return err
 	}
-	if err := f.view.trim(base); err != nil {
+	f.applyMu.Lock()
+	// The base state says nothing of a queue that has started again since.
+	base.ends = slices.DeleteFunc(base.ends, func(end queueEnd) bool { return f.droppedAt(end.id) >= start })
+	err = f.view.trim(base)
+	f.applyMu.Unlock()
+	if err != nil {
 		return err
 	}
 	// The files may go only when no checkpoint counts on them.
@@ -105,14 +163,18 @@ func (f *FSM) forget(start int64) error {
 	} else if err != nil {
 		return err
 	}
-	return errors.Join(f.view.queues.Sweep(), f.view.index.Sweep(), disk.Prune(f.stateDir(), func(e disk.Entry) bool {
+	f.applyMu.Lock()
+	defer f.applyMu.Unlock()
+	return errors.Join(f.sweep(), disk.Prune(f.stateDir(), func(e disk.Entry) bool {
 		pos, isBase := basePos(e.Name)
 		return !isBase || pos >= start
 	}))
 }
 
 func (v *view) trim(base *state) error {
-	v.index.Trim(base.pos)
+	if v.index != nil {
+		v.index.Trim(base.pos)
+	}
 	for _, end := range base.ends {
 		if err := v.queues.Trim(end.id, end.offset); err != nil {
 			return err

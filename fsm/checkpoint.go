@@ -7,13 +7,27 @@ import (
 	"dlnode/internal/disk"
 )
 
-// A checkpoint is due after any of these. They bound the time that a restart
+// A checkpoint is also due after this much. It bounds the time that a restart
 // takes, and the memory that holds what is not written yet.
 const (
-	checkpointInterval = 5 * time.Second
-	checkpointBytes    = 512 << 20
-	checkpointRecords  = 512 << 10
+	checkpointBytes   = 512 << 20
+	checkpointRecords = 512 << 10
+	// A checkpoint writes a page for each queue with news. Beyond this many
+	// queues the bounds grow in step, up to maxStretch times.
+	queuesPerStretch = 2000
+	maxStretch       = 8
+	// restFactor keeps timed checkpoints from taking more than a tenth of the time.
+	restFactor = 9
 )
+
+// overdue is called with applyMu held.
+func (f *FSM) overdue() bool {
+	if f.unsaved.bytes <= checkpointBytes && f.unsaved.records <= checkpointRecords {
+		return false
+	}
+	stretch := int64(min(max(f.view.queues.Len()/queuesPerStretch, 1), maxStretch))
+	return f.unsaved.bytes > stretch*checkpointBytes || f.unsaved.records > stretch*checkpointRecords
+}
 
 func (f *FSM) checkpointSoon() {
 	select {
@@ -23,16 +37,23 @@ func (f *FSM) checkpointSoon() {
 }
 
 func (f *FSM) checkpointLoop() {
-	tick := time.NewTicker(checkpointInterval)
-	defer tick.Stop()
-	for postponed := false; ; {
+	timer := time.NewTimer(f.opts.CheckpointInterval)
+	defer timer.Stop()
+	for last, postponed := time.Now(), false; ; {
 		select {
 		case <-f.stop:
 			return
 		case <-f.due:
-			tick.Reset(checkpointInterval)
-		case <-tick.C:
+		case <-timer.C:
+			f.applyMu.Lock()
+			few := f.unsaved.records < f.opts.CheckpointRecords
+			f.applyMu.Unlock()
+			if few && !postponed && time.Since(last) < f.opts.ThoroughInterval {
+				timer.Reset(f.opts.CheckpointInterval)
+				continue
+			}
 		}
+		last = time.Now()
 		err := f.Checkpoint()
 		if f.Err() != nil {
 			return
@@ -41,6 +62,7 @@ func (f *FSM) checkpointLoop() {
 			f.opts.Logger.Warn("the checkpoint is postponed", "error", err)
 		}
 		postponed = err != nil
+		timer.Reset(max(f.opts.CheckpointInterval, min(restFactor*time.Since(last), time.Minute)))
 	}
 }
 
@@ -72,7 +94,8 @@ func (f *FSM) save() error {
 		f.applyMu.Unlock()
 		return err
 	}
-	s, bases := f.capture(f.pos.Load()), f.newBases
+	s, bases, dropped := f.capture(f.pos.Load()), f.newBases, f.dropped
+	f.dropped = false
 	var writeDerived func() error
 	s.derived, writeDerived = f.view.snapshot()
 	f.unsaved.bytes, f.unsaved.records = 0, 0
@@ -89,7 +112,7 @@ func (f *FSM) save() error {
 		return err
 	}
 	for _, base := range bases {
-		if err := f.writeState(f.basePath(base.pos), base); err != nil {
+		if err := f.writeBase(base); err != nil {
 			return err
 		}
 	}
@@ -100,11 +123,29 @@ func (f *FSM) save() error {
 	f.applyMu.Lock()
 	defer f.applyMu.Unlock()
 	f.newBases = append([]*state(nil), f.newBases[len(bases):]...)
+	if dropped {
+		return f.sweep()
+	}
 	return nil
+}
+
+// sweep deletes the derived files that the last checkpoint does not count on.
+// The caller holds saveMu and applyMu.
+func (f *FSM) sweep() error {
+	if f.dropped {
+		return nil // the checkpoint still has that queue; the next one sweeps
+	}
+	if f.view.index == nil {
+		return f.view.queues.Sweep()
+	}
+	return errors.Join(f.view.queues.Sweep(), f.view.index.Sweep())
 }
 
 func (v *view) snapshot() (derivedState, func() error) {
 	queues, writeQueues := v.queues.Snapshot()
+	if v.index == nil {
+		return derivedState{queues: queues}, writeQueues
+	}
 	index, writeIndex := v.index.Snapshot()
 	return derivedState{queues, index}, func() error {
 		if err := writeQueues(); err != nil {

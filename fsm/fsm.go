@@ -12,12 +12,14 @@
 package fsm
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"path/filepath"
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/hashicorp/go-hclog"
 
@@ -40,6 +42,24 @@ type Options struct {
 	// derived files. Files with other dimensions are rebuilt.
 	QueueFileSize            int64
 	IndexSlots, IndexEntries int32
+	// NoIndex keeps no index. Turning it off again rebuilds one.
+	NoIndex bool
+	// QueueExt gives units an extension, in files of QueueExtFileSize bytes.
+	// Bitmap, if set, makes its bitmap from the record, and must always make the same.
+	QueueExt         bool
+	QueueExtFileSize int64
+	Bitmap           func(record []byte) []byte
+	// Dispatch, if set, sees each record as it is applied, except those rolled
+	// back. After a crash it sees some again. Its error is final.
+	Dispatch func(record []byte) error
+	// DelayLevels are the delays of the queues of ScheduleTopic.
+	DelayLevels []time.Duration
+	// Every CheckpointInterval (default 5 s) there is a checkpoint if at least
+	// CheckpointRecords are new, or if the last is ThoroughInterval old.
+	CheckpointInterval, ThoroughInterval time.Duration
+	CheckpointRecords                    int64
+	// BeforeRebuild, if set, is called before a rebuild that holds up Apply.
+	BeforeRebuild func()
 	// Logger may be nil.
 	Logger hclog.Logger
 }
@@ -71,6 +91,7 @@ type FSM struct {
 	newBases  []*state // not written yet
 	unsaved   struct{ bytes, records int64 }
 	touched   []cq.ID
+	dropped   bool // a queue, since the last checkpoint
 
 	viewMu sync.RWMutex // replacing view also takes both locks above
 	view   *view
@@ -90,12 +111,6 @@ type FSM struct {
 	closeErr func() error
 }
 
-// view is what is derived from the log.
-type view struct {
-	queues *cq.Set
-	index  *index.Index
-}
-
 // Open reads the newest checkpoint, and changes no file. The owner of the log
 // then recovers it from Position on, and calls Start.
 func Open(opts Options) (*FSM, error) {
@@ -105,6 +120,7 @@ func Open(opts Options) (*FSM, error) {
 	if opts.SegmentSize <= 0 {
 		return nil, fmt.Errorf("segment size %d: want at least 1", opts.SegmentSize)
 	}
+	opts.CheckpointInterval = cmp.Or(opts.CheckpointInterval, 5*time.Second)
 	f := &FSM{opts: opts, savedAt: -1, failed: make(chan struct{}), due: make(chan struct{}, 1), stop: make(chan struct{})}
 	f.closeErr = sync.OnceValue(f.close)
 	s, err := f.newestState()
@@ -129,7 +145,7 @@ func (f *FSM) adopt(s *state) {
 func (f *FSM) Start(log Log) error {
 	f.log = log
 	var err error
-	if f.loaded.queues == nil {
+	if f.loaded.queues == nil || len(f.loaded.index) == 0 && !f.opts.NoIndex {
 		err = fmt.Errorf("there is no checkpoint of them: %w", ErrCorrupt)
 	} else if f.view, err = f.openView(f.loaded, false); err == nil {
 		// A crash may have come between deleting segments and saving that.
@@ -148,13 +164,21 @@ func (f *FSM) Start(log Log) error {
 
 func (f *FSM) openView(from derivedState, readOnly bool) (*view, error) {
 	queues, err := cq.Open(cq.Options{
-		Dir: filepath.Join(f.opts.Dir, "consumequeue"), FileSize: f.opts.QueueFileSize, ReadOnly: readOnly,
+		Dir: filepath.Join(f.opts.Dir, "consumequeue"), FileSize: f.opts.QueueFileSize,
+		Ext: f.opts.QueueExt, ExtFileSize: f.opts.QueueExtFileSize, ReadOnly: readOnly,
 	}, from.queues)
 	if err != nil {
 		return nil, err
 	}
+	indexDir := filepath.Join(f.opts.Dir, "index")
+	if readOnly && len(from.index) == 0 {
+		return &view{queues: queues}, nil
+	}
+	if !readOnly && f.opts.NoIndex {
+		return &view{queues: queues}, disk.Prune(indexDir, func(e disk.Entry) bool { return e.IsDir })
+	}
 	keys, err := index.Open(index.Options{
-		Dir: filepath.Join(f.opts.Dir, "index"), Slots: f.opts.IndexSlots, Entries: f.opts.IndexEntries, ReadOnly: readOnly,
+		Dir: indexDir, Slots: f.opts.IndexSlots, Entries: f.opts.IndexEntries, ReadOnly: readOnly,
 	}, from.index)
 	if err != nil {
 		return nil, err
@@ -192,12 +216,7 @@ func (f *FSM) Apply(pos int64, records, mark []byte) error {
 	err := eachRecord(pos, records, func(r record.Record) error {
 		f.unsaved.records++
 		storeTime = max(storeTime, r.StoreTime())
-		if isMeta(r) {
-			return f.applyMeta(r.Body())
-		}
-		id, err := f.view.dispatch(r)
-		f.touched = append(f.touched, id)
-		return err
+		return f.applyRecord(r)
 	})
 	if err != nil {
 		return f.fail(err)
@@ -206,50 +225,10 @@ func (f *FSM) Apply(pos int64, records, mark []byte) error {
 	f.mark = append(f.mark[:0], mark...)
 	f.pos.Store(pos + int64(len(records)))
 	f.waiters.wake(f.touched)
-	if f.unsaved.bytes += int64(len(records)); f.unsaved.bytes > checkpointBytes || f.unsaved.records > checkpointRecords {
+	if f.unsaved.bytes += int64(len(records)); f.overdue() {
 		f.checkpointSoon()
 	}
 	return nil
-}
-
-// eachRecord visits the records of a run that lies at pos, checking their layout and stamps.
-func eachRecord(pos int64, records []byte, visit func(record.Record) error) error {
-	for len(records) > 0 {
-		r, rest, err := record.Parse(records)
-		if err == nil && r.Pos() != pos {
-			err = fmt.Errorf("it is stamped with pos %d", r.Pos())
-		}
-		if err != nil {
-			return fmt.Errorf("record at pos %d: %w: %w", pos, err, ErrCorrupt)
-		}
-		if err := visit(r); err != nil {
-			return fmt.Errorf("record at pos %d: %w", pos, err)
-		}
-		pos, records = pos+int64(len(r)), rest
-	}
-	return nil
-}
-
-// describe returns what is derived from a record. The strings alias it.
-func describe(r record.Record) (cq.ID, cq.Unit, record.Labels) {
-	topic, properties := r.Tail()
-	labels := record.ReadLabels(record.Text(properties))
-	return cq.ID{Topic: record.Text(topic), Queue: r.QueueID()},
-		cq.Unit{Pos: r.Pos(), Size: int32(len(r)), TagCode: record.TagCode(labels.Tag)}, labels
-}
-
-// dispatch indexes a record before it queues it: whoever has read it can find it by key.
-func (v *view) dispatch(r record.Record) (cq.ID, error) {
-	id, unit, labels := describe(r)
-	if r.Indexed() {
-		for key := range labels.AllKeys {
-			v.index.Add(id.Topic, key, unit.Pos, r.StoreTime())
-		}
-	}
-	if !r.Queued() {
-		return id, nil
-	}
-	return id, v.queues.Append(id, r.QueueOffset(), unit)
 }
 
 // Done is closed when the FSM has failed for good, as a context's is.
@@ -283,6 +262,10 @@ func (f *FSM) close() error {
 		return nil
 	}
 	err := f.Checkpoint()
+	if disk.IsShortage(err) && f.Err() == nil {
+		f.opts.Logger.Warn("closing without a checkpoint; the next start applies the log again", "error", err)
+		err = nil
+	}
 	f.saveMu.Lock() // a reader's repair must not outlive the store's lock
 	defer f.saveMu.Unlock()
 	_ = f.fail(disk.ErrClosed)

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"maps"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -146,15 +147,16 @@ func FuzzDecodeState(f *testing.F) {
 	})
 }
 
-func FuzzApplyMeta(f *testing.F) {
-	f.Add(record.Record(AppendChanges(nil, []Change{{Table: "t", Key: "k", Value: "v"}})).Body())
+func FuzzParseChanges(f *testing.F) {
+	f.Add(record.Record(AppendChanges(nil, []Change{{Table: "t", Key: "k", Value: "v"}}, Drop{cq.ID{Topic: "T"}, 3})).Body())
 	f.Fuzz(func(t *testing.T, body []byte) {
-		m := &FSM{meta: tables{}}
-		_ = m.applyMeta(body)
-		for name, table := range m.meta {
-			if len(table) == 0 || !bytes.Contains(body, []byte(name)) {
-				t.Fatalf("table %q is %v", name, table)
-			}
+		changes, drops, err := ParseChanges(body)
+		if err != nil {
+			return
+		}
+		changes2, drops2, err := ParseChanges(record.Record(AppendChanges(nil, changes, drops...)).Body())
+		if err != nil || !slices.Equal(changes, changes2) || !slices.Equal(drops, drops2) {
+			t.Fatalf("%x does not survive encoding: %v", body, err)
 		}
 	})
 }

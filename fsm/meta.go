@@ -4,7 +4,9 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 
+	"dlnode/cq"
 	"dlnode/internal/record"
 	"dlnode/internal/wire"
 )
@@ -14,7 +16,23 @@ import (
 // broker's too.
 const MetaTopic = "DLNODE_SYS_METADATA"
 
-const metaVersion = 1
+// OwnTables begins the names of the tables that the FSM keeps for itself.
+const OwnTables = "store."
+
+const (
+	metaVersion = 1
+	// dropsTable has, for each queue that was ever dropped, the position of the last drop.
+	dropsTable = OwnTables + "drops"
+)
+
+// Drop deletes a queue, which then starts again at offset zero.
+type Drop struct {
+	Queue cq.ID
+	// IfEnd, unless zero, spares the queue if it does not end at that offset.
+	IfEnd int64
+}
+
+func (d Drop) appliesAt(end int64) bool { return d.IfEnd == 0 || d.IfEnd == end }
 
 // Change sets or deletes one key of a metadata table.
 type Change struct {
@@ -25,9 +43,13 @@ type Change struct {
 	IfAbsent bool
 }
 
-// AppendChanges appends one record, still to be stamped, that makes all the changes at once.
-func AppendChanges(dst []byte, changes []Change) []byte {
-	body := wire.AppendInt(nil, metaVersion, int64(len(changes)))
+// AppendChanges appends one record, still to be stamped, that makes all the changes and drops at once.
+func AppendChanges(dst []byte, changes []Change, drops ...Drop) []byte {
+	body := wire.AppendInt(nil, metaVersion, int64(len(drops)))
+	for _, d := range drops {
+		body = wire.AppendInt(wire.AppendBytes(body, d.Queue.Topic), int64(d.Queue.Queue), d.IfEnd)
+	}
+	body = wire.AppendInt(body, int64(len(changes)))
 	for _, c := range changes {
 		for _, text := range [...]string{c.Table, c.Key, c.Value} {
 			body = wire.AppendBytes(body, text)
@@ -45,24 +67,77 @@ func isMeta(r record.Record) bool {
 	return string(topic) == MetaTopic
 }
 
-func (f *FSM) applyMeta(body []byte) error {
+// readDrops parses the start of a metadata record's body. The changes follow.
+func readDrops(body []byte) (drops []Drop, rest *wire.Reader, err error) {
 	r := wire.NewReader(body)
 	if version := r.Uint(); version != metaVersion {
-		return fmt.Errorf("metadata version %d, but this release reads %d", version, metaVersion)
+		return nil, nil, fmt.Errorf("metadata version %d, but this release reads %d", version, metaVersion)
 	}
-	f.metaMu.Lock()
-	defer f.metaMu.Unlock()
-	for range r.Count() {
-		c := Change{Table: r.Text(), Key: r.Text(), Value: r.Text(), Delete: r.Bool(), IfAbsent: r.Bool()}
-		if r.Err() != nil {
-			break
-		}
-		f.meta.apply(c)
+	for n := r.Count(); n > 0 && r.Err() == nil; n-- {
+		drops = append(drops, Drop{cq.ID{Topic: r.Text(), Queue: r.Int32()}, r.Int()})
 	}
 	if err := r.Err(); err != nil {
-		return fmt.Errorf("metadata: %w: %w", err, ErrCorrupt)
+		return nil, nil, fmt.Errorf("metadata: %w: %w", err, ErrCorrupt)
 	}
-	return nil
+	return drops, r, nil
+}
+
+// ParseChanges is the inverse of AppendChanges, for the body of its record.
+func ParseChanges(body []byte) (changes []Change, drops []Drop, err error) {
+	drops, r, err := readDrops(body)
+	if err != nil {
+		return nil, nil, err
+	}
+	for n := r.Count(); n > 0 && r.Err() == nil; n-- {
+		changes = append(changes, Change{Table: r.Text(), Key: r.Text(), Value: r.Text(), Delete: r.Bool(), IfAbsent: r.Bool()})
+	}
+	if err := r.Err(); err != nil {
+		return nil, nil, fmt.Errorf("metadata: %w: %w", err, ErrCorrupt)
+	}
+	return changes, drops, nil
+}
+
+// drop carries out a metadata record's drops, and returns the queues that went.
+func (v *view) drop(r record.Record) (gone []cq.ID, err error) {
+	drops, _, err := readDrops(r.Body())
+	for _, d := range drops {
+		if _, end := v.queues.Offsets(d.Queue); d.appliesAt(end) {
+			v.queues.Drop(d.Queue)
+			gone = append(gone, d.Queue)
+		}
+	}
+	return gone, err
+}
+
+func (f *FSM) applyMeta(r record.Record) error {
+	changes, _, err := ParseChanges(r.Body())
+	if err != nil {
+		return err
+	}
+	gone, err := f.view.drop(r)
+	for _, id := range gone {
+		f.dropped = true
+		changes = append(changes, Change{Table: dropsTable, Key: id.String(), Value: strconv.FormatInt(r.Pos(), 10)})
+	}
+	f.setMeta(changes...)
+	return err
+}
+
+func (f *FSM) setMeta(changes ...Change) {
+	f.metaMu.Lock()
+	defer f.metaMu.Unlock()
+	for _, c := range changes {
+		f.meta.apply(c)
+	}
+}
+
+// droppedAt returns the position of a queue's last drop, or -1.
+func (f *FSM) droppedAt(id cq.ID) int64 {
+	text, _ := f.Meta(dropsTable, id.String())
+	if pos, err := strconv.ParseInt(text, 10, 64); err == nil {
+		return pos
+	}
+	return -1
 }
 
 // Meta returns one value of a metadata table.

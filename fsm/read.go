@@ -15,6 +15,16 @@ func (f *FSM) Offsets(id cq.ID) (minOffset, maxOffset int64) {
 	return f.view.queues.Offsets(id)
 }
 
+// Queues returns the id of every queue, in order.
+func (f *FSM) Queues() (ids []cq.ID) {
+	f.viewMu.RLock()
+	defer f.viewMu.RUnlock()
+	for id := range f.view.queues.Ends() {
+		ids = append(ids, id)
+	}
+	return ids
+}
+
 // Units fills units from offset on, as cq.Set.Read does.
 func (f *FSM) Units(id cq.ID, offset int64, units []cq.Unit) (n int, err error) {
 	err = f.read(func(v *view) (err error) {
@@ -35,6 +45,9 @@ func (f *FSM) CheckQueue(id cq.ID) error {
 // must not call the FSM.
 func (f *FSM) Find(topic, key string, begin, end int64, visit func(pos int64) bool) (lastTime, lastPos int64, err error) {
 	err = f.read(func(v *view) error {
+		if v.index == nil {
+			return nil
+		}
 		lastTime, lastPos = v.index.Last()
 		return v.index.Find(topic, key, begin, end, visit)
 	})

@@ -15,6 +15,9 @@ func (f *FSM) rebuild(cause error) error {
 	began, work := time.Now(), f.pos.Load()-f.log.Start()
 	if work > 0 {
 		f.opts.Logger.Warn("rebuilding the queues and the index from the log", "bytes", work, "cause", cause)
+		if f.opts.BeforeRebuild != nil {
+			f.opts.BeforeRebuild()
+		}
 	}
 	f.applyMu.Lock()
 	f.viewMu.Lock()
@@ -67,7 +70,11 @@ func (f *FSM) derive() (err error) {
 		}
 		return eachRecord(pos, records, func(r record.Record) error {
 			unwritten++
-			_, err := v.dispatch(r)
+			if isMeta(r) {
+				_, err := v.drop(r)
+				return err
+			}
+			_, err := f.dispatch(v, r)
 			return err
 		})
 	})

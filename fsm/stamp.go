@@ -12,13 +12,14 @@ import (
 // to one term of leadership, since another leader may cut what it stamped.
 type tail struct {
 	next      map[cq.ID]*int64 // only the queues written to in this term
+	delays    map[int32]int64  // likewise: the next offset to deliver in a queue of ScheduleTopic
 	storeTime int64
 }
 
 // Lead begins a term as the log's writer. Every record in the log must have
-// been applied. Calls of Lead and Stamp must not overlap.
+// been applied, or be passed to Observe next. Calls of Lead, Observe and Stamp must not overlap.
 func (f *FSM) Lead() {
-	f.tail = tail{next: map[cq.ID]*int64{}, storeTime: f.storeTime.Load()}
+	f.tail = tail{next: map[cq.ID]*int64{}, delays: map[int32]int64{}, storeTime: f.storeTime.Load()}
 }
 
 // Stamp gives well-formed records, about to be appended at pos, their
@@ -28,24 +29,60 @@ func (f *FSM) Stamp(pos int64, records []byte) {
 	for len(records) > 0 {
 		var r record.Record
 		r, records = record.Cut(records)
-		var offset int64
-		if r.Queued() {
-			offset = f.takeOffset(r)
+		// A delivery out of turn is a repeat, or follows one that was lost. It is
+		// made void here, where the order of the log is decided.
+		if queue, offset, ok := delivered(r); ok && offset != f.nextDelivery(queue) {
+			r.RollBack()
 		}
-		r.Stamp(offset, pos, f.tail.storeTime)
+		r.Stamp(f.advance(r), pos, f.tail.storeTime)
 		pos += int64(len(r))
 	}
 }
 
-func (f *FSM) takeOffset(r record.Record) int64 {
+// Observe counts stamped records that are in the log but not applied yet, so
+// that Stamp goes on after them.
+func (f *FSM) Observe(records []byte) {
+	for len(records) > 0 {
+		var r record.Record
+		r, records = record.Cut(records)
+		f.advance(r)
+		f.tail.storeTime = max(f.tail.storeTime, r.StoreTime())
+	}
+}
+
+// advance moves the tail past a record as applying it will, and returns its queue offset.
+func (f *FSM) advance(r record.Record) int64 {
+	if isMeta(r) {
+		drops, _, _ := readDrops(r.Body()) // Apply reports a bad one
+		for _, d := range drops {
+			if next := f.nextOffset(d.Queue); d.appliesAt(*next) {
+				*next = 0
+			}
+		}
+	}
+	if !r.Queued() {
+		return 0
+	}
+	if queue, offset, ok := delivered(r); ok {
+		f.tail.delays[queue] = offset + 1
+	}
 	topic, _ := r.Tail()
-	id := cq.ID{Topic: record.Text(topic), Queue: r.QueueID()}
+	next := f.nextOffset(cq.ID{Topic: record.Text(topic), Queue: r.QueueID()})
+	*next++
+	return *next - 1
+}
+
+func (f *FSM) nextOffset(id cq.ID) *int64 {
 	next := f.tail.next[id]
 	if next == nil {
 		_, end := f.Offsets(id)
 		id.Topic, next = strings.Clone(id.Topic), &end
 		f.tail.next[id] = next
 	}
-	*next++
-	return *next - 1
+	return next
+}
+
+func (f *FSM) nextDelivery(queue int32) int64 {
+	applied, _ := f.Undelivered(queue)
+	return max(applied, f.tail.delays[queue])
 }

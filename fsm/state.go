@@ -18,6 +18,8 @@ const (
 	stateMagic   = "DLNS"
 	stateVersion = 1
 	baseSuffix   = ".base"
+	// A trimmed store cannot be opened without its oldest base state, so each has a twin.
+	twinSuffix = ".twin"
 )
 
 // state is the content of a checkpoint or a base state.
@@ -79,7 +81,7 @@ func (f *FSM) basePath(pos int64) string {
 }
 
 func basePos(name string) (int64, bool) {
-	name, isBase := strings.CutSuffix(name, baseSuffix)
+	name, isBase := strings.CutSuffix(strings.TrimSuffix(name, twinSuffix), baseSuffix)
 	pos, ok := disk.ParsePosName(name)
 	return pos, ok && isBase
 }
@@ -108,11 +110,28 @@ func (f *FSM) readBase(pos int64) (*state, error) {
 	if pos == 0 {
 		return &state{meta: tables{}}, nil
 	}
-	s, err := readState(f.basePath(pos))
-	if err == nil && s.pos != pos {
-		return nil, fmt.Errorf("%s is the state at pos %d: %w", f.basePath(pos), s.pos, ErrCorrupt)
+	s, err := readBaseFile(f.basePath(pos), pos)
+	if errors.Is(err, ErrCorrupt) {
+		if twin, twinErr := readBaseFile(f.basePath(pos)+twinSuffix, pos); twinErr == nil {
+			return twin, nil
+		}
 	}
 	return s, err
+}
+
+func readBaseFile(path string, pos int64) (*state, error) {
+	s, err := readState(path)
+	if err == nil && s.pos != pos {
+		return nil, fmt.Errorf("%s is the state at pos %d: %w", path, s.pos, ErrCorrupt)
+	}
+	return s, err
+}
+
+func (f *FSM) writeBase(s *state) error {
+	if err := f.writeState(f.basePath(s.pos), s); err != nil {
+		return err
+	}
+	return f.writeState(f.basePath(s.pos)+twinSuffix, s)
 }
 
 // newestState is the checkpoint or, failing that, the newest sound base state.

@@ -22,6 +22,11 @@ func (f *FSM) Verify(ctx context.Context, log Log, end int64) (messages int64, q
 		if err != nil {
 			return 0, 0, err
 		}
+		for _, path := range []string{f.basePath(pos), f.basePath(pos) + twinSuffix} {
+			if _, err := readBaseFile(path, pos); pos > 0 && err != nil {
+				return 0, 0, fmt.Errorf("%w (no message is lost: copy its twin over it)", err)
+			}
+		}
 		if pos == log.Start() {
 			for _, end := range base.ends {
 				next[end.id.String()] = end.offset
@@ -43,17 +48,30 @@ func (f *FSM) Verify(ctx context.Context, log Log, end int64) (messages int64, q
 			if err := r.CheckBody(); err != nil {
 				return fmt.Errorf("%w: %w", err, ErrCorrupt)
 			}
+			if isMeta(r) {
+				_, drops, err := ParseChanges(r.Body())
+				for _, d := range drops {
+					if name := d.Queue.String(); d.appliesAt(next[name]) {
+						delete(next, name)
+					}
+				}
+				return err
+			}
 			if !r.Queued() {
 				return nil
 			}
-			id, unit, _ := describe(r)
+			id, unit, _ := f.describe(r)
 			name, offset := id.String(), r.QueueOffset()
+			// A log that was seeded from the Java broker starts with no queue known.
+			if _, known := next[name]; !known && log.Start() > 0 {
+				next[name] = offset
+			}
 			if offset != next[name] {
 				return fmt.Errorf("offset %d of queue %q, want %d: %w", offset, name, next[name], ErrCorrupt)
 			}
 			next[name]++
 			messages++
-			if unit.Pos >= saved.pos || v == nil {
+			if unit.Pos >= saved.pos || v == nil || unit.Pos < f.droppedAt(id) {
 				return nil
 			}
 			units := found[name]
@@ -65,7 +83,8 @@ func (f *FSM) Verify(ctx context.Context, log Log, end int64) (messages int64, q
 				}
 				units = units[:n]
 			}
-			if len(units) == 0 || units[0] != unit {
+			// A delayed message's tag code depends on the levels of the day.
+			if len(units) == 0 || units[0].Pos != unit.Pos || units[0].Size != unit.Size || units[0].TagCode != unit.TagCode && id.Topic != ScheduleTopic {
 				return fmt.Errorf("offset %d of queue %q does not lead to it: %w", offset, name, ErrCorrupt)
 			}
 			found[name] = units[1:]
@@ -84,6 +103,9 @@ func (f *FSM) checkedView(from derivedState) (*view, error) {
 		if err := v.queues.Check(id); err != nil {
 			return nil, err
 		}
+	}
+	if v.index == nil {
+		return v, nil
 	}
 	return v, v.index.Check()
 }

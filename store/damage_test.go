@@ -64,9 +64,16 @@ func TestDamageWhileRunningIsRebuiltToo(t *testing.T) {
 		s := ns.open()
 		fill(t, s, 0, 30)
 		testutil.Must(t, s.fsm.Checkpoint())
-		testutil.FlipBit(t, s.opts.Dir+"/consumequeue/T/0/00000000000000000000", 27)
-		expectNumbered(t, s, 0, 30)
+		for _, at := range []int64{27, 39} { // a position, a tag code
+			testutil.FlipBit(t, s.opts.Dir+"/consumequeue/T/0/00000000000000000000", at)
+			expectNumbered(t, s, 0, 30)
+		}
+		if _, self, _ := s.Leader(); self && len(s.opts.Peers) == 3 {
+			t.Error("the leader kept the group waiting while it rebuilt")
+		}
 
+		s = ns.leader()
+		testutil.Must(t, s.fsm.Checkpoint())
 		testutil.Must(t, os.RemoveAll(s.opts.Dir+"/consumequeue"))
 		fill(t, s, 30, 40)
 		testutil.Must(t, s.fsm.Checkpoint())
@@ -106,5 +113,37 @@ func TestDamagedMessageIsNeitherServedNorSkipped(t *testing.T) {
 				t.Errorf("reading it: %v", err)
 			}
 		}
+	})
+}
+
+func TestDamagedTagIsNotPassedOver(t *testing.T) {
+	eachMode(t, func(t *testing.T, ns *nodes) {
+		s := ns.open()
+		r := fill(t, s, 0, 1)[0]
+		testutil.FlipBit(t, filepath.Join(s.opts.Dir, s.logDir(), disk.PosName(0)), r.Pos+91+300+1+int64(len("TAGS\x01标签")))
+		if res, err := s.Get(GetRequest{Topic: "T", Filter: Filter{Tags: []string{"标签0"}}}); !errors.Is(err, ErrCorrupt) {
+			t.Errorf("%v, next %d, %v", res.Status, res.NextOffset, err)
+		}
+	})
+}
+
+func TestStoreOpensWithADamagedBaseOrOldEntry(t *testing.T) {
+	eachMode(t, func(t *testing.T, ns *nodes) {
+		s := ns.open()
+		rs := fill(t, s, 0, 50)
+		testutil.Must(t, s.Trim(8192))
+		ns.mustClose()
+		base := s.opts.Dir + "/state/" + disk.PosName(8192) + ".base"
+		testutil.FlipBit(t, base, 9)
+		if _, err := Verify(ctx, s.opts.Dir); !errors.Is(err, ErrCorrupt) || !strings.Contains(err.Error(), base) {
+			t.Errorf("Verify says %v", err)
+		}
+		if s.group != nil { // the header of an entry in the last segment
+			at := rs[48].Pos - 40
+			testutil.FlipBit(t, filepath.Join(s.opts.Dir, s.logDir(), disk.PosName(at/8192*8192)), at%8192)
+		}
+		ns.open()
+		i := slices.IndexFunc(ns.opts, func(o Options) bool { return o.Dir == s.opts.Dir })
+		expectNumbered(t, ns.stores[i], slices.IndexFunc(rs, func(r Receipt) bool { return r.Pos >= 8192 }), 50)
 	})
 }

@@ -5,24 +5,23 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"dlnode/commitlog"
 	"dlnode/cq"
 	"dlnode/internal/record"
 )
 
-const (
-	defaultGetCount = 32
-	defaultGetBytes = 256 << 10
-	// minScan is how far a Get looks for matches before it returns none.
-	minScan = 800
-)
+// minScan is how far a Get looks for matches before it returns none.
+const minScan = 800
 
 // Filter picks messages. Its zero value picks all.
 type Filter struct {
 	// Tags, if any, are those that a message may have. Most others are passed
 	// over without reading the log.
 	Tags []string
+	// Bitmap, if set, must accept the bitmap of a message that has one: see DispatchOptions.
+	Bitmap func([]byte) bool
 	// Match, if set, must accept the message too. It must not keep the body.
 	Match func(*Message) bool
 }
@@ -32,9 +31,12 @@ type GetRequest struct {
 	Topic   string
 	QueueID int32
 	Offset  int64
-	// MaxCount defaults to 32 and MaxBytes to 256 KiB. The first match is returned whatever its size.
+	// MaxCount and MaxBytes, if set, lower the limits of ReadOptions. The first
+	// match is returned whatever its size.
 	MaxCount, MaxBytes int
 	Filter             Filter
+	// Group, if set, is the consumer group that Stats counts the messages for.
+	Group string
 	// Buffer, if set, is reused for the result's Records.
 	Buffer []byte
 }
@@ -71,33 +73,48 @@ type GetResult struct {
 	Count   int
 	// NextOffset is where to go on. MaxOffset is the one after the queue's last.
 	NextOffset, MinOffset, MaxOffset int64
+	// Cold says that the last message looked at is probably not in memory, so
+	// that the reader had better go on at a replica.
+	Cold bool
 }
 
 // Get reads committed messages by queue offset. It looks at no more than 800,
 // or MaxCount if that is larger. It never passes over a damaged message: it
 // returns those before it, and then ErrCorrupt.
 func (s *Store) Get(req GetRequest) (GetResult, error) {
-	if req.MaxCount <= 0 {
-		req.MaxCount = defaultGetCount
+	began := time.Now()
+	res, last, err := s.getChecked(&req)
+	if err == nil {
+		s.countGet(&req, &res, began, last)
+	}
+	return res, err
+}
+
+// getChecked also returns the stamps of the last message.
+func (s *Store) getChecked(req *GetRequest) (GetResult, stamp, error) {
+	limits := &s.opts.Read
+	if most := max(limits.HotCount, limits.ColdCount); req.MaxCount <= 0 || req.MaxCount > most {
+		req.MaxCount = most
 	}
 	if req.MaxBytes <= 0 {
-		req.MaxBytes = defaultGetBytes
+		req.MaxBytes = max(limits.HotBytes, limits.ColdBytes)
 	}
 	id := cq.ID{Topic: req.Topic, Queue: req.QueueID}
-	res, err := s.get(id, &req)
+	var last stamp
+	res, err := s.get(id, req, &last)
 	if errors.Is(err, errWrongUnit) && res.Count == 0 {
 		// The damage may be the queue's, and that can be rebuilt.
 		if err = s.fsm.CheckQueue(id); err == nil {
-			res, err = s.get(id, &req)
+			res, err = s.get(id, req, &last)
 		}
 	}
 	if err != nil && res.Count == 0 {
-		return GetResult{}, err
+		return GetResult{}, last, err
 	}
-	return res, nil
+	return res, last, nil
 }
 
-func (s *Store) get(id cq.ID, req *GetRequest) (res GetResult, err error) {
+func (s *Store) get(id cq.ID, req *GetRequest, last *stamp) (res GetResult, err error) {
 	if err := s.fsm.Err(); err != nil {
 		return res, err
 	}
@@ -113,7 +130,7 @@ func (s *Store) get(id cq.ID, req *GetRequest) (res GetResult, err error) {
 		res.Status, res.NextOffset = OffsetOverflowBadly, res.MaxOffset
 	default:
 		res.NextOffset, res.Records = req.Offset, req.Buffer[:0]
-		if err = s.scan(id, req, &res); res.Count == 0 {
+		if err = s.scan(id, req, &res, last); res.Count == 0 {
 			res.Status = NoMatchedMessage
 		}
 	}
@@ -121,28 +138,32 @@ func (s *Store) get(id cq.ID, req *GetRequest) (res GetResult, err error) {
 }
 
 // scan adds matches to res, and moves its NextOffset past every message that it has dealt with.
-func (s *Store) scan(id cq.ID, req *GetRequest, res *GetResult) error {
+func (s *Store) scan(id cq.ID, req *GetRequest, res *GetResult, last *stamp) error {
 	codes := make([]int64, len(req.Filter.Tags))
 	for i, tag := range req.Filter.Tags {
 		codes[i] = record.TagCode(tag)
 	}
 	end := req.Offset + min(res.MaxOffset-req.Offset, int64(max(minScan, req.MaxCount)))
 	chunk := min(end-req.Offset, minScan)
-	if len(codes) == 0 && req.Filter.Match == nil {
+	if len(codes) == 0 && req.Filter.Match == nil && req.Filter.Bitmap == nil {
 		chunk = min(chunk, int64(req.MaxCount))
 	}
-	units := make([]cq.Unit, chunk)
+	units, hotFrom := make([]cq.Unit, chunk), s.log.End()-s.hotBytes
 	for res.NextOffset < end && res.Count < req.MaxCount {
 		n, err := s.fsm.Units(id, res.NextOffset, units[:min(chunk, end-res.NextOffset)])
 		if n == 0 {
 			return err // or they were trimmed meanwhile
 		}
 		for _, unit := range units[:n] {
-			if res.Count == req.MaxCount {
+			maxCount, maxBytes, cold := s.opts.Read.HotCount, s.opts.Read.HotBytes, unit.Pos < hotFrom
+			if cold {
+				maxCount, maxBytes = s.opts.Read.ColdCount, s.opts.Read.ColdBytes
+			}
+			if res.Count >= min(req.MaxCount, maxCount) {
 				return nil
 			}
-			if len(codes) == 0 || slices.Contains(codes, unit.TagCode) {
-				if res.Count > 0 && len(res.Records)+int(unit.Size) > req.MaxBytes {
+			if res.Cold = cold; req.Filter.admits(codes, unit) {
+				if res.Count > 0 && len(res.Records)+int(unit.Size) > min(req.MaxBytes, maxBytes) {
 					return nil
 				}
 				more, r, err := s.readUnit(res.Records, id, res.NextOffset, unit)
@@ -153,7 +174,7 @@ func (s *Store) scan(id cq.ID, req *GetRequest, res *GetResult) error {
 					return err
 				}
 				if req.Filter.accepts(r) {
-					res.Records = more
+					res.Records, *last = more, stampOf(r)
 					res.Count++
 				}
 			}
@@ -161,6 +182,11 @@ func (s *Store) scan(id cq.ID, req *GetRequest, res *GetResult) error {
 		}
 	}
 	return nil
+}
+
+// admits judges a message by its unit alone. The codes are those of the filter's tags.
+func (f *Filter) admits(codes []int64, unit cq.Unit) bool {
+	return (len(codes) == 0 || slices.Contains(codes, unit.TagCode)) && (f.Bitmap == nil || unit.Bitmap == "" || f.Bitmap([]byte(unit.Bitmap)))
 }
 
 func (f *Filter) accepts(r record.Record) bool {
@@ -171,35 +197,6 @@ func (f *Filter) accepts(r record.Record) bool {
 		}
 	}
 	return f.Match == nil || f.Match(new(decode(r)))
-}
-
-var errWrongUnit = fmt.Errorf("the queue and the log disagree: %w", ErrCorrupt)
-
-// readUnit appends a unit's record to dst, having checked that it is that unit's, and whole.
-func (s *Store) readUnit(dst []byte, id cq.ID, offset int64, unit cq.Unit) ([]byte, record.Record, error) {
-	wrong := func(cause error) ([]byte, record.Record, error) {
-		return nil, nil, fmt.Errorf("offset %d of queue %s, at pos %d: %w: %w", offset, id, unit.Pos, cause, errWrongUnit)
-	}
-	if unit.Size < record.MinSize || unit.Size > maxRecordSize || unit.Pos > s.log.End()-int64(unit.Size) {
-		return wrong(fmt.Errorf("impossible size %d or position", unit.Size))
-	}
-	at := len(dst)
-	dst = slices.Grow(dst, int(unit.Size))[:at+int(unit.Size)]
-	if _, err := s.log.ReadAt(dst[at:], unit.Pos); err != nil {
-		return nil, nil, err
-	}
-	r, rest, err := record.Parse(dst[at:])
-	if err != nil {
-		return wrong(err)
-	}
-	topic, _ := r.Tail()
-	if len(rest) > 0 || r.Pos() != unit.Pos || r.QueueOffset() != offset || r.QueueID() != id.Queue || string(topic) != id.Topic {
-		return wrong(errors.New("another record is there"))
-	}
-	if err := r.CheckBody(); err != nil {
-		return nil, nil, fmt.Errorf("offset %d of queue %s, at pos %d: %w: %w", offset, id, unit.Pos, err, ErrCorrupt)
-	}
-	return dst, r, nil
 }
 
 // Offsets returns a queue's first offset and the one after its last. Both are

@@ -75,7 +75,7 @@ func CheckTopic(name string) error {
 	if err := record.CheckTopic(name); err != nil {
 		return fmt.Errorf("%w %w", ErrInvalid, err)
 	}
-	if name == metaTopic {
+	if name == metaTopic || name == ScheduleTopic {
 		return fmt.Errorf("%w topic %s: it is the store's own", ErrInvalid, name)
 	}
 	return nil

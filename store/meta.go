@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"fmt"
+	"strings"
 
 	"dlnode/fsm"
 )
@@ -29,14 +30,38 @@ type MetaChange struct {
 func (s *Store) UpdateMeta(ctx context.Context, changes ...MetaChange) error {
 	converted, size := make([]fsm.Change, len(changes)), 0
 	for i, c := range changes {
+		if strings.HasPrefix(c.Table, fsm.OwnTables) {
+			return fmt.Errorf("%w table %.80q: names that begin with %q are the store's own", ErrInvalid, c.Table, fsm.OwnTables)
+		}
 		converted[i] = fsm.Change(c)
 		size += len(c.Table) + len(c.Key) + len(c.Value) + 5
 	}
 	if size > maxMetaUpdate {
 		return fmt.Errorf("%w metadata update: %d bytes, but the limit is %d", ErrInvalid, size, maxMetaUpdate)
 	}
+	return s.commitMeta(ctx, converted)
+}
+
+func (s *Store) commitMeta(ctx context.Context, changes []fsm.Change, drops ...fsm.Drop) error {
 	w := newWaiter()
-	return w.await(ctx, func() error { return s.append(fsm.AppendChanges(nil, converted), w.done) })
+	_, err := w.await(ctx, func() error { return s.append(fsm.AppendChanges(nil, changes, drops...), w.done) })
+	return err
+}
+
+// MetaChanges decodes a record that Dump found, if it changes metadata. A
+// deleted queue appears as a Delete in the table "store.queues".
+func (m *Message) MetaChanges() (changes []MetaChange, ok bool) {
+	if m.Topic != metaTopic {
+		return nil, false
+	}
+	parsed, drops, err := fsm.ParseChanges(m.Body)
+	for _, d := range drops {
+		changes = append(changes, MetaChange{Table: fsm.OwnTables + "queues", Key: d.Queue.String(), Delete: true})
+	}
+	for _, c := range parsed {
+		changes = append(changes, MetaChange(c))
+	}
+	return changes, err == nil
 }
 
 // Meta returns one value, as far as this node has applied the log. See ConfirmLeader.

@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/netip"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -83,6 +84,14 @@ type Options struct {
 	// in a group, for a majority. Default 5 s.
 	SyncFlushTimeout time.Duration
 
+	// BusyTimeout (osPageCacheBusyTimeOutMills) is how long an append may be
+	// stuck before puts fail at once. Default 1 s.
+	BusyTimeout time.Duration
+	// DelayLevels (messageDelayLevel) default to RocketMQ's 18, from 1 s to 2 h. Give every member the same.
+	DelayLevels []time.Duration
+
+	Read      ReadOptions
+	Dispatch  DispatchOptions
 	Pipeline  PipelineOptions
 	Retention RetentionOptions
 	Classic   ClassicOptions
@@ -126,6 +135,11 @@ func (o Options) withDefaults() Options {
 	o.MaxMessageSize = cmp.Or(o.MaxMessageSize, 4<<20)
 	o.ElectionTimeout = cmp.Or(o.ElectionTimeout, 300*time.Millisecond)
 	o.SyncFlushTimeout = cmp.Or(o.SyncFlushTimeout, 5*time.Second)
+	o.BusyTimeout = cmp.Or(o.BusyTimeout, time.Second)
+	if o.DelayLevels = slices.Clone(o.DelayLevels); len(o.DelayLevels) == 0 {
+		o.DelayLevels, _ = ParseDelayLevels(defaultDelayLevels)
+	}
+	o.Read, o.Dispatch = o.Read.withDefaults(), o.Dispatch.withDefaults()
 	o.Pipeline, o.Retention, o.Classic = o.Pipeline.withDefaults(), o.Retention.withDefaults(), o.Classic.withDefaults()
 	return o
 }
@@ -156,6 +170,8 @@ func (o Options) Validate() error {
 		inRange("length of dLegerGroup", len(o.Group), 0, 255),
 		inRange("length of the advertised address", len(o.Advertise), 0, 300),
 		inRange("syncFlushTimeout", o.SyncFlushTimeout, time.Millisecond, time.Hour),
+		inRange("osPageCacheBusyTimeOutMills", o.BusyTimeout, time.Millisecond, 24*time.Hour),
+		checkDelayLevels(o.DelayLevels), o.checkDirs(), o.Read.check(), o.Dispatch.check(),
 		o.checkMembership(), o.Pipeline.check(), o.Retention.check(), o.Classic.check(),
 	)
 }
@@ -212,7 +228,7 @@ func ParsePeers(list string) ([]Peer, error) {
 		if !ok {
 			return nil, fmt.Errorf("peer %q: want id-host:port", item)
 		}
-		peers = append(peers, Peer{ID: id, Addr: addr})
+		peers = append(peers, Peer{ID: strings.TrimSpace(id), Addr: strings.TrimSpace(addr)})
 	}
 	if len(peers) == 0 {
 		return nil, fmt.Errorf("peer list %q: want id-host:port, joined by semicolons", list)

@@ -5,13 +5,16 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
 	"testing"
+	"time"
 
 	"pgregory.net/rapid"
 
+	"dlnode/internal/disk"
 	"dlnode/internal/disk/simdisk"
 	"dlnode/internal/testutil"
 )
@@ -92,7 +95,7 @@ func (l *ledger) read(t testutil.T, s *Store, whole bool) {
 	if _, _ = fmt.Sscan(value, &counter); counter < l.counter {
 		t.Fatalf("metadata went back from %d to %d", l.counter, counter)
 	}
-	if res, err := s.Query(Query{Topic: "T", Key: "k"}); err != nil || int64(res.Count) != min(offset-first, maxQueryCount) {
+	if res, err := s.Query(Query{Topic: "T", Key: "k"}); err != nil || int64(res.Count) != min(offset-first, 64) {
 		t.Fatalf("the index finds %d of offsets %d to %d, %v", res.Count, first, offset, err)
 	}
 }
@@ -263,4 +266,65 @@ func TestAdmissionIsBoundedInBytes(t *testing.T) {
 			return
 		}
 	}
+}
+
+// The leader's copy is left out, so it cannot make up for followers that did not sync.
+func TestFollowersAloneHaveWhatWasAcknowledged(t *testing.T) {
+	ns, disks := simulated(t, 3, WriteDefault)
+	leader := ns.open()
+	testutil.Eventually(t, "every member votes", func() bool {
+		return !slices.ContainsFunc(ns.stores, func(s *Store) bool { return !s.Status().Voting })
+	})
+	fill(t, leader, 0, 30)
+	for _, d := range disks {
+		d.CutPowerAfter(0)
+	}
+	ns.crash()
+	for i, o := range ns.opts {
+		if disks[i].RebootLosingAll(); o.ID != leader.opts.ID {
+			o.ElectionTimeout = 200 * time.Millisecond
+			var err error
+			ns.stores[i], err = Open(o)
+			testutil.Must(t, err)
+		}
+	}
+	expectNumbered(t, ns.leader(), 0, 30)
+}
+
+// No CRC of a classic record covers its properties.
+func TestRecordTornInItsPropertiesIsCut(t *testing.T) {
+	m := &Message{Topic: "T", Body: []byte("0"), Properties: Properties("").With("p", strings.Repeat("v", 1200))}
+	for seed := range uint64(60) {
+		ns, disks := simulated(t, 0, WriteDefault)
+		s := ns.open()
+		disks[0].SetHook(func(op simdisk.Op, path string) error {
+			if op == simdisk.Sync && strings.HasSuffix(path, disk.PosName(0)) {
+				disks[0].CutPowerAfter(0)
+			}
+			return nil
+		})
+		if _, err := s.Put(ctx, m); err == nil {
+			t.Fatal("the put was acknowledged")
+		}
+		ns.crash()
+		disks[0].SetHook(nil)
+		disks[0].Reboot(seed)
+		if got, _ := drain(t, ns.open(), 0, Filter{}).Messages(); len(got) > 0 && got[0].Properties != m.Properties {
+			t.Fatalf("seed %d: the record came back with %q", seed, got[0].Properties)
+		}
+	}
+}
+
+func TestCheckpointIsNeverAheadOfTheLog(t *testing.T) {
+	ns, disks := simulated(t, 0, WriteDefault)
+	s := ns.configure(func(o *Options) { o.Flush, o.FlushInterval = AsyncFlush, time.Hour }).open()
+	fill(t, s, 0, 5)
+	testutil.Must(t, s.fsm.Checkpoint())
+	fill(t, s, 5, 9)
+	disks[0].CutPowerAfter(0)
+	ns.crash()
+	disks[0].RebootLosingAll()
+	s = ns.open()
+	expectNumbered(t, s, 0, 5)
+	fill(t, s, 5, 7)
 }

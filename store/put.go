@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -15,23 +14,36 @@ import (
 
 // Put stores a message and waits for its acknowledgement. If ctx ends during
 // the wait, the error is ErrUnknownOutcome.
+//
+// A message with a DELAY property waits on ScheduleTopic for that level's
+// delay, and its Receipt is for there. With WAIT=false a classic node answers
+// without waiting for its disk or slave. A prepared or rolled-back message takes
+// no offset in its queue.
 func (s *Store) Put(ctx context.Context, m *Message) (Receipt, error) {
 	w := waiters.Get().(*waiter)
-	if err := w.await(ctx, func() error { return s.put(w.done, *m) }); err != nil {
+	var call putCall
+	answered, err := w.await(ctx, func() error { return s.put(&call, w.done, *m) })
+	call.end(err)
+	if !answered {
 		return Receipt{}, err
 	}
 	defer waiters.Put(w)
-	return s.receipt(w.stamps[0]), nil
+	if len(w.stamps) == 0 {
+		return Receipt{}, err
+	}
+	return s.receipt(w.stamps[0]), err
 }
 
 // PutBatch stores messages of one queue at consecutive offsets, and waits. They
-// are acknowledged together or not at all.
+// are acknowledged together or not at all. None may be delayed or transactional.
 func (s *Store) PutBatch(ctx context.Context, messages []Message) ([]Receipt, error) {
 	w := newWaiter()
-	if err := w.await(ctx, func() error { return s.put(w.done, messages...) }); err != nil {
+	var call putCall
+	answered, err := w.await(ctx, func() error { return s.put(&call, w.done, messages...) })
+	if call.end(err); !answered {
 		return nil, err
 	}
-	return s.receipts(w.stamps), nil
+	return s.receipts(w.stamps), err
 }
 
 // PutAsync is Put without the wait. It copies the message, and puts are stored
@@ -39,53 +51,56 @@ func (s *Store) PutBatch(ctx context.Context, messages []Message) ([]Receipt, er
 // and done is not called. Otherwise done is called once, from one of the store's
 // goroutines; it holds up later acknowledgements, so it must not block.
 func (s *Store) PutAsync(m *Message, done func(Receipt, error)) error {
-	return s.put(func(stamped []byte, err error) {
-		if err != nil {
-			done(Receipt{}, err)
-		} else {
-			done(s.receipt(stampOf(stamped)), nil)
-		}
-	}, *m)
+	p := asyncPuts.Get().(*asyncPut)
+	p.store, p.caller = s, done
+	err := s.put(&p.call, p.done, *m)
+	if err != nil {
+		p.call.end(err)
+		p.release()
+	}
+	return err
 }
 
 // PutBatchAsync is to PutBatch what PutAsync is to Put.
 func (s *Store) PutBatchAsync(messages []Message, done func([]Receipt, error)) error {
-	return s.put(func(stamped []byte, err error) { done(s.receipts(appendStamps(nil, stamped)), err) }, messages...)
+	var call putCall
+	err := s.put(&call, func(stamped []byte, err error) {
+		call.end(err)
+		done(s.receipts(appendStamps(nil, stamped)), err)
+	}, messages...)
+	if err != nil {
+		call.end(err)
+	}
+	return err
 }
 
 var buffers = sync.Pool{New: func() any { return new([]byte) }}
 
-func (s *Store) put(done pending.Done, messages ...Message) error {
+func (s *Store) put(call *putCall, done pending.Done, messages ...Message) error {
+	*call = s.stats.beginPut()
 	if err := s.check(messages); err != nil {
+		return err
+	}
+	if s.Busy() {
+		return fmt.Errorf("an append to the log has been stuck for %v: %w", s.log.Stalled().Round(time.Millisecond), ErrBusy)
+	}
+	if err := s.admitMessages(); err != nil {
 		return err
 	}
 	buf := buffers.Get().(*[]byte)
 	defer buffers.Put(buf)
 	*buf = (*buf)[:0]
-	for i := range messages {
-		m := &messages[i]
-		fields := record.Fields{
-			Topic: m.Topic, Properties: string(m.Properties), Body: m.Body,
-			QueueID: m.QueueID, Flag: m.Flag, SysFlag: m.SysFlag, ReconsumeTimes: m.ReconsumeTimes,
-			PreparedPos: m.PreparedPos, BornHost: m.BornHost, StoreHost: s.opts.Host,
+	for _, m := range messages {
+		if err := s.prepare(&m, len(messages) > 1); err != nil {
+			return fmt.Errorf("%w message: %w", ErrInvalid, err)
 		}
-		if !m.BornTime.IsZero() {
-			fields.BornTime = m.BornTime.UnixMilli()
-		}
-		*buf = record.Append(*buf, &fields)
+		*buf = s.appendRecord(*buf, &m)
+	}
+	call.describe(messages[0].Topic, len(messages), len(*buf))
+	if p := messages[0].Properties; s.group == nil && strings.Contains(string(p), "WAIT"+record.NameEnd) && strings.EqualFold(p.Get("WAIT"), "false") {
+		return s.write(s.appendNoWait, *buf, done)
 	}
 	return s.append(*buf, done)
-}
-
-func (s *Store) append(records []byte, done pending.Done) error {
-	if s.ctx.Err() != nil {
-		return context.Cause(s.ctx)
-	}
-	err := s.mode.Append(records, done)
-	if errors.Is(err, pending.ErrTooLarge) {
-		return fmt.Errorf("%w message: %w", ErrInvalid, err)
-	}
-	return err
 }
 
 // check refuses a put before any memory is spent on it.
@@ -106,7 +121,7 @@ func (s *Store) check(messages []Message) error {
 		if m.Topic != first.Topic || m.QueueID != first.QueueID {
 			return fmt.Errorf("%w batch: message %d is for another topic or queue than the first", ErrInvalid, i+1)
 		}
-		if err := checkKind(m); err != nil {
+		if err := record.CheckProperties(string(m.Properties)); err != nil {
 			return fmt.Errorf("%w message: %w", ErrInvalid, err)
 		}
 		bodies += len(m.Body)
@@ -120,80 +135,52 @@ func (s *Store) check(messages []Message) error {
 	return nil
 }
 
-// checkKind refuses what would be stored, but not treated as its producer expects.
-func checkKind(m *Message) error {
-	if err := record.CheckProperties(string(m.Properties)); err != nil {
+// prepare turns a copy of a message into what is stored.
+func (s *Store) prepare(m *Message, batched bool) error {
+	given := m.Properties
+	level, err := delayLevel(m)
+	if err != nil {
 		return err
 	}
-	if state := m.SysFlag & record.TransactionMask; state == record.Prepared || state == record.RolledBack {
-		return errors.New("prepared and rolled-back messages are not supported")
+	if batched && (level > 0 || m.SysFlag&record.TransactionMask != 0) {
+		return errors.New("a batch cannot be delayed or transactional")
 	}
-	if strings.Contains(string(m.Properties), "DELAY"+record.NameEnd) {
-		if level, _ := strconv.Atoi(m.Properties.Get("DELAY")); level > 0 {
-			return errors.New("delay levels are not supported")
-		}
+	if level > 0 {
+		s.park(m, level)
 	}
-	return nil
+	if len(m.Properties) == len(given) {
+		return nil
+	}
+	return record.CheckProperties(string(m.Properties))
 }
 
-// stamp is what the log's writer gave a record.
-type stamp struct{ pos, offset, storeTime int64 }
-
-func stampOf(r record.Record) stamp { return stamp{r.Pos(), r.QueueOffset(), r.StoreTime()} }
-
-func appendStamps(stamps []stamp, stamped []byte) []stamp {
-	for len(stamped) > 0 {
-		var r record.Record
-		r, stamped = record.Cut(stamped)
-		stamps = append(stamps, stampOf(r))
+func (s *Store) appendRecord(dst []byte, m *Message) []byte {
+	fields := record.Fields{
+		Topic: m.Topic, Properties: string(m.Properties), Body: m.Body,
+		QueueID: m.QueueID, Flag: m.Flag, SysFlag: m.SysFlag, ReconsumeTimes: m.ReconsumeTimes,
+		PreparedPos: m.PreparedPos, BornHost: m.BornHost, StoreHost: s.opts.Host,
 	}
-	return stamps
+	if !m.BornTime.IsZero() {
+		fields.BornTime = m.BornTime.UnixMilli()
+	}
+	return record.Append(dst, &fields)
 }
 
-func (s *Store) receipt(st stamp) Receipt {
-	return Receipt{Pos: st.pos, QueueOffset: st.offset, StoreTime: time.UnixMilli(st.storeTime), Host: s.opts.Host}
+func (s *Store) append(records []byte, done pending.Done) error {
+	return s.write(s.mode.Append, records, done)
 }
 
-func (s *Store) receipts(stamps []stamp) (receipts []Receipt) {
-	for _, st := range stamps {
-		receipts = append(receipts, s.receipt(st))
+func (s *Store) write(appendTo func([]byte, pending.Done) error, records []byte, done pending.Done) error {
+	if s.ctx.Err() != nil {
+		return context.Cause(s.ctx)
 	}
-	return receipts
+	err := appendTo(records, done)
+	if errors.Is(err, pending.ErrTooLarge) {
+		return fmt.Errorf("%w message: %w", ErrInvalid, err)
+	}
+	return err
 }
 
-// waiter turns a write's callback into a return. One whose wait succeeded can be used again.
-type waiter struct {
-	done    pending.Done
-	outcome chan error
-	stamps  []stamp
-}
-
-var waiters = sync.Pool{New: func() any { return newWaiter() }}
-
-func newWaiter() *waiter {
-	w := &waiter{outcome: make(chan error, 1)}
-	w.done = func(stamped []byte, err error) {
-		w.stamps = appendStamps(w.stamps[:0], stamped)
-		w.outcome <- err
-	}
-	return w
-}
-
-// await calls start, which passes w.done to a write, and waits for the outcome.
-func (w *waiter) await(ctx context.Context, start func() error) error {
-	if err := ctx.Err(); err != nil {
-		return err
-	}
-	if err := start(); err != nil {
-		return err
-	}
-	if ctx.Done() == nil {
-		return <-w.outcome
-	}
-	select {
-	case err := <-w.outcome:
-		return err
-	case <-ctx.Done():
-		return fmt.Errorf("%w: %w", ErrUnknownOutcome, ctx.Err())
-	}
-}
+// Busy reports whether an append to the log has been stuck for longer than
+// Options.BusyTimeout. Puts then fail at once, with ErrBusy.
+func (s *Store) Busy() bool { return s.log.Stalled() > s.opts.BusyTimeout }

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -15,7 +16,6 @@ import (
 
 const (
 	maxRecordSize = maxMessageLimit + 2*recordAllowance
-	maxQueryCount = 64
 	// maxQueryBytes keeps a result inside one frame of RocketMQ's protocol.
 	maxQueryBytes = 15 << 20
 )
@@ -61,21 +61,23 @@ func checkBody(r record.Record) error {
 }
 
 // Lookup returns the committed message at a physical offset, or ErrNotFound.
+// A prepared message is found only if it has a key, and a rolled-back one never.
 func (s *Store) Lookup(pos int64) (Records, error) {
+	notFound := fmt.Errorf("pos %d: %w", pos, ErrNotFound)
+	if pos >= s.fsm.Applied() {
+		return nil, notFound
+	}
 	r, err := s.readAt(pos)
 	if err != nil {
 		return nil, err
 	}
-	// A body can hold what looks like a record, and the log's tail is not
-	// committed. Only the queue can vouch for it.
-	topic, _ := r.Tail()
-	var unit [1]cq.Unit
-	n, err := s.fsm.Units(cq.ID{Topic: string(topic), Queue: r.QueueID()}, r.QueueOffset(), unit[:])
-	if err != nil {
-		return nil, err
+	// A body can hold what looks like a record, so the queue or the index must vouch for it.
+	vouch := s.inQueue
+	if !r.Queued() {
+		vouch = s.inIndex
 	}
-	if n == 0 || unit[0].Pos != pos {
-		return nil, fmt.Errorf("pos %d: %w", pos, ErrNotFound)
+	if vouched, err := vouch(r); err != nil || !vouched {
+		return nil, cmp.Or(err, notFound)
 	}
 	if err := checkBody(r); err != nil {
 		return nil, err
@@ -83,12 +85,31 @@ func (s *Store) Lookup(pos int64) (Records, error) {
 	return Records(r), nil
 }
 
+func (s *Store) inQueue(r record.Record) (bool, error) {
+	topic, _ := r.Tail()
+	var unit [1]cq.Unit
+	n, err := s.fsm.Units(cq.ID{Topic: string(topic), Queue: r.QueueID()}, r.QueueOffset(), unit[:])
+	return n == 1 && unit[0].Pos == r.Pos(), err
+}
+
+func (s *Store) inIndex(r record.Record) (found bool, err error) {
+	topic, properties := r.Tail()
+	for key := range record.ReadLabels(record.Text(properties)).AllKeys {
+		_, _, err = s.fsm.Find(string(topic), key, r.StoreTime(), r.StoreTime(), func(pos int64) bool {
+			found = found || pos == r.Pos()
+			return pos > r.Pos()
+		})
+		break
+	}
+	return found, err
+}
+
 // Query asks for a topic's messages that have a key: their UNIQ_KEY, or one of their KEYS.
 type Query struct {
 	Topic, Key string
 	// Begin and End bound the store time, both inclusive. A zero one is open.
 	Begin, End time.Time
-	// MaxCount is at most 64, which is also its default.
+	// MaxCount is at most ReadOptions.MaxQueryCount, which is also its default.
 	MaxCount int
 }
 
@@ -110,8 +131,11 @@ func (s *Store) Query(q Query) (QueryResult, error) {
 	if !q.End.IsZero() {
 		end = q.End.UnixMilli()
 	}
-	if q.MaxCount <= 0 || q.MaxCount > maxQueryCount {
-		q.MaxCount = maxQueryCount
+	if s.opts.Dispatch.NoIndex {
+		return QueryResult{}, fmt.Errorf("%w query: this node keeps no index (messageIndexEnable is false)", ErrInvalid)
+	}
+	if most := s.opts.Read.MaxQueryCount; q.MaxCount <= 0 || q.MaxCount > most {
+		q.MaxCount = most
 	}
 	found, size := map[int64]record.Record{}, 0
 	var readErr error
@@ -141,9 +165,18 @@ func (s *Store) Query(q Query) (QueryResult, error) {
 	if err = errors.Join(err, readErr); err != nil {
 		return QueryResult{}, err
 	}
-	res := QueryResult{Count: len(found), IndexedTime: time.UnixMilli(lastTime), IndexedPos: lastPos}
+	res := QueryResult{IndexedTime: time.UnixMilli(lastTime), IndexedPos: lastPos}
 	for _, pos := range slices.Sorted(maps.Keys(found)) {
+		// The index still has the messages of a queue that was deleted.
+		if r := found[pos]; r.Queued() {
+			if queued, err := s.inQueue(r); err != nil {
+				return QueryResult{}, err
+			} else if !queued {
+				continue
+			}
+		}
 		res.Records = append(res.Records, found[pos]...)
+		res.Count++
 	}
 	return res, nil
 }

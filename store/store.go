@@ -1,8 +1,8 @@
 // Package store is RocketMQ's message store as a Go library: one classic node,
 // or a member of a Raft group.
 //
-// A put is stored, not stored, or unknown. It is stored if it returns a
-// Receipt, unknown if its error is ErrUnknownOutcome, and not stored after any
+// A put is stored, not stored, or unknown. It is stored if it returns no
+// error, unknown if its error is ErrUnknownOutcome, and not stored after any
 // other error. Readers see committed messages only, and a message is readable
 // on the node that acknowledged it by the time it does. A Store is safe for
 // concurrent use.
@@ -15,12 +15,14 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"time"
 
 	"dlnode/commitlog"
 	"dlnode/dledger"
 	"dlnode/fsm"
 	"dlnode/internal/ha"
 	"dlnode/internal/pending"
+	"dlnode/internal/sysinfo"
 )
 
 var (
@@ -30,7 +32,7 @@ var (
 	ErrInvalid = errors.New("invalid")
 	// ErrNotLeader refuses a write on a member that does not lead.
 	ErrNotLeader = dledger.ErrNotLeader
-	// ErrBusy refuses a write while 64 MiB of earlier ones are waiting.
+	// ErrBusy refuses a write while 64 MiB of earlier ones are waiting, or the log is stuck.
 	ErrBusy = pending.ErrBusy
 	// ErrDiskFull refuses a write that there is no room for. Writes resume once there is.
 	ErrDiskFull = commitlog.ErrFull
@@ -69,6 +71,8 @@ type Store struct {
 	group     *dledger.Group // the mode, if that is Raft
 	classic   *ha.Node       // the mode otherwise
 	retention retention
+	stats     stats
+	hotBytes  int64       // see ReadOptions
 	parts     []io.Closer // closed last to first
 
 	ctx      context.Context // ends, with the cause, when the store fails or closes
@@ -86,7 +90,10 @@ func Open(opts Options) (*Store, error) {
 		return nil, err
 	}
 	s := newStore(opts.withDefaults())
-	err := s.checkMode()
+	memory, err := sysinfo.Memory()
+	if s.hotBytes = memory / 100 * int64(max(s.opts.Read.HotMemoryPercent, 0)); err == nil {
+		err = s.checkMode()
+	}
 	if err == nil {
 		err = s.openParts(false)
 	}
@@ -104,13 +111,17 @@ func Open(opts Options) (*Store, error) {
 		s.opts.Logger.Warn("ASYNC_FLUSH acknowledges messages before they are on disk: power loss on a majority can lose them")
 	}
 	s.wg.Go(s.watch)
-	s.wg.Go(s.retain)
+	s.wg.Go(s.deliverDelayed)
+	s.wg.Go(s.sampleStats)
+	s.startRetention()
 	return s, nil
 }
 
 func newStore(opts Options) *Store {
 	opts.Dir, opts.Peers = filepath.Clean(opts.Dir), slices.Clone(opts.Peers)
 	s := &Store{opts: opts}
+	s.stats.opened = time.Now()
+	s.stats.history.add(s.stats.sample(s.stats.opened))
 	s.ctx, s.cancel = context.WithCancelCause(context.Background())
 	s.closeErr = sync.OnceValue(s.close)
 	return s
@@ -125,15 +136,10 @@ func (s *Store) openParts(readOnly bool) error {
 	}
 	s.parts = append(s.parts, lock)
 
-	if s.log, err = commitlog.Open(s.logOptions(readOnly)); err != nil {
+	if err := s.openLog(readOnly); err != nil {
 		return err
 	}
-	s.parts = append(s.parts, s.log)
-
-	s.fsm, err = fsm.Open(fsm.Options{
-		Dir: o.Dir, SegmentSize: o.SegmentSize, QueueFileSize: o.QueueFileSize,
-		IndexSlots: int32(o.IndexSlots), IndexEntries: int32(o.IndexEntries), Logger: o.Logger,
-	})
+	s.fsm, err = fsm.Open(s.fsmOptions())
 	if err != nil {
 		return err
 	}
@@ -148,7 +154,7 @@ func (s *Store) openParts(readOnly bool) error {
 		}
 		s.group, err = dledger.Open(dledger.Options{
 			Dir: s.raftDir(), Log: s.log, ID: o.ID, Peers: peers, Group: o.Group, Announce: o.Advertise,
-			AsyncFlush: o.Flush == AsyncFlush, ElectionTimeout: o.ElectionTimeout,
+			AsyncFlush: o.Flush == AsyncFlush, ElectionTimeout: o.ElectionTimeout, WriteTimeout: o.SyncFlushTimeout, Full: s.diskFull,
 			StateMachine: s.fsm, ReadOnly: readOnly, Logger: o.Logger,
 		})
 		s.mode = s.group
@@ -197,6 +203,9 @@ func (s *Store) Close() error { return s.closeErr() }
 
 func (s *Store) close() error {
 	s.cancel(ErrClosed)
+	if len(s.parts) > 0 && s.parts[len(s.parts)-1] == s.mode {
+		_ = s.mode.Close() // first, so that no goroutine waits for a write; it reports again below
+	}
 	s.wg.Wait()
 	var first error
 	for _, part := range slices.Backward(s.parts) {

@@ -219,20 +219,22 @@ func TestBadPutsAreRefusedAndStoreNothing(t *testing.T) {
 		s := ns.open()
 		before := s.Status().MaxPos
 		for want, batch := range map[string][]Message{
-			"it is empty":            nil,
-			`topic "../x"`:           {{Topic: "../x"}},
-			"topic has 128 bytes":    {{Topic: strings.Repeat("x", 128)}},
-			"the store's own":        {{Topic: metaTopic}},
-			"queue id -1":            {{Topic: "T", QueueID: -1}},
-			"10001 bytes of body":    {{Topic: "T", Body: make([]byte, 10001)}},
-			"12000 bytes of body":    {{Topic: "T", Body: make([]byte, 6000)}, {Topic: "T", Body: make([]byte, 6000)}},
-			"as stored":              slices.Repeat([]Message{{Topic: "T"}}, 1000),
-			"for a log segment":      {{Topic: "T", Body: make([]byte, 9000)}},
-			"properties have 32768":  {{Topic: "T", Properties: Properties(strings.Repeat("x", 32768))}},
-			"end in a NUL":           {{Topic: "T", Properties: "a\x01b\x00"}},
-			"another topic or queue": {{Topic: "T"}, {Topic: "T", QueueID: 1}},
-			"delay levels":           {{Topic: "T", Properties: "DELAY\x013"}},
-			"and rolled-back":        {{Topic: "T", SysFlag: 4}},
+			"it is empty":             nil,
+			`topic "../x"`:            {{Topic: "../x"}},
+			"topic has 128 bytes":     {{Topic: strings.Repeat("x", 128)}},
+			"the store's own":         {{Topic: metaTopic}},
+			"queue id -1":             {{Topic: "T", QueueID: -1}},
+			"10001 bytes of body":     {{Topic: "T", Body: make([]byte, 10001)}},
+			"12000 bytes of body":     {{Topic: "T", Body: make([]byte, 6000)}, {Topic: "T", Body: make([]byte, 6000)}},
+			"as stored":               slices.Repeat([]Message{{Topic: "T"}}, 1000),
+			"for a log segment":       {{Topic: "T", Body: make([]byte, 9000)}},
+			"properties have 32768":   {{Topic: "T", Properties: Properties(strings.Repeat("x", 32768))}},
+			"end in a NUL":            {{Topic: "T", Properties: "a\x01b\x00"}},
+			"another topic or queue":  {{Topic: "T"}, {Topic: "T", QueueID: 1}},
+			"cannot be delayed":       {{Topic: "T"}, {Topic: "T", Properties: "DELAY\x013"}},
+			"or transactional":        {{Topic: "T", SysFlag: 4}, {Topic: "T"}},
+			`DELAY is "soon"`:         {{Topic: "T", Properties: "DELAY\x01soon"}},
+			"XXXX: it is the store's": {{Topic: ScheduleTopic}},
 		} {
 			if _, err := s.PutBatch(ctx, batch); !errors.Is(err, ErrInvalid) || !strings.Contains(err.Error(), want) {
 				t.Errorf("got %v, want %q", err, want)

@@ -147,6 +147,9 @@ func (r Record) Stamp(queueOffset, pos, storeTime int64) {
 	be.PutUint64(r[r.atStoreTime():], uint64(storeTime))
 }
 
+// RollBack marks the record as rolled back, which keeps it out of its queue and the index.
+func (r Record) RollBack() { be.PutUint32(r[atSysFlag:], uint32(r.SysFlag()|RolledBack)) }
+
 func (r Record) hostSize(v6Bit int32) int {
 	if r.SysFlag()&v6Bit != 0 {
 		return 20

@@ -1,0 +1,59 @@
+package store
+
+import (
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"dlnode/internal/testutil"
+)
+
+// BenchmarkPut has 256 writers of 1 KiB, with fsync on. A group's members share
+// this process, which suits profiling; bench/ has the comparisons.
+func BenchmarkPut(b *testing.B) {
+	for name, size := range modes {
+		b.Run(name, func(b *testing.B) {
+			s := newNodes(b, size, func() Options { return Options{Dir: b.TempDir(), Flush: SyncFlush} }).open()
+			body := make([]byte, 1024)
+			b.SetBytes(int64(len(body)))
+			b.ReportAllocs()
+			b.ResetTimer()
+			var next atomic.Int64
+			var writers sync.WaitGroup
+			for range 256 {
+				writers.Go(func() {
+					for i := next.Add(1); i <= int64(b.N); i = next.Add(1) {
+						m := Message{Topic: "T", QueueID: int32(i % 4), Body: body, Properties: Properties("UNIQ_KEY\x017F00000100000000" + strconv.FormatInt(i, 16))}
+						if _, err := s.Put(ctx, &m); err != nil {
+							b.Error(err)
+							return
+						}
+					}
+				})
+			}
+			writers.Wait()
+			b.StopTimer()
+			if s.group != nil {
+				b.ReportMetric(float64(b.N)/float64(s.group.Status().LastIndex), "msgs/entry")
+			}
+		})
+	}
+}
+
+func BenchmarkGet(b *testing.B) {
+	const messages = 32 << 10
+	s := newNodes(b, 0, func() Options { return Options{Dir: b.TempDir()} }).open()
+	for range messages {
+		_, err := s.Put(ctx, &Message{Topic: "T", Body: make([]byte, 1024)})
+		testutil.Must(b, err)
+	}
+	testutil.Must(b, s.fsm.Checkpoint())
+	b.SetBytes(32 * 1024)
+	b.ReportAllocs()
+	for req := (GetRequest{Topic: "T"}); b.Loop(); {
+		res, err := s.Get(req)
+		testutil.Must(b, err)
+		req.Offset, req.Buffer = res.NextOffset%messages, res.Records
+	}
+}

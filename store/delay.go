@@ -1,0 +1,218 @@
+package store
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"dlnode/cq"
+	"dlnode/fsm"
+	"dlnode/internal/record"
+)
+
+const (
+	// ScheduleTopic is where a message with a DELAY property waits, in the
+	// queue of its level: level 1 is queue 0. It can be read, but not put to.
+	ScheduleTopic = fsm.ScheduleTopic
+
+	defaultDelayLevels = "1s 5s 10s 30s 1m 2m 3m 4m 5m 6m 7m 8m 9m 10m 20m 30m 1h 2h"
+	maxDelayLevels     = 64
+	// delayPoll is how soon a new message, or a new leader, is noticed. A
+	// message that has been noticed is delivered on time.
+	delayPoll = 100 * time.Millisecond
+	// One round takes at most this much from each level.
+	roundMessages = 256
+	roundBytes    = 512 << 10
+	// strayTopic takes a delayed message that names no valid queue. dlnode writes none.
+	strayTopic = "%DLQ%" + ScheduleTopic
+)
+
+// ParseDelayLevels reads a messageDelayLevel value, such as "1s 5s 1m 2h 1d".
+func ParseDelayLevels(text string) ([]time.Duration, error) {
+	units := map[byte]time.Duration{'s': time.Second, 'm': time.Minute, 'h': time.Hour, 'd': 24 * time.Hour}
+	var levels []time.Duration
+	for _, word := range strings.Fields(strings.ToLower(text)) {
+		n, err := strconv.ParseUint(word[:len(word)-1], 10, 32)
+		unit := units[word[len(word)-1]]
+		if err != nil || n == 0 || unit == 0 || time.Duration(n) > math.MaxInt64/unit {
+			return nil, fmt.Errorf("delay %.40q: want a positive number and s, m, h or d", word)
+		}
+		levels = append(levels, time.Duration(n)*unit)
+	}
+	return levels, checkDelayLevels(levels)
+}
+
+func checkDelayLevels(levels []time.Duration) error {
+	err := inRange("levels in messageDelayLevel", len(levels), 1, maxDelayLevels)
+	for _, level := range levels {
+		err = errors.Join(err, inRange("a delay in messageDelayLevel", level, time.Millisecond, 3650*24*time.Hour))
+	}
+	return err
+}
+
+// delayLevel returns the level that a message asks for, or 0.
+func delayLevel(m *Message) (int, error) {
+	if !strings.Contains(string(m.Properties), "DELAY"+record.NameEnd) {
+		return 0, nil
+	}
+	// A consumed message may be put again. Its mark must not pass for a delivery.
+	m.Properties = m.Properties.Without(fsm.DeliveryProperty)
+	text := m.Properties.Get("DELAY")
+	if state := m.SysFlag & record.TransactionMask; text == "" || state == record.Prepared || state == record.RolledBack {
+		return 0, nil
+	}
+	level, err := strconv.ParseInt(text, 10, 32)
+	if err != nil {
+		return 0, fmt.Errorf("DELAY is %.40q: want a level", text)
+	}
+	return int(max(level, 0)), nil
+}
+
+// park turns a message into the one that waits in its place.
+func (s *Store) park(m *Message, level int) {
+	m.Properties = m.Properties.With("REAL_TOPIC", m.Topic).With("REAL_QID", strconv.Itoa(int(m.QueueID)))
+	m.Topic, m.QueueID = ScheduleTopic, int32(min(level, len(s.opts.DelayLevels))-1)
+}
+
+// unpark is the inverse of park. The copy is never larger than what waited.
+func unpark(m *Message) {
+	mark := fsm.DeliveryProperty + record.NameEnd + fsm.DeliveryMark(m.QueueID, m.QueueOffset) + record.ValueEnd
+	queue, err := strconv.ParseUint(m.Properties.Get("REAL_QID"), 10, 31)
+	if m.Topic, m.QueueID = m.Properties.Get("REAL_TOPIC"), int32(queue); err != nil || CheckTopic(m.Topic) != nil {
+		m.Topic, m.QueueID = strayTopic, 0
+	}
+	rest := m.Properties.Without("DELAY").Without("REAL_TOPIC").Without("REAL_QID")
+	if m.Properties = Properties(mark) + rest; rest != "" && !strings.HasSuffix(string(rest), record.ValueEnd) {
+		m.Properties += record.ValueEnd
+	}
+}
+
+// heldFrom is the position of the oldest message that still waits. Retention stops there.
+func (s *Store) heldFrom() int64 {
+	held := int64(math.MaxInt64)
+	for queue := range int32(maxDelayLevels) {
+		if from, to := s.fsm.Undelivered(queue); from < to {
+			var unit [1]cq.Unit
+			if n, _ := s.fsm.Units(cq.ID{Topic: ScheduleTopic, Queue: queue}, from, unit[:]); n == 0 {
+				return 0
+			}
+			held = min(held, unit[0].Pos)
+		}
+	}
+	return held
+}
+
+// courier delivers delayed messages while its node takes writes. It keeps no
+// progress of its own: the fsm has that, and voids a delivery out of turn.
+type courier struct {
+	s *Store
+	// heads spares reading each level's next message again and again.
+	heads [maxDelayLevels]struct {
+		offset int64
+		due    time.Time
+	}
+	round     sync.WaitGroup
+	mu        sync.Mutex
+	sentUpTo  int64 // where the last delivery ends in the log
+	failure   error // of this round
+	complaint string
+}
+
+func (s *Store) deliverDelayed() {
+	c := &courier{s: s}
+	timer := time.NewTimer(0)
+	defer timer.Stop()
+	for {
+		select {
+		case <-s.ctx.Done():
+			return
+		case <-timer.C:
+		}
+		wait := delayPoll
+		// Deliveries that are stored but not applied yet would only be made again, and voided.
+		if _, self, ok := s.Leader(); self && ok && (s.fsm.Applied() >= c.sentUpTo || s.log.End() < c.sentUpTo) {
+			wait = c.deliverRound()
+		}
+		timer.Reset(wait)
+	}
+}
+
+// deliverRound returns how long to wait before the next.
+func (c *courier) deliverRound() time.Duration {
+	now := time.Now()
+	next := now.Add(delayPoll)
+	c.failure = nil
+	for queue := range int32(maxDelayLevels) {
+		due, err := c.deliverLevel(queue, now)
+		if c.note(nil, err); !due.IsZero() && due.Before(next) {
+			next = due
+		}
+	}
+	c.round.Wait() // every write gets an outcome, at the latest when the store closes
+	if c.failure == nil {
+		c.complaint = ""
+		return time.Until(next)
+	}
+	if text := c.failure.Error(); text != c.complaint && !errors.Is(c.failure, ErrNotLeader) && c.s.ctx.Err() == nil {
+		c.complaint = text
+		c.s.opts.Logger.Warn("delayed messages are held up", "error", c.failure)
+	}
+	return delayPoll
+}
+
+// deliverLevel sends what is due. It returns when there is more to do, or zero if nothing waits.
+func (c *courier) deliverLevel(queue int32, now time.Time) (time.Time, error) {
+	s, head := c.s, &c.heads[queue]
+	from, to := s.fsm.Undelivered(queue)
+	if from >= to {
+		return time.Time{}, nil
+	}
+	if head.offset == from && head.due.After(now) {
+		return head.due, nil
+	}
+	id, units := cq.ID{Topic: ScheduleTopic, Queue: queue}, make([]cq.Unit, min(to-from, roundMessages))
+	n, err := s.fsm.Units(id, from, units)
+	size := 0
+	for i, unit := range units[:n] {
+		_, r, err := s.readUnit(nil, id, from+int64(i), unit)
+		if err != nil {
+			return time.Time{}, errors.Join(err, s.fsm.CheckQueue(id))
+		}
+		m := decode(r)
+		// The store time was rounded down to a millisecond.
+		if due := m.StoreTime.Add(s.fsm.Delay(queue) + time.Millisecond); due.After(now) {
+			head.offset, head.due = m.QueueOffset, due
+			return due, nil
+		}
+		unpark(&m)
+		c.round.Add(1)
+		done := func(stamped []byte, err error) {
+			c.note(stamped, err)
+			c.round.Done()
+		}
+		// Not through put: a disk past its watermark must not hold up what holds up retention.
+		if err := s.append(s.appendRecord(nil, &m), done); err != nil {
+			done(nil, err)
+			break
+		}
+		if size += len(r); size > roundBytes {
+			break
+		}
+	}
+	return now, err
+}
+
+// note records the outcome of a delivery. One with stamps is in the log, whatever its error.
+func (c *courier) note(stamped record.Record, err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if stamped != nil {
+		c.sentUpTo = stamped.Pos() + int64(len(stamped))
+	} else if c.failure == nil {
+		c.failure = err
+	}
+}

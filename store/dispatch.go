@@ -1,0 +1,85 @@
+package store
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
+	"time"
+
+	"dlnode/fsm"
+)
+
+// DispatchOptions configure what is derived from the log.
+type DispatchOptions struct {
+	// NoIndex (messageIndexEnable=false) keeps no index, and refuses Query.
+	// Turning the index on again rebuilds it.
+	NoIndex bool
+	// QueueExt (enableConsumeQueueExt) gives each message a ConsumeQueueExt unit, in
+	// files of QueueExtFileSize (mappedFileSizeConsumeQueueExt) bytes. Default 48 MiB.
+	QueueExt         bool
+	QueueExtFileSize int64
+	// Bitmap makes a unit's bitmap, which Filter.Bitmap can then test without
+	// reading the log. It needs QueueExt, and must give the same for the same message.
+	Bitmap func(*Message) []byte
+	// Dispatchers see each committed message in log order, on every member, once
+	// it is in its queue. After a crash they see again those since the last
+	// checkpoint. They must not keep the body or call the store. An error stops
+	// the store, and the next Open resumes at or before that message.
+	Dispatchers []func(*Message) error
+
+	// Every CheckpointInterval (flushIntervalConsumeQueue; default 5 s) the queues
+	// and the index are written out, if CheckpointLeastPages
+	// (flushConsumeQueueLeastPages) of 4 KiB of units are new or the last time was
+	// CheckpointThoroughInterval (flushConsumeQueueThoroughInterval; default 60 s)
+	// ago. That shortens a restart; no message depends on it.
+	CheckpointInterval         time.Duration
+	CheckpointLeastPages       int
+	CheckpointThoroughInterval time.Duration
+}
+
+func (o DispatchOptions) withDefaults() DispatchOptions {
+	o.QueueExtFileSize = cmp.Or(o.QueueExtFileSize, 48<<20)
+	o.CheckpointInterval = cmp.Or(o.CheckpointInterval, 5*time.Second)
+	o.CheckpointThoroughInterval = cmp.Or(o.CheckpointThoroughInterval, time.Minute)
+	return o
+}
+
+func (o DispatchOptions) check() error {
+	if o.Bitmap != nil && !o.QueueExt {
+		return errors.New("a Bitmap function needs QueueExt")
+	}
+	return errors.Join(
+		inRange("mappedFileSizeConsumeQueueExt", o.QueueExtFileSize, 64, math.MaxInt32),
+		inRange("flushIntervalConsumeQueue", o.CheckpointInterval, time.Millisecond, 24*time.Hour),
+		inRange("flushConsumeQueueLeastPages", max(o.CheckpointLeastPages, 0), 0, math.MaxInt32),
+	)
+}
+
+func (s *Store) fsmOptions() fsm.Options {
+	o, d := &s.opts, s.opts.Dispatch
+	opts := fsm.Options{
+		Dir: o.Dir, SegmentSize: o.SegmentSize, QueueFileSize: o.QueueFileSize, Logger: o.Logger,
+		IndexSlots: int32(o.IndexSlots), IndexEntries: int32(o.IndexEntries), NoIndex: d.NoIndex,
+		QueueExt: d.QueueExt, QueueExtFileSize: d.QueueExtFileSize, DelayLevels: o.DelayLevels,
+		CheckpointInterval: d.CheckpointInterval, ThoroughInterval: d.CheckpointThoroughInterval,
+		CheckpointRecords: int64(d.CheckpointLeastPages) * 4096 / 20,
+		// A rebuild holds up writes, so a leader lets another take them.
+		BeforeRebuild: func() { _ = s.Handover(s.ctx) },
+	}
+	if d.Bitmap != nil {
+		opts.Bitmap = func(r []byte) []byte { return d.Bitmap(new(decode(r))) }
+	}
+	if len(d.Dispatchers) > 0 {
+		opts.Dispatch = func(r []byte) error {
+			m := decode(r)
+			for i, dispatch := range d.Dispatchers {
+				if err := dispatch(&m); err != nil {
+					return fmt.Errorf("dispatcher %d: %w", i+1, err)
+				}
+			}
+			return nil
+		}
+	}
+	return opts
+}

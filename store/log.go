@@ -1,0 +1,71 @@
+package store
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"dlnode/commitlog"
+	"dlnode/internal/record"
+)
+
+// ReadLog returns up to maxBytes of the raw log from pos on, all from one
+// segment. It returns none at the readable end, which in a group is the
+// committed one, and ErrNotFound outside the log.
+func (s *Store) ReadLog(pos int64, maxBytes int) ([]byte, error) {
+	end := s.fsm.Applied()
+	if s.group == nil && s.opts.Flush == SyncFlush {
+		end = s.log.Durable()
+	} else if s.group == nil {
+		end = s.log.End()
+	}
+	outside := fmt.Errorf("pos %d is outside the log: %w", pos, ErrNotFound)
+	if pos < s.log.Start() || pos > end {
+		return nil, outside
+	}
+	data := make([]byte, min(int64(max(maxBytes, 0)), end-pos, s.log.Room(pos)))
+	if _, err := s.log.ReadAt(data, pos); errors.Is(err, commitlog.ErrOutOfRange) {
+		return nil, outside
+	} else if err != nil {
+		return nil, err
+	}
+	return data, nil
+}
+
+// EarliestTime returns the store time of the log's first record, or ErrNotFound if it has none.
+func (s *Store) EarliestTime() (time.Time, error) {
+	errFound := errors.New("found")
+	var earliest int64
+	start := s.log.Start()
+	err := s.mode.Replay(start, s.fsm.Applied(), func(_ int64, records []byte) error {
+		if len(records) == 0 {
+			return nil
+		}
+		earliest = record.Record(records).StoreTime()
+		return errFound
+	})
+	switch {
+	case errors.Is(err, errFound):
+		return time.UnixMilli(earliest), nil
+	case err == nil:
+		return time.Time{}, fmt.Errorf("the log is empty: %w", ErrNotFound)
+	case start != s.log.Start():
+		return s.EarliestTime() // trimmed meanwhile
+	}
+	return time.Time{}, err
+}
+
+// DispatchLag is how many bytes of the log are not in the queues yet, committed or not.
+func (s *Store) DispatchLag() int64 {
+	applied := s.fsm.Applied()
+	return max(s.log.End()-applied, 0)
+}
+
+// Flush syncs all that this node's log holds, and returns the position that is durable.
+func (s *Store) Flush() (int64, error) {
+	if err := s.log.Err(); err != nil {
+		return 0, err
+	}
+	err := s.log.Sync(s.log.End())
+	return s.log.Durable(), err
+}

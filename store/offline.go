@@ -1,0 +1,67 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+
+	"dlnode/commitlog"
+	"dlnode/internal/disk"
+	"dlnode/internal/record"
+)
+
+// Dump visits, in order, every record of a stopped store from a position on:
+// the store's own too (see Message.MetaChanges), and a tail that may not be
+// committed. Of opts it needs only Dir. The message's body is valid during the call.
+func Dump(ctx context.Context, opts Options, from int64, visit func(*Message) error) (err error) {
+	s, err := openStopped(opts)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, s.Close()) }()
+	// Only a segment's start is known to be a frame's.
+	return s.mode.Replay(max(from-from%s.opts.SegmentSize, s.log.Start()), s.log.End(), func(_ int64, records []byte) error {
+		for len(records) > 0 {
+			r, rest, err := record.Parse(records)
+			if err == nil && r.Pos() >= from {
+				err = visit(new(decode(r)))
+			}
+			if records = rest; err != nil {
+				return err
+			}
+		}
+		return ctx.Err()
+	})
+}
+
+// Destroy deletes a stopped store: its log, wherever that is, and all that is
+// derived from it. Of opts it needs only Dir. Other files stay, config/ among them.
+func Destroy(opts Options) (err error) {
+	if entries, err := disk.List(opts.Dir); len(entries) == 0 {
+		return err
+	}
+	lock, err := commitlog.Lock(opts.Dir)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, lock.Close()) }()
+	places, err := findLog(opts.Dir)
+	if err != nil {
+		return err
+	}
+	// The log goes first: state/ says where it is, and makes Open refuse a store that is half gone.
+	for _, p := range places {
+		err := disk.Prune(resolve(opts.Dir, p.dir), func(e disk.Entry) bool {
+			_, isSegment := disk.ParsePosName(e.Name)
+			return !isSegment && e.Name != versionFile
+		})
+		if err != nil {
+			return err
+		}
+	}
+	own := []string{classicLogDir, "consumequeue", "consumequeue_ext", "index", "state", "abort", "checkpoint"}
+	return disk.Prune(opts.Dir, func(e disk.Entry) bool {
+		return !slices.Contains(own, e.Name) && !strings.HasPrefix(e.Name, raftDirPrefix)
+	})
+}

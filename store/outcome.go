@@ -1,0 +1,106 @@
+package store
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"dlnode/internal/pending"
+	"dlnode/internal/record"
+)
+
+// stamp is what the log's writer gave a record.
+type stamp struct{ pos, offset, storeTime int64 }
+
+func stampOf(r record.Record) stamp { return stamp{r.Pos(), r.QueueOffset(), r.StoreTime()} }
+
+func appendStamps(stamps []stamp, stamped []byte) []stamp {
+	for len(stamped) > 0 {
+		var r record.Record
+		r, stamped = record.Cut(stamped)
+		stamps = append(stamps, stampOf(r))
+	}
+	return stamps
+}
+
+func (s *Store) receipt(st stamp) Receipt {
+	return Receipt{Pos: st.pos, QueueOffset: st.offset, StoreTime: time.UnixMilli(st.storeTime), Host: s.opts.Host}
+}
+
+func (s *Store) receipts(stamps []stamp) (receipts []Receipt) {
+	for _, st := range stamps {
+		receipts = append(receipts, s.receipt(st))
+	}
+	return receipts
+}
+
+// waiter turns a write's callback into a return. Once answered it can be used again.
+type waiter struct {
+	done    pending.Done
+	outcome chan error
+	stamps  []stamp
+}
+
+var waiters = sync.Pool{New: func() any { return newWaiter() }}
+
+func newWaiter() *waiter {
+	w := &waiter{outcome: make(chan error, 1)}
+	w.done = func(stamped []byte, err error) {
+		w.stamps = appendStamps(w.stamps[:0], stamped)
+		w.outcome <- err
+	}
+	return w
+}
+
+// await calls start, which passes w.done to a write, and waits for the outcome.
+func (w *waiter) await(ctx context.Context, start func() error) (answered bool, err error) {
+	if err := ctx.Err(); err != nil {
+		return false, err
+	}
+	if err := start(); err != nil {
+		return false, err
+	}
+	if ctx.Done() == nil {
+		return true, <-w.outcome
+	}
+	select {
+	case err := <-w.outcome:
+		return true, err
+	case <-ctx.Done():
+		return false, fmt.Errorf("%w: %w", ErrUnknownOutcome, ctx.Err())
+	}
+}
+
+// asyncPut turns a write's callback into the caller's. It is pooled so that a put allocates nothing.
+type asyncPut struct {
+	done   pending.Done
+	store  *Store
+	caller func(Receipt, error)
+	call   putCall
+}
+
+var asyncPuts sync.Pool
+
+func init() {
+	asyncPuts.New = func() any {
+		p := new(asyncPut)
+		p.done = p.finish
+		return p
+	}
+}
+
+func (p *asyncPut) finish(stamped []byte, err error) {
+	var r Receipt
+	if stamped != nil {
+		r = p.store.receipt(stampOf(stamped))
+	}
+	p.call.end(err)
+	p.caller(r, err)
+	p.release()
+}
+
+func (p *asyncPut) release() {
+	*p = asyncPut{done: p.done}
+	asyncPuts.Put(p)
+}

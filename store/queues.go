@@ -1,0 +1,115 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sort"
+	"time"
+
+	"dlnode/cq"
+	"dlnode/fsm"
+)
+
+// QueueInfo describes a queue that has, or has had, messages.
+type QueueInfo struct {
+	Topic                string
+	QueueID              int32
+	MinOffset, MaxOffset int64
+}
+
+// Queues lists the queues, by topic and id.
+func (s *Store) Queues() (all []QueueInfo) {
+	for _, id := range s.fsm.Queues() {
+		first, end := s.fsm.Offsets(id)
+		all = append(all, QueueInfo{id.Topic, id.Queue, first, end})
+	}
+	return all
+}
+
+// Location says where a message is in the log.
+type Location struct {
+	Pos       int64
+	Size      int
+	StoreTime time.Time
+	// Cold says that the message is probably not in memory: see ReadOptions.
+	Cold bool
+}
+
+// Locate finds the message at a queue offset, or returns ErrNotFound.
+func (s *Store) Locate(topic string, queueID int32, offset int64) (Location, error) {
+	req := GetRequest{Topic: topic, QueueID: queueID, Offset: offset, MaxCount: 1}
+	res, last, err := s.getChecked(&req)
+	if err != nil {
+		return Location{}, err
+	}
+	if res.Count == 0 {
+		return Location{}, fmt.Errorf("offset %d of queue %s: %w", offset, cq.ID{Topic: topic, Queue: queueID}, ErrNotFound)
+	}
+	return Location{last.pos, len(res.Records), time.UnixMilli(last.storeTime), res.Cold}, nil
+}
+
+// OffsetByTime returns the offset of a queue's first message that was stored at
+// or after t, or the queue's end if there is none.
+func (s *Store) OffsetByTime(topic string, queueID int32, t time.Time) (int64, error) {
+	first, end := s.Offsets(topic, queueID)
+	var failure error
+	// Store times never go back, so the queue is sorted by them.
+	i := sort.Search(int(end-first), func(i int) bool {
+		at, err := s.Locate(topic, queueID, first+int64(i))
+		if err != nil && !errors.Is(err, ErrNotFound) { // that one has just been trimmed
+			failure = err
+		}
+		return err == nil && at.StoreTime.UnixMilli() >= t.UnixMilli()
+	})
+	if failure != nil {
+		return 0, failure
+	}
+	return first + int64(i), nil
+}
+
+// CleanUnusedTopics deletes the queues of the topics that keep rejects, on
+// every member, and returns how many. ScheduleTopic stays. A queue that is put to
+// again starts at offset zero. The messages leave the log with their segments.
+func (s *Store) CleanUnusedTopics(ctx context.Context, keep func(topic string) bool) (int, error) {
+	return s.dropQueues(ctx, func(q QueueInfo) (bool, int64) { return !keep(q.Topic), 0 })
+}
+
+// CleanExpiredQueues is CleanUnusedTopics for the queues whose messages have all
+// been deleted from this node's log. One that gets a message meanwhile stays.
+func (s *Store) CleanExpiredQueues(ctx context.Context) (int, error) {
+	return s.dropQueues(ctx, func(q QueueInfo) (bool, int64) { return q.MinOffset == q.MaxOffset, q.MaxOffset })
+}
+
+func (s *Store) dropQueues(ctx context.Context, pick func(QueueInfo) (drop bool, ifEnd int64)) (int, error) {
+	// The list must have the queues of the puts that came before this call.
+	if err := s.commitMeta(ctx, nil); err != nil {
+		return 0, err
+	}
+	var drops []fsm.Drop
+	for _, q := range s.Queues() {
+		if drop, ifEnd := pick(q); drop && q.Topic != ScheduleTopic {
+			drops = append(drops, fsm.Drop{Queue: cq.ID{Topic: q.Topic, Queue: q.QueueID}, IfEnd: ifEnd})
+		}
+	}
+	const largestDrop = 150 // bytes
+	dropped := 0
+	for some := range slices.Chunk(drops, int(min(s.opts.SegmentSize/2, 256<<10)/largestDrop)) {
+		if err := s.commitMeta(ctx, nil, some...); err != nil {
+			return dropped, err
+		}
+		for _, d := range some {
+			if _, end := s.fsm.Offsets(d.Queue); d.IfEnd == 0 || end < d.IfEnd {
+				dropped++
+			}
+		}
+	}
+	for _, d := range slices.CompactFunc(drops, func(a, b fsm.Drop) bool { return a.Queue.Topic == b.Queue.Topic }) {
+		if d.IfEnd == 0 {
+			s.stats.puts.forget(d.Queue.Topic)
+			s.stats.gets.forget(d.Queue.Topic)
+		}
+	}
+	return dropped, nil
+}

@@ -1,0 +1,80 @@
+package store
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+
+	"dlnode/cq"
+	"dlnode/internal/record"
+)
+
+// ReadOptions limit what one read returns. A message is cold if it lies further
+// from the log's end than HotMemoryPercent of the machine's memory.
+type ReadOptions struct {
+	// HotBytes and HotCount (maxTransferBytesOnMessageInMemory,
+	// maxTransferCountOnMessageInMemory) default to 256 KiB and 32.
+	HotBytes, HotCount int
+	// ColdBytes and ColdCount (maxTransferBytesOnMessageInDisk,
+	// maxTransferCountOnMessageInDisk) default to 64 KiB and 8.
+	ColdBytes, ColdCount int
+	// HotMemoryPercent (accessMessageInMemoryMaxRatio) defaults to 40. Negative makes every message cold.
+	HotMemoryPercent int
+	// MaxQueryCount (maxMsgsNumBatch) limits a Query. Default 64.
+	MaxQueryCount int
+	// NoLagStats (diskFallRecorded=false) leaves the lag out of GroupStats.
+	NoLagStats bool
+}
+
+func (o ReadOptions) withDefaults() ReadOptions {
+	o.HotBytes, o.HotCount = cmp.Or(o.HotBytes, 256<<10), cmp.Or(o.HotCount, 32)
+	o.ColdBytes, o.ColdCount = cmp.Or(o.ColdBytes, 64<<10), cmp.Or(o.ColdCount, 8)
+	o.HotMemoryPercent, o.MaxQueryCount = cmp.Or(o.HotMemoryPercent, 40), cmp.Or(o.MaxQueryCount, 64)
+	return o
+}
+
+func (o ReadOptions) check() error {
+	return errors.Join(
+		inRange("maxTransferBytesOnMessageInMemory", o.HotBytes, 1, math.MaxInt32),
+		inRange("maxTransferCountOnMessageInMemory", o.HotCount, 1, 1<<20),
+		inRange("maxTransferBytesOnMessageInDisk", o.ColdBytes, 1, math.MaxInt32),
+		inRange("maxTransferCountOnMessageInDisk", o.ColdCount, 1, 1<<20),
+		inRange("accessMessageInMemoryMaxRatio", max(o.HotMemoryPercent, 0), 0, 100),
+		inRange("maxMsgsNumBatch", o.MaxQueryCount, 1, 1<<20),
+	)
+}
+
+var errWrongUnit = fmt.Errorf("the queue and the log disagree: %w", ErrCorrupt)
+
+// readUnit appends a unit's record to dst, having checked that it is that unit's, and whole.
+func (s *Store) readUnit(dst []byte, id cq.ID, offset int64, unit cq.Unit) ([]byte, record.Record, error) {
+	damaged := func(cause, kind error) ([]byte, record.Record, error) {
+		return nil, nil, fmt.Errorf("offset %d of queue %s, at pos %d: %w: %w", offset, id, unit.Pos, cause, kind)
+	}
+	if unit.Size < record.MinSize || unit.Size > maxRecordSize || unit.Pos > s.log.End()-int64(unit.Size) {
+		return damaged(fmt.Errorf("impossible size %d or position", unit.Size), errWrongUnit)
+	}
+	at := len(dst)
+	dst = slices.Grow(dst, int(unit.Size))[:at+int(unit.Size)]
+	if _, err := s.log.ReadAt(dst[at:], unit.Pos); err != nil {
+		return nil, nil, err
+	}
+	r, rest, err := record.Parse(dst[at:])
+	if err != nil {
+		return damaged(err, errWrongUnit)
+	}
+	topic, properties := r.Tail()
+	if len(rest) > 0 || r.Pos() != unit.Pos || r.QueueOffset() != offset || r.QueueID() != id.Queue || string(topic) != id.Topic {
+		return damaged(errors.New("another record is there"), errWrongUnit)
+	}
+	// A consumer that filters would pass over a message whose tag is damaged.
+	if id.Topic != ScheduleTopic && record.TagCode(record.ReadLabels(record.Text(properties)).Tag) != unit.TagCode {
+		return damaged(errors.New("it has another tag"), errWrongUnit)
+	}
+	if err := r.CheckBody(); err != nil {
+		return damaged(err, ErrCorrupt)
+	}
+	return dst, r, nil
+}

@@ -1,0 +1,149 @@
+package store
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+)
+
+// sample is the totals at one moment.
+type sample struct {
+	at     time.Time
+	totals [totalKinds]int64
+}
+
+// history keeps the totals of the last ten minutes, and of the last two midnights.
+type history struct {
+	mu               sync.Mutex
+	recent           []sample
+	yesterday, today sample
+}
+
+const historySpan = 10 * time.Minute
+
+func (st *stats) sample(now time.Time) sample {
+	s := sample{at: now}
+	for kind := range s.totals {
+		s.totals[kind] = st.totals[kind].Load()
+	}
+	return s
+}
+
+func (h *history) add(s sample) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if n := len(h.recent); n > 0 && h.recent[n-1].at.YearDay() != s.at.YearDay() {
+		h.yesterday, h.today = h.today, s
+	}
+	for len(h.recent) > 0 && s.at.Sub(h.recent[0].at) > historySpan {
+		h.recent = h.recent[1:]
+	}
+	h.recent = append(h.recent, s)
+}
+
+// rates gives, as RocketMQ does, the sum of some totals per second over 10, 60 and 600 s.
+func (h *history) rates(now sample, kinds ...total) string {
+	var words []string
+	for _, span := range []time.Duration{10 * time.Second, time.Minute, historySpan} {
+		rate := 0.0
+		for _, then := range h.recent {
+			if age := now.at.Sub(then.at); age <= span && age > 0 {
+				for _, kind := range kinds {
+					rate += float64(now.totals[kind]-then.totals[kind]) / age.Seconds()
+				}
+				break
+			}
+		}
+		words = append(words, strconv.FormatFloat(rate, 'f', 2, 64))
+	}
+	return strings.Join(words, " ")
+}
+
+func (s *Store) sampleStats() {
+	tick := time.NewTicker(time.Second)
+	defer tick.Stop()
+	for {
+		select {
+		case <-s.ctx.Done():
+			return
+		case now := <-tick.C:
+			s.stats.history.add(s.stats.sample(now))
+		}
+	}
+}
+
+// RuntimeInfo returns the statistics of RocketMQ's getRuntimeInfo, under its keys and in its formats.
+func (s *Store) RuntimeInfo() map[string]string {
+	st, now := &s.stats, s.stats.sample(time.Now())
+	up := now.at.Sub(st.opened)
+	info := map[string]string{
+		"runtime": fmt.Sprintf("[ %d days, %d hours, %d minutes, %d seconds ]",
+			up/(24*time.Hour), up/time.Hour%24, up/time.Minute%60, up/time.Second%60),
+		"putMessageAverageSize": strconv.FormatFloat(float64(st.bytesPut.Load())/float64(max(now.totals[messagesPut], 1)), 'f', 2, 64),
+	}
+	earliest := int64(-1)
+	if t, err := s.EarliestTime(); err == nil {
+		earliest = t.UnixMilli()
+	}
+	h := &st.history
+	h.mu.Lock()
+	for key, kinds := range map[string][]total{
+		"putTps": {messagesPut}, "getFoundTps": {getsFound}, "getMissTps": {getsMissed}, "getTotalTps": {getsFound, getsMissed},
+		"getTransferedTps": {messagesGot}, "getTransferredTps": {messagesGot}, //nolint:misspell // 4.9's key, and 5.x's
+	} {
+		info[key] = h.rates(now, kinds...)
+	}
+	numbers := map[string]int64{
+		"bootTimestamp": st.opened.UnixMilli(), "earliestMessageTimeStamp": earliest,
+		"putMessageTimesTotal": now.totals[messagesPut], "putMessageFailedTimes": st.putsFailed.Load(), "putMessageSizeTotal": st.bytesPut.Load(),
+		"putMessageEntireTimeMax": st.slowestPut.Load(), "getMessageEntireTimeMax": st.slowestGet.Load(),
+		"commitLogMinOffset": s.log.Start(), "commitLogMaxOffset": s.log.End(), "dispatchBehindBytes": s.DispatchLag(),
+		"dispatchMaxBuffer":      0, // there is no such buffer, upstream either
+		"pageCacheLockTimeMills": s.log.Stalled().Milliseconds(),
+	}
+	for when, then := range map[string]sample{"YesterdayMorning": h.yesterday, "TodayMorning": h.today, "TodayNow": now} {
+		numbers["msgPutTotal"+when], numbers["msgGetTotal"+when] = then.totals[messagesPut], then.totals[messagesGot]
+	}
+	h.mu.Unlock()
+	for key, n := range numbers {
+		info[key] = strconv.FormatInt(n, 10)
+	}
+	for queue := range int32(maxDelayLevels) {
+		if from, to := s.fsm.Undelivered(queue); to > 0 {
+			info[fmt.Sprint("scheduleMessageOffset_", queue+1)] = fmt.Sprintf("%d,%d", from, to)
+		}
+	}
+	st.describePutTimes(info)
+	s.diskInfo(info)
+	return info
+}
+
+var latencyLabels = [len(latencyBounds) + 1]string{
+	"<=0ms", "0~10ms", "10~50ms", "50~100ms", "100~200ms", "200~500ms", "500ms~1s", "1~2s", "2~3s", "3~4s", "4~5s", "5~10s", "10s~",
+}
+
+// describePutTimes adds the buckets, and percentiles interpolated within them.
+func (st *stats) describePutTimes(info map[string]string) {
+	var counts [len(latencyLabels)]float64
+	var words []string
+	all := 0.0
+	for i, label := range latencyLabels {
+		n := st.putTimes[i].Load()
+		counts[i], all, words = float64(n), all+float64(n), append(words, fmt.Sprintf("[%s]:%d", label, n))
+	}
+	info["putMessageDistributeTime"] = strings.Join(words, " ")
+	slowest := float64(st.slowestPut.Load())
+	for key, share := range map[string]float64{"putLatency99": 0.99, "putLatency999": 0.999} {
+		rank, low, value := share*all, 0.0, slowest
+		for i, high := range latencyBounds {
+			if rank <= counts[i] {
+				value = min(slowest, low+(float64(high)-low)*rank/max(counts[i], 1))
+				break
+			}
+			rank, low = rank-counts[i], float64(high)
+		}
+		info[key] = strconv.FormatFloat(value, 'f', 2, 64)
+	}
+}
