@@ -135,7 +135,9 @@ var errNoBuffer = fmt.Errorf("%w: every buffer of the transient pool is full (fa
 // retention need them to drain the store.
 func (s *Store) admitMessages() error {
 	if refusal := s.retention.refusal.Load(); refusal != nil {
-		return *refusal
+		if _, self, _ := s.Leader(); self { // or else the sender should hear that
+			return *refusal
+		}
 	}
 	if s.opts.Pipeline.FastFailIfNoBuffer && s.PoolDeficient() {
 		return errNoBuffer

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -170,7 +171,7 @@ func (s *Store) deleteOldest(due, mayForce bool) (gone bool, err error) {
 	if !expired && !force {
 		return false, err
 	}
-	if held := s.held(); held < next {
+	if held := s.heldFrom(); held < next {
 		if force {
 			return false, fmt.Errorf("the disk is filling, but the delayed message at pos %d is not delivered yet", held)
 		}
@@ -273,7 +274,7 @@ func (s *Store) Trim(pos int64) error {
 // trim is Trim for a caller that holds retention.mu.
 func (s *Store) trim(pos int64) error {
 	// Applied first: a delayed message that arrives after heldFrom has looked lies past it.
-	pos = min(pos, s.fsm.Applied(), s.held())
+	pos = min(pos, s.fsm.Applied(), s.heldFrom())
 	start := s.log.Start()
 	try := func() error {
 		return s.fsm.Trim(pos, func(start int64, mark []byte) error {
@@ -355,8 +356,41 @@ func (s *Store) watchDisks() (p policy.Pressure) {
 // diskFull is what this node tells the other members.
 func (s *Store) diskFull() bool { return s.retention.full.Load() }
 
-func (s *Store) fullMembers() error { return nil }
-func (s *Store) yieldIfFull()       {}
+// surveyMembers returns the ids of the other members that are full, and whether the
+// reachable ones with room, this one included, are a majority.
+func (s *Store) surveyMembers() (full []string, enough bool) {
+	if s.group == nil {
+		return nil, true
+	}
+	members, roomy := s.group.Status().Members, 0
+	for _, m := range members {
+		if m.Full && m.ID != s.opts.ID {
+			full = append(full, m.ID)
+		} else if !m.Full && m.Reachable {
+			roomy++
+		}
+	}
+	return full, roomy > len(members)/2
+}
+
+// fullMembers refuses what the followers have no room for. It would otherwise time out, in doubt.
+func (s *Store) fullMembers() error {
+	if full, enough := s.surveyMembers(); len(full) > 0 && !enough {
+		return fmt.Errorf("%w on %s: messages are refused until a majority has room", ErrDiskFull, strings.Join(full, ", "))
+	}
+	return nil
+}
+
+// yieldIfFull hands over to a member with room, if the group could then take
+// messages. When it could not, a new leader would only cost an election.
+func (s *Store) yieldIfFull() {
+	if _, enough := s.surveyMembers(); s.group == nil || !s.diskFull() || !enough {
+		return
+	}
+	if err := s.group.Handover(s.ctx); err != nil && s.ctx.Err() == nil {
+		s.opts.Logger.Warn("the disk is full, and another member could not take over", "error", err)
+	}
+}
 
 // diskInfo adds the disks' and retention's part to the runtime info.
 func (s *Store) diskInfo(info map[string]string) {
@@ -377,12 +411,3 @@ func (s *Store) diskInfo(info map[string]string) {
 		info[key] = strconv.FormatInt(count.Load(), 10)
 	}
 }
-
-func (s *Store) held() int64 {
-	if h, ok := any(s).(interface{ heldFrom() int64 }); ok {
-		return h.heldFrom()
-	}
-	return math.MaxInt64
-}
-
-func (s *Store) retain() { s.startRetention() }
