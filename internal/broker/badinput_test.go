@@ -75,7 +75,8 @@ func badRequests() []badRequest {
 		{sendReq("Fresh", "x", "properties", "TIMER_DELIVER_MS\x019"), illegal, "timed"},
 		{sendReq("Fresh", "x", "properties", "TRAN_MSG\x01true"), illegal, "transactions"},
 		{sendReq("Fresh", "x", "sysFlag", 4), illegal, "transactions"},
-		{sendReq("%RETRY%g", "x"), illegal, "retry queues"},
+		{batchReq("%RETRY%g", two), illegal, "no batch"},
+		{sendReq("%RETRY%", "x"), system, "group"},
 		{batchReq("Fresh", nil), illegal, "batch message 0"},
 		{torn, illegal, "batch message 1"},
 		{lying, illegal, "claims 23 bytes"},
@@ -108,7 +109,27 @@ func badRequests() []badRequest {
 		{request(remoting.UnregisterClient), system, "clientID is missing"},
 		{request(remoting.GetConsumerList), system, "missing"},
 		{request(remoting.Forward, "bornHost", "127.0.0.1:1"), system, "first"},
-		{request(36), absent, "retry queues"},
+		{request(remoting.SendBack, "group", "g"), system, "offset is missing"},
+		{request(remoting.SendBack, "group", "g", "offset", 1), system, "no such message"},
+		{offsetReq(remoting.SearchOffset, "Known"), system, "timestamp is missing"},
+		{offsetReq(remoting.SearchOffset, "Known", "timestamp", 1, "boundaryType", "mid"), system, "lower or upper"},
+		{offsetReq(remoting.GetEarliestTime, "Known", "queueId", -1), system, "queueId"},
+		{request(remoting.GetTopicStats, "topic", "Fresh"), remoting.TopicNotExist, "Fresh"},
+		{request(remoting.GetTopicConfig, "topic", "Fresh"), remoting.TopicNotExist, "Fresh"},
+		{request(remoting.GetTopicConsumers), system, "topic is missing"},
+		{request(remoting.GetConsumeStats, "consumerGroup", "g", "topic", "a/b"), system, `"a/b"`},
+		{request(remoting.DeleteTopic, "topic", "SCHEDULE_TOPIC_XXXX"), system, "reserved"},
+		{request(remoting.DeleteTopicRoute, "topic", "../x"), system, `"../x"`},
+		{request(remoting.CreateGroup), system, "group settings"},
+		{groupReq("a/b", ""), system, `"a/b"`},
+		{groupReq("g", `,"retryQueueNums":1025`), system, "retryQueueNums"},
+		{groupReq("g", `,"retryMaxTimes":"many"`), system, "retryMaxTimes"},
+		{groupReq("g", `,"brokerId":-1`), system, "brokerId"},
+		{request(remoting.DeleteGroup, "groupName", "g", "removeOffset", "yes"), system, "true or false"},
+		{resetReq("topic", "Fresh"), remoting.TopicNotExist, "Fresh"},
+		{resetReq("topic", "Known", "queueId", 4), system, "queues 0 to 3"},
+		{resetReq("timestamp", -2), system, "timestamp"},
+		{resetReq("offset", -2), system, "offset"},
 		{request(41), absent, "queue locks"},
 		{request(31999), absent, "31999"},
 	}
@@ -119,6 +140,7 @@ func TestBadInputIsRefusedAndStoresNothing(t *testing.T) {
 		bystander := dial(t, n)
 		bystander.ok(sendReq("Known", "first"))
 		parked := bystander.start(longPoll("Known", 1))
+		bystander.ok(groupReq("g", "")) // or the pull would create it, at any moment
 		before := writer.store.Status().MaxPos
 
 		for what, stream := range badStreams {
@@ -163,7 +185,7 @@ func TestBadInputIsRefusedAndStoresNothing(t *testing.T) {
 
 func TestIdleConnectionIsClosed(t *testing.T) {
 	t.Parallel()
-	n := startClassic(t, func(_ *store.Options, o *Options) { o.idleLimit = 100 * time.Millisecond })
+	n := startClassic(t, func(_ *store.Options, o *Options) { o.IdleTimeout = 100 * time.Millisecond })
 	silent, stalled := dialRaw(t, n), dialRaw(t, n)
 	must(io.WriteString(stalled, "\x00\xf0\x00\x00\x00\x00"))(t)
 	wantClosed(t, silent, "silence")
@@ -232,6 +254,8 @@ func TestOpenRefusesBadOptions(t *testing.T) {
 	for key, spoil := range map[string]func(*Options){
 		"maxMessageSize":        func(o *Options) { o.MaxMessageSize = remoting.MaxFrameSize },
 		"defaultTopicQueueNums": func(o *Options) { o.DefaultTopicQueues = -1 },
+		"brokerPermission":      func(o *Options) { o.Permission = 8 },
+		"defaultQueryMaxNum":    func(o *Options) { o.UniqueKeyQueryCount = -1 },
 		"brokerClusterName":     func(o *Options) { o.ClusterName = "a\x02DELAY\x011" },
 	} {
 		opts := n.opts

@@ -41,6 +41,8 @@ const (
 	// out its timeout on a request that meets a closed socket, 30 s for a pull.
 	closeLinger = 50 * time.Millisecond
 	sweepPeriod = 250 * time.Millisecond
+	// forever is a timeout that never comes, and is safe to compute with.
+	forever = 50 * 365 * 24 * time.Hour
 )
 
 // Options configure a Broker. Store and Listener are required.
@@ -66,10 +68,10 @@ type Options struct {
 	DisableFailoverRoutes  bool
 	DisableLongPolling     bool // a pull then waits 1 s at most
 	SlaveRead              bool // send consumers of cold messages to a replica
-	OffsetCheckInSlave     bool // a classic slave may say by itself that an offset is wrong
+	OffsetCheckInSlave     bool // a replica with no leader to ask may itself say that an offset is wrong
 
-	idleLimit time.Duration // how long a client may stay silent
-	holdLimit time.Duration // how long a request waits for a leader; clients give a send 3 s
+	heartbeatLimit time.Duration // how long a consumer stays in its groups without one
+	holdLimit      time.Duration // how long a request waits for a leader; clients give a send 3 s
 }
 
 func (o Options) withDefaults() (Options, error) {
@@ -84,13 +86,22 @@ func (o Options) withDefaults() (Options, error) {
 	o.BrokerName = cmp.Or(o.BrokerName, "broker-a")
 	o.DefaultTopicQueues = cmp.Or(o.DefaultTopicQueues, 8)
 	o.MaxMessageSize = cmp.Or(o.MaxMessageSize, 4<<20)
-	o.idleLimit = cmp.Or(o.idleLimit, 120*time.Second)
+	o.Permission = max(cmp.Or(o.Permission, permRead|permWrite), 0)
+	o.UniqueKeyQueryCount = cmp.Or(o.UniqueKeyQueryCount, 32)
+	if o.IdleTimeout = cmp.Or(o.IdleTimeout, 120*time.Second); o.IdleTimeout < 0 || o.IdleTimeout > forever {
+		o.IdleTimeout = forever
+	}
+	o.heartbeatLimit = cmp.Or(o.heartbeatLimit, 120*time.Second)
 	o.holdLimit = cmp.Or(o.holdLimit, 2*time.Second)
 	switch {
 	case o.DefaultTopicQueues < 1 || o.DefaultTopicQueues > MaxQueues:
 		return o, fmt.Errorf("defaultTopicQueueNums %d: want 1 to %d", o.DefaultTopicQueues, MaxQueues)
 	case o.MaxMessageSize < 1 || o.MaxMessageSize > MessageSizeLimit:
 		return o, fmt.Errorf("maxMessageSize %d: want 1 to %d", o.MaxMessageSize, MessageSizeLimit)
+	case o.Permission > permRead|permWrite|permInherit:
+		return o, fmt.Errorf("brokerPermission %d: want 0 to 7", o.Permission)
+	case o.UniqueKeyQueryCount < 1:
+		return o, fmt.Errorf("defaultQueryMaxNum %d: want 1 or more", o.UniqueKeyQueryCount)
 	case strings.ContainsAny(o.ClusterName, nameEnd+valueEnd):
 		return o, fmt.Errorf("brokerClusterName %q holds a property separator", o.ClusterName)
 	}
@@ -103,9 +114,11 @@ type Broker struct {
 	store *store.Store
 	log   hclog.Logger
 
-	topics  topicTable
-	groups  groupTable
-	offsets *offsetWriter
+	topics       topicTable
+	groups       groupTable
+	parsedGroups parsedGroups
+	pulled       pullCounts
+	offsets      *offsetWriter
 
 	serving context.Context // ends when Close begins: no new work is taken
 	stop    context.CancelFunc
@@ -129,9 +142,17 @@ func Open(opts Options) (*Broker, error) {
 	b := &Broker{opts: opts, store: opts.Store, log: opts.Logger, conns: make(map[*conn]struct{})}
 	b.ctx, b.abort = context.WithCancel(context.Background())
 	b.serving, b.stop = context.WithCancel(b.ctx)
+	first := b.samplePulls()
+	b.pulled.older, b.pulled.newer = first, first
 	b.offsets = startOffsetWriter(b)
+	b.groups.notifies = func(name string) bool {
+		g, _, _ := b.group(name)
+		return g.Notify
+	}
+	b.store.TrackReaders((&slowestReaders{b: b}).offset)
 	b.accepting.Go(b.acceptLoop)
 	b.background.Go(b.sweepLoop)
+	b.background.Go(b.sampleLoop)
 	return b, nil
 }
 
@@ -159,6 +180,18 @@ func (b *Broker) Close() error {
 		b.background.Wait()
 	})
 	return b.closeErr
+}
+
+// permits refuses what brokerPermission does not allow: permRead or permWrite.
+func (b *Broker) permits(perm int) error {
+	if b.opts.Permission&perm != 0 {
+		return nil
+	}
+	what := "pulls"
+	if perm == permWrite {
+		what = "sends"
+	}
+	return refuse(remoting.NoPermission, "this broker takes no %s: its brokerPermission is %d", what, b.opts.Permission)
 }
 
 func (b *Broker) acceptLoop() {

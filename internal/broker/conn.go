@@ -37,11 +37,13 @@ type conn struct {
 	handedBack atomic.Bool
 
 	membership atomic.Pointer[membership] // written under groupTable.mu
-	largeReply sync.Mutex                 // orders parked pulls that compete for room in out
+	commits    recentCommits
+	creating   sync.Map   // the groups that this connection's pulls are creating
+	largeReply sync.Mutex // orders parked pulls that compete for room in out
 }
 
 func newConn(b *Broker, nc net.Conn) *conn {
-	c := &conn{b: b, socket: &socket{Conn: nc, idleLimit: b.opts.idleLimit}}
+	c := &conn{b: b, socket: &socket{Conn: nc, idleLimit: b.opts.IdleTimeout}}
 	if addr, ok := nc.RemoteAddr().(*net.TCPAddr); ok {
 		c.bornHost = netip.AddrPortFrom(addr.AddrPort().Addr().Unmap(), addr.AddrPort().Port())
 	}
@@ -100,6 +102,9 @@ func (c *conn) readLoop() error {
 func (c *conn) handle(req *remoting.Command) error {
 	switch req.Code {
 	case remoting.SendMessage, remoting.SendMessageV2, remoting.SendBatch:
+		if err := c.b.permits(permWrite); err != nil {
+			return err
+		}
 		return c.send(req)
 	case remoting.PullMessage, remoting.LitePullMessage:
 		return c.pull(req)
@@ -110,6 +115,7 @@ func (c *conn) handle(req *remoting.Command) error {
 	case remoting.QueryConsumerOffset:
 		return c.queryOffset(req)
 	case remoting.UpdateConsumerOffset:
+		c.commits.note(req.Get("consumerGroup"))
 		return c.updateOffset(req)
 	case remoting.GetMinOffset, remoting.GetMaxOffset:
 		return c.queueBound(req)
@@ -119,8 +125,6 @@ func (c *conn) handle(req *remoting.Command) error {
 		return c.unregister(req)
 	case remoting.GetConsumerList:
 		return c.consumerList(req)
-	case remoting.CreateTopic:
-		return c.createTopic(req)
 	case remoting.GetQueue:
 		return c.getQueue(req)
 	case remoting.GetRoute:
@@ -134,6 +138,9 @@ func (c *conn) handle(req *remoting.Command) error {
 	case remoting.Forward:
 		return c.acceptForward(req)
 	default:
+		if handle, ok := adminHandlers[req.Code]; ok {
+			return handle(c, req)
+		}
 		return unsupported(req.Code)
 	}
 	return nil

@@ -238,7 +238,7 @@ func TestGroupMembership(t *testing.T) {
 
 func TestMembershipLapsesWithoutHeartbeats(t *testing.T) {
 	t.Parallel()
-	c := dial(t, startClassic(t, func(_ *store.Options, o *Options) { o.idleLimit = 2 * time.Second }))
+	c := dial(t, startClassic(t, func(_ *store.Options, o *Options) { o.heartbeatLimit = 2 * time.Second }))
 	c.ok(heartbeatReq("a", "T", "TAG", "*"))
 	c.awaitMembers("a")
 	eventually(t, "the member is dropped", func() bool {

@@ -98,7 +98,7 @@ func (l *lane) sweep(now time.Time, current leader) {
 	if flying := l.flying > 0; up.landings != l.landings || up.flying != flying {
 		up.landings, up.flying, up.since = l.landings, flying, now
 	}
-	limit := l.c.b.opts.idleLimit * 3 / 4
+	limit := l.c.b.opts.IdleTimeout * 3 / 4
 	if current != l.to {
 		limit = deposedSilence
 	} else if up.flying {

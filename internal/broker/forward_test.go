@@ -182,7 +182,7 @@ func TestUnreachableLeaderRefusesForCertain(t *testing.T) {
 
 func TestIdleUpstreamIsReplacedUnnoticed(t *testing.T) {
 	t.Parallel()
-	leader, followers := startGroup(t, func(_ *store.Options, o *Options) { o.idleLimit = 3 * time.Second }).roles()
+	leader, followers := startGroup(t, func(_ *store.Options, o *Options) { o.IdleTimeout = 3 * time.Second }).roles()
 	c := dial(t, followers[0])
 	c.ok(sendReq("T", "x"))
 	eventually(t, "the upstream is closed", func() bool {

@@ -121,6 +121,8 @@ func (m *membership) all() map[string]*consumer {
 // replicated. Consumers send heartbeats to every node, and a follower repeats
 // them to the leader, whose list is the one that all clients are given.
 type groupTable struct {
+	notifies func(group string) bool // whether its members are told of changes
+
 	mu      sync.RWMutex
 	members map[string]map[*conn]*membership
 }
@@ -192,6 +194,9 @@ func (g *groupTable) has(group, clientID string) bool {
 
 // notify tells a group's members to share its queues out again.
 func (g *groupTable) notify(group string) {
+	if !g.notifies(group) {
+		return
+	}
 	req := remoting.Command{Code: remoting.ConsumersChanged}
 	req.Add("consumerGroup", group)
 	for c, m := range g.members[group] {
@@ -208,6 +213,20 @@ func (g *groupTable) clientIDs(group string) (ids []string) {
 	}
 	slices.Sort(ids)
 	return slices.Compact(ids)
+}
+
+// subscribers returns the groups in which a member subscribes to a topic, some more than once.
+func (g *groupTable) subscribers(topic string) (groups []string) {
+	g.mu.RLock()
+	defer g.mu.RUnlock()
+	for group, members := range g.members {
+		for _, m := range members {
+			if _, ok := m.groups[group].filters[topic]; ok {
+				groups = append(groups, group)
+			}
+		}
+	}
+	return groups
 }
 
 // newestFilter returns the latest subscription to a topic among a group's members.
@@ -279,7 +298,7 @@ func (c *conn) sweepMembership(now time.Time, newLeader bool) {
 	if m == nil {
 		return
 	}
-	if lapsed := now.Sub(m.at) > c.b.opts.idleLimit && c.b.groups.replace(c, m, nil); lapsed || newLeader {
+	if lapsed := now.Sub(m.at) > c.b.opts.heartbeatLimit && c.b.groups.replace(c, m, nil); lapsed || newLeader {
 		c.announce()
 	}
 }
@@ -292,24 +311,37 @@ func (c *conn) announce() {
 	c.lane.add(j)
 }
 
-// On the leader, a heartbeat creates the retry topic that push consumers
-// subscribe to unasked. If that fails, the next heartbeat does it.
+// On the leader, a heartbeat creates its groups, and the retry topics that push
+// consumers subscribe to unasked. If that fails, the next heartbeat does it.
 var announceJob = jobKind{lead: func(j *job) func() {
 	b := j.c.b
 	var changes []store.MetaChange
-	for group, c := range j.c.membership.Load().all() {
-		name := retryPrefix + group
-		if _, subscribed := c.filters[name]; subscribed && store.CheckTopic(name) == nil {
-			if _, exists := b.store.Meta(topicsTable, name); !exists {
-				changes = append(changes, topic{ReadQueues: 1, WriteQueues: 1, Perm: permRead | permWrite}.change(name, true))
+	retryQueues := map[string]int32{}
+	for name, c := range j.c.membership.Load().all() {
+		g, create, err := b.group(name)
+		if create {
+			changes = append(changes, g.change(name, true))
+		}
+		retry := retryPrefix + name
+		if _, subscribed := c.filters[retry]; subscribed && err == nil && store.CheckTopic(retry) == nil {
+			if _, exists := b.store.Meta(topicsTable, retry); !exists {
+				retryQueues[retry] = max(g.RetryQueues, 1)
 			}
 		}
 	}
-	if changes == nil {
+	if changes == nil && len(retryQueues) == 0 {
 		j.finish(nil)
 		return nil
 	}
-	return func() { j.settle(nil, b.updateMeta(b.ctx, changes)) }
+	return func() {
+		err := b.updateMeta(b.ctx, changes)
+		for name, queues := range retryQueues {
+			if err == nil {
+				_, err = b.ensureTopic(name, queues)
+			}
+		}
+		j.settle(nil, err)
+	}
 }}
 
 func (c *conn) consumerList(req *remoting.Command) error {

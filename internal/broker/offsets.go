@@ -169,6 +169,8 @@ type offsetWriter struct {
 	stop chan struct{}
 	wg   sync.WaitGroup
 
+	rounds sync.Mutex // held for each
+
 	mu      sync.Mutex
 	updates map[string]offsetUpdate
 	waiters []*job
@@ -228,12 +230,20 @@ func (w *offsetWriter) loop() {
 	for {
 		select {
 		case <-w.wake:
-			w.round()
+			w.exclusively(func() {})
 		case <-w.stop:
-			w.round()
+			w.exclusively(func() {})
 			return
 		}
 	}
+}
+
+// exclusively stores the updates that are waiting, and then runs f with no round under way.
+func (w *offsetWriter) exclusively(f func()) {
+	w.rounds.Lock()
+	defer w.rounds.Unlock()
+	w.round()
+	f()
 }
 
 func (w *offsetWriter) round() {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"math"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -14,9 +15,13 @@ import (
 )
 
 const (
-	maxPullCount = 1024
-	maxPullBytes = 256 << 10 // but a pull always has room for one message
+	// The store's hot and cold limits are usually far below these two.
+	maxPullCount  = 1 << 16
+	maxPullBytes  = MessageSizeLimit
+	maxPooledPull = 1 << 20
+
 	maxSuspend   = 60 * time.Second
+	shortSuspend = time.Second // without long polling
 
 	// parkedBudget bounds one connection's parked pulls, in bytes: about 8,000 of them.
 	parkedBudget = 32 << 20
@@ -33,25 +38,31 @@ type parking struct {
 }
 
 type pull struct {
-	to      caller
-	get     store.GetRequest
-	asked   int64         // the client's offset; get.Offset passes messages that do not match
-	suspend time.Duration // zero if it may not wait
+	to        caller
+	get       store.GetRequest
+	asked     int64         // the client's offset; get.Offset passes messages that do not match
+	suspend   time.Duration // zero if it may not wait
+	group     groupConfig
+	broadcast bool
 }
 
 func (c *conn) pull(req *remoting.Command) error {
 	f := fields{req: req}
 	group, flags := f.group(), f.int32Or("sysFlag", 0)
 	p := pull{to: callerOf(req), get: store.GetRequest{
+		Group:    group,
 		Topic:    f.topic("topic"),
 		QueueID:  f.queueID(),
 		Offset:   f.int64("queueOffset"),
-		MaxCount: int(min(f.intIn("maxMsgNums", 0, math.MaxInt32), maxPullCount)), // Go's pull consumer sends 0: the store's default
+		MaxCount: int(min(f.intIn("maxMsgNums", 0, math.MaxInt32), maxPullCount)), // Go's pull consumer sends 0: the store's limit
 		MaxBytes: int(min(max(f.int64Or("maxMsgBytes", maxPullBytes), 1), maxPullBytes)),
 	}}
 	p.asked = p.get.Offset
 	if flags&remoting.PullSuspend != 0 {
 		p.suspend = time.Duration(min(max(f.int64Or("suspendTimeoutMillis", 0), 0), maxSuspend.Milliseconds())) * time.Millisecond
+	}
+	if c.b.opts.DisableLongPolling {
+		p.suspend = min(p.suspend, shortSuspend)
 	}
 	commit, version := f.int64Or("commitOffset", -1), f.int64Or("subVersion", 0)
 	if f.err != nil {
@@ -60,7 +71,10 @@ func (c *conn) pull(req *remoting.Command) error {
 	if c.b.serving.Err() != nil { // an empty answer would bring it straight back
 		return refuse(remoting.ServiceNotAvailable, "%v", errStopping)
 	}
-	var err error
+	err := c.b.permits(permRead)
+	if err != nil {
+		return err
+	}
 	if flags&remoting.PullSubscription != 0 {
 		p.get.Filter.Tags, err = parseFilter(req.Get("expressionType"), req.Get("subscription"), flags&remoting.PullClassFilter != 0)
 	} else {
@@ -69,10 +83,19 @@ func (c *conn) pull(req *remoting.Command) error {
 	if err != nil {
 		return err
 	}
-	if flags&remoting.PullCommitOffset != 0 && commit >= 0 {
+	if own := c.membership.Load().all()[group]; own != nil {
+		p.broadcast = own.data.Model == "BROADCASTING"
+	}
+	var create bool
+	p.group, create, err = c.b.mayConsume(group, p.broadcast)
+	doubt := err != nil || c.b.inDoubt(&p)
+	if create && !doubt {
+		c.createOnUse(group)
+	}
+	// An offset from before a topic was deleted or a queue dropped comes with a pull in doubt.
+	if flags&remoting.PullCommitOffset != 0 && commit >= 0 && !doubt {
 		c.raiseOffset(queueOfGroup{group, p.get.Topic, p.get.QueueID}, commit)
 	}
-	doubt := c.b.inDoubt(&p)
 	if !doubt && c.tryPull(&p, p.suspend > 0, false) {
 		return nil
 	}
@@ -109,7 +132,7 @@ func (c *conn) park(p pull, doubt bool) error {
 		c.parked.cost.Add(-cost)
 		return refuse(remoting.SystemBusy, "too many pulls are waiting on this connection")
 	}
-	p.get.Topic, p.get.Filter.Tags = strings.Clone(p.get.Topic), tags
+	p.get.Group, p.get.Topic, p.get.Filter.Tags = strings.Clone(p.get.Group), strings.Clone(p.get.Topic), tags
 	c.parked.wg.Go(func() {
 		defer c.parked.cost.Add(-cost)
 		ctx, cancel := context.WithTimeout(c.ctx, p.suspend)
@@ -133,17 +156,25 @@ func (c *conn) park(p pull, doubt bool) error {
 
 // checkWithLeader returns the answer to a pull that is in doubt, or nil if the
 // pull is sound and this replica has yet to catch up. A client told that its
-// offset has moved commits the new one, so only the leader's word will do.
+// offset has moved commits the new one, so only the leader's word will do, unless
+// there is no leader and the operator has said otherwise.
 func (c *conn) checkWithLeader(p *pull) *remoting.Command {
 	var facts queueFacts
 	done := make(chan error, 1)
 	c.askLeader(p.get.Topic, p.get.QueueID, func(f queueFacts, err error) {
 		facts = f
 		done <- err
-	})
+	}, remoting.Field{Name: "consumerGroup", Value: p.get.Group}, remoting.Field{Name: "broadcast", Value: strconv.FormatBool(p.broadcast)})
 	var err error
 	select {
 	case err = <-done:
+		if hasCode(err, remoting.ServiceNotAvailable) && c.b.opts.OffsetCheckInSlave && c.b.serving.Err() == nil {
+			t, topicErr := c.b.topic(p.get.Topic)
+			if _, _, groupErr := c.b.mayConsume(p.get.Group, p.broadcast); topicErr == nil && groupErr == nil {
+				facts.Topic, err = t, nil
+				facts.MinOffset, facts.MaxOffset = c.b.store.Offsets(p.get.Topic, p.get.QueueID)
+			}
+		}
 	case <-c.b.ctx.Done():
 		err = refuse(remoting.ServiceNotAvailable, "%v", errStopping)
 	}
@@ -167,7 +198,7 @@ func (c *conn) checkWithLeader(p *pull) *remoting.Command {
 	if facts.MaxOffset == 0 {
 		res.Status = store.NoMessageInQueue
 	}
-	return pullResponse(remoting.PullOffsetMoved, &res)
+	return pullResponse(remoting.PullOffsetMoved, &res, 0)
 }
 
 // tryPull reads from this replica and answers, unless there is nothing to say
@@ -185,7 +216,7 @@ func (c *conn) tryPull(p *pull, mayWait, parked bool) (answered bool) {
 		c.reply(p.to, failure(err))
 		return true
 	}
-	if size := cap(res.Records); size > cap(*buf) && size <= 4*maxPullBytes {
+	if size := cap(res.Records); size > cap(*buf) && size <= maxPooledPull {
 		*buf = res.Records
 	}
 	code := int32(remoting.PullRetryImmediately)
@@ -211,15 +242,35 @@ func (c *conn) tryPull(p *pull, mayWait, parked bool) (answered bool) {
 			res.Status = store.OffsetOverflowOne
 		}
 	}
-	c.reply(p.to, pullResponse(code, &res))
+	c.reply(p.to, pullResponse(code, &res, c.b.suggest(&p.group, res.Cold)))
 	return true
 }
 
-func pullResponse(code int32, res *store.GetResult) *remoting.Command {
+// suggest picks the broker id that a queue's next pull should go to: one that is in the route.
+func (b *Broker) suggest(g *groupConfig, cold bool) int64 {
+	wanted := g.BrokerID
+	if cold {
+		wanted = g.SlowBrokerID
+	}
+	if !b.opts.SlaveRead || wanted == 0 {
+		return 0
+	}
+	route, _ := b.addresses()
+	var best int64 // the replica with that id may be down, or be the leader now
+	for id := range route.Addrs {
+		if int64(id) == wanted {
+			return wanted
+		}
+		best = max(best, int64(id))
+	}
+	return best
+}
+
+func pullResponse(code int32, res *store.GetResult, suggested int64) *remoting.Command {
 	resp := &remoting.Command{Code: code, Remark: res.Status.String(), Body: res.Records, Fields: make([]remoting.Field, 0, 4)}
 	resp.AddInt("nextBeginOffset", res.NextOffset)
 	resp.AddInt("minOffset", res.MinOffset)
 	resp.AddInt("maxOffset", res.MaxOffset)
-	resp.Add("suggestWhichBrokerId", "0")
+	resp.AddInt("suggestWhichBrokerId", suggested)
 	return resp
 }

@@ -50,6 +50,9 @@ func (b *Broker) findByKey(req *remoting.Command) (resp *remoting.Command, misse
 		Begin:    time.UnixMilli(f.int64Or("beginTimestamp", 0)),
 		End:      time.UnixMilli(f.int64Or("endTimestamp", math.MaxInt64)),
 	}
+	if f.bool("_UNIQUE_KEY_QUERY") {
+		q.MaxCount = b.opts.UniqueKeyQueryCount
+	}
 	if f.err != nil {
 		return failure(f.err), false
 	}

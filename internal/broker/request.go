@@ -32,8 +32,6 @@ func failure(err error) *remoting.Command {
 
 // absentFeatures names what some requests that stock clients send are for.
 var absentFeatures = map[int32]string{
-	29:  "search by time",
-	36:  "retry queues",
 	37:  "transactions",
 	41:  "queue locks",
 	42:  "queue locks",
@@ -106,9 +104,17 @@ func (f *fields) int32Or(name string, absent int32) int32 {
 	return f.int32(name)
 }
 
+func (f *fields) bool(name string) bool {
+	s := f.req.Get(name)
+	if s != "" && s != "true" && s != "false" {
+		f.check(fmt.Errorf("field %s is %.40q: want true or false", name, s))
+	}
+	return s == "true"
+}
+
 func (f *fields) topic(name string) string {
 	s := f.text(name)
-	if f.err == nil {
+	if f.err == nil && s != store.ScheduleTopic { // a valid name, though reserved
 		f.err = store.CheckTopic(s)
 	}
 	return s

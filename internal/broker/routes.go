@@ -57,6 +57,7 @@ func (b *Broker) addresses() (group brokerData, follower string) {
 // serves. Stock producers refresh routes every 30 s but retry at once on another
 // broker name, so the alias carries them past a dead leader.
 func (b *Broker) routeOf(name string, t topic) *remoting.Command {
+	t.Perm &= int32(b.opts.Permission) | permInherit
 	group, follower := b.addresses()
 	brokers := []brokerData{group}
 	queues := []queueData{{group.Name, t.Perm, t.ReadQueues, t.SysFlag, t.WriteQueues}}

@@ -54,6 +54,11 @@ func (c *conn) send(req *remoting.Command) error {
 	if err := j.send.parse(&j.req, &c.b.opts); err != nil {
 		return err
 	}
+	if strings.HasPrefix(j.send.msg.Topic, retryPrefix) {
+		if err := j.asRetry(); err != nil {
+			return err
+		}
+	}
 	j.send.msg.BornHost = c.bornHost
 	j.cost += len(j.send.text) + batchEntryCost*len(j.send.batch)
 	c.lane.add(j)
@@ -89,10 +94,6 @@ func (s *send) parse(req *remoting.Command, opts *Options) error {
 		return f.err
 	case reserved(m.Topic):
 		return refuse(remoting.NoPermission, "topic %s is reserved for the broker", m.Topic)
-	case strings.HasPrefix(m.Topic, retryPrefix):
-		// Stored, a failing message would come back at once and for ever. Refused,
-		// the consumer keeps it and tries it again itself.
-		return illegal("retry queues are not supported")
 	case m.SysFlag&record.TransactionMask != 0:
 		return illegal("transactions are not supported")
 	case m.SysFlag&innerBatchMask != 0:
@@ -276,6 +277,9 @@ func (j *job) sendInDoubt() (*remoting.Command, error) {
 	}
 	if err == nil {
 		err = s.place(t)
+	}
+	if err == nil && create {
+		err = b.clearDeleted(name)
 	}
 	if err != nil {
 		return nil, err

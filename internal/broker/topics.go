@@ -1,11 +1,13 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -45,10 +47,12 @@ func (t topic) change(name string, ifAbsent bool) store.MetaChange {
 	return store.MetaChange{Table: topicsTable, Key: strings.Clone(name), Value: string(toJSON(t)), IfAbsent: ifAbsent}
 }
 
+func (t topic) queues() int32 { return max(t.ReadQueues, t.WriteQueues) }
+
 // checkQueue lets a queue be used that is readable or writable, so that clients
 // with an older route can go on while a topic shrinks.
 func (t topic) checkQueue(name string, id int32) error {
-	if n := max(t.ReadQueues, t.WriteQueues); id >= n {
+	if n := t.queues(); id >= n {
 		return refuse(remoting.SystemError, "queueId %d: topic %s has queues 0 to %d", id, name, n-1)
 	}
 	return nil
@@ -76,6 +80,17 @@ func (t *topicTable) lock(name string) (unlock func()) {
 	mu := &t.changing[crc32.ChecksumIEEE([]byte(name))%uint32(len(t.changing))]
 	mu.Lock()
 	return mu.Unlock
+}
+
+func (t *topicTable) lockAll() (unlock func()) {
+	for i := range t.changing {
+		t.changing[i].Lock()
+	}
+	return func() {
+		for i := range t.changing {
+			t.changing[i].Unlock()
+		}
+	}
 }
 
 // topic looks a topic up in this replica, which may lag.
@@ -132,47 +147,6 @@ func (b *Broker) updateMeta(ctx context.Context, changes []store.MetaChange) err
 	return nil
 }
 
-func parseTopic(req *remoting.Command) (name string, t topic, err error) {
-	f := fields{req: req}
-	name = f.topic("topic")
-	t = topic{
-		ReadQueues:  int32(f.intIn("readQueueNums", 1, MaxQueues)),
-		WriteQueues: int32(f.intIn("writeQueueNums", 1, MaxQueues)),
-		Perm:        int32(f.intIn("perm", 0, permRead|permWrite|permInherit)),
-		SysFlag:     f.int32Or("topicSysFlag", 0),
-		Order:       req.Get("order") == "true",
-	}
-	if reserved(name) {
-		f.check(fmt.Errorf("topic %s is reserved for the broker", name))
-	}
-	if kind := req.Get("topicFilterType"); kind != "" && kind != "SINGLE_TAG" {
-		f.check(fmt.Errorf("topicFilterType %.40q is not supported: want SINGLE_TAG", kind))
-	}
-	if req.Get("attributes") != "" {
-		f.check(errors.New("topic attributes are not supported"))
-	}
-	return name, t, f.err
-}
-
-// createTopic creates a topic or replaces its settings.
-func (c *conn) createTopic(req *remoting.Command) error {
-	if _, _, err := parseTopic(req); err != nil {
-		return err
-	}
-	c.lane.add(c.newJob(&createTopicJob, req))
-	return nil
-}
-
-// It blocks the lane, so that a send behind it finds the topic.
-var createTopicJob = jobKind{write: true, lead: func(j *job) func() {
-	return func() {
-		b := j.c.b
-		name, t, _ := parseTopic(&j.req)
-		defer b.topics.lock(name)()
-		j.settle(new(remoting.Command), b.store.UpdateMeta(b.ctx, t.change(name, false)))
-	}
-}}
-
 // queueFacts is the body of a response to GetQueue.
 type queueFacts struct {
 	Topic     topic `json:"topic"`
@@ -182,7 +156,9 @@ type queueFacts struct {
 
 func parseQueue(req *remoting.Command) (name string, id int32, err error) {
 	f := fields{req: req}
-	name, id = f.topic("topic"), f.queueID()
+	if name, id = f.topic("topic"), f.queueID(); req.Get("consumerGroup") != "" {
+		f.group()
+	}
 	return name, id, f.err
 }
 
@@ -197,6 +173,10 @@ func (c *conn) getQueue(req *remoting.Command) error {
 var getQueueJob = jobKind{lead: confirmed(func(j *job) *remoting.Command {
 	name, id, _ := parseQueue(&j.req)
 	t, err := j.c.b.topic(name)
+	if group := j.req.Get("consumerGroup"); group != "" {
+		_, _, groupErr := j.c.b.mayConsume(group, j.req.Get("broadcast") == "true")
+		err = cmp.Or(groupErr, err)
+	}
 	if err != nil {
 		return failure(err)
 	}
@@ -207,8 +187,9 @@ var getQueueJob = jobKind{lead: confirmed(func(j *job) *remoting.Command {
 
 // askLeader finds out what is true of a queue that this replica has doubts
 // about. With no leader the error's code is ServiceNotAvailable. then must not block.
-func (c *conn) askLeader(name string, id int32, then func(queueFacts, error)) {
-	req := remoting.Command{Code: remoting.GetQueue}
+// Given the fields consumerGroup and broadcast, the leader also checks that the group may pull.
+func (c *conn) askLeader(name string, id int32, then func(queueFacts, error), more ...remoting.Field) {
+	req := remoting.Command{Code: remoting.GetQueue, Fields: more}
 	req.Add("topic", name)
 	req.AddInt("queueId", int64(id))
 	c.ask(&getQueueJob, &req, func(resp *remoting.Command) {
@@ -239,13 +220,14 @@ func (c *conn) queueBound(req *remoting.Command) error {
 var topicListJob = jobKind{replyCost: largeReplyCost, lead: confirmed(topicList), leaderless: topicList}
 
 func topicList(j *job) *remoting.Command {
-	names := []string{}
-	for name := range j.c.b.store.MetaTable(topicsTable) {
-		names = append(names, name)
-	}
-	if !j.c.b.opts.DisableAutoCreateTopic {
+	return &remoting.Command{Body: toJSON(map[string][]string{"topicList": j.c.b.topicNames()})}
+}
+
+func (b *Broker) topicNames() []string {
+	names := slices.AppendSeq([]string{}, maps.Keys(b.store.MetaTable(topicsTable)))
+	if !b.opts.DisableAutoCreateTopic {
 		names = append(names, templateTopic)
 	}
 	slices.Sort(names)
-	return &remoting.Command{Body: toJSON(map[string][]string{"topicList": names})}
+	return names
 }

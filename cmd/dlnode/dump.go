@@ -1,0 +1,142 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/urfave/cli/v2"
+
+	"dlnode/internal/record"
+	"dlnode/store"
+)
+
+func dumpCommand() *cli.Command {
+	position := func(name, usage, byDefault string) cli.Flag {
+		return &cli.Int64Flag{Name: name, Usage: usage, DefaultText: byDefault, Action: func(_ *cli.Context, pos int64) error {
+			if pos < 0 {
+				return usagef("--%s: %d: want 0 or more", name, pos)
+			}
+			return nil
+		}}
+	}
+	return &cli.Command{
+		Name:  "dump",
+		Usage: "print the records of a stopped store without changing it",
+		Flags: []cli.Flag{
+			&cli.StringFlag{Name: "store", Usage: "the store's `DIR`"},
+			&cli.StringFlag{Name: "topic", Usage: "only the records of the topic with this `NAME`, and delayed ones for it", Action: func(_ *cli.Context, name string) error {
+				if err := record.CheckTopic(name); err != nil { // the store's own topics too
+					return usagef("--topic: %w", err)
+				}
+				return nil
+			}},
+			position("from", "begin at this `POSITION` in the log", "its start"),
+			position("to", "stop before this `POSITION`", "its end"),
+			&cli.Int64Flag{Name: "count", Usage: "stop after `N` records", DefaultText: "all", Action: positive[int64]("count")},
+			&cli.BoolFlag{Name: "json", Usage: "print JSON, one object to a line", DisableDefaultText: true},
+		},
+		Action: runDump,
+	}
+}
+
+func runDump(c *cli.Context) error {
+	if err := required(c, "store"); err != nil {
+		return err
+	}
+	topic, from, to, count, asJSON := c.String("topic"), c.Int64("from"), c.Int64("to"), c.Int64("count"), c.Bool("json")
+	bounded := c.IsSet("to")
+	if bounded && to <= from {
+		return usagef("--to: %d: want more than --from, which is %d", to, from)
+	}
+	errEnough := errors.New("enough")
+	var printed int64
+	err := store.Dump(c.Context, store.Options{Dir: c.String("store")}, from, func(m *store.Message) (err error) {
+		if bounded && m.Pos >= to {
+			return errEnough
+		}
+		if topic != "" && m.Topic != topic && (m.Topic != store.ScheduleTopic || m.Properties.Get("REAL_TOPIC") != topic) {
+			return nil
+		}
+		if r := newRecordView(m); asJSON {
+			err = printJSON(r)
+		} else {
+			_, err = fmt.Println(r)
+		}
+		if printed++; err == nil && printed == count {
+			return errEnough
+		}
+		return err
+	})
+	if errors.Is(err, errEnough) {
+		return nil
+	}
+	return err
+}
+
+// recordHead is what every record of a dump begins with.
+type recordHead struct {
+	Pos  int64  `json:"pos"`
+	Kind string `json:"kind"`
+}
+
+type messageRecord struct {
+	recordHead
+	view
+}
+
+func (r messageRecord) String() string {
+	var target string
+	if r.Kind == "delayed" {
+		target = " for=" + text(r.Properties["REAL_TOPIC"]+"/"+r.Properties["REAL_QID"])
+	}
+	return fmt.Sprintf("pos=%d kind=%s%s %s", r.Pos, r.Kind, target, r.line())
+}
+
+type systemRecord struct {
+	recordHead
+	StoreTime time.Time    `json:"storeTime"`
+	Changes   []metaChange `json:"changes"`
+}
+
+type metaChange struct {
+	Op    string `json:"op"`
+	Table string `json:"table"`
+	Key   string `json:"key"`
+	Value string `json:"value,omitempty"`
+}
+
+func (r systemRecord) String() string {
+	var changes []string
+	for _, c := range r.Changes {
+		changes = append(changes, strings.TrimSpace(c.Op+" "+text(c.Table+"/"+c.Key)+" "+text(c.Value)))
+	}
+	return fmt.Sprintf("pos=%d kind=system time=%s %s", r.Pos, r.StoreTime.Format(timeFormat), cell(strings.Join(changes, "; ")))
+}
+
+func newRecordView(m *store.Message) fmt.Stringer {
+	if changes, ok := m.MetaChanges(); ok {
+		r := systemRecord{recordHead{m.Pos, "system"}, m.StoreTime.UTC(), []metaChange{}}
+		for _, c := range changes {
+			op := "set"
+			if c.Delete {
+				op = "delete"
+			} else if c.IfAbsent {
+				op = "create"
+			}
+			r.Changes = append(r.Changes, metaChange{op, c.Table, c.Key, c.Value})
+		}
+		return r
+	}
+	kind := "message"
+	switch state := m.SysFlag & record.TransactionMask; {
+	case state == record.Prepared:
+		kind = "prepared"
+	case state == record.RolledBack:
+		kind = "rolled-back"
+	case m.Topic == store.ScheduleTopic:
+		kind = "delayed"
+	}
+	return messageRecord{recordHead{m.Pos, kind}, newView(m)}
+}

@@ -1,0 +1,281 @@
+package broker
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"iter"
+	"maps"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"dlnode/internal/remoting"
+	"dlnode/store"
+)
+
+// commitMemory is how long a connection counts as a group's consumer after it
+// has committed an offset. Stock clients commit every 5 s, but after a restart
+// take up to 30 s to send a heartbeat.
+const commitMemory = 10 * time.Second
+
+// allOffsets yields this replica's consumer offsets, in no order.
+func (b *Broker) allOffsets() iter.Seq2[queueOfGroup, int64] {
+	return func(yield func(queueOfGroup, int64) bool) {
+		for key, text := range b.store.MetaTable(offsetsTable) {
+			group, rest, _ := strings.Cut(key, "/")
+			topic, number, _ := strings.Cut(rest, "/")
+			id, err := strconv.ParseInt(number, 10, 32)
+			var v storedOffset
+			if err != nil || json.Unmarshal([]byte(text), &v) != nil {
+				continue // a query for it reports the error
+			}
+			if !yield(queueOfGroup{group, topic, int32(id)}, v.Offset) {
+				return
+			}
+		}
+	}
+}
+
+func offsetChange(q queueOfGroup, offset int64) store.MetaChange {
+	return store.MetaChange{Table: offsetsTable, Key: q.key(), Value: string(toJSON(storedOffset{offset}))}
+}
+
+func (b *Broker) offsetDeletions(match func(queueOfGroup) bool) (changes []store.MetaChange) {
+	for q := range b.allOffsets() {
+		if match(q) {
+			changes = append(changes, store.MetaChange{Table: offsetsTable, Key: q.key(), Delete: true})
+		}
+	}
+	return changes
+}
+
+// slowestReaders tells the store how far all the groups of a queue have read.
+type slowestReaders struct {
+	b *Broker
+
+	mu      sync.Mutex
+	lowest  map[queue]int64
+	expires time.Time
+}
+
+func (s *slowestReaders) offset(topic string, id int32) (offset int64, ok bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	// The store asks about many queues in a row. Reading the table takes at most a tenth of that time.
+	if began := time.Now(); began.After(s.expires) {
+		s.lowest = map[queue]int64{}
+		for q, offset := range s.b.allOffsets() {
+			if low, ok := s.lowest[queue{q.topic, q.id}]; !ok || offset < low {
+				s.lowest[queue{q.topic, q.id}] = offset
+			}
+		}
+		s.expires = began.Add(10 * time.Since(began))
+	}
+	offset, ok = s.lowest[queue{topic, id}]
+	return offset, ok
+}
+
+// groupProgress is RocketMQ's OffsetWrapper, and two members of dlnode's own.
+type groupProgress struct {
+	MaxOffset int64 `json:"brokerOffset"`
+	Offset    int64 `json:"consumerOffset"`
+	LastTime  int64 `json:"lastTimestamp"` // of the message before Offset
+	MinOffset int64 `json:"minOffset"`
+	NoOffset  bool  `json:"noOffset,omitempty"`
+	Pulled    int64 `json:"pullOffset"` // 5.x tools show what lies between it and Offset as in flight
+}
+
+type groupAndTopic struct{ group, topic string }
+
+func parseConsumeStats(f *fields) groupAndTopic {
+	args := groupAndTopic{group: f.group()}
+	if f.req.Get("topic") != "" {
+		args.topic = f.topic("topic")
+	}
+	return args
+}
+
+// consumeStats covers one topic, or all in which the group has an offset.
+func (b *Broker) consumeStats(args groupAndTopic) (*remoting.Command, error) {
+	names := map[string]bool{}
+	if args.topic != "" {
+		names[args.topic] = true
+	} else {
+		for q := range b.allOffsets() {
+			if q.group == args.group {
+				names[q.topic] = true
+			}
+		}
+	}
+	var entries []remoting.QueueEntry[groupProgress]
+	for _, name := range slices.Sorted(maps.Keys(names)) {
+		t, err := b.topic(name)
+		if hasCode(err, remoting.TopicNotExist) {
+			continue
+		} else if err != nil {
+			return nil, err
+		}
+		for id := range t.queues() {
+			offset, ok, err := b.storedOffset(queueOfGroup{args.group, name, id}.key())
+			if err != nil {
+				return nil, err
+			}
+			p := groupProgress{Offset: offset, Pulled: offset, NoOffset: !ok}
+			p.MinOffset, p.MaxOffset = b.store.Offsets(name, id)
+			if p.LastTime, err = b.storeTime(queue{name, id}, offset-1, 0); err != nil {
+				return nil, err
+			}
+			entries = append(entries, entry(b, name, id, p))
+		}
+	}
+	return offsetTable(fmt.Sprintf(`"consumeTps":%.2f,`, b.consumeRate(args.group, names)), entries)
+}
+
+// recentCommits is when a connection last committed an offset for each group.
+type recentCommits struct {
+	mu sync.Mutex
+	at map[string]time.Time
+}
+
+func (r *recentCommits) note(group string) {
+	const maxGroups = 1024
+	now := time.Now()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.at == nil || len(r.at) >= maxGroups {
+		r.at = map[string]time.Time{}
+	}
+	if CheckGroup(group) == nil && now.Sub(r.at[group]) > time.Second {
+		r.at[strings.Clone(group)] = now
+	}
+}
+
+func (r *recentCommits) has(group string) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return time.Since(r.at[group]) < commitMemory
+}
+
+// checkOffline refuses a change to a group's offsets that its consumers would undo.
+func (c *conn) checkOffline(group string) error {
+	const why = "they would write their own offsets back; stop them first"
+	if ids := c.b.groups.clientIDs(group); len(ids) > 0 {
+		return refuse(remoting.SystemError, "group %s has consumers online (%d, such as %q): %s", group, len(ids), ids[0], why)
+	}
+	for _, other := range c.b.connections() {
+		if other != c && other.ctx.Err() == nil && other.commits.has(group) {
+			return refuse(remoting.SystemError, "group %s has consumers online (a client has committed for it in the last %v and is still connected): %s",
+				group, commitMemory, why)
+		}
+	}
+	return nil
+}
+
+type reset struct {
+	groupAndTopic
+	id        int32 // or -1 for all
+	offset    int64 // or -1 to go by timestamp
+	timestamp int64 // -1 is the queue's end
+	forwards  bool  // offsets may also move ahead
+	preview   bool
+}
+
+func parseReset(f *fields) reset {
+	r := reset{
+		groupAndTopic: groupAndTopic{f.text("group"), f.topic("topic")},
+		id:            f.int32Or("queueId", -1),
+		offset:        f.int64Or("offset", -1),
+		forwards:      f.bool("isForce"),
+		preview:       f.req.Code == remoting.PreviewReset,
+	}
+	f.check(CheckGroup(r.group))
+	if r.offset == -1 {
+		r.timestamp = f.intIn("timestamp", -1, math.MaxInt64)
+	}
+	if r.id < -1 || r.offset < -1 {
+		f.check(fmt.Errorf("queueId is %d and offset %d: want 0 or more, or -1 for none", r.id, r.offset))
+	}
+	return r
+}
+
+// resetOffsets answers with the new offsets. A preview stores nothing, and says
+// in its remark why the reset itself would be refused.
+func (c *conn) resetOffsets(r reset) (resp *remoting.Command, err error) {
+	b := c.b
+	// A consumer that joins after the check asks for its offset after the change.
+	b.offsets.exclusively(func() {
+		var entries []remoting.QueueEntry[int64]
+		var changes []store.MetaChange
+		if entries, changes, err = b.planReset(r); err != nil {
+			return
+		}
+		if resp, err = offsetTable("", entries); err != nil {
+			return
+		}
+		switch online := c.checkOffline(r.group); {
+		case r.preview && online != nil:
+			resp.Remark = online.Error()
+		case r.preview:
+		case online != nil:
+			err = online
+		default:
+			if err = b.updateMeta(b.ctx, changes); err == nil {
+				b.log.Info("reset a group's offsets", "group", r.group, "topic", r.topic, "queues", len(changes))
+			}
+		}
+	})
+	return resp, err
+}
+
+func (b *Broker) planReset(r reset) (entries []remoting.QueueEntry[int64], changes []store.MetaChange, err error) {
+	t, err := b.topic(r.topic)
+	if err == nil {
+		err = t.checkQueue(r.topic, r.id)
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	_, known := b.store.Meta(groupsTable, r.group)
+	for id := range t.queues() {
+		q := queueOfGroup{r.group, r.topic, id}
+		old, stored, _ := b.storedOffset(q.key()) // one that cannot be read is replaced
+		if known = known || stored; r.id != -1 && r.id != id {
+			continue
+		}
+		offset, err := b.resetTarget(r, id)
+		if err != nil {
+			return nil, nil, err
+		}
+		if stored && !r.forwards {
+			offset = min(offset, old)
+		}
+		if entries = append(entries, entry(b, r.topic, id, offset)); !stored || offset != old {
+			changes = append(changes, offsetChange(q, offset))
+		}
+	}
+	if !known {
+		return nil, nil, refuse(remoting.GroupNotExist, "group %s does not exist", r.group)
+	}
+	return entries, changes, nil
+}
+
+func (b *Broker) resetTarget(r reset, id int32) (int64, error) {
+	low, high := b.store.Offsets(r.topic, id)
+	switch {
+	case r.offset == -1 && r.timestamp == -1:
+		return high, nil
+	case r.offset == -1:
+		offset, err := b.store.OffsetByTime(r.topic, id, time.UnixMilli(r.timestamp))
+		if errors.Is(err, store.ErrCorrupt) {
+			err = refuse(remoting.SystemError, "%v", err)
+		}
+		return offset, err
+	case r.offset < low || r.offset > high:
+		return 0, refuse(remoting.SystemError, "offset %d: queue %d of topic %s takes %d to %d", r.offset, id, r.topic, low, high)
+	}
+	return r.offset, nil
+}

@@ -1,0 +1,129 @@
+package broker
+
+import (
+	"cmp"
+	"errors"
+	"math"
+	"math/rand/v2"
+	"strconv"
+	"strings"
+
+	"dlnode/internal/remoting"
+	"dlnode/store"
+)
+
+const (
+	deadLetterPrefix = "%DLQ%"
+	// firstRetryLevel is the delay level of a message's first retry: 10 s. Each one after it takes the next.
+	firstRetryLevel = 3
+)
+
+// sendBack is a consumer's word that it could not consume the message at pos.
+type sendBack struct {
+	group    string
+	pos      int64
+	level    int32 // 0 leaves the delay to the broker, and less gives up on the message
+	maxTimes int32 // less than 0 leaves it to the group's settings
+}
+
+func parseSendBack(f *fields) sendBack {
+	s := sendBack{f.text("group"), f.intIn("offset", 0, math.MaxInt64), f.int32Or("delayLevel", 0), f.int32Or("maxReconsumeTimes", -1)}
+	f.check(CheckGroup(s.group))
+	return s
+}
+
+// sendBack stores a copy of a message for its group alone: delayed, on the retry
+// topic, or after too many tries on the dead-letter topic.
+func (c *conn) sendBack(s sendBack) (*remoting.Command, error) {
+	b := c.b
+	g, _, err := b.group(s.group)
+	if err == nil {
+		err = b.permits(permWrite)
+	}
+	if err != nil || g.RetryQueues == 0 {
+		return new(remoting.Command), err
+	}
+	records, err := b.store.Lookup(s.pos)
+	if errors.Is(err, store.ErrNotFound) || errors.Is(err, store.ErrCorrupt) {
+		return nil, refuse(remoting.SystemError, "%v", err)
+	} else if err != nil {
+		return nil, err
+	}
+	found, err := records.Messages()
+	if err != nil {
+		return nil, refuse(remoting.SystemError, "%v", err)
+	}
+	m := found[0]
+	m.Properties = m.Properties.Without("REAL_TOPIC").Without("REAL_QID").Without("WAIT").
+		With("RETRY_TOPIC", cmp.Or(m.Properties.Get("RETRY_TOPIC"), m.Topic)).
+		With("ORIGIN_MESSAGE_ID", cmp.Or(m.Properties.Get("ORIGIN_MESSAGE_ID"), m.ID()))
+	level := cmp.Or(int64(s.level), firstRetryLevel+int64(max(m.ReconsumeTimes, 0)))
+	m.Properties = m.Properties.With("DELAY", strconv.FormatInt(min(level, math.MaxInt32), 10))
+	dead := s.level < 0 || g.exhausted(m.ReconsumeTimes, s.maxTimes)
+	m.ReconsumeTimes = min(m.ReconsumeTimes, math.MaxInt32-1) + 1
+	_, err = b.putRetry(&m, s.group, g, dead)
+	return new(remoting.Command), err
+}
+
+func (g groupConfig) exhausted(times, consumersLimit int32) bool {
+	if consumersLimit < 0 {
+		return times >= g.RetryMaxTimes
+	}
+	return times >= consumersLimit
+}
+
+// putRetry stores m in any queue of a group's retry topic, or if it is dead of its dead-letter topic.
+func (b *Broker) putRetry(m *store.Message, group string, g groupConfig, dead bool) (store.Receipt, error) {
+	name, queues := retryPrefix+group, max(g.RetryQueues, 1)
+	if dead {
+		name, queues, m.Properties = deadLetterPrefix+group, 1, m.Properties.Without("DELAY")
+	}
+	t, err := b.ensureTopic(name, queues)
+	if err != nil {
+		return store.Receipt{}, err
+	}
+	m.Topic, m.QueueID = name, rand.Int32N(min(t.ReadQueues, t.WriteQueues))
+	return b.store.Put(b.ctx, m)
+}
+
+// retrySendJob is a plain send to a retry topic, which is how clients hand a
+// message back when a send-back fails or an orderly consumer gives up.
+var retrySendJob = jobKind{write: true, lead: func(j *job) func() {
+	return func() {
+		b, m := j.c.b, j.send.msg // a copy, since the job may be tried again
+		group := strings.TrimPrefix(m.Topic, retryPrefix)
+		if b.store.ConfirmLeader(b.ctx) != nil {
+			j.recall(store.ErrNotLeader)
+			return
+		}
+		g, _, err := b.group(group)
+		if err != nil {
+			j.settle(nil, err)
+			return
+		}
+		limit, _ := retryLimit(&j.req)
+		receipt, err := b.putRetry(&m, group, g, g.exhausted(m.ReconsumeTimes, limit))
+		j.send.msg.QueueID = m.QueueID
+		j.stored(receipt, err)
+	}
+}}
+
+func retryLimit(req *remoting.Command) (int32, error) {
+	name := "l"
+	if req.Code == remoting.SendMessage {
+		name = "maxReconsumeTimes"
+	}
+	f := fields{req: req}
+	limit := f.int32Or(name, -1)
+	return limit, f.err
+}
+
+// asRetry turns a send that names a retry topic into a retrySendJob.
+func (j *job) asRetry() error {
+	if j.send.batch != nil {
+		return illegal("a retry topic takes no batch")
+	}
+	j.kind = &retrySendJob
+	_, err := retryLimit(&j.req)
+	return cmp.Or(CheckGroup(strings.TrimPrefix(j.send.msg.Topic, retryPrefix)), err)
+}

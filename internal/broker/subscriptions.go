@@ -1,0 +1,184 @@
+package broker
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"strings"
+	"sync"
+
+	"dlnode/internal/remoting"
+	"dlnode/store"
+)
+
+const (
+	// groupsTable is the metadata table that maps a consumer group's name to its groupConfig, as JSON.
+	groupsTable = "groups"
+	// onUseField marks a CreateGroup that a pull caused, which changes no existing group.
+	onUseField = "onFirstUse"
+	// maxGroupConfig bounds the body of a CreateGroup.
+	maxGroupConfig = 64 << 10
+)
+
+// groupConfig is RocketMQ's SubscriptionGroupConfig. It is a stored format, under
+// the same rules as topic; an absent member has its value in defaultGroup.
+type groupConfig struct {
+	Name          string `json:"groupName,omitempty"` // not stored: it is the key
+	Consume       bool   `json:"consumeEnable"`
+	FromMin       bool   `json:"consumeFromMinEnable"` // kept for tools; no broker reads it
+	Broadcast     bool   `json:"consumeBroadcastEnable"`
+	Notify        bool   `json:"notifyConsumerIdsChangedEnable"`
+	RetryQueues   int32  `json:"retryQueueNums"`
+	RetryMaxTimes int32  `json:"retryMaxTimes"`
+	BrokerID      int64  `json:"brokerId"`
+	SlowBrokerID  int64  `json:"whichBrokerWhenConsumeSlowly"`
+}
+
+var defaultGroup = groupConfig{Consume: true, FromMin: true, Broadcast: true, Notify: true, RetryQueues: 1, RetryMaxTimes: 16, SlowBrokerID: 1}
+
+func (g groupConfig) change(name string, ifAbsent bool) store.MetaChange {
+	g.Name = ""
+	return store.MetaChange{Table: groupsTable, Key: strings.Clone(name), Value: string(toJSON(g)), IfAbsent: ifAbsent}
+}
+
+// parsedGroups maps stored text to its groupConfig. Keyed so, it cannot go stale.
+type parsedGroups struct{ sync.Map }
+
+func (p *parsedGroups) parse(name, text string) (groupConfig, error) {
+	if g, ok := p.Load(text); ok {
+		return g.(groupConfig), nil
+	}
+	g := defaultGroup
+	if err := json.Unmarshal([]byte(text), &g); err != nil {
+		return defaultGroup, refuse(remoting.SystemError, "stored settings of group %s: %v", name, err)
+	}
+	p.Store(text, g)
+	return g, nil
+}
+
+// toolGroup reports whether a group is one of RocketMQ's own, which need not be created.
+func toolGroup(name string) bool {
+	return name == "TOOLS_CONSUMER" || strings.HasPrefix(name, "CID_RMQ_SYS_")
+}
+
+// group looks a group up in this replica, which may lag. If create is set, the
+// group is not stored yet, and comes into being by use. With an error come the defaults.
+func (b *Broker) group(name string) (g groupConfig, create bool, err error) {
+	text, ok := b.store.Meta(groupsTable, name)
+	switch {
+	case ok:
+		g, err = b.parsedGroups.parse(name, text)
+		return g, false, err
+	case toolGroup(name):
+		return defaultGroup, false, nil
+	case b.opts.DisableAutoCreateGroup:
+		return defaultGroup, false, refuse(remoting.GroupNotExist, "group %s does not exist, and autoCreateSubscriptionGroup is off", name)
+	}
+	return defaultGroup, true, nil
+}
+
+// mayConsume reports whether this replica lets a group pull.
+func (b *Broker) mayConsume(name string, broadcast bool) (g groupConfig, create bool, err error) {
+	switch g, create, err = b.group(name); {
+	case err != nil:
+	case !g.Consume:
+		err = refuse(remoting.NoPermission, "group %s may not consume: its consumeEnable is off", name)
+	case broadcast && !g.Broadcast:
+		err = refuse(remoting.NoPermission, "group %s may not broadcast: its consumeBroadcastEnable is off", name)
+	}
+	return g, create, err
+}
+
+// createOnUse stores a group that a pull has named. Nobody waits for it: if it
+// fails, the next pull does it.
+func (c *conn) createOnUse(name string) {
+	name = strings.Clone(name)
+	if _, underWay := c.creating.LoadOrStore(name, nothing{}); underWay {
+		return
+	}
+	req := remoting.Command{Code: remoting.CreateGroup, Body: toJSON(map[string]string{"groupName": name})}
+	req.Add(onUseField, "true")
+	c.ask(&createOnUseJob, &req, func(*remoting.Command) { c.creating.Delete(name) })
+}
+
+var createOnUseJob = jobKind{lead: func(j *job) func() {
+	return func() { j.settle(j.c.createGroup(parseGroupConfig(&fields{req: &j.req}))) }
+}}
+
+type groupUpdate struct {
+	groupConfig
+	onUse bool
+}
+
+func parseGroupConfig(f *fields) groupUpdate {
+	g := defaultGroup
+	if size := len(f.req.Body); size > maxGroupConfig {
+		f.check(fmt.Errorf("group settings of %d bytes: want at most %d", size, maxGroupConfig))
+	} else if err := json.Unmarshal(f.req.Body, &g); err != nil {
+		f.check(fmt.Errorf("group settings: %w", err))
+	}
+	f.check(CheckGroup(g.Name))
+	if g.RetryQueues < 0 || g.RetryQueues > MaxQueues {
+		f.check(fmt.Errorf("retryQueueNums is %d: want 0 to %d", g.RetryQueues, MaxQueues))
+	}
+	if g.RetryMaxTimes < 0 {
+		f.check(fmt.Errorf("retryMaxTimes is %d: want 0 or more", g.RetryMaxTimes))
+	}
+	if g.BrokerID < 0 || g.SlowBrokerID < 0 {
+		f.check(fmt.Errorf("brokerId is %d and whichBrokerWhenConsumeSlowly %d: want 0 or more", g.BrokerID, g.SlowBrokerID))
+	}
+	return groupUpdate{g, f.req.Get(onUseField) != ""}
+}
+
+// createGroup creates a group or replaces its settings.
+func (c *conn) createGroup(u groupUpdate) (*remoting.Command, error) {
+	b := c.b
+	if _, create, err := b.group(u.Name); u.onUse && !create {
+		return new(remoting.Command), err
+	}
+	return new(remoting.Command), b.store.UpdateMeta(b.ctx, u.change(u.Name, u.onUse))
+}
+
+func (b *Broker) groupConfigs(nothing) (*remoting.Command, error) {
+	table := map[string]groupConfig{}
+	for name, text := range b.store.MetaTable(groupsTable) {
+		g, err := b.parsedGroups.parse(name, text)
+		if err != nil {
+			return nil, err
+		}
+		g.Name = name
+		table[name] = g
+	}
+	return versionedTable("subscriptionGroupTable", table), nil
+}
+
+type groupDeletion struct {
+	name    string
+	offsets bool
+}
+
+func parseGroupDeletion(f *fields) groupDeletion {
+	name := f.text("groupName")
+	f.check(CheckGroup(name))
+	return groupDeletion{name, cmp.Or(f.bool("removeOffset"), f.bool("cleanOffset"))} // as 4.x and 5.x name it
+}
+
+func (c *conn) deleteGroup(d groupDeletion) (resp *remoting.Command, err error) {
+	b := c.b
+	b.offsets.exclusively(func() {
+		var changes []store.MetaChange
+		if d.offsets {
+			if err = c.checkOffline(d.name); err != nil {
+				return
+			}
+			changes = b.offsetDeletions(func(q queueOfGroup) bool { return q.group == d.name })
+		}
+		if _, ok := b.store.Meta(groupsTable, d.name); ok {
+			changes = append(changes, store.MetaChange{Table: groupsTable, Key: d.name, Delete: true})
+		}
+		if err = b.updateMeta(b.ctx, changes); err == nil && changes != nil {
+			b.log.Info("deleted a group", "group", d.name, "offsets", d.offsets)
+		}
+	})
+	return new(remoting.Command), err
+}

@@ -1,0 +1,212 @@
+package broker
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"dlnode/internal/remoting"
+	"dlnode/store"
+)
+
+// deletedTable is the metadata table whose keys are the topics that were deleted
+// and not made again. A deletion takes two log entries, and a send or an offset
+// that was under way can land after both. So whoever makes the topic again clears
+// it once more. Queues that merely lack a topic are not cleared: they may hold
+// acknowledged messages.
+const deletedTable = "deletedTopics"
+
+type namedTopic struct {
+	Name string `json:"topicName"`
+	topic
+}
+
+func parseTopic(f *fields) namedTopic {
+	t := namedTopic{ownTopic(f), topic{
+		ReadQueues:  int32(f.intIn("readQueueNums", 1, MaxQueues)),
+		WriteQueues: int32(f.intIn("writeQueueNums", 1, MaxQueues)),
+		Perm:        int32(f.intIn("perm", 0, permRead|permWrite|permInherit)),
+		SysFlag:     f.int32Or("topicSysFlag", 0),
+		Order:       f.bool("order"),
+	}}
+	if kind := f.req.Get("topicFilterType"); kind != "" && kind != "SINGLE_TAG" {
+		f.check(fmt.Errorf("topicFilterType %.40q is not supported: want SINGLE_TAG", kind))
+	}
+	if f.req.Get("attributes") != "" {
+		f.check(errors.New("topic attributes are not supported"))
+	}
+	return t
+}
+
+// ownTopic reads the name of a topic that users may create and delete.
+func ownTopic(f *fields) string {
+	name := f.topic("topic")
+	if reserved(name) {
+		f.check(fmt.Errorf("topic %s is reserved for the broker", name))
+	}
+	return name
+}
+
+// createTopic creates a topic or replaces its settings.
+func (c *conn) createTopic(t namedTopic) (*remoting.Command, error) {
+	b := c.b
+	defer b.topics.lock(t.Name)()
+	if err := b.clearDeleted(t.Name); err != nil {
+		return nil, err
+	}
+	return new(remoting.Command), b.store.UpdateMeta(b.ctx, t.change(t.Name, false))
+}
+
+// ensureTopic returns a topic of the broker's making, such as a retry topic, and creates it if need be.
+func (b *Broker) ensureTopic(name string, queues int32) (topic, error) {
+	if err := store.CheckTopic(name); err != nil {
+		return topic{}, refuse(remoting.SystemError, "%v", err)
+	}
+	defer b.topics.lock(name)()
+	if t, err := b.topic(name); !hasCode(err, remoting.TopicNotExist) {
+		return t, err
+	}
+	if err := b.clearDeleted(name); err != nil {
+		return topic{}, err
+	}
+	t := topic{ReadQueues: queues, WriteQueues: queues, Perm: permRead | permWrite}
+	if err := b.store.UpdateMeta(b.ctx, t.change(name, true)); err != nil {
+		return topic{}, err
+	}
+	return b.topic(name)
+}
+
+// clearDeleted must come before a topic is created, under its lock.
+func (b *Broker) clearDeleted(name string) error {
+	if _, deleted := b.store.Meta(deletedTable, name); !deleted {
+		return nil
+	}
+	if err := b.clearTopic(name); err != nil {
+		return err
+	}
+	return b.store.UpdateMeta(b.ctx, store.MetaChange{Table: deletedTable, Key: name, Delete: true})
+}
+
+// clearTopic drops a topic's offsets and queues.
+func (b *Broker) clearTopic(name string) (err error) {
+	b.offsets.exclusively(func() {
+		err = b.updateMeta(b.ctx, b.offsetDeletions(func(q queueOfGroup) bool { return q.topic == name }))
+	})
+	if err == nil {
+		_, err = b.store.CleanUnusedTopics(b.ctx, func(topic string) bool { return topic != name })
+	}
+	return err
+}
+
+type topicDeletion struct{ name, cluster string }
+
+func parseTopicDeletion(f *fields) topicDeletion {
+	return topicDeletion{ownTopic(f), f.req.Get("clusterName")}
+}
+
+// deleteTopic succeeds if the topic is gone already: tools repeat it to every name server.
+func (c *conn) deleteTopic(d topicDeletion) (*remoting.Command, error) {
+	b, name := c.b, d.name
+	if d.cluster != "" && d.cluster != b.opts.ClusterName {
+		return new(remoting.Command), nil
+	}
+	defer b.topics.lock(name)()
+	_, exists := b.store.Meta(topicsTable, name)
+	if _, deleted := b.store.Meta(deletedTable, name); !exists && !deleted {
+		return new(remoting.Command), nil
+	}
+	if exists {
+		err := b.store.UpdateMeta(b.ctx,
+			store.MetaChange{Table: topicsTable, Key: name, Delete: true},
+			store.MetaChange{Table: deletedTable, Key: name, Value: "{}"})
+		if err != nil {
+			return nil, err
+		}
+		b.log.Info("deleted a topic", "topic", name)
+	}
+	return new(remoting.Command), halfDone(b.clearTopic(name))
+}
+
+// cleanUnusedTopics drops the queues of every topic that does not exist.
+func (c *conn) cleanUnusedTopics(nothing) (*remoting.Command, error) {
+	b := c.b
+	defer b.topics.lockAll()() // a send that creates a topic stores its message first
+	used := b.store.MetaTable(topicsTable)
+	keep := func(name string) bool { return used[name] != "" || reserved(name) }
+	var err error
+	b.offsets.exclusively(func() {
+		err = b.updateMeta(b.ctx, b.offsetDeletions(func(q queueOfGroup) bool { return !keep(q.topic) }))
+	})
+	if err != nil {
+		return nil, err
+	}
+	n, err := b.store.CleanUnusedTopics(b.ctx, keep)
+	return countResponse(n), err
+}
+
+// cleanExpiredQueues drops the queues whose messages have all been deleted. They
+// restart at 0, so their consumer offsets go back first. That loses nothing if
+// the queue stays after all: a pull from 0 is sent on to the first message.
+func (c *conn) cleanExpiredQueues(nothing) (*remoting.Command, error) {
+	b := c.b
+	var err error
+	b.offsets.exclusively(func() {
+		var changes []store.MetaChange
+		for q, offset := range b.allOffsets() {
+			if low, high := b.store.Offsets(q.topic, q.id); offset > 0 && low == high {
+				changes = append(changes, offsetChange(q, 0))
+			}
+		}
+		err = b.updateMeta(b.ctx, changes)
+	})
+	if err != nil {
+		return nil, err
+	}
+	n, err := b.store.CleanExpiredQueues(b.ctx)
+	return countResponse(n), err
+}
+
+func countResponse(n int) *remoting.Command {
+	resp := new(remoting.Command)
+	resp.AddInt("count", int64(n))
+	return resp
+}
+
+// topicConfig is RocketMQ's TopicConfig.
+type topicConfig struct {
+	namedTopic
+	FilterType string `json:"topicFilterType"`
+}
+
+func configOf(name string, t topic) topicConfig {
+	return topicConfig{namedTopic{name, t}, "SINGLE_TAG"}
+}
+
+func (b *Broker) topicConfig(name string) (*remoting.Command, error) {
+	t, err := b.topic(name)
+	return &remoting.Command{Body: toJSON(configOf(name, t))}, err
+}
+
+func (b *Broker) topicConfigs(nothing) (*remoting.Command, error) {
+	table := map[string]topicConfig{}
+	for _, name := range b.topicNames() {
+		if t, err := b.topic(name); err == nil {
+			table[name] = configOf(name, t)
+		} else if !hasCode(err, remoting.TopicNotExist) {
+			return nil, err
+		}
+	}
+	return versionedTable("topicConfigTable", table), nil
+}
+
+// topicConsumers lists the groups that have an offset in a topic, or subscribe to it now.
+func (b *Broker) topicConsumers(name string) (*remoting.Command, error) {
+	groups := append([]string{}, b.groups.subscribers(name)...)
+	for q := range b.allOffsets() {
+		if q.topic == name {
+			groups = append(groups, q.group)
+		}
+	}
+	slices.Sort(groups)
+	return &remoting.Command{Body: toJSON(map[string][]string{"groupList": slices.Compact(groups)})}, nil
+}
