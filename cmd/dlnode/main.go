@@ -59,7 +59,8 @@ func newApp() *cli.App {
 		Flags:       nodeFlags(),
 		Action:      runNode,
 		Commands: []*cli.Command{
-			devCommand(), statusCommand(), sendCommand(), consumeCommand(), queryCommand(), verifyCommand(), benchCommand(),
+			devCommand(), statusCommand(), sendCommand(), consumeCommand(), queryCommand(),
+			topicCommand(), groupCommand(), dumpCommand(), verifyCommand(), benchCommand(),
 		},
 		DisableSliceFlagSeparator: true, // a value of --set may hold commas
 		OnUsageError:              onUsageError,
