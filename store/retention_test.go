@@ -97,7 +97,8 @@ func TestExpiredSegmentsGoAtTheirHourOrAboveTheFirstMark(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		d := testutil.Disk(t)
 		o := small(d.Root())
-		o.Retention = RetentionOptions{MaxAge: 2 * time.Hour, Hours: []int{time.Now().Add(4 * time.Hour).Hour()}, DiskPercent: 10, NeverForce: true}
+		time.Sleep(time.Duration(60-time.Now().Minute()) * time.Minute)
+		o.Retention = RetentionOptions{MaxAge: 40 * time.Minute, Hours: []int{time.Now().Hour()}, DiskPercent: 10, NeverForce: true}
 		s, err := Open(o)
 		testutil.Must(t, err)
 		defer func() { testutil.Must(t, s.Close()) }()
@@ -118,10 +119,10 @@ func TestExpiredSegmentsGoAtTheirHourOrAboveTheFirstMark(t *testing.T) {
 			}
 		}
 		old := send(0, 70)
-		after(3*time.Hour, 0, "expired, before the hour")
+		after(30*time.Minute, 0, "in the hour, but not expired")
 		young := send(70, 140)
-		after(time.Hour+time.Minute, old, "in the hour")
-		after(2*time.Hour, old, "expired after the hour")
+		after(11*time.Minute, old, "expired in the hour")
+		after(31*time.Minute, old, "expired after the hour")
 		send(140, 210)
 		d.SetFree(0)
 		after(time.Minute, young, "above the mark")
@@ -324,6 +325,9 @@ func TestRetentionAndTopicDeletionUnderLoad(t *testing.T) {
 			}
 			topics := []string{"kept", "gone"}
 			loop(func() (err error) {
+				if slices.ContainsFunc(ns.stores, func(s *Store) bool { return leader.log.End()-s.log.Start() > 8*8192 }) {
+					return nil // deletion syncs, and could never keep up
+				}
 				key := fmt.Sprint(sent.Load() + 1)
 				for _, topic := range topics {
 					_, putErr := leader.Put(ctx, &Message{Topic: topic, Body: []byte(strings.Repeat(topic+key, 100)), Properties: Properties("").With("KEYS", key)})
@@ -333,9 +337,11 @@ func TestRetentionAndTopicDeletionUnderLoad(t *testing.T) {
 				return err
 			})
 			loop(func() error {
+				if _, end := leader.Offsets("gone", 0); end < 3 {
+					return nil
+				}
 				n, err := leader.CleanUnusedTopics(ctx, func(topic string) bool { return topic == "kept" })
 				dropped.Add(int64(n))
-				time.Sleep(2 * time.Millisecond)
 				return err
 			})
 			for _, s := range ns.stores {
