@@ -143,6 +143,17 @@ func TestPoolUnderReadersWithAppendsLargerThanItself(t *testing.T) {
 	}
 }
 
+func TestPaddingInThePoolReadsAsZeros(t *testing.T) {
+	opts := options(testutil.Disk(t).Root(), true)
+	opts.PoolSize = 2
+	f := mustOpen(t, opts)
+	testutil.Must(t, f.Pad([]byte("end")))
+	got := bytes.Repeat([]byte("?"), testSegment)
+	if _, err := f.ReadAt(got, 0); err != nil || string(bytes.TrimRight(got, "\x00")) != "end" || inFile(t, opts) != 0 {
+		t.Errorf("read %.10q: %v", got, err)
+	}
+}
+
 func TestFailedWriteFromThePoolIsFinal(t *testing.T) {
 	d := testutil.Disk(t)
 	opts := options(d.Root(), true)
