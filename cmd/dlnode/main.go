@@ -54,13 +54,13 @@ func newApp() *cli.App {
 	app := &cli.App{
 		Name:        "dlnode",
 		Usage:       "a RocketMQ broker and name server, replicated by Raft",
-		UsageText:   "dlnode --store DIR [--listen ADDR] [--peers LIST --id ID] [--set KEY=VALUE]...\ndlnode COMMAND [options]",
-		Description: "Without a command, dlnode runs one node. To try it out, run: dlnode dev\n\n" + keysHelp(),
+		UsageText:   "dlnode --store DIR [--listen ADDR] [--peers LIST --id ID] [--set KEY=VALUE]...\ndlnode -c broker.conf [options]\ndlnode COMMAND [options]",
+		Description: "Without a command, dlnode runs one node. To try it out, run: dlnode dev\nFor the keys of --set and broker.conf, run: dlnode config keys",
 		Flags:       nodeFlags(),
 		Action:      runNode,
 		Commands: []*cli.Command{
 			devCommand(), statusCommand(), sendCommand(), consumeCommand(), queryCommand(),
-			topicCommand(), groupCommand(), dumpCommand(), verifyCommand(), benchCommand(),
+			topicCommand(), groupCommand(), dumpCommand(), verifyCommand(), benchCommand(), configCommand(),
 		},
 		DisableSliceFlagSeparator: true, // a value of --set may hold commas
 		OnUsageError:              onUsageError,

@@ -6,7 +6,6 @@ import (
 	"io"
 	"os"
 	"os/signal"
-	"strings"
 	"syscall"
 
 	"github.com/hashicorp/go-hclog"
@@ -37,26 +36,31 @@ func logLevel(c *cli.Context) (hclog.Level, error) {
 	return level, nil
 }
 
-func keysHelp() string {
-	var b strings.Builder
-	b.WriteString("Keys for --set:")
-	for _, key := range config.Keys {
-		fmt.Fprintf(&b, "\n  %s: %s\n      %s", key.Name, key.Accepts, key.Help)
-	}
-	return b.String()
-}
-
-func nodeFlags() []cli.Flag {
+// settingFlags are the flags that nodeSettings reads.
+func settingFlags() []cli.Flag {
 	return []cli.Flag{
+		configFlag(),
 		&cli.StringFlag{Name: "store", Usage: "keep the data in `DIR`, which is created if missing"},
 		&cli.StringFlag{Name: "listen", Usage: "serve clients on `ADDR`", DefaultText: "127.0.0.1:10911"},
 		&cli.StringFlag{Name: "advertise", Usage: "tell clients and peers to dial `ADDR`", DefaultText: "the --listen address"},
 		&cli.StringFlag{Name: "peers", Usage: "the Raft group, as a `LIST` like 'n0-host:40911;n1-host:40912;n2-host:40913'"},
 		&cli.StringFlag{Name: "id", Usage: "this node's `ID` in --peers"},
 		setFlag(),
+	}
+}
+
+func nodeSettings(c *cli.Context) config.Flags {
+	return config.Flags{
+		File: c.String("config"), Peers: c.String("peers"), ID: c.String("id"), Store: c.String("store"),
+		Listen: c.String("listen"), Advertise: c.String("advertise"), Set: c.StringSlice("set"),
+	}
+}
+
+func nodeFlags() []cli.Flag {
+	return append(settingFlags(),
 		logLevelFlag(),
 		&cli.BoolFlag{Name: "stop-on-eof", Usage: "stop when standard input ends, so as not to outlive a parent process", DisableDefaultText: true},
-	}
+	)
 }
 
 func runNode(c *cli.Context) error {
@@ -64,16 +68,13 @@ func runNode(c *cli.Context) error {
 		return usagef("unknown command %q; see dlnode --help", c.Args().First())
 	}
 	if c.NumFlags() == 0 {
-		return usagef("give --store DIR to run a node, or try: dlnode dev; see dlnode --help")
+		return usagef("give --store DIR or -c FILE to run a node, or try: dlnode dev; see dlnode --help")
 	}
 	level, err := logLevel(c)
 	if err != nil {
 		return err
 	}
-	cfg, err := config.Load(config.Flags{
-		Peers: c.String("peers"), ID: c.String("id"), Store: c.String("store"),
-		Listen: c.String("listen"), Advertise: c.String("advertise"), Set: c.StringSlice("set"),
-	})
+	cfg, err := config.Load(nodeSettings(c))
 	if err != nil {
 		return usageError{err}
 	}
@@ -116,8 +117,12 @@ func runDev(c *cli.Context) error {
 		LogLevel: c.String("log-level"), Out: os.Stdout,
 		Restart: restart, RestartCommand: fmt.Sprintf("kill -USR1 %d", os.Getpid()),
 	}
-	if err := options.Validate(); err != nil {
+	remarks, err := options.Validate()
+	if err != nil {
 		return usageError{err}
+	}
+	for _, r := range remarks { // the nodes' logs are files that nobody may look at
+		fmt.Fprintf(os.Stderr, "dlnode: %s is %s: %s\n", text(r.Key), r.Verdict, text(r.Reason))
 	}
 	signal.Notify(restart, syscall.SIGUSR1)
 	// dev must live to remove its directory. SIGPIPE cannot mean "stop", since a
@@ -138,12 +143,13 @@ func verifyCommand() *cli.Command {
 	return &cli.Command{
 		Name:  "verify",
 		Usage: "check a stopped store without changing it",
-		Flags: []cli.Flag{&cli.StringFlag{Name: "store", Usage: "the store's `DIR`"}},
+		Flags: []cli.Flag{&cli.StringFlag{Name: "store", Usage: "the store's `DIR`"}, storeConfigFlag()},
 		Action: func(c *cli.Context) error {
-			if err := required(c, "store"); err != nil {
+			dir, err := storeDir(c)
+			if err != nil {
 				return err
 			}
-			r, err := store.Verify(c.Context, c.String("store"))
+			r, err := store.Verify(c.Context, dir)
 			if err != nil {
 				return err
 			}

@@ -1,9 +1,9 @@
-// Package config turns a node's flags and settings into the options of its
-// store and broker.
+// Package config turns a node's flags and its broker.conf into the options of
+// its store and broker.
 //
-// Every key is one row of Keys, and every key acts: one that would do nothing
-// in the chosen mode is refused. Load opens no file or socket and resolves no
-// name.
+// Every setting gets a verdict for the chosen mode, and only an honoured one
+// reaches the options. Load and Check read the file and may list the store's
+// directories. They create nothing, open no socket and resolve no name.
 package config
 
 import (
@@ -11,10 +11,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"net/netip"
-	"slices"
 	"strconv"
-	"strings"
 
 	"dlnode/internal/broker"
 	"dlnode/store"
@@ -22,6 +19,7 @@ import (
 
 // Flags is a node's command line. An empty field was not given.
 type Flags struct {
+	File                                string // a broker.conf, which all else wins over
 	Peers, ID, Store, Listen, Advertise string
 	Set                                 []string // key=value; the last of a key wins
 }
@@ -31,12 +29,18 @@ type Flags struct {
 type Config struct {
 	Store  store.Options
 	Broker broker.Options
+	// Remarks are the findings to tell the operator at start: all but the
+	// settings that are honoured just as they are written.
+	Remarks []Finding
 
 	raft          bool
 	bindAddress   string
 	listenPort    int
 	advertiseHost string
-	advertisePort int // 0: the port that is listened on
+	advertisePort int  // 0: the port that is listened on
+	wantsHAPort   bool // brokerRole or haListenPort is set
+	haHost        string
+	haPort        int // 0: the one after the client port
 }
 
 // Listen returns the address of the client port.
@@ -50,124 +54,105 @@ func (c *Config) Advertise(bound int) (host string, port int) {
 	return c.advertiseHost, cmp.Or(c.advertisePort, bound)
 }
 
+// HAListen returns the address that slaves connect to, once the client port is
+// known to be bound. It is empty unless a setting asked for that port.
+func (c *Config) HAListen(bound int) string {
+	if !c.wantsHAPort {
+		return ""
+	}
+	return net.JoinHostPort(cmp.Or(c.haHost, c.bindAddress), strconv.Itoa(cmp.Or(c.haPort, bound+1)))
+}
+
+// A Verdict says what becomes of a setting. Scripts depend on the words.
+type Verdict string
+
+// The verdicts. Only Refused stops a start.
+const (
+	Honoured Verdict = "honoured"
+	Ignored  Verdict = "ignored"
+	Unknown  Verdict = "unknown"
+	Refused  Verdict = "refused"
+)
+
+// A Finding is the verdict on one key.
+type Finding struct {
+	Key        string  `json:"key"`
+	Value      string  `json:"value"`
+	Source     string  `json:"source"` // fromFile, fromSet, or another flag's name
+	Verdict    Verdict `json:"verdict"`
+	Reason     string  `json:"reason,omitempty"`
+	Suggestion string  `json:"suggestion,omitempty"` // the key that was probably meant
+}
+
+const (
+	fromFile = "file"
+	fromSet  = "--set"
+)
+
+// A Report holds a finding for each key, in the order in which they were given.
+type Report struct {
+	OK       bool      `json:"ok"`   // nothing is refused, and there is no problem
+	Mode     string    `json:"mode"` // classic or raft
+	Findings []Finding `json:"keys"`
+	Problems []string  `json:"problems"` // of the settings taken together
+
+	config *Config
+}
+
+// Check judges every setting. It fails only if they cannot be read.
+func Check(f Flags) (*Report, error) {
+	l := &loader{byKey: map[string]*setting{}}
+	if err := l.gather(f); err != nil {
+		return nil, err
+	}
+	return l.judge(), nil
+}
+
 // Load checks f. Its errors name the flag or key, and what that accepts.
 func Load(f Flags) (*Config, error) {
-	l := loader{Config: &Config{listenPort: 10911}, given: map[string]string{}}
-	for _, setting := range f.Set {
-		key, text, ok := strings.Cut(setting, "=")
-		if !ok {
-			return nil, fmt.Errorf("--set: %q: want key=value", setting)
-		}
-		if err := l.set(key, text); err != nil {
-			return nil, err
-		}
-	}
-	// brokerIP1 moves the listener too. --advertise does not, so this comes first.
-	l.bindAddress = cmp.Or(l.bindAddress, l.advertiseHost)
-	if err := l.setFlags(f); err != nil {
+	r, err := Check(f)
+	if err != nil {
 		return nil, err
 	}
-	if err := l.finish(); err != nil {
-		return nil, err
+	var refusals []error
+	for _, found := range r.Findings {
+		switch {
+		case found.Verdict == Refused && found.Source == fromFile:
+			refusals = append(refusals, fmt.Errorf("%s: %s: %s", f.File, clip(found.Key), found.Reason))
+		case found.Verdict == Refused:
+			refusals = append(refusals, fmt.Errorf("%s: %s: %s", found.Source, clip(found.Key), found.Reason))
+		case found.Reason != "":
+			r.config.Remarks = append(r.config.Remarks, found)
+		}
 	}
-	return l.Config, nil
+	for _, problem := range r.Problems {
+		refusals = append(refusals, errors.New(problem))
+	}
+	if len(refusals) > 0 {
+		return nil, errors.Join(refusals...)
+	}
+	return r.config, nil
 }
 
-type loader struct {
-	*Config
-	given map[string]string // the text of each key so far
+// StoreDir returns where a broker.conf puts the store. Its other keys may be
+// refused or missing: a file that the node's flags complete will do.
+func StoreDir(file string) (string, error) {
+	r, err := Check(Flags{File: file})
+	if err != nil {
+		return "", err
+	}
+	for _, found := range r.Findings {
+		if found.Verdict == Refused && cmp.Or(found.Suggestion, found.Key) == "storePathRootDir" {
+			return "", fmt.Errorf("%s: %s: %s", file, found.Key, found.Reason)
+		}
+	}
+	return r.config.Store.Dir, nil
 }
 
-func (l *loader) set(name, text string) error {
-	i := slices.IndexFunc(Keys, func(k Key) bool { return k.Name == name })
-	if i < 0 {
-		var names []string
-		for _, k := range Keys {
-			names = append(names, k.Name)
-		}
-		return fmt.Errorf("unknown key %q: want one of %s", name, strings.Join(names, ", "))
+// clip shortens a user's text for a message.
+func clip(s string) string {
+	if short := fmt.Sprintf("%.200s", s); short != s {
+		return short + "..."
 	}
-	if err := Keys[i].apply(l.Config, text); errors.Is(err, errUnacceptable) {
-		return fmt.Errorf("%s: %q: want %s", name, text, Keys[i].Accepts)
-	} else if err != nil {
-		return fmt.Errorf("%s: %q: want %s (%w)", name, text, Keys[i].Accepts, err)
-	}
-	l.given[name] = text
-	return nil
-}
-
-// setFlags applies the keys that flags stand for. A flag and a --set are of
-// equal rank, so they must not contradict each other.
-func (l *loader) setFlags(f Flags) error {
-	var raft, listenHost, listenPort, advertiseHost string
-	if f.Peers != "" {
-		raft = "true"
-	}
-	if f.Listen != "" {
-		host, port, err := splitAddr(f.Listen)
-		if err != nil {
-			return fmt.Errorf("--listen: %w", err)
-		}
-		listenHost, listenPort = cmp.Or(host, "0.0.0.0"), strconv.Itoa(port)
-	}
-	if f.Advertise != "" {
-		host, port, err := splitAddr(f.Advertise)
-		if err != nil || host == "" || port == 0 {
-			return fmt.Errorf("--advertise: %q: want a host:port that clients can dial", f.Advertise)
-		}
-		advertiseHost, l.advertisePort = host, port
-	}
-	for _, s := range []struct{ flag, key, text string }{
-		{"--store", "storePathRootDir", f.Store},
-		{"--peers", "dLegerPeers", f.Peers},
-		{"--peers", "enableDLegerCommitLog", raft},
-		{"--id", "dLegerSelfId", f.ID},
-		{"--listen", "bindAddress", listenHost},
-		{"--listen", "listenPort", listenPort},
-		{"--advertise", "brokerIP1", advertiseHost},
-	} {
-		if s.text == "" {
-			continue
-		}
-		if other, ok := l.given[s.key]; ok && other != s.text {
-			return fmt.Errorf("%s makes %s %q, but --set makes it %q", s.flag, s.key, s.text, other)
-		}
-		if err := l.set(s.key, s.text); err != nil {
-			return fmt.Errorf("%s: %w", s.flag, err)
-		}
-	}
-	return nil
-}
-
-func splitAddr(addr string) (host string, port int, err error) {
-	host, digits, splitErr := net.SplitHostPort(addr)
-	n, portErr := strconv.ParseUint(digits, 10, 16)
-	if splitErr != nil || portErr != nil {
-		return "", 0, fmt.Errorf("%q: want host:port, with a port up to 65535", addr)
-	}
-	return host, int(n), nil
-}
-
-// finish fills in the defaults that depend on other keys, and checks the keys
-// against each other.
-func (l *loader) finish() error {
-	l.bindAddress = cmp.Or(l.bindAddress, "127.0.0.1")
-	l.advertiseHost = cmp.Or(l.advertiseHost, l.bindAddress)
-	if ip, err := netip.ParseAddr(l.advertiseHost); err == nil && ip.IsUnspecified() {
-		return fmt.Errorf("clients cannot dial %s: give this node's address with --advertise or brokerIP1", ip)
-	}
-	for _, k := range Keys {
-		if _, ok := l.given[k.Name]; ok && k.needs != nil && !k.needs.holds(l.Config) {
-			return fmt.Errorf("%s would do nothing: it needs %s", k.Name, k.needs.text)
-		}
-	}
-	switch {
-	case l.Store.Dir == "":
-		return errors.New("no store: give a directory with --store or storePathRootDir")
-	case l.raft && len(l.Store.Peers) == 0:
-		return errors.New("enableDLegerCommitLog needs the group's members: give --peers or dLegerPeers")
-	case l.raft && l.Store.ID == "":
-		return errors.New("a member of a group needs its id: give --id or dLegerSelfId")
-	}
-	return l.Store.Validate()
+	return s
 }

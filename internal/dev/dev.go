@@ -46,16 +46,25 @@ var smallFiles = []string{
 	"maxIndexNum=400000",
 }
 
-// Validate checks the settings as a node would. It creates nothing.
-func (o Options) Validate() error {
+// perNode lists the keys in which the nodes must differ, or that make them a group.
+var perNode = []string{
+	"storePathRootDir", "storePathDLedgerCommitLog", "readOnlyCommitLogStorePaths", "listenPort", "bindAddress", "brokerIP1",
+	"enableDLegerCommitLog", "dLegerPeers", "dLegerSelfId",
+}
+
+// Validate checks the settings as a node would, and returns what a node would
+// remark on them. It creates nothing.
+func (o Options) Validate() ([]config.Finding, error) {
 	for _, setting := range o.Set {
-		key, _, _ := strings.Cut(setting, "=")
-		if slices.Contains([]string{"storePathRootDir", "listenPort", "bindAddress", "brokerIP1", "enableDLegerCommitLog", "dLegerPeers", "dLegerSelfId"}, key) {
-			return fmt.Errorf("%s: dev sets this key itself, for each node", key)
+		if key, _, _ := strings.Cut(setting, "="); slices.Contains(perNode, strings.TrimSpace(key)) {
+			return nil, fmt.Errorf("%s: dev sets this key itself, for each node", key)
 		}
 	}
-	_, err := config.Load(config.Flags{Peers: "n0-127.0.0.1:1", ID: "n0", Store: "n0", Set: slices.Concat(smallFiles, o.Set)})
-	return err
+	cfg, err := config.Load(config.Flags{Peers: "n0-127.0.0.1:1", ID: "n0", Store: "n0", Set: slices.Concat(smallFiles, o.Set)})
+	if err != nil {
+		return nil, err
+	}
+	return cfg.Remarks, nil
 }
 
 // Run supervises the group until ctx ends, then stops every node. A node that

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"slices"
 	"strconv"
 	"time"
 
@@ -27,14 +28,18 @@ const (
 // If stopping takes too long it returns with the store still open, so its caller
 // must then exit.
 func Run(ctx context.Context, cfg *config.Config, log hclog.Logger) error {
-	// The port comes first: a node that cannot have it leaves no store behind.
+	for _, r := range cfg.Remarks {
+		log.Warn("setting "+string(r.Verdict), "key", hclog.Quote(r.Key), "why", hclog.Quote(r.Reason))
+	}
+	// The ports come first: a node that cannot have them leaves no store behind.
 	ln, err := net.Listen("tcp", cfg.Listen())
 	if err != nil {
-		return fmt.Errorf("client port: %w", err)
+		return fmt.Errorf("client port (listenPort, on bindAddress or else brokerIP1): %w", err)
 	}
 	defer func() { _ = ln.Close() }() // for the paths on which no broker came to own it
 
-	host, port := cfg.Advertise(ln.Addr().(*net.TCPAddr).Port)
+	bound := ln.Addr().(*net.TCPAddr).Port
+	host, port := cfg.Advertise(bound)
 	advertise := net.JoinHostPort(host, strconv.Itoa(port))
 	resolved, err := net.ResolveTCPAddr("tcp", advertise)
 	if err != nil {
@@ -45,6 +50,10 @@ func Run(ctx context.Context, cfg *config.Config, log hclog.Logger) error {
 	storeOptions.Logger = log.Named("store")
 	storeOptions.Advertise = advertise
 	storeOptions.Host = netip.AddrPortFrom(resolved.AddrPort().Addr().Unmap(), resolved.AddrPort().Port())
+	storeOptions.Classic.Listen = cfg.HAListen(bound)
+	if err := tryReplicationPort(storeOptions); err != nil {
+		return err
+	}
 	s, err := store.Open(storeOptions)
 	if err != nil {
 		return fmt.Errorf("open the store: %w", err)
@@ -72,6 +81,24 @@ func Run(ctx context.Context, cfg *config.Config, log hclog.Logger) error {
 		return fmt.Errorf("the store failed: %w", failure) // closing can only repeat it
 	}
 	return err
+}
+
+// tryReplicationPort binds a member's peer port, or a master's HA port, for a
+// moment. The store opens it only after it has made its files.
+func tryReplicationPort(o store.Options) error {
+	var what, addr string
+	if i := slices.IndexFunc(o.Peers, func(p store.Peer) bool { return p.ID == o.ID }); i >= 0 {
+		what, addr = "peer port (dLegerPeers)", o.Peers[i].Addr
+	} else if o.Classic.Listen != "" && o.Classic.Role != store.Slave {
+		what, addr = "HA port (haListenPort, on brokerIP2 or else bindAddress)", o.Classic.Listen
+	} else {
+		return nil
+	}
+	ln, err := net.Listen("tcp", addr)
+	if err != nil {
+		return fmt.Errorf("%s: %w", what, err)
+	}
+	return ln.Close()
 }
 
 // stop hands over while the broker still serves, so that sends which arrive

@@ -1,0 +1,118 @@
+package config
+
+import (
+	"regexp"
+	"strings"
+)
+
+// fixedKeys have one value that describes dlnode, which is honoured. Any other
+// is refused if to ignore it would be unsafe or would break applications
+// unnoticed, and is otherwise ignored.
+var fixedKeys = []key{
+	fixed("aclEnable", "false", Refused, noACL),
+	fixed("authenticationEnabled", "false", Refused, noACL),
+	fixed("authorizationEnabled", "false", Refused, noACL),
+	fixed("useTLS", "false", Refused, noTLS),
+	fixed("tlsEnable", "false", Refused, noTLS),
+	fixed("tls.enable", "false", Refused, noTLS),
+	fixed("tls.server.mode", "disabled", Refused, noTLS),
+	fixed("enableLmq", "false", Refused, noLMQ),
+	fixed("enableMultiDispatch", "false", Refused, noLMQ),
+	fixed("messageStorePlugIn", "", Refused, "dlnode cannot load a Java plug-in"),
+	fixed("startAcceptSendRequestTimeStamp", "0", Refused, "dlnode would take sends before that time; brokerPermission=4 refuses them"),
+	fixed("enableControllerMode", "false", Refused, "no controller would fail this node over; enableDLegerCommitLog=true does that"),
+	fixed("inSyncReplicas", "1", Refused, noReplicaCount),
+	fixed("minInSyncReplicas", "1", Refused, noReplicaCount),
+	fixed("allAckInSyncStateSet", "false", Refused, noReplicaCount),
+
+	fixed("checkCRCOnRecover", "true", Ignored, "recovery always checks CRCs"),
+	fixed("messageIndexSafe", "true", Ignored, "recovery always makes the index whole"),
+	fixed("rejectTransactionMessage", "true", Ignored, noTransactions),
+	fixed("enablePropertyFilter", "false", Ignored, noSQL),
+	fixed("traceTopicEnable", "false", Ignored, "dlnode makes no topic for message traces"),
+	fixed("timerWheelEnable", "false", Ignored, "dlnode has delay levels only, and refuses each timed message with an error"),
+	fixed("enableSlaveActingMaster", "false", Ignored, "a slave takes over only when it is promoted"),
+	fixed("disableConsumeIfConsumerReadSlowly", "false", Ignored, "dlnode never shuts a slow group out"),
+}
+
+const (
+	noACL          = "dlnode has no access control, so every client would be let in"
+	noTLS          = "dlnode has no TLS, so traffic would be in the clear"
+	noLMQ          = "dlnode has no light message queues, so their consumers would get nothing"
+	noReplicaCount = "an ack would not mean that many copies; a SYNC_MASTER waits for one slave, and a Raft group for a majority"
+	noTransactions = "dlnode has no transactions, and refuses each such send with an error"
+	noSQL          = "dlnode has no SQL92 or class filters, and refuses each such subscription with an error"
+)
+
+func fixed(name, always string, otherwise Verdict, why string) key {
+	isBoolean := always == "true" || always == "false"
+	accepts := always
+	if isBoolean {
+		accepts = "true or false"
+	}
+	return key{name: name, byDefault: always, value: value{accepts: accepts, inert: otherwise == Ignored, apply: func(_ *Config, s string) error {
+		switch {
+		case strings.EqualFold(s, always):
+			return nil
+		case isBoolean && !strings.EqualFold(s, "true") && !strings.EqualFold(s, "false"):
+			return errUnacceptable
+		case otherwise == Refused && always != "":
+			return &ruling{Refused, "want " + always + ": " + why}
+		case otherwise == Refused:
+			return &ruling{Refused, "want no value: " + why}
+		}
+		return &ruling{otherwise, why}
+	}}, help: why}
+}
+
+// ignored lists the keys that do nothing here, whatever their value. A * stands
+// for any letters.
+var ignored = []struct{ why, names string }{
+	{"dlnode does not register with name servers, so clients that ask those will not find it; it is its own name server: give clients this node's address",
+		"namesrvAddr"},
+	{"dlnode does not register with name servers",
+		`registerNameServerPeriod registerBrokerTimeoutMills fetchNamesrvAddrByAddressServer forceRegister compressedRegister
+		rmqAddressServerDomain rmqAddressServerSubGroup`},
+	{noTransactions, "transactionTimeOut transactionCheckInterval transactionCheckMax checkTransactionMessageEnable"},
+	{noSQL, `filterServerNums filterSupportRetry filterDataCleanTimeSpan enableCalcFilterBitMap expectConsumerNumUseFilter
+		maxErrorRateOfBloomFilter`},
+	{"RocketMQ itself overwrites it", "bitMapLengthConsumeQueueExt"},
+	{"any member may lead; dlnode prefers none", "preferredLeaderId"},
+	{"Raft replication always sends in batches", "enableBatchPush isEnableBatchPush"},
+	{"the progress of delayed messages is stored with each delivery", "flushDelayOffsetInterval"},
+	{"it tunes Java's delivery of delayed messages", "enableScheduleMessageStats enableScheduleAsyncDeliver scheduleAsyncDeliver*"},
+	{"queue files are deleted together with their segment, without a pause", "deleteConsumeQueueFilesInterval"},
+	{"readers copy, so none can keep a file from being deleted", "destroyMapedFileIntervalForcibly redeleteHangedFileInterval"},
+	{"it concerns the JVM's locks", "useReentrantLockWhenPutMessage debugLockEnable"},
+	{"RocketMQ never reads it either", "putMsgIndexHightWater highSpeedMode maxDelayTime flushConsumerOffsetHistoryInterval"},
+	{"RocketMQ has no such key either: these files are always under storePathRootDir", "storePathConsumeQueue storePathIndex storeCheckpoint abortFile"},
+	{"it tunes the JVM's thread pools, which dlnode does not have",
+		"sendMessageThreadPoolNums pullMessageThreadPoolNums *ThreadPoolNums *QueueCapacity waitTimeMillsIn*Queue brokerFastFailureEnable"},
+	{"it tunes Netty, which dlnode does not use",
+		`server*Threads server*SemaphoreValue serverPooledByteBufAllocatorEnable serverSocket* useEpollNativeSelector transferMsgByHeap
+		writeBuffer*WaterMark client*Threads client*SemaphoreValue clientSocket* clientPooledByteBufAllocatorEnable
+		clientChannelMaxIdleTimeSeconds clientCloseSocketIfTimeout connectTimeoutMillis channelNotActiveInterval`},
+	{"dlnode is one file, and logs to standard error", "rocketmqHome brokerConfigPath isolateLogEnable"},
+	{"dlnode's settings cannot be changed over the network", "configBlackList"},
+	{"dlnode has no light message queues", "maxLmqConsumeQueueNum"},
+	{"dlnode has no message traces", "msgTraceTopicName traceOn regionId"},
+	{"dlnode has no request and reply", "storeReplyMessageEnable"},
+	{"dlnode makes no topic named after the cluster or the broker", "clusterTopicEnable brokerTopicEnable"},
+	{"without long polling a pull waits 1 s at most", "shortPollingTimeMills"},
+	{"consumers are always told when their group changes", "notifyConsumerIdsChangedEnable"},
+	{"dlnode never shuts a slow group out", "consumerFallbehindThreshold"},
+	{"it tunes Java's statistics", "enableDetailStat autoDeleteUnusedStats commercial*"},
+}
+
+func ignoredKeys() (keys []key) {
+	for _, group := range ignored {
+		for name := range strings.FieldsSeq(group.names) {
+			k := key{name: name, value: value{inert: true, apply: func(*Config, string) error { return &ruling{Ignored, group.why} }}}
+			if strings.Contains(name, "*") {
+				k.family = regexp.MustCompile("^" + strings.ReplaceAll(name, "*", "[A-Za-z0-9]*") + "$")
+			}
+			keys = append(keys, k)
+		}
+	}
+	return keys
+}
