@@ -134,7 +134,7 @@ func (s *Store) deliverDelayed() {
 		}
 		wait := delayPoll
 		// Deliveries that are stored but not applied yet would only be made again, and voided.
-		if _, self, ok := s.Leader(); self && ok && (s.fsm.Applied() >= c.sentUpTo || s.log.End() < c.sentUpTo) {
+		if _, self, err := s.WaitLeader(s.ctx); self && err == nil && (s.fsm.Applied() >= c.sentUpTo || s.log.End() < c.sentUpTo) {
 			wait = c.deliverRound()
 		}
 		timer.Reset(wait)

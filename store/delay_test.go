@@ -145,6 +145,7 @@ func TestPowerCutsDuringDelivery(t *testing.T) {
 			}
 			ns.mustClose()
 			ns.opts[0].DelayLevels = []time.Duration{time.Millisecond} // so they are all due
+			ns.opts[0].Dispatch.CheckpointInterval = 3 * time.Millisecond
 			for range 2 {
 				disks[0].CutPowerAfter(rapid.IntRange(5, 45).Draw(t, "calls"))
 				if s, err := Open(ns.opts[0]); err == nil {
