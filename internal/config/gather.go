@@ -42,6 +42,9 @@ func (l *loader) gather(f Flags) error {
 		if err != nil {
 			return err
 		}
+		if file.Len() == 0 && f.Store == "" { // as a failed template leaves it
+			return fmt.Errorf("%s has no settings: want at least one, or --store", f.File)
+		}
 		for _, key := range file.Keys() {
 			value, _ := file.Get(key)
 			l.add(fromFile, key, value)

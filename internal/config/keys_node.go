@@ -1,6 +1,7 @@
 package config
 
 import (
+	"fmt"
 	"math"
 	"strings"
 	"time"
@@ -112,8 +113,20 @@ var raftKeys = []key{
 }
 
 func setPeers(c *Config, list string) (err error) {
-	c.Store.Peers, err = store.ParsePeers(list)
-	return err
+	if c.Store.Peers, err = store.ParsePeers(list); err != nil {
+		return err
+	}
+	for _, p := range c.Store.Peers {
+		if !isHostPort(p.Addr) {
+			return fmt.Errorf("%q has no IP address or host name", p.Addr)
+		}
+	}
+	return nil
+}
+
+func isHostPort(addr string) bool {
+	host, port, err := splitAddr(addr)
+	return err == nil && isHost(host) && port != 0
 }
 
 var (
@@ -151,10 +164,7 @@ var classicKeys = []key{
 	},
 	{
 		name: "haMasterAddress", help: "the master's HA port. A slave needs it, since dlnode asks no name server",
-		value: text("host:port", func(s string) bool {
-			host, port, err := splitAddr(s)
-			return err == nil && isHost(host) && port != 0
-		}, func(c *Config, v string) { c.Store.Classic.MasterAddr = v }).orEmpty(),
+		value: text("host:port", isHostPort, func(c *Config, v string) { c.Store.Classic.MasterAddr = v }).orEmpty(),
 		needs: only(inClassicMode, onASlave),
 	},
 	{
