@@ -5,11 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"path/filepath"
 	"slices"
-	"strconv"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -81,9 +78,8 @@ func (o RetentionOptions) marks() policy.Marks {
 type retention struct {
 	mu sync.Mutex // one deletion at a time, and none once the store has closed
 
-	watchMu  sync.Mutex // orders the measurements
-	ballast  policy.Ballast
-	ballasts bool // the ballast is in place
+	watchMu  sync.Mutex // orders the measurements, and guards ballast
+	ballast  *policy.Ballast
 	full     atomic.Bool
 	refusal  atomic.Pointer[error] // why messages are refused
 	logBytes atomic.Int64
@@ -99,9 +95,15 @@ const watchInterval = time.Second
 func (s *Store) startRetention() {
 	s.retention.ballast = policy.NewBallast(filepath.Join(s.opts.Dir, ballastFile), s.opts.SegmentSize)
 	s.watchDisks()
+	unhurried := time.Now() // when this node last had no need of its ballast
 	s.every(min(watchInterval, s.opts.Retention.Interval), func() {
 		s.watchDisks()
 		s.yieldIfFull()
+		if !s.groupNeedsBallast() {
+			unhurried = time.Now()
+		} else if time.Since(unhurried) > 2*watchInterval { // by now the leader refuses messages, which would use the room up
+			_ = s.withoutBallast(s.fsm.Checkpoint) // the FSM reports what it cannot save
+		}
 	})
 	if !s.opts.Retention.Disabled {
 		var last string
@@ -292,122 +294,4 @@ func (s *Store) trim(pos int64) error {
 		return err
 	}
 	return s.fsm.Checkpoint()
-}
-
-// withoutBallast gives the ballast's room to work. A later watchDisks takes it back.
-func (s *Store) withoutBallast(work func() error) error {
-	r := &s.retention
-	r.watchMu.Lock()
-	defer r.watchMu.Unlock()
-	r.ballasts = false
-	if err := r.ballast.Release(); err != nil {
-		return err
-	}
-	return work()
-}
-
-func (s *Store) measure() (d policy.Disks, err error) {
-	allocated := s.log.Allocated()
-	d = policy.Disks{LogBytes: allocated - s.log.Start(), Unwritten: allocated - s.log.End(), SegmentSize: s.opts.SegmentSize}
-	d.Root, err = disk.For(s.opts.Dir).Usage(s.opts.Dir)
-	for _, dir := range s.log.Dirs() {
-		u, dirErr := disk.For(dir).Usage(dir)
-		d.Log, err = append(d.Log, u), errors.Join(err, dirErr)
-	}
-	return d, err
-}
-
-// crowded reports whether one of several log directories is past the mark for forced deletion.
-func (s *Store) crowded(dir string) bool {
-	u, err := disk.For(dir).Usage(dir)
-	p := s.opts.Retention.marks().Volume(u, s.retention.logBytes.Load())
-	return err != nil || p.Force || p.Full
-}
-
-// watchDisks measures the disks, and refuses or admits messages accordingly.
-// Disks that cannot be measured are under no pressure: nothing is deleted on a
-// guess, and the log refuses by itself what it has no room for.
-func (s *Store) watchDisks() (p policy.Pressure) {
-	r := &s.retention
-	r.watchMu.Lock()
-	defer r.watchMu.Unlock()
-	if d, err := s.measure(); err == nil {
-		p = s.opts.Retention.marks().Judge(d)
-		r.logBytes.Store(d.LogBytes)
-	}
-	if !r.ballasts && !p.Full {
-		r.ballasts = r.ballast.Take() == nil // or else the next time
-	}
-	r.full.Store(p.Full)
-	refusal := s.fullMembers()
-	if p.Full {
-		refusal = fmt.Errorf("%w: %d%% is in use; messages are refused until there is room", ErrDiskFull, p.Percent)
-	}
-	if refusal == nil {
-		if r.refusal.Swap(nil) != nil {
-			s.opts.Logger.Info("the disk has room again", "disk_percent", p.Percent)
-		}
-	} else if r.refusal.Swap(&refusal) == nil {
-		s.opts.Logger.Warn("out of disk space", "error", refusal)
-	}
-	return p
-}
-
-// diskFull is what this node tells the other members.
-func (s *Store) diskFull() bool { return s.retention.full.Load() }
-
-// surveyMembers returns the ids of the other members that are full, and whether the
-// reachable ones with room, this one included, are a majority.
-func (s *Store) surveyMembers() (full []string, enough bool) {
-	if s.group == nil {
-		return nil, true
-	}
-	members, roomy := s.group.Status().Members, 0
-	for _, m := range members {
-		if m.Full && m.ID != s.opts.ID {
-			full = append(full, m.ID)
-		} else if !m.Full && m.Reachable {
-			roomy++
-		}
-	}
-	return full, roomy > len(members)/2
-}
-
-// fullMembers refuses what the followers have no room for. It would otherwise time out, in doubt.
-func (s *Store) fullMembers() error {
-	if full, enough := s.surveyMembers(); len(full) > 0 && !enough {
-		return fmt.Errorf("%w on %s: messages are refused until a majority has room", ErrDiskFull, strings.Join(full, ", "))
-	}
-	return nil
-}
-
-// yieldIfFull hands over to a member with room, if the group could then take
-// messages. When it could not, a new leader would only cost an election.
-func (s *Store) yieldIfFull() {
-	if _, enough := s.surveyMembers(); s.group == nil || !s.diskFull() || !enough {
-		return
-	}
-	if err := s.group.Handover(s.ctx); err != nil && s.ctx.Err() == nil {
-		s.opts.Logger.Warn("the disk is full, and another member could not take over", "error", err)
-	}
-}
-
-// diskInfo adds the disks' and retention's part to the runtime info.
-func (s *Store) diskInfo(info map[string]string) {
-	r := &s.retention
-	if d, err := s.measure(); err == nil {
-		ratio := func(r float64) string { return strconv.FormatFloat(r, 'f', 4, 64) }
-		best := math.Inf(1)
-		for i, dir := range s.log.Dirs() {
-			best, info["commitLogDiskRatio_"+dir] = min(best, d.Log[i].Ratio()), ratio(d.Log[i].Ratio())
-		}
-		info["commitLogDiskRatio"], info["consumeQueueDiskRatio"] = ratio(best), ratio(d.Root.Ratio())
-	}
-	info["diskFull"] = strconv.FormatBool(s.diskFull())
-	for key, count := range map[string]*atomic.Int64{
-		"expiredSegmentsDeleted": &r.expired, "forcedSegmentsDeleted": &r.forced,
-		"forcedMessagesDeleted": &r.forcedMessages, "forcedUnreadMessagesDeleted": &r.lost,
-	} {
-		info[key] = strconv.FormatInt(count.Load(), 10)
-	}
 }

@@ -16,6 +16,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"dlnode/fsm"
 	"dlnode/internal/disk"
 	"dlnode/internal/disk/simdisk"
 	"dlnode/internal/testutil"
@@ -405,4 +406,29 @@ func TestOneFullDiskAndThenAll(t *testing.T) {
 	for _, s := range ns.settled() {
 		expectNumbered(t, s, 0, 130)
 	}
+}
+
+// The leader appends what its followers have no room for, before it hears that they are full.
+func TestGroupRestartsWithFollowersThatAreOutOfSpace(t *testing.T) {
+	t.Parallel()
+	ns, disks := retaining(t, 3, RetentionOptions{NeverForce: true})
+	for i := range ns.opts {
+		ns.opts[i].Dispatch.CheckpointInterval = time.Hour
+	}
+	leader := ns.open()
+	fill(t, leader, 0, 70)
+	for i, s := range ns.settled() {
+		if s != leader {
+			disks[i].SetFree(0)
+		}
+	}
+	stuck := func() bool {
+		return !slices.ContainsFunc(ns.stores, func(s *Store) bool { return s != leader && s.log.Allocated() >= leader.log.End() })
+	}
+	testutil.Eventually(t, "the leader is past its followers' segments", func() bool {
+		_ = leader.append(fsm.AppendChanges(nil, []fsm.Change{{Table: "t", Key: "k", Value: strings.Repeat("v", 3000)}}), func([]byte, error) {})
+		return stuck()
+	})
+	ns.crash()
+	expectNumbered(t, ns.open(), 0, 70)
 }

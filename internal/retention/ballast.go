@@ -15,21 +15,36 @@ const maxBallast = 32 << 20
 type Ballast struct {
 	path string
 	size int64
+	// Neither is set at first: the file may be there from an earlier run.
+	taken, released bool
 }
 
 // NewBallast returns the ballast at path, for a log of such segments.
-func NewBallast(path string, segmentSize int64) Ballast {
-	return Ballast{path, min(4*segmentSize, maxBallast)}
+func NewBallast(path string, segmentSize int64) *Ballast {
+	return &Ballast{path: path, size: min(4*segmentSize, maxBallast)}
 }
 
-// Take reserves the space, unless the file has it already. It leaves no file if it fails.
-func (b Ballast) Take() error {
-	err := disk.With(b.path, disk.Create, func(f disk.File) error { return f.Allocate(b.size) })
-	if err != nil {
+// Size is the room that the ballast holds.
+func (b *Ballast) Size() int64 { return b.size }
+
+// Held reports whether Release may free anything.
+func (b *Ballast) Held() bool { return !b.released }
+
+// Take reserves the space, unless it has already. It leaves no file if it fails.
+func (b *Ballast) Take() error {
+	if b.taken {
+		return nil
+	}
+	if err := disk.With(b.path, disk.Create, func(f disk.File) error { return f.Allocate(b.size) }); err != nil {
 		return errors.Join(err, b.Release())
 	}
+	b.taken, b.released = true, false
 	return nil
 }
 
 // Release frees the space.
-func (b Ballast) Release() error { return disk.Remove(b.path) }
+func (b *Ballast) Release() error {
+	err := disk.Remove(b.path)
+	b.taken, b.released = false, err == nil
+	return err
+}
