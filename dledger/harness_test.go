@@ -142,11 +142,6 @@ func (n *node) bodies(t testutil.T) (bodies []string) {
 	return bodies
 }
 
-func (n *node) trimAll(t testutil.T) {
-	t.Helper()
-	testutil.Must(t, n.fsm.Trim(n.log.End(), n.Trim))
-}
-
 type cluster struct {
 	t     testutil.T
 	nodes []*node

@@ -91,7 +91,7 @@ func (s *Store) RuntimeInfo() map[string]string {
 	h.mu.Lock()
 	for key, kinds := range map[string][]total{
 		"putTps": {messagesPut}, "getFoundTps": {getsFound}, "getMissTps": {getsMissed}, "getTotalTps": {getsFound, getsMissed},
-		"getTransferedTps": {messagesGot}, "getTransferredTps": {messagesGot}, //nolint:misspell // 4.9's key, and 5.x's
+		"getTransferedTps": {messagesGot}, "getTransferredTps": {messagesGot}, // 4.9's key, and 5.x's
 	} {
 		info[key] = h.rates(now, kinds...)
 	}
