@@ -26,6 +26,7 @@ func dumpCommand() *cli.Command {
 		Usage: "print the records of a stopped store without changing it",
 		Flags: []cli.Flag{
 			&cli.StringFlag{Name: "store", Usage: "the store's `DIR`"},
+			storeConfigFlag(),
 			&cli.StringFlag{Name: "topic", Usage: "only the records of the topic with this `NAME`, and delayed ones for it", Action: func(_ *cli.Context, name string) error {
 				if err := record.CheckTopic(name); err != nil { // the store's own topics too
 					return usagef("--topic: %w", err)
@@ -42,7 +43,8 @@ func dumpCommand() *cli.Command {
 }
 
 func runDump(c *cli.Context) error {
-	if err := required(c, "store"); err != nil {
+	dir, err := storeDir(c)
+	if err != nil {
 		return err
 	}
 	topic, from, to, count, asJSON := c.String("topic"), c.Int64("from"), c.Int64("to"), c.Int64("count"), c.Bool("json")
@@ -52,7 +54,7 @@ func runDump(c *cli.Context) error {
 	}
 	errEnough := errors.New("enough")
 	var printed int64
-	err := store.Dump(c.Context, store.Options{Dir: c.String("store")}, from, func(m *store.Message) (err error) {
+	err = store.Dump(c.Context, store.Options{Dir: dir}, from, func(m *store.Message) (err error) {
 		if bounded && m.Pos >= to {
 			return errEnough
 		}

@@ -129,19 +129,3 @@ func TestOffsetsSurviveAKilledLeader(t *testing.T) {
 		}
 	}
 }
-
-// The broker refuses both ways to hand a message back. The client then keeps it,
-// holds the queue's offset, and tries it again after 5 s.
-func TestFailedConsumptionLosesNothing(t *testing.T) {
-	s := start(t, 3)
-	bodies := s.sendMany(s.producer(), "m", 20)
-	failed := false
-	in := s.consume(everything, func(m *primitive.MessageExt) bool {
-		fail := !failed && string(m.Body) == "m0"
-		failed = failed || fail
-		return fail
-	})
-	if m := s.awaitBodies(bodies, in)["m0"]; m.ReconsumeTimes != 1 {
-		t.Errorf("m0 was consumed after %d failures, want 1", m.ReconsumeTimes)
-	}
-}

@@ -37,8 +37,9 @@ func check(t *testing.T, err error) {
 // site is a running group, or a classic node.
 type site struct {
 	*cluster.Cluster
-	t   *testing.T
-	ctx context.Context
+	t     *testing.T
+	ctx   context.Context
+	extra []consumer.Option // for the consumers started from now on
 }
 
 func start(t *testing.T, size int, settings ...string) *site {
@@ -50,16 +51,16 @@ func start(t *testing.T, size int, settings ...string) *site {
 	t.Cleanup(func() { check(t, c.Close()) })
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	t.Cleanup(cancel)
-	s := &site{c, t, ctx}
+	s := &site{Cluster: c, t: t, ctx: ctx}
 	check(t, c.Heal())
 	s.leader()
 	return s
 }
 
-func inBothModes(t *testing.T, test func(*testing.T, *site)) {
+func inBothModes(t *testing.T, test func(*testing.T, *site), settings ...string) {
 	t.Parallel()
-	t.Run("group", func(t *testing.T) { test(t, start(t, 3)) })
-	t.Run("classic", func(t *testing.T) { test(t, start(t, 1)) })
+	t.Run("group", func(t *testing.T) { test(t, start(t, 3, settings...)) })
+	t.Run("classic", func(t *testing.T) { test(t, start(t, 1, settings...)) })
 }
 
 func (s *site) leader() *cluster.Node {
@@ -119,10 +120,10 @@ func (s *site) sendMany(p rocketmq.Producer, prefix string, count int) (bodies [
 }
 
 func (s *site) consumerOptions() []consumer.Option {
-	return []consumer.Option{
+	return append([]consumer.Option{
 		consumer.WithNsResolver(s.resolver()), consumer.WithInstance(instance()), consumer.WithGroupName(group),
 		consumer.WithConsumeFromWhere(consumer.ConsumeFromFirstOffset),
-	}
+	}, s.extra...)
 }
 
 // inbox is a push consumer and what it has consumed.

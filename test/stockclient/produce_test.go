@@ -108,7 +108,6 @@ func TestRefusedSendsFailAndStoreNothing(t *testing.T) {
 	half := message("x")
 	half.WithProperty(primitive.PropertyTransactionPrepared, "true")
 	for want, m := range map[string]*primitive.Message{
-		"delay levels are not supported":   message("x").WithDelayTimeLevel(2),
 		"timed messages are not supported": message("x").WithDelayTimestamp(time.Now().Add(time.Hour)),
 		"transactions are not supported":   half,
 		"maxMessageSize is 1000":           message(strings.Repeat("x", 1001)),

@@ -1,0 +1,60 @@
+package stockclient_test
+
+import (
+	"fmt"
+	"os/exec"
+	"strings"
+	"testing"
+
+	"github.com/apache/rocketmq-client-go/v2/admin"
+
+	"dlnode/internal/remoting"
+)
+
+func TestResetWaitsForConsumersToLeave(t *testing.T) {
+	s := start(t, 3)
+	bodies := s.sendMany(s.producer(), "m", 8)
+	in := s.consume(everything)
+	s.awaitBodies(bodies, in)
+	s.awaitCommitted()
+	reset := func() error {
+		out, err := exec.CommandContext(s.ctx, binary, "group", "reset", "--server", s.Others(s.leader())[0].Listen,
+			"--group", group, "--topic", topic, "--to", "first").CombinedOutput()
+		if err != nil {
+			return fmt.Errorf("%w: %s", err, out)
+		}
+		return nil
+	}
+	if err := reset(); err == nil || !strings.Contains(err.Error(), "consumers online") {
+		t.Fatalf("a reset under a running consumer gave %v", err)
+	}
+	check(t, in.Shutdown())
+	s.await(reset)
+	check(t, s.leader().Kill())
+	s.leader()
+	s.awaitBodies(bodies, s.consume(everything))
+}
+
+func TestAdminListsGroupsAndDeletesATopic(t *testing.T) {
+	s := start(t, 3)
+	p := s.producer()
+	bodies := s.sendMany(p, "m", 4)
+	in := s.consume(everything)
+	s.awaitBodies(bodies, in)
+	check(t, in.Shutdown())
+	a, err := admin.NewAdmin(admin.WithResolver(s.resolver()))
+	check(t, err)
+	defer func() { check(t, a.Close()) }()
+	groups, err := a.GetAllSubscriptionGroup(s.ctx, s.Nodes[0].Listen, patience)
+	check(t, err)
+	if g := groups.SubscriptionGroupTable[group]; g.GroupName != group || !g.ConsumeEnable || g.RetryMaxTimes != 16 {
+		t.Errorf("the groups are %+v", groups)
+	}
+	check(t, a.DeleteTopic(s.ctx, admin.WithTopicDelete(topic)))
+	if stored, err := s.sum(remoting.GetMaxOffset); err != nil || stored != 0 {
+		t.Errorf("%d messages are left (%v)", stored, err)
+	}
+	if res := s.send(p, message("new")); res.QueueOffset != 0 {
+		t.Errorf("the topic began again at offset %d", res.QueueOffset)
+	}
+}
