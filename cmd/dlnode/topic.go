@@ -167,7 +167,7 @@ func createTopic(c *cli.Context) error {
 	ctx, node, done := connect(c)
 	defer done()
 	switch old, err := node.TopicSettings(ctx, t.Name); {
-	case err == nil && newTopicView(old) != newTopicView(t):
+	case err == nil && (old.ReadQueues != t.ReadQueues || old.WriteQueues != t.WriteQueues || old.Perm != t.Perm):
 		return fmt.Errorf("topic %s exists with other settings: see dlnode topic show, and dlnode topic update", t.Name)
 	case client.HasCode(err, remoting.TopicNotExist):
 		if err := node.SetTopic(ctx, t); err != nil {
