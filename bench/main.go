@@ -1,6 +1,7 @@
 // Command bench measures dlnode on this machine: its store beside
-// hashicorp/raft with raft-boltdb, its client port, its failover and its
-// start-up. docs/performance.md gives the method.
+// hashicorp/raft with raft-boltdb, its client port, its failover, its
+// start-up, its restart after a kill, and its rate over many queues.
+// docs/performance.md gives the method.
 package main
 
 import (
@@ -35,6 +36,11 @@ type bench struct {
 	load   load.Options
 	runs   int
 	kills  int
+
+	storedMB   int64
+	tail       int64
+	manyQueues int
+	queueTime  time.Duration
 }
 
 var parts = map[string]func(*bench, context.Context) error{
@@ -42,6 +48,8 @@ var parts = map[string]func(*bench, context.Context) error{
 	"client":   (*bench).clientPort,
 	"failover": (*bench).failover,
 	"start":    (*bench).startUp,
+	"restart":  (*bench).restart,
+	"queues":   (*bench).queueCount,
 }
 
 func main() {
@@ -59,20 +67,24 @@ func main() {
 
 func run() (err error) {
 	var b bench
-	list := flag.String("part", "store,client,failover,start", "the parts to run")
+	list := flag.String("part", "store,client,failover,start,restart,queues", "the parts to run")
 	parent := flag.String("dir", os.TempDir(), "a directory on the disk to measure")
 	flag.DurationVar(&b.load.Duration, "duration", 3*time.Second, "the length of one run of store or client")
 	flag.Int64Var(&b.load.Count, "count", 1_000_000, "the most messages in one such run")
 	flag.IntVar(&b.load.InFlight, "inflight", 256, "writes in flight")
-	flag.IntVar(&b.runs, "runs", 5, "the runs of store, client and start")
+	flag.IntVar(&b.runs, "runs", 5, "the runs of store, client, start and restart")
 	flag.IntVar(&b.kills, "kills", 30, "the runs of failover")
+	flag.Int64Var(&b.storedMB, "stored", 10_000, "the MB in restart's large store; the small one has a tenth")
+	flag.Int64Var(&b.tail, "tail", 20_000, "the messages past the checkpoint at each of restart's kills")
+	flag.IntVar(&b.manyQueues, "queues", 10_000, "the queues that the part of that name compares with 4")
+	flag.DurationVar(&b.queueTime, "queue-time", 15*time.Second, "the least length of one run of queues")
 	flag.Parse()
 	names := strings.Split(*list, ",")
 	if flag.NArg() > 0 || slices.ContainsFunc(names, func(name string) bool { return parts[name] == nil }) {
-		return errors.New("-part: want store, client, failover or start, joined by commas")
+		return errors.New("-part: want store, client, failover, start, restart or queues, joined by commas")
 	}
-	if min(b.runs, b.kills, b.load.InFlight) < 1 || b.load.Count < 1 || b.load.Duration <= 0 {
-		return errors.New("-duration, -count, -inflight, -runs and -kills must be above zero")
+	if min(b.runs, b.kills, b.load.InFlight, b.manyQueues) < 1 || min(b.load.Count, b.storedMB, b.tail) < 1 || min(b.load.Duration, b.queueTime) <= 0 {
+		return errors.New("every number and duration must be above zero")
 	}
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)

@@ -46,25 +46,31 @@ func (r *storeReplica) applied() (n int64) {
 
 func (r *storeReplica) readBack() (held int64, err error) {
 	for queue := range int32(queues) {
-		for request := (store.GetRequest{Topic: topic, QueueID: queue, MaxCount: 32}); ; {
-			got, err := r.store.Get(request)
-			if err != nil {
-				return 0, err
-			}
-			if got.Status != store.Found {
-				break
-			}
-			messages, err := got.Records.Messages()
-			if err != nil {
-				return 0, err
-			}
-			for _, m := range messages {
-				if len(m.Body) == bodySize {
-					held++
-				}
-			}
-			request.Offset, request.Buffer = got.NextOffset, got.Records
+		n, err := readQueue(r.store, topic, queue)
+		if err != nil {
+			return 0, err
 		}
+		held += n
 	}
 	return held, nil
+}
+
+// readQueue reads all of a queue's messages and counts the whole ones.
+func readQueue(s *store.Store, topic string, queue int32) (held int64, err error) {
+	for request := (store.GetRequest{Topic: topic, QueueID: queue, MaxCount: 32}); ; {
+		got, err := s.Get(request)
+		if err != nil || got.Status != store.Found {
+			return held, err
+		}
+		messages, err := got.Records.Messages()
+		if err != nil {
+			return 0, err
+		}
+		for _, m := range messages {
+			if len(m.Body) == bodySize {
+				held++
+			}
+		}
+		request.Offset, request.Buffer = got.NextOffset, got.Records
+	}
 }
