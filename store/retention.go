@@ -93,7 +93,11 @@ const watchInterval = time.Second
 
 // startRetention measures the disks before the first put, and then keeps at it.
 func (s *Store) startRetention() {
-	s.retention.ballast = policy.NewBallast(filepath.Join(s.opts.Dir, ballastFile), s.opts.SegmentSize)
+	disks, err := s.measure()
+	if err != nil {
+		s.opts.Logger.Warn("the disks cannot be measured, so the watermarks do not act", "error", err)
+	}
+	s.retention.ballast = policy.NewBallast(filepath.Join(s.opts.Dir, ballastFile), s.opts.SegmentSize, disks.Root)
 	s.watchDisks()
 	unhurried := time.Now() // when this node last had no need of its ballast
 	s.every(min(watchInterval, s.opts.Retention.Interval), func() {

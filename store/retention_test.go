@@ -414,6 +414,7 @@ func TestGroupRestartsWithFollowersThatAreOutOfSpace(t *testing.T) {
 	ns, disks := retaining(t, 3, RetentionOptions{NeverForce: true})
 	for i := range ns.opts {
 		ns.opts[i].Dispatch.CheckpointInterval = time.Hour
+		testutil.Must(t, disk.WriteFile(disks[i].Root()+"/filler", make([]byte, 1<<20)))
 	}
 	leader := ns.open()
 	fill(t, leader, 0, 70)

@@ -19,9 +19,11 @@ type Ballast struct {
 	taken, released bool
 }
 
-// NewBallast returns the ballast at path, for a log of such segments.
-func NewBallast(path string, segmentSize int64) *Ballast {
-	return &Ballast{path: path, size: min(4*segmentSize, maxBallast)}
+// NewBallast returns the ballast at path, for a log of such segments on that
+// volume. It is at most a twentieth of the volume, so that giving it up does not
+// take a disk with no byte left below the full mark, and admit messages.
+func NewBallast(path string, segmentSize int64, volume disk.Usage) *Ballast {
+	return &Ballast{path: path, size: min(4*segmentSize, maxBallast, volume.Used/20+volume.Available/20)}
 }
 
 // Size is the room that the ballast holds.
