@@ -4,11 +4,15 @@ import (
 	"bytes"
 	"compress/zlib"
 	"context"
+	"crypto/sha256"
 	"errors"
+	"fmt"
 	"io"
+	"io/fs"
 	"net"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"regexp"
 	"strconv"
 	"strings"
@@ -59,6 +63,7 @@ func TestScripts(t *testing.T) {
 			"feed":            cmdFeed,
 			"mute":            cmdMute,
 			"bytes":           cmdBytes,
+			"fingerprint":     cmdFingerprint,
 			"flip":            cmdFlip,
 			"send-compressed": cmdSendCompressed,
 		},
@@ -186,9 +191,15 @@ func cmdFeed(ts *testscript.TestScript, _ bool, args []string) {
 
 // mute ADDR listens there and never answers.
 func cmdMute(ts *testscript.TestScript, _ bool, args []string) {
-	ln, err := net.Listen("tcp", args[0])
-	ts.Check(err)
-	ts.Defer(func() { _ = ln.Close() })
+	// A child that another script has forked holds the socket that probed this
+	// port, until it execs.
+	poll(ts, func() error {
+		ln, err := net.Listen("tcp", args[0])
+		if err == nil {
+			ts.Defer(func() { _ = ln.Close() })
+		}
+		return err
+	})
 }
 
 // bytes FILE TEXT [TIMES] writes text with Go's escapes, repeated.
@@ -226,4 +237,18 @@ func cmdSendCompressed(ts *testscript.TestScript, _ bool, args []string) {
 	defer cancel()
 	_, err = node.Send(ctx, store.Message{Topic: args[1], SysFlag: 1, Body: body.Bytes()})
 	ts.Check(err)
+}
+
+// fingerprint FILE DIR... writes the name of all that is in the directories, and each file's hash.
+func cmdFingerprint(ts *testscript.TestScript, _ bool, args []string) {
+	var list []byte
+	for _, dir := range args[1:] {
+		ts.Check(filepath.WalkDir(ts.MkAbs(dir), func(path string, entry fs.DirEntry, err error) error {
+			if list = fmt.Appendln(list, path); err == nil && !entry.IsDir() {
+				list = fmt.Appendf(list, "%x\n", sha256.Sum256([]byte(ts.ReadFile(path))))
+			}
+			return err
+		}))
+	}
+	ts.Check(os.WriteFile(ts.MkAbs(args[0]), list, 0o600))
 }
