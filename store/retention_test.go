@@ -433,3 +433,19 @@ func TestGroupRestartsWithFollowersThatAreOutOfSpace(t *testing.T) {
 	ns.crash()
 	expectNumbered(t, ns.open(), 0, 70)
 }
+
+func TestFullSlaveServesReadsAndCatchesUpByItself(t *testing.T) {
+	ns, disks := retaining(t, pair, RetentionOptions{NeverForce: true})
+	ns.opts[0].Classic.Role, ns.opts[1].Classic.HeartbeatInterval = AsyncMaster, 20*time.Millisecond
+	master := ns.open()
+	fill(t, master, 0, 30)
+	slave := ns.settled()[1]
+	disks[1].SetFree(0)
+	fill(t, master, 30, 130)
+	testutil.Eventually(t, "the slave says why it lags", func() bool { return strings.Contains(slave.Status().Problem, "disk is full") })
+	if got := numbers(t, drain(t, slave, 0, Filter{})); len(got) < 15 || !slices.Equal(got, sequence(0, 2*len(got), 2)) {
+		t.Errorf("the full slave serves %v", got)
+	}
+	disks[1].SetFree(1 << 30)
+	expectNumbered(t, ns.settled()[1], 0, 130)
+}
