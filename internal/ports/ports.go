@@ -13,7 +13,9 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net"
+	"net/netip"
 	"strconv"
+	"syscall"
 )
 
 // Ephemeral ports start at 32768 on Linux and at 49152 on macOS and the BSDs.
@@ -45,12 +47,26 @@ func (s *Set) Claim(addr string) error {
 	if err != nil {
 		return err
 	}
-	probe, err := net.Listen("tcp", addr)
-	if err != nil {
-		return errors.Join(err, lock.Close())
+	if err := probe(lock.LocalAddr().(*net.UDPAddr).AddrPort()); err != nil {
+		return errors.Join(&net.OpError{Op: "listen", Net: "tcp", Addr: lock.LocalAddr(), Err: err}, lock.Close())
 	}
 	s.held = append(s.held, lock)
-	return probe.Close()
+	return nil
+}
+
+// probe fails if addr has a listener. It binds and does not listen: a child that
+// is forked meanwhile keeps the socket until its exec, and must not block the port.
+func probe(addr netip.AddrPort) error {
+	family, at := syscall.AF_INET6, syscall.Sockaddr(&syscall.SockaddrInet6{Addr: addr.Addr().As16(), Port: int(addr.Port())})
+	if ip := addr.Addr().Unmap(); ip.Is4() {
+		family, at = syscall.AF_INET, &syscall.SockaddrInet4{Addr: ip.As4(), Port: int(addr.Port())}
+	}
+	fd, err := syscall.Socket(family, syscall.SOCK_STREAM, 0)
+	if err != nil {
+		return err
+	}
+	syscall.CloseOnExec(fd)
+	return errors.Join(syscall.SetsockoptInt(fd, syscall.SOL_SOCKET, syscall.SO_REUSEADDR, 1), syscall.Bind(fd, at), syscall.Close(fd))
 }
 
 // Close gives up every reservation.
