@@ -193,7 +193,10 @@ func (o Options) checkMembership() error {
 	return fmt.Errorf("this node's id (dLegerSelfId) is %q: want one of %s", o.ID, strings.Join(ids, ", "))
 }
 
-var validID = regexp.MustCompile(`^[A-Za-z0-9_.]{1,64}$`)
+var (
+	validID   = regexp.MustCompile(`^[A-Za-z0-9_.]{1,64}$`)
+	validHost = regexp.MustCompile(`^[A-Za-z0-9_.:%-]{1,255}$`) // a name, or an address with its zone
+)
 
 func checkPeers(peers []Peer) error {
 	if len(peers) > maxPeers {
@@ -205,7 +208,7 @@ func checkPeers(peers []Peer) error {
 			return fmt.Errorf("peer id %q: want 1 to 64 letters, digits, dots and underscores", p.ID)
 		}
 		host, port, err := net.SplitHostPort(p.Addr)
-		if n, portErr := strconv.ParseUint(port, 10, 16); err != nil || portErr != nil || n == 0 || host == "" {
+		if n, portErr := strconv.ParseUint(port, 10, 16); err != nil || portErr != nil || n == 0 || !validHost.MatchString(host) {
 			return fmt.Errorf("address %q of peer %s: want host:port", p.Addr, p.ID)
 		}
 		if ids[p.ID] || addrs[p.Addr] {
