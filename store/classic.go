@@ -2,13 +2,19 @@ package store
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
+	"io"
+	"io/fs"
 	"math"
 	"net"
+	"path/filepath"
+	"slices"
 	"strconv"
 	"time"
 
+	"dlnode/internal/disk"
 	"dlnode/internal/ha"
 )
 
@@ -92,14 +98,139 @@ func checkHAAddr(key, addr string) error {
 	return nil
 }
 
+// errSlave is how a slave refuses a write.
+var errSlave = fmt.Errorf("%w: it is a slave", ErrNotLeader)
+
 // openClassic recovers the log of a node without peers.
-func (s *Store) openClassic(_ bool) (err error) {
-	s.classic, err = ha.Open(ha.Options{Log: s.log, SyncFlush: s.opts.Flush == SyncFlush, StateMachine: s.fsm})
+func (s *Store) openClassic(readOnly bool) (err error) {
+	o, c := &s.opts, &s.opts.Classic
+	s.classic, err = ha.Open(ha.Options{
+		Dir: o.Dir, Log: s.log, StateMachine: s.fsm, Logger: o.Logger, MetaTopic: metaTopic, ErrSlave: errSlave,
+		Self: ha.Identity{ID: o.ID, ClientAddr: o.Advertise}, Role: ha.Role(c.Role), Listen: c.Listen, MasterAddr: c.MasterAddr,
+		ReadOnly: readOnly, SyncFlush: o.Flush == SyncFlush, ManualConfirm: c.ManualConfirm,
+		Heartbeat: c.HeartbeatInterval, Housekeeping: c.HousekeepingInterval, FlushTimeout: o.SyncFlushTimeout, SlaveTimeout: c.SlaveTimeout,
+		FrameSize: c.TransferBatchSize, MaxSlaveLag: c.MaxSlaveLag, MaxRecordSize: maxRecordSize,
+	})
+	if err != nil {
+		return err
+	}
 	s.mode = s.classic
-	return err
+	s.parts = slices.Insert(s.parts, 1, io.Closer(cleanStop{s})) // closed last but for the lock
+	return nil
+}
+
+// cleanStop removes the abort file if the store has closed with nothing left to recover.
+type cleanStop struct{ *Store }
+
+func (c cleanStop) Close() error {
+	if c.fsm.Close() != nil || c.log.Close() != nil { // they repeat what they said
+		return nil
+	}
+	return c.classic.MarkStopped()
 }
 
 // appendNoWait is append for a message that asks not to wait for the disk or a slave.
 func (s *Store) appendNoWait(records []byte, done func([]byte, error)) error {
-	return s.classic.Append(records, done)
+	return s.classic.AppendNoWait(records, done)
+}
+
+// classicOnly runs an operation that a group refuses.
+func (s *Store) classicOnly(name string, op func() error) error {
+	if s.ctx.Err() != nil {
+		return context.Cause(s.ctx)
+	}
+	if s.classic == nil {
+		return fmt.Errorf("%w %s: this node is a member of a Raft group", ErrInvalid, name)
+	}
+	err := op()
+	if errors.Is(err, ha.ErrRefused) {
+		return fmt.Errorf("%w %s: %w", ErrInvalid, name, err)
+	}
+	return err
+}
+
+// Promote makes a running slave an AsyncMaster or a SyncMaster, with all the
+// records that it has. The old master must not take writes again. The change
+// lasts until Close: the next Open goes by its options.
+func (s *Store) Promote(role ClassicRole) error {
+	return s.classicOnly("promotion", func() error { return s.classic.Promote(ha.Role(role)) })
+}
+
+// SetMasterAddr makes a slave follow the master whose HA port is at addr, or none if addr is empty.
+func (s *Store) SetMasterAddr(addr string) error {
+	if err := checkHAAddr("haMasterAddress", addr); err != nil {
+		return fmt.Errorf("%w %w", ErrInvalid, err)
+	}
+	return s.classicOnly("change of master", func() error { return s.classic.SetMasterAddr(addr) })
+}
+
+// SlaveLag is how many bytes of a master's log its furthest slave lacks. With
+// none connected it counts from the last acknowledgement, or else from the log's
+// start. It is zero on a slave and in a group.
+func (s *Store) SlaveLag() int64 {
+	if s.classic == nil {
+		return 0
+	}
+	_, lag := s.classic.Slaves()
+	return lag
+}
+
+// AppendLog gives a slave that has no MasterAddr the bytes that ReadLog returned
+// on a master. They must follow those of the last call, or start at MaxPos; an
+// empty log may start at any segment. They may end inside a record, which is
+// stored once the rest has come. A record that fails its checks is ErrInvalid,
+// and is dropped with all that follows it.
+func (s *Store) AppendLog(pos int64, data []byte) error {
+	return s.classicOnly("raw append", func() error { return s.classic.AppendLog(pos, data) })
+}
+
+// ConfirmOffset is the position up to which readers may see the log. Without
+// ManualConfirm, and in a group, that is the committed end.
+func (s *Store) ConfirmOffset() int64 {
+	if s.classic == nil {
+		return s.fsm.Applied()
+	}
+	return s.classic.Confirmed()
+}
+
+// SetConfirmOffset shows readers the records, metadata included, that end at or
+// before pos. It needs ManualConfirm, and cannot take back what they have seen.
+// It is not stored: after Open the offset is where the last checkpoint was.
+func (s *Store) SetConfirmOffset(pos int64) error {
+	return s.classicOnly("confirmation", func() error { return s.classic.Confirm(pos) })
+}
+
+// ResetWriteOffset drops a classic node's log from pos on, durably, and takes
+// queues, index and metadata back with it. A record must start or end at pos.
+// Meanwhile puts get ErrBusy. A slave that has more is diverged afterwards.
+func (s *Store) ResetWriteOffset(pos int64) error {
+	return s.classicOnly("reset of the write offset", func() error { return s.classic.Rewind(pos) })
+}
+
+func (s *Store) localMetaPath() string { return filepath.Join(s.opts.Dir, "state", "local") }
+
+// LocalMeta returns what SetLocalMeta last saved, or nil.
+func (s *Store) LocalMeta() ([]byte, error) {
+	sealed, err := disk.ReadFile(s.localMetaPath())
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	data, ok := disk.Unseal(sealed)
+	if err == nil && !ok {
+		err = fmt.Errorf("%s: bad checksum: %w", s.localMetaPath(), ErrCorrupt)
+	}
+	return data, err
+}
+
+// SetLocalMeta durably replaces one value that belongs to this node alone: it is
+// not in the log, so a slave can write it, and it outlasts a reseed. The broker
+// keeps there the offsets that a slave takes while its master is away. Calls must not overlap.
+func (s *Store) SetLocalMeta(data []byte) error {
+	if s.ctx.Err() != nil {
+		return context.Cause(s.ctx)
+	}
+	if len(data) == 0 {
+		return disk.Remove(s.localMetaPath())
+	}
+	return disk.WriteFile(s.localMetaPath(), disk.Seal(slices.Clip(data)))
 }

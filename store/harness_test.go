@@ -4,10 +4,12 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 
 	"go.uber.org/goleak"
 
+	"dlnode/internal/disk"
 	"dlnode/internal/testutil"
 )
 
@@ -20,10 +22,13 @@ func small(dir string) Options {
 	return Options{Dir: dir, SegmentSize: 8192, QueueFileSize: 200, IndexSlots: 16, IndexEntries: 40}
 }
 
-// modes are the sizes of the groups that the store's tests run against. Zero is a classic node.
-var modes = map[string]int{"classic": 0, "raft of one": 1, "raft of three": 3}
+// pair stands for a size, and means a synchronous master and its slave, in that order.
+const pair = -2
 
-// nodes is a classic node or a whole group.
+// modes are the sizes of the groups that the store's tests run against. Zero is a classic node.
+var modes = map[string]int{"classic": 0, "classic pair": pair, "raft of one": 1, "raft of three": 3}
+
+// nodes is a classic node, a pair or a whole group.
 type nodes struct {
 	t      testutil.T
 	opts   []Options
@@ -31,7 +36,7 @@ type nodes struct {
 }
 
 func newNodes(t testutil.T, size int, options func() Options) *nodes {
-	ns := &nodes{t: t, stores: make([]*Store, max(size, 1))}
+	ns := &nodes{t: t, stores: make([]*Store, max(size, -size, 1))}
 	var peers []Peer
 	for i := range size {
 		peers = append(peers, Peer{ID: fmt.Sprint("n", i), Addr: testutil.Addr(t)})
@@ -40,6 +45,13 @@ func newNodes(t testutil.T, size int, options func() Options) *nodes {
 		o := options()
 		if size > 0 {
 			o.Peers, o.ID, o.Advertise, o.ElectionTimeout = peers, peers[i].ID, "clients of "+peers[i].ID, testutil.Patience/15
+		}
+		if size == pair {
+			o.ID = fmt.Sprint("n", i)
+			o.Advertise, o.Classic.Listen, o.Classic.SlaveTimeout = "clients of "+o.ID, testutil.Addr(t), testutil.Patience
+			if o.Classic.Role = SyncMaster; i == 1 {
+				o.Classic.Role, o.Classic.MasterAddr = Slave, ns.opts[0].Classic.Listen
+			}
 		}
 		ns.opts = append(ns.opts, o)
 	}
@@ -59,14 +71,39 @@ func eachMode(t *testing.T, test func(*testing.T, *nodes)) {
 // open starts the nodes that are down, and returns the one that takes writes.
 func (ns *nodes) open() *Store {
 	ns.t.Helper()
+	crashed := false
 	for i, s := range ns.stores {
 		if s == nil {
-			var err error
+			_, err := disk.ReadFile(ns.opts[i].Dir + "/abort")
+			crashed = crashed || err == nil
 			ns.stores[i], err = Open(ns.opts[i])
 			testutil.Must(ns.t, err)
 		}
 	}
-	return ns.leader()
+	leader := ns.leader()
+	if leader.opts.Classic.Role != SyncMaster {
+		return leader
+	}
+	var slave Status
+	testutil.Eventually(ns.t, "the slave has compared its log with the master's", func() bool {
+		slave = ns.stores[1].Status()
+		return slave.SlaveState == SlaveDiverged || slave.SlaveState == SlaveFollowing && len(leader.Status().Members) == 2
+	})
+	if crashed && strings.Contains(slave.Problem, "ahead of its master") {
+		return ns.swap()
+	}
+	return leader
+}
+
+// swap does what an operator does when a power cut has taken from the master a
+// tail that its slave has: the two change places.
+func (ns *nodes) swap() *Store {
+	ns.t.Helper()
+	if errs := ns.close(); errs != nil {
+		ns.t.Fatalf("close: %v", errs)
+	}
+	ns.opts[0].Dir, ns.opts[1].Dir = ns.opts[1].Dir, ns.opts[0].Dir
+	return ns.open()
 }
 
 func (ns *nodes) leader() (leader *Store) {

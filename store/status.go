@@ -1,6 +1,11 @@
 package store
 
-import "context"
+import (
+	"cmp"
+	"context"
+
+	"dlnode/internal/ha"
+)
 
 // Role is a node's part in replication.
 type Role string
@@ -14,7 +19,18 @@ const (
 	RoleSlave     Role = "slave"
 )
 
-// Member is one node of a group, or the classic node itself.
+// SlaveState is how a slave stands with its master.
+type SlaveState string
+
+// The states of a slave.
+const (
+	SlaveConnecting SlaveState = "connecting"
+	SlaveFollowing  SlaveState = "following"
+	// SlaveDiverged means that its log is not a prefix of the master's. That takes an operator.
+	SlaveDiverged SlaveState = "diverged"
+)
+
+// Member is one node of a group, or a classic node or one that is connected to it.
 type Member struct {
 	ID, PeerAddr string
 	// ClientAddr is its Options.Advertise, or "" until it has been heard from.
@@ -35,6 +51,9 @@ type Status struct {
 	Members                      []Member
 	// Voting is false while a member is new or may have lost writes, until it has caught up.
 	Voting bool
+	// SlaveState is set on a slave. If that is not following, Problem says why.
+	SlaveState SlaveState
+	Problem    string
 }
 
 func (s *Store) self() Member {
@@ -45,8 +64,7 @@ func (s *Store) self() Member {
 func (s *Store) Status() Status {
 	st := Status{ID: s.opts.ID, MinPos: s.log.Start(), CommittedPos: s.fsm.Applied(), MaxPos: s.log.End()}
 	if s.group == nil {
-		st.Role, st.Leader, st.Members, st.Voting = RoleMaster, s.opts.ID, []Member{s.self()}, true
-		return st
+		return s.classicStatus(st)
 	}
 	g := s.group.Status()
 	st.Role, st.Leader, st.Term, st.Voting = RoleFollower, g.Leader, g.Term, g.Voting
@@ -61,11 +79,44 @@ func (s *Store) Status() Status {
 	return st
 }
 
+func (s *Store) classicStatus(st Status) Status {
+	c := s.classic.Status()
+	st.Role, st.Members, st.Voting = RoleMaster, []Member{s.self()}, true
+	leader, _, known := s.classicLeader(c)
+	if st.Leader = leader.ID; c.Slave {
+		st.Role, st.SlaveState, st.Problem = RoleSlave, SlaveState(c.State), c.Problem
+		if known {
+			st.Members = []Member{leader, s.self()}
+		}
+	}
+	slaves, _ := s.classic.Slaves()
+	for _, p := range slaves {
+		st.Members = append(st.Members, classicMember(p))
+	}
+	return st
+}
+
+// classicMember names a peer that gave no id, as a Java broker does not, by its address.
+func classicMember(p ha.Peer) Member {
+	return Member{ID: cmp.Or(p.ID, p.Addr), PeerAddr: p.Addr, ClientAddr: p.ClientAddr, Reachable: true}
+}
+
+func (s *Store) classicLeader(c ha.Status) (leader Member, self, ok bool) {
+	switch {
+	case !c.Slave:
+		return s.self(), true, true
+	case c.State == ha.Following:
+		return classicMember(c.Master), false, true
+	}
+	return Member{}, false, false
+}
+
 // Leader returns the node that takes writes, and whether that is this one. It
 // is cheap, and may be a moment out of date; ok is false while none is known.
+// A slave knows its master while it follows it.
 func (s *Store) Leader() (leader Member, self, ok bool) {
 	if s.group == nil {
-		return s.self(), true, true
+		return s.classicLeader(s.classic.Status())
 	}
 	id, announced := s.group.Leader()
 	return s.leaderMember(id, announced), id == s.opts.ID, id != ""
@@ -74,7 +125,9 @@ func (s *Store) Leader() (leader Member, self, ok bool) {
 // WaitLeader is Leader once one is known.
 func (s *Store) WaitLeader(ctx context.Context) (leader Member, self bool, err error) {
 	if s.group == nil {
-		return s.self(), true, nil
+		c, err := s.classic.WaitMaster(ctx)
+		leader, self, _ = s.classicLeader(c)
+		return leader, self, err
 	}
 	id, announced, err := s.group.WaitLeader(ctx)
 	return s.leaderMember(id, announced), id == s.opts.ID, err
@@ -93,10 +146,13 @@ func (s *Store) leaderMember(id, announced string) Member {
 // one that was acknowledged before the call, so that a read after it is not
 // stale. Otherwise it returns ErrNotLeader. In a group it takes one round trip.
 func (s *Store) ConfirmLeader(ctx context.Context) error {
-	if s.group == nil {
-		return nil
+	switch {
+	case s.group != nil:
+		return s.group.ConfirmLeader(ctx)
+	case s.classic.Status().Slave:
+		return errSlave
 	}
-	return s.group.ConfirmLeader(ctx)
+	return nil
 }
 
 // Handover gives leadership to an up-to-date follower, within two seconds. It

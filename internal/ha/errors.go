@@ -13,6 +13,3 @@ type shortfall string
 
 func (s shortfall) Error() string { return string(s) }
 func (shortfall) Unwrap() error   { return pending.ErrUnknown }
-
-// MaxFrame is the most that a frame carries: with its header it fills a Java slave's buffer.
-const MaxFrame = 4<<20 - 12

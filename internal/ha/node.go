@@ -1,167 +1,340 @@
 // Package ha is the classic mode: RocketMQ's own commitlog format, written by
-// one master.
+// one master and copied by its slaves over RocketMQ's HA protocol.
 //
-// A record is committed once it is appended or, with SyncFlush, once it is
-// synced. Readers see committed records only.
+//   - A record is committed once it is appended or, with SyncFlush, once it is
+//     synced. Readers see committed records only.
+//   - A slave's log holds whole, checked records, and it acknowledges only
+//     committed ones, after it has compared its newest with the master's.
+//   - A master counts a peer's acknowledgement only for bytes that it sent on
+//     that connection.
+//   - Nothing cuts a log unasked, except that a slave whose every record has
+//     expired on its master starts afresh.
 package ha
 
 import (
+	"context"
+	"errors"
 	"fmt"
+	"net"
+	"path/filepath"
 	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
 
 	"dlnode/commitlog"
+	"dlnode/cq"
+	"dlnode/internal/disk"
 	"dlnode/internal/pending"
 	"dlnode/internal/record"
 )
 
 // StateMachine is what committed records are applied to. Package fsm has the contract.
 type StateMachine interface {
-	Position() (pos int64, mark []byte)
+	Applied() int64
+	Offsets(id cq.ID) (minOffset, maxOffset int64)
 	Lead()
+	Observe(records []byte)
 	Stamp(pos int64, records []byte)
 	Apply(pos int64, records, mark []byte) error
+	Base(pos int64) (base, mark []byte, err error)
+	BareBase(pos int64) []byte
+	Restore(base []byte, resetLog func(pos int64, mark []byte) error) error
+	Rewind(pos int64, cutLog func() error) error
 }
 
-// Options configure a Node.
+// Role is RocketMQ's brokerRole.
+type Role int
+
+// The roles.
+const (
+	AsyncMaster Role = iota
+	SyncMaster
+	Slave
+)
+
+// Options configure a Node. Package store has their meanings and defaults.
 type Options struct {
+	// Dir is the store's root.
+	Dir string
 	// Log is the open commitlog, not yet recovered. The caller closes it.
 	Log          *commitlog.Log
-	SyncFlush    bool
 	StateMachine StateMachine
+	Logger       hclog.Logger
+	// Self is what the node tells its dlnode peers.
+	Self Identity
+	// MetaTopic marks the writes that are metadata: see waitMeta.
+	MetaTopic string
+	// ErrSlave is what a slave refuses writes with.
+	ErrSlave error
+
+	Role                               Role
+	Listen, MasterAddr                 string
+	ReadOnly, SyncFlush, ManualConfirm bool
+	Heartbeat, Housekeeping            time.Duration
+	FlushTimeout, SlaveTimeout         time.Duration
+	FrameSize                          int
+	MaxSlaveLag, MaxRecordSize         int64
 }
 
-// Node is a classic master.
+// Node is a classic master or slave.
 type Node struct {
 	opts Options
 	log  *commitlog.Log
+	sm   StateMachine
 
-	mu      sync.Mutex
-	work    sync.Cond
-	queue   *pending.Queue
-	stopped error // why Append is refused
-	wg      sync.WaitGroup
+	// lifeMu orders whatever starts or stops a role, and guards these fields.
+	lifeMu          sync.Mutex
+	role            Role
+	masterAddr      string
+	slave           *slave
+	listener        net.Listener
+	started, closed bool
+
+	master atomic.Pointer[master] // a stopped one stays, to refuse writes
+	view   atomic.Pointer[view]
+
+	// With ManualConfirm, records are applied up to the lower of these.
+	confirmMu sync.Mutex
+	committed int64
+	confirmed atomic.Int64
+
+	wg sync.WaitGroup
 }
 
 // Open recovers the log from the state machine's position on.
 func Open(opts Options) (*Node, error) {
-	n := &Node{opts: opts, log: opts.Log, queue: pending.NewQueue(opts.Log.SegmentSize())}
-	n.work.L = &n.mu
-	from, _ := opts.StateMachine.Position()
+	n := &Node{opts: opts, log: opts.Log, sm: opts.StateMachine, role: opts.Role, masterAddr: opts.MasterAddr}
+	n.view.Store(&view{Status: Status{Slave: opts.Role == Slave}, outdated: make(chan struct{})})
+	if err := n.finishReseed(); err != nil {
+		return nil, err
+	}
 	s := scanner{log: n.log}
-	if err := n.log.Recover(from, s.measure); err != nil {
+	if err := n.log.Recover(n.sm.Applied(), s.measure); err != nil {
 		return nil, err
 	}
 	return n, nil
 }
 
-// Start applies what the state machine lacks, and then takes writes.
+// Start applies what the state machine lacks, and takes up the node's role.
 func (n *Node) Start() error {
-	sm := n.opts.StateMachine
-	from, _ := sm.Position()
-	err := n.Replay(from, n.log.End(), func(pos int64, records []byte) error { return sm.Apply(pos, records, nil) })
+	n.lifeMu.Lock()
+	defer n.lifeMu.Unlock()
+	if n.role != Slave {
+		if err := n.listen(); err != nil {
+			return err
+		}
+	}
+	n.confirmed.Store(n.sm.Applied())
+	if err := n.startRole(); err != nil {
+		return err
+	}
+	if n.listener != nil {
+		n.wg.Go(n.acceptLoop)
+	}
+	// The file is for operators and the Java broker, so a full disk may do without.
+	err := disk.With(n.abortPath(), disk.Create, disk.File.Sync)
+	if err == nil {
+		err = disk.For(n.opts.Dir).SyncDir(n.opts.Dir)
+	}
+	if err != nil && !disk.IsShortage(err) {
+		return err
+	}
+	n.started = true
+	return nil
+}
+
+func (n *Node) abortPath() string { return filepath.Join(n.opts.Dir, "abort") }
+
+// MarkStopped removes the abort file. Call it after Close, once the log and
+// the state machine have closed without an error.
+func (n *Node) MarkStopped() error {
+	if !n.started {
+		return nil
+	}
+	return disk.Remove(n.abortPath())
+}
+
+func (n *Node) listen() (err error) {
+	if n.opts.Listen == "" {
+		return nil
+	}
+	if n.listener, err = net.Listen("tcp", n.opts.Listen); err != nil {
+		return fmt.Errorf("HA port (haListenPort): %w", err)
+	}
+	return nil
+}
+
+func (n *Node) acceptLoop() {
+	for {
+		conn, err := n.listener.Accept()
+		switch {
+		case err == nil:
+			n.master.Load().adopt(conn)
+		case errors.Is(err, net.ErrClosed):
+			return
+		default: // out of descriptors, until a connection ends
+			n.opts.Logger.Warn("cannot accept a slave", "error", err)
+			time.Sleep(time.Second)
+		}
+	}
+}
+
+// startRole commits all of the log, which is durable or was committed before,
+// and starts the goroutines of n.role.
+func (n *Node) startRole() error {
+	if err := n.commitTo(n.log.End()); err != nil {
+		return err
+	}
+	if n.role != Slave {
+		n.sm.Lead()
+	}
+	last := n.sm.Applied()
+	err := n.Replay(last, n.log.End(), func(pos int64, records []byte) error {
+		if last = pos + int64(len(records)); n.role != Slave {
+			n.sm.Observe(records)
+		}
+		return nil
+	})
 	if err != nil {
 		return err
 	}
-	sm.Lead()
-	n.wg.Go(n.writeLoop)
+	if n.role == Slave {
+		n.slave, err = startSlave(n, last)
+		return err
+	}
+	if err := disk.Remove(n.statePath(divergedFile)); err != nil { // its log is now the one that counts
+		return err
+	}
+	n.master.Store(startMaster(n))
+	n.publishStatus(Status{})
 	return nil
+}
+
+// stopRole ends the role's goroutines. A master refuses writes with cause from then on.
+func (n *Node) stopRole(cause error) {
+	if n.slave != nil {
+		n.slave.stop()
+		n.slave = nil
+	} else if m := n.master.Load(); m != nil {
+		m.stop(cause)
+	}
 }
 
 // Append stores records, consecutively and in one segment. If it returns nil,
-// done is called once, from the node's goroutine.
+// done is called once, and never beside another write's. With ErrFlushTimeout,
+// ErrSlaveUnavailable or ErrSlaveTimeout it gets the stamped records too.
 func (n *Node) Append(records []byte, done pending.Done) error {
-	size := int64(len(records))
-	if size+record.BlankSize > n.log.SegmentSize() {
+	if r := record.Record(records); len(r) > 0 && !r.Indexed() {
+		if topic, _ := r.Tail(); string(topic) == n.opts.MetaTopic {
+			return n.add(records, waitMeta, done)
+		}
+	}
+	return n.add(records, waitAll, done)
+}
+
+// AppendNoWait is Append for a write that waits for neither the disk nor a
+// slave. Its done may be called before those of earlier writes.
+func (n *Node) AppendNoWait(records []byte, done pending.Done) error {
+	return n.add(records, waitNone, done)
+}
+
+func (n *Node) add(records []byte, wait pending.Kind, done pending.Done) error {
+	if size := int64(len(records)); size+record.BlankSize > n.log.SegmentSize() {
 		return fmt.Errorf("%d bytes are %w of %d", size, pending.ErrTooLarge, n.log.SegmentSize())
 	}
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	if n.stopped != nil {
-		return n.stopped
+	m := n.master.Load()
+	if m == nil {
+		return n.opts.ErrSlave
 	}
-	n.work.Signal()
-	return n.queue.Add(records, done)
-}
-
-// writeLoop alone appends. Writes that arrive during one batch's sync form the next.
-func (n *Node) writeLoop() {
-	var runs []run
-	for {
-		n.mu.Lock()
-		for n.queue.Len() == 0 && n.stopped == nil {
-			n.work.Wait()
-		}
-		b := n.queue.Take()
-		n.mu.Unlock()
-		if b == nil {
-			return
-		}
-		var err error
-		if runs, err = n.plan(runs[:0], b); err == nil {
-			if err = n.commit(runs); err != nil {
-				err = fmt.Errorf("%w: %w", pending.ErrUnknown, err)
-			}
-		}
-		n.mu.Lock()
-		n.queue.Release(b)
-		n.mu.Unlock()
-		b.Finish(err)
-	}
-}
-
-// run is the part of a batch that goes into one segment.
-type run struct {
-	pos     int64
-	records []byte
-}
-
-// plan lays a batch out and reserves its disk space, so that a full disk
-// refuses all of it before any is stamped.
-func (n *Node) plan(runs []run, b *pending.Batch) ([]run, error) {
-	pos := n.log.End()
-	for from := 0; from < len(b.Data); {
-		size := b.Fit(from, n.log.Room(pos)-record.BlankSize)
-		if size == 0 {
-			pos += n.log.Room(pos)
-			continue
-		}
-		runs = append(runs, run{pos, b.Data[from : from+size]})
-		pos, from = pos+int64(size), from+size
-	}
-	return runs, n.log.Reserve(pos)
-}
-
-func (n *Node) commit(runs []run) error {
-	for _, r := range runs {
-		if end := n.log.End(); end < r.pos {
-			if err := n.log.Pad(record.Blank(r.pos - end)); err != nil {
-				return err
-			}
-		}
-		n.opts.StateMachine.Stamp(r.pos, r.records)
-		if err := n.log.Append(r.records); err != nil {
-			return err
-		}
-	}
-	if n.opts.SyncFlush {
-		if err := n.log.Sync(n.log.End()); err != nil {
-			return err
-		}
-	}
-	for _, r := range runs {
-		if err := n.opts.StateMachine.Apply(r.pos, r.records, nil); err != nil {
-			return err
-		}
-	}
-	return nil
+	return m.add(records, wait, done)
 }
 
 // Close finishes the writes that were admitted, and refuses more.
-func (n *Node) Close() error {
-	n.mu.Lock()
-	n.stopped = commitlog.ErrClosed
-	n.mu.Unlock()
-	n.work.Signal()
+func (n *Node) Close() (err error) {
+	n.lifeMu.Lock()
+	defer n.lifeMu.Unlock()
+	if n.closed {
+		return nil
+	}
+	n.closed = true
+	if n.listener != nil {
+		err = n.listener.Close()
+	}
 	n.wg.Wait()
-	return nil
+	n.stopRole(commitlog.ErrClosed)
+	return err
+}
+
+// SlaveState is how a slave stands with its master.
+type SlaveState string
+
+// The states.
+const (
+	Connecting SlaveState = "connecting"
+	Following  SlaveState = "following"
+	Diverged   SlaveState = "diverged"
+)
+
+// Status is a node's view of its pair. All but Slave is empty on a master.
+type Status struct {
+	Slave bool
+	State SlaveState
+	// Problem says why the slave is not following.
+	Problem string
+	// Master is set while following. A Java master has only its HA address.
+	Master Peer
+}
+
+// Peer is the node at the other end of a connection.
+type Peer struct {
+	Identity
+	Addr string
+}
+
+type view struct {
+	Status
+	outdated chan struct{} // closed when another view replaces this one
+}
+
+func (n *Node) publishStatus(s Status) {
+	close(n.view.Swap(&view{s, make(chan struct{})}).outdated)
+}
+
+// Status never waits.
+func (n *Node) Status() Status { return n.view.Load().Status }
+
+// WaitMaster is Status once the node is a master or follows one.
+func (n *Node) WaitMaster(ctx context.Context) (Status, error) {
+	for {
+		v := n.view.Load()
+		if !v.Slave || v.State == Following {
+			return v.Status, nil
+		}
+		select {
+		case <-v.outdated:
+		case <-n.log.Done():
+			return v.Status, n.log.Err()
+		case <-ctx.Done():
+			return v.Status, ctx.Err()
+		}
+	}
+}
+
+// Slaves returns a master's slaves, and how many bytes of its log the furthest
+// one lacks. With none connected that is counted from the last acknowledgement.
+func (n *Node) Slaves() (slaves []Peer, lag int64) {
+	if m := n.master.Load(); m != nil {
+		return m.slaves()
+	}
+	return nil, 0
+}
+
+// signal wakes the goroutine that waits on ch, a channel of capacity 1.
+func signal(ch chan<- struct{}) {
+	select {
+	case ch <- struct{}{}:
+	default:
+	}
 }

@@ -28,35 +28,57 @@ func (s *scanner) next(pos int64) (r record.Record, size int64, err error) {
 	if err != nil {
 		return nil, 0, err
 	}
-	switch size = record.Size(head); {
-	case [record.BlankSize]byte(head) == [record.BlankSize]byte{}:
+	if [record.BlankSize]byte(head) == [record.BlankSize]byte{} {
 		return nil, 0, nil
-	case record.IsBlank(head) && size == room:
+	}
+	size, blank, err := checkHead(head, room)
+	if err == nil && size > s.log.End()-pos {
+		err = fmt.Errorf("its size %d passes the log's end", size)
+	}
+	if err != nil {
+		return damaged(err)
+	}
+	if blank {
 		return nil, size, nil
-	case !record.HasMagic(head) || size < record.MinSize || size > min(room-record.BlankSize, s.log.End()-pos):
-		return damaged(fmt.Errorf("bad size and magic %x", head))
 	}
 	raw, err := s.window.Read(s.log, pos, size)
 	if err != nil {
 		return nil, 0, err
 	}
-	if r, _, err = record.Parse(raw); err != nil {
-		return damaged(err)
-	}
-	if r.Pos() != pos {
-		return damaged(fmt.Errorf("it is stamped with pos %d", r.Pos()))
-	}
-	if err := r.CheckBody(); err != nil {
-		return damaged(err)
-	}
-	topic, properties := r.Tail()
-	if err := record.CheckTopic(record.Text(topic)); err != nil {
-		return damaged(err)
-	}
-	if err := record.CheckProperties(record.Text(properties)); err != nil {
+	if r, err = checkRecord(raw, pos); err != nil {
 		return damaged(err)
 	}
 	return r, size, nil
+}
+
+// checkHead reads the first bytes of a frame, which has room bytes left in its segment.
+func checkHead(head []byte, room int64) (size int64, blank bool, err error) {
+	switch size = record.Size(head); {
+	case record.IsBlank(head) && size == room:
+		return size, true, nil
+	case !record.HasMagic(head) || size < record.MinSize || size > room-record.BlankSize:
+		return 0, false, fmt.Errorf("bad size and magic %x, with %d bytes left in the segment", head[:record.BlankSize], room)
+	}
+	return size, false, nil
+}
+
+// checkRecord checks all that a record can show by itself.
+func checkRecord(raw []byte, pos int64) (record.Record, error) {
+	r, _, err := record.Parse(raw)
+	if err != nil {
+		return nil, err
+	}
+	if r.Pos() != pos {
+		return nil, fmt.Errorf("it is stamped with pos %d", r.Pos())
+	}
+	if err := r.CheckBody(); err != nil {
+		return nil, err
+	}
+	topic, properties := r.Tail()
+	if err := record.CheckTopic(record.Text(topic)); err != nil {
+		return nil, err
+	}
+	return r, record.CheckProperties(record.Text(properties))
 }
 
 func (s *scanner) measure(pos int64) (int64, error) {

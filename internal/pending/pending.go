@@ -24,12 +24,16 @@ const (
 	maxBatchBytes = 512 << 10
 )
 
-// Done learns the outcome of a write. With a nil error, records are the
-// write's bytes as stamped, valid during the call.
+// Done learns the outcome of a write. If it is in the log, as it is with a nil
+// error, records are the write's bytes as stamped, valid during the call.
 type Done = func(records []byte, err error)
+
+// Kind is a mode's own label for writes. A batch holds writes of one kind.
+type Kind uint8
 
 // Batch is writes laid end to end.
 type Batch struct {
+	Kind   Kind
 	Data   []byte
 	writes []write
 }
@@ -58,15 +62,32 @@ func (b *Batch) Fit(from int, room int64) int {
 
 // Finish reports err to every write, in order, and gives the batch up.
 func (b *Batch) Finish(err error) {
+	if err != nil {
+		b.Fail(err)
+	} else {
+		b.Report(nil)
+	}
+	b.Free()
+}
+
+// Fail reports err to every write, in order.
+func (b *Batch) Fail(err error) {
+	for _, w := range b.writes {
+		w.done(nil, err)
+	}
+}
+
+// Report gives every write its stamped bytes, and the outcome, which may be nil.
+func (b *Batch) Report(outcome error) {
 	from := 0
 	for _, w := range b.writes {
-		if err != nil {
-			w.done(nil, err)
-		} else {
-			w.done(b.Data[from:w.end], nil)
-		}
+		w.done(b.Data[from:w.end], outcome)
 		from = w.end
 	}
+}
+
+// Free gives up a batch whose writes know their outcome.
+func (b *Batch) Free() {
 	if cap(b.Data) <= 2*maxBatchBytes {
 		clear(b.writes)
 		b.Data, b.writes = b.Data[:0], b.writes[:0]
@@ -88,15 +109,18 @@ func NewQueue(segmentSize int64) *Queue {
 }
 
 // Add copies a write into the queue.
-func (q *Queue) Add(records []byte, done Done) error {
+func (q *Queue) Add(records []byte, done Done) error { return q.AddKind(0, records, done) }
+
+// AddKind is Add for a mode that has several kinds of write.
+func (q *Queue) AddKind(kind Kind, records []byte, done Done) error {
 	if q.bytes > 0 && q.bytes+int64(len(records)) > MaxBytes {
 		return ErrBusy
 	}
-	if n := len(q.waiting); n == 0 || len(q.waiting[n-1].Data)+len(records) > q.batchBytes {
+	if n := len(q.waiting); n == 0 || q.waiting[n-1].Kind != kind || len(q.waiting[n-1].Data)+len(records) > q.batchBytes {
 		q.waiting = append(q.waiting, batches.Get().(*Batch))
 	}
 	b := q.waiting[len(q.waiting)-1]
-	b.Data = append(b.Data, records...)
+	b.Kind, b.Data = kind, append(b.Data, records...)
 	b.writes = append(b.writes, write{len(b.Data), done})
 	q.bytes += int64(len(records))
 	return nil

@@ -1,0 +1,84 @@
+package ha
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+
+	"dlnode/internal/disk"
+)
+
+// intentFile holds a base state from when a reseed begins until it has ended,
+// so that Open can finish it after a crash.
+const intentFile = "reseeding"
+
+func (n *Node) statePath(name string) string { return filepath.Join(n.opts.Dir, "state", name) }
+
+func (n *Node) writeState(name string, content []byte) error {
+	if err := disk.MkdirAll(filepath.Dir(n.statePath(name))); err != nil {
+		return err
+	}
+	return disk.WriteFile(n.statePath(name), content)
+}
+
+// reseed replaces the log and the state with a master's base state.
+func (s *slave) reseed(base []byte) error {
+	in := &s.intake
+	had := !in.empty()
+	err := s.restore(base, func(pos int64) error {
+		if pos%s.log.SegmentSize() != 0 || had && pos < in.last {
+			return fmt.Errorf("the master's log starts at pos %d, which is not a segment past this slave's records", pos)
+		}
+		return s.writeState(intentFile, base)
+	})
+	if err != nil {
+		return err
+	}
+	in.restart()
+	if had {
+		s.opts.Logger.Warn("this slave was behind the master's first segment, and starts again from there", "pos", s.log.Start())
+	}
+	return nil
+}
+
+// reseedBare is reseed without a master's metadata, which only a dlnode master sends.
+func (s *slave) reseedBare(pos int64) error {
+	if s.intake.empty() && s.log.End() == pos {
+		return nil
+	}
+	return s.reseed(s.sm.BareBase(pos))
+}
+
+// restore changes nothing unless the base state is sound and begin accepts its position.
+func (n *Node) restore(base []byte, begin func(pos int64) error) error {
+	n.confirmMu.Lock()
+	defer n.confirmMu.Unlock()
+	err := n.sm.Restore(base, func(pos int64, _ []byte) error {
+		if err := begin(pos); err != nil {
+			return err
+		}
+		n.committed = pos
+		n.confirmed.Store(max(n.confirmed.Load(), pos))
+		return n.log.Reset(pos)
+	})
+	if err != nil {
+		return err
+	}
+	return disk.Remove(n.statePath(intentFile))
+}
+
+// finishReseed must succeed before anything is appended, or a later start would drop that.
+func (n *Node) finishReseed() error {
+	base, err := disk.ReadFile(n.statePath(intentFile))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if err == nil && n.opts.ReadOnly {
+		err = errors.New("the slave stopped while it took a base state from its master; start it to finish that")
+	}
+	if err != nil {
+		return err
+	}
+	return n.restore(base, func(int64) error { return nil })
+}

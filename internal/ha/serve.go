@@ -1,0 +1,232 @@
+package ha
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// sendBytes is how much of the log goes into one write, in as many frames as it takes.
+const sendBytes = 256 << 10
+
+// peer is a connection to the HA port that has said where to start.
+type peer struct {
+	Peer
+	conn    net.Conn
+	from    int64 // the first byte that it was sent
+	offered chan struct{}
+
+	sendMu sync.Mutex // held from before a write until sent counts it
+	sent   atomic.Int64
+
+	// Under master.peerMu. A dlnode peer is no slave until it has compared its log.
+	isSlave bool
+	reached int64
+}
+
+// adopt serves a new connection.
+func (m *master) adopt(conn net.Conn) {
+	m.peerMu.Lock()
+	defer m.peerMu.Unlock()
+	if m.ctx.Err() != nil {
+		_ = conn.Close()
+		return
+	}
+	m.serving.Go(func() {
+		ctx, cancel := context.WithCancelCause(m.ctx)
+		context.AfterFunc(ctx, func() { _ = conn.Close() })
+		p := &peer{Peer: Peer{Addr: conn.RemoteAddr().String()}, conn: patient{conn, m.opts.Housekeeping}, offered: make(chan struct{}, 1)}
+		var sending sync.WaitGroup
+		reports := bufio.NewReader(p.conn)
+		err := m.greet(p, reports)
+		if err == nil {
+			m.enrol(p)
+			sending.Go(func() { cancel(m.send(ctx, p)) })
+			err = m.readReports(p, reports)
+		}
+		cancel(err)
+		sending.Wait()
+		m.dismiss(p, context.Cause(ctx))
+	})
+}
+
+// greet reads where the peer wants to start, and sends it a base state if it asks.
+func (m *master) greet(p *peer, reports *bufio.Reader) (err error) {
+	if p.from, err = readReport(reports); err != nil {
+		return err
+	}
+	start, end := m.log.Start(), m.offered.Load()
+	if p.isSlave = p.from != reportNothing; p.from == 0 {
+		p.from = max(start, end-end%m.log.SegmentSize()) // RocketMQ's rule for an empty slave
+	} else if !p.isSlave {
+		if _, err := p.conn.Write(greeting{m.opts.Self, m.log.SegmentSize(), start, end}.frame()); err != nil {
+			return err
+		}
+		h, err := readHello(reports)
+		if err != nil {
+			return err
+		}
+		if p.Identity, p.from = h.Identity, h.from; h.reseed && h.from == start {
+			base, _, err := m.sm.Base(start)
+			if err != nil {
+				return err
+			}
+			if _, err := p.conn.Write(append(appendHeader(nil, posBase, len(base)), base...)); err != nil {
+				return err
+			}
+		} else if h.reseed {
+			return fmt.Errorf("it asks for the state at pos %d, but the log starts at %d", h.from, start)
+		}
+	}
+	if p.from < start || p.from > end {
+		return fmt.Errorf("it asks for pos %d, but the log spans %d to %d: if it is a slave, it has diverged or what it needs has expired", p.from, start, end)
+	}
+	p.sent.Store(p.from)
+	p.reached = p.from
+	return nil
+}
+
+func (m *master) enrol(p *peer) {
+	m.peerMu.Lock()
+	defer m.peerMu.Unlock()
+	if m.peers = append(m.peers, p); p.isSlave {
+		m.opts.Logger.Info("a slave has connected", "addr", p.Addr, "pos", p.from)
+	}
+}
+
+func (m *master) dismiss(p *peer, cause error) {
+	m.peerMu.Lock()
+	enrolled := slices.Contains(m.peers, p)
+	m.peers = slices.DeleteFunc(m.peers, func(other *peer) bool { return other == p })
+	m.peerMu.Unlock()
+	signal(m.progress)
+	m.releaseMeta()
+	switch {
+	case m.ctx.Err() != nil:
+	case enrolled && p.isSlave:
+		m.opts.Logger.Warn("lost a slave", "addr", p.Addr, "pos", p.reached, "cause", cause)
+	case !isNetwork(cause):
+		m.opts.Logger.Warn("closing a connection to the HA port", "addr", p.Addr, "cause", cause)
+	}
+}
+
+func (m *master) readReports(p *peer, reports *bufio.Reader) error {
+	for {
+		pos, err := readReport(reports)
+		if err != nil {
+			return err
+		}
+		if pos > p.sent.Load() {
+			p.sendMu.Lock() // the write that it answers may not have returned yet
+			sent := p.sent.Load()
+			p.sendMu.Unlock()
+			if pos > sent {
+				return fmt.Errorf("it reports pos %d, but was sent the log only up to %d", pos, sent)
+			}
+		}
+		if pos < reportNothing {
+			return fmt.Errorf("it reports pos %d", pos)
+		}
+		if pos >= p.from {
+			m.acknowledge(p, pos)
+		}
+	}
+}
+
+func (m *master) acknowledge(p *peer, pos int64) {
+	m.peerMu.Lock()
+	if !p.isSlave {
+		m.opts.Logger.Info("a slave has connected", "id", p.ID, "addr", p.Addr, "pos", pos)
+	}
+	advanced := pos > p.reached
+	if p.isSlave = true; advanced {
+		p.reached, m.lastAcked = pos, max(m.lastAcked, pos)
+	}
+	m.peerMu.Unlock()
+	if advanced {
+		m.replicated(p.from, pos)
+		signal(m.progress)
+	}
+}
+
+// offer lets the slaves have the log up to end.
+func (m *master) offer(end int64) {
+	m.offered.Store(end)
+	m.peerMu.Lock()
+	defer m.peerMu.Unlock()
+	for _, p := range m.peers {
+		signal(p.offered)
+	}
+}
+
+// send streams the log to a peer, and heartbeats while there is none to send.
+func (m *master) send(ctx context.Context, p *peer) error {
+	var buf []byte
+	idle := time.NewTimer(m.opts.Heartbeat)
+	defer idle.Stop()
+	for pos := p.from; ; idle.Reset(m.opts.Heartbeat) {
+		buf = buf[:0]
+		for pos == m.offered.Load() && len(buf) == 0 {
+			select {
+			case <-ctx.Done():
+				return errors.New("the connection has ended")
+			case <-p.offered:
+			case <-idle.C:
+				buf = appendHeader(buf, pos, 0)
+			}
+		}
+		for end := m.offered.Load(); pos < end && len(buf) < sendBytes; {
+			size := int(min(end-pos, m.log.Room(pos), int64(m.opts.FrameSize)))
+			buf = slices.Grow(appendHeader(buf, pos, size), size)
+			if _, err := m.log.ReadAt(buf[len(buf):len(buf)+size], pos); err != nil {
+				return err
+			}
+			buf, pos = buf[:len(buf)+size], pos+int64(size)
+		}
+		// Bytes that a kill would take from the master must not reach a slave: it would be ahead.
+		if err := m.log.WriteOut(pos); err != nil {
+			return err
+		}
+		p.sendMu.Lock()
+		_, err := p.conn.Write(buf)
+		if err == nil {
+			p.sent.Store(pos)
+		}
+		p.sendMu.Unlock()
+		if err != nil {
+			return err
+		}
+	}
+}
+
+func (m *master) anySlave(is func(*peer) bool) bool {
+	m.peerMu.Lock()
+	defer m.peerMu.Unlock()
+	return slices.ContainsFunc(m.peers, func(p *peer) bool { return p.isSlave && is(p) })
+}
+
+// hasSlaveNear reports whether a slave is close enough to end to be waited for.
+func (m *master) hasSlaveNear(end int64) bool {
+	return m.anySlave(func(p *peer) bool { return end-p.reached < m.opts.MaxSlaveLag })
+}
+
+func (m *master) slaves() (slaves []Peer, lag int64) {
+	m.peerMu.Lock()
+	defer m.peerMu.Unlock()
+	var reached int64
+	for _, p := range m.peers {
+		if p.isSlave {
+			slaves, reached = append(slaves, p.Peer), max(reached, p.reached)
+		}
+	}
+	if slaves == nil {
+		reached = max(m.lastAcked, m.log.Start())
+	}
+	return slaves, m.offered.Load() - reached
+}

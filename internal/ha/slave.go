@@ -1,0 +1,327 @@
+package ha
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"sync"
+	"time"
+
+	"dlnode/internal/disk"
+	"dlnode/internal/record"
+)
+
+const (
+	// overlapBytes is how much of its log a slave compares with its master's. It
+	// covers the newest record from its header on, whose store time, host and
+	// queue offset no other history would have at the same position.
+	overlapBytes = 5 << 20
+	// commitBytes is how much a slave gathers for one commit, if more keeps coming.
+	commitBytes = 1 << 20
+	// divergedFile holds slave.diverged.
+	divergedFile = "diverged"
+	redialPause  = 100 * time.Millisecond
+	// complaintPause spaces out the log lines of a slave that keeps failing.
+	complaintPause = time.Minute
+
+	advice = "This slave keeps its data and acknowledges nothing. If the master's log is the one to keep, stop this node, " +
+		"move its store away and start it again. If this one is, stop the master, run dlnode promote here, " +
+		"and start the old master as its slave."
+)
+
+// divergence says how a slave's log differs from its master's.
+type divergence string
+
+func (d divergence) Error() string { return string(d) + ". " + advice }
+
+func ahead(own, masters int64) error {
+	return divergence(fmt.Sprintf("this slave is ahead of its master: its log ends at pos %d, the master's at %d", own, masters))
+}
+
+// slave follows a master, on one goroutine, which owns its fields while it runs.
+type slave struct {
+	*Node
+	addr   string
+	intake intake
+	// diverged is the last divergence, until a comparison succeeds. It is kept
+	// on disk, lest a master that has since expired the difference seem to be merely ahead.
+	diverged   string
+	complained time.Time
+
+	cancel  context.CancelFunc
+	running sync.WaitGroup
+}
+
+// startSlave takes the position where the log's last record ends.
+func startSlave(n *Node, last int64) (*slave, error) {
+	s := &slave{Node: n, intake: intake{Node: n, last: last}}
+	note, err := disk.ReadFile(n.statePath(divergedFile))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	s.diverged = printable(string(note))
+	s.start(n.masterAddr)
+	return s, nil
+}
+
+func (s *slave) start(addr string) {
+	var ctx context.Context
+	ctx, s.cancel = context.WithCancel(context.Background())
+	s.addr, s.complained = addr, time.Time{}
+	s.intake.restart()
+	if addr == "" {
+		s.setProblem("no master's address is set (haMasterAddress)")
+		return
+	}
+	s.setProblem("")
+	s.running.Go(func() { s.run(ctx) })
+}
+
+func (s *slave) stop() {
+	s.cancel()
+	s.running.Wait()
+}
+
+func (s *slave) setProblem(problem string) {
+	if s.diverged != "" {
+		s.publishStatus(Status{Slave: true, State: Diverged, Problem: s.diverged})
+	} else {
+		s.publishStatus(Status{Slave: true, State: Connecting, Problem: problem})
+	}
+}
+
+func (s *slave) run(ctx context.Context) {
+	for wasNetwork := false; ; {
+		err := s.follow(ctx)
+		if ctx.Err() != nil {
+			return
+		}
+		pause, say := s.opts.Heartbeat, s.opts.Logger.Error
+		if isNetwork(err) {
+			pause, say = redialPause, s.opts.Logger.Warn
+		} else if _, is := errors.AsType[divergence](err); is {
+			if pause = s.opts.Housekeeping; s.diverged == "" {
+				s.diverged, s.complained = err.Error(), time.Time{}
+				err = errors.Join(err, s.writeState(divergedFile, []byte(s.diverged)))
+			}
+		}
+		if time.Since(s.complained) > complaintPause || wasNetwork && !isNetwork(err) {
+			s.complained = time.Now()
+			say("not following the master", "addr", s.addr, "cause", err)
+		}
+		wasNetwork = isNetwork(err)
+		s.setProblem(err.Error())
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(pause):
+		}
+	}
+}
+
+// follow copies the master's log until that fails.
+//
+// It opens with a report of 0, whatever it holds. A Java master takes the first
+// report for an acknowledgement, and so would answer SEND_OK, for want of any
+// check, to everything below the position of a slave that is ahead.
+func (s *slave) follow(ctx context.Context) error {
+	if err := s.finishReseed(); err != nil {
+		return err
+	}
+	s.intake.restart()
+	l, err := s.dial(ctx, reportNothing, 0)
+	if err != nil {
+		return err
+	}
+	defer l.close()
+	first, err := l.next()
+	if err != nil {
+		return err
+	}
+	if first.pos != posGreeting {
+		l.unread = true
+		return s.followJava(ctx, l, first.pos)
+	}
+	g, err := parseGreeting(first.data)
+	if err != nil {
+		return err
+	}
+	return s.followGreeting(l, g)
+}
+
+func (s *slave) followGreeting(l *link, g greeting) error {
+	in := &s.intake
+	h := hello{Identity: s.opts.Self, from: g.start}
+	switch {
+	case g.segmentSize != s.log.SegmentSize():
+		return fmt.Errorf("mappedFileSizeCommitLog is %d on the master and %d here: they must be equal", g.segmentSize, s.log.SegmentSize())
+	case in.empty():
+		h.reseed = g.start != s.log.End()
+	case s.log.End() > g.end:
+		return ahead(s.log.End(), g.end)
+	case in.last > g.start:
+		h.from = max(g.start, s.overlapStart())
+	case s.diverged != "":
+		return errOutrun
+	default:
+		h.reseed = true
+	}
+	if err := l.write(h.frame()); err != nil {
+		return err
+	}
+	if h.reseed {
+		base, err := l.nextAt(posBase)
+		if err == nil {
+			err = s.reseed(base)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return s.copyLog(l, h.from, g.Identity)
+}
+
+const errOutrun = divergence("this slave had diverged, and the master has since deleted all that it could compare")
+
+func (s *slave) overlapStart() int64 {
+	newest := s.intake.last - 1
+	return max(newest-newest%s.log.SegmentSize(), s.intake.last-overlapBytes)
+}
+
+// followJava follows a master that does not greet. l streams from its last segment.
+func (s *slave) followJava(ctx context.Context, l *link, lastSegment int64) error {
+	if lastSegment < 0 || lastSegment%s.log.SegmentSize() != 0 {
+		return fmt.Errorf("the master starts at pos %d, which is no segment's start: is it an HA port, and is its mappedFileSizeCommitLog %d?",
+			lastSegment, s.log.SegmentSize())
+	}
+	if !s.intake.empty() && lastSegment <= s.overlapStart() {
+		return s.copyLog(l, lastSegment, Identity{})
+	}
+	if s.intake.empty() && lastSegment == 0 {
+		if err := s.reseedBare(0); err != nil {
+			return err
+		}
+		return s.copyLog(l, 0, Identity{})
+	}
+	l.close()
+	if !s.intake.empty() {
+		if err := s.copyFromJava(ctx, s.overlapStart()); !errors.Is(err, errNothingThere) {
+			return err
+		}
+		if s.diverged != "" {
+			return errOutrun
+		}
+	}
+	// A Java master does not say where its log starts, so ask for each segment in turn.
+	start := lastSegment
+	for ; start > 0; start -= s.log.SegmentSize() {
+		probe, _, err := s.seek(ctx, start-s.log.SegmentSize())
+		if errors.Is(err, errNothingThere) {
+			break
+		} else if err != nil {
+			return err
+		}
+		probe.close()
+	}
+	if err := s.reseedBare(start); err != nil {
+		return err
+	}
+	return s.copyFromJava(ctx, start)
+}
+
+// seek opens a link on which a Java master has sent data from pos on. A report
+// of 0 means something else, so for that position it asks for the next.
+func (s *slave) seek(ctx context.Context, pos int64) (l *link, from int64, err error) {
+	from = max(pos, 1)
+	if l, err = s.dial(ctx, from); err != nil {
+		return nil, 0, err
+	}
+	if _, err := l.nextData(from); err != nil {
+		l.close()
+		return nil, 0, err
+	}
+	l.unread = true
+	return l, from, nil
+}
+
+func (s *slave) copyFromJava(ctx context.Context, pos int64) error {
+	l, from, err := s.seek(ctx, pos)
+	if err != nil {
+		return err
+	}
+	defer l.close()
+	if s.intake.empty() && from > pos {
+		s.intake.add([]byte{0}) // the top byte of the first record's size, which is checked with the rest
+	}
+	return s.copyLog(l, from, Identity{})
+}
+
+// copyLog takes the master's log from pos on. It compares the part that is here
+// already, and only then acknowledges anything.
+func (s *slave) copyLog(l *link, pos int64, master Identity) error {
+	in := &s.intake
+	for held := in.pos; pos < held; {
+		data, err := l.nextData(pos)
+		if errors.Is(err, errNothingThere) {
+			return ahead(held, pos)
+		} else if err != nil {
+			return err
+		}
+		known := min(int64(len(data)), held-pos)
+		if err := s.compare(pos, data[:known]); err != nil {
+			return err
+		}
+		in.add(data[known:])
+		pos += int64(len(data))
+	}
+	if s.diverged != "" {
+		if err := disk.Remove(s.statePath(divergedFile)); err != nil {
+			return err
+		}
+	}
+	s.diverged, s.complained = "", time.Time{}
+	s.opts.Logger.Info("following the master", "addr", s.addr, "pos", s.log.End())
+	s.publishStatus(Status{Slave: true, State: Following, Master: Peer{master, s.addr}})
+	for reported := int64(reportNothing); ; {
+		if !l.frameWaiting() || len(in.buf) >= commitBytes {
+			if err := in.commit(); err != nil {
+				return err
+			}
+			// Within a blank the log's end is ahead of what has been sent.
+			if end := min(s.log.End(), in.pos); end > reported {
+				if err := l.report(end); err != nil {
+					return err
+				}
+				reported = end
+			}
+		}
+		data, err := l.nextAt(in.pos)
+		if err != nil {
+			return err
+		}
+		in.add(data)
+	}
+}
+
+// compare checks bytes of the master's log against this one's, as far as the
+// last record and the marker of a blank after it. A blank's other bytes are undefined.
+func (s *slave) compare(pos int64, masters []byte) error {
+	from := max(pos, s.overlapStart())
+	to := min(pos+int64(len(masters)), s.intake.last+record.BlankSize)
+	if from >= to {
+		return nil
+	}
+	own := make([]byte, to-from)
+	if _, err := s.log.ReadAt(own, from); err != nil {
+		return err
+	}
+	if masters = masters[from-pos : to-pos]; bytes.Equal(own, masters) {
+		return nil
+	}
+	for i := 0; own[i] == masters[i]; i++ {
+		from++
+	}
+	return divergence(fmt.Sprintf("this slave has diverged from its master: their logs differ at pos %d", from))
+}

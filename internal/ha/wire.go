@@ -1,0 +1,202 @@
+package ha
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"strings"
+	"time"
+	"unicode"
+
+	"dlnode/internal/wire"
+)
+
+// RocketMQ's protocol has two messages. A slave sends reports: the end of its
+// log, in 8 bytes. A master sends frames: a position, a length in 4 bytes, and
+// that much of its log.
+//
+// dlnode extends it with negative positions. A dlnode slave opens with the report
+// -1, which a Java master ignores and a Java slave never sends. Only then does a
+// master send a greeting, and only after a greeting does a slave send a hello.
+const (
+	reportNothing = -1 // also keeps a connection alive without acknowledging anything
+
+	posGreeting = -1
+	posHello    = -2
+	posBase     = -3
+
+	version = 1
+
+	// MaxFrame is the most that a frame carries: with its header it fills a Java slave's buffer.
+	MaxFrame        = 4<<20 - headerSize
+	maxBase         = 1 << 30
+	maxIntroduction = 4 << 10
+	headerSize      = 12
+)
+
+var be = binary.BigEndian
+
+func appendReport(dst []byte, pos int64) []byte { return be.AppendUint64(dst, uint64(pos)) }
+
+func appendHeader(dst []byte, pos int64, size int) []byte {
+	return be.AppendUint32(appendReport(dst, pos), uint32(size))
+}
+
+func readReport(r io.Reader) (int64, error) {
+	var b [8]byte
+	_, err := io.ReadFull(r, b[:])
+	return int64(be.Uint64(b[:])), err
+}
+
+// readBody reads a length and that many bytes into buf, which grows only as they come.
+func readBody(r io.Reader, buf *bytes.Buffer, limit int64) ([]byte, error) {
+	var b [4]byte
+	if _, err := io.ReadFull(r, b[:]); err != nil {
+		return nil, err
+	}
+	size := int64(be.Uint32(b[:]))
+	if size > limit {
+		return nil, fmt.Errorf("a frame of %d bytes: want at most %d", size, limit)
+	}
+	buf.Reset()
+	_, err := io.CopyN(buf, r, size)
+	return buf.Bytes(), err
+}
+
+// frame is a message from a master. Without data it is a heartbeat.
+type frame struct {
+	pos  int64
+	data []byte
+}
+
+// readFrame returns a frame that is valid until buf is used again.
+func readFrame(r io.Reader, buf *bytes.Buffer) (f frame, err error) {
+	if f.pos, err = readReport(r); err != nil {
+		return f, err
+	}
+	switch {
+	case f.pos >= 0:
+		f.data, err = readBody(r, buf, MaxFrame)
+	case f.pos == posGreeting:
+		f.data, err = readBody(r, buf, maxIntroduction)
+	case f.pos == posBase:
+		f.data, err = readBody(r, buf, maxBase)
+	default:
+		err = fmt.Errorf("a frame at pos %d", f.pos)
+	}
+	return f, err
+}
+
+// Identity is what a dlnode says of itself.
+type Identity struct{ ID, ClientAddr string }
+
+// introduce frames the fields of a greeting or hello after those that both have.
+func (id Identity) introduce(pos int64, fields []byte) []byte {
+	body := wire.AppendBytes(wire.AppendBytes(wire.AppendInt(nil, version), id.ID), id.ClientAddr)
+	body = append(body, fields...)
+	return append(appendHeader(nil, pos, len(body)), body...)
+}
+
+func readIdentity(r *wire.Reader) (Identity, error) {
+	if v := r.Uint(); v != version {
+		return Identity{}, fmt.Errorf("the peer speaks version %d of dlnode's HA extension, but this release speaks %d", v, version)
+	}
+	return Identity{printable(r.Text()), printable(r.Text())}, nil
+}
+
+func printable(s string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsPrint(r) {
+			return r
+		}
+		return unicode.ReplacementChar
+	}, s)
+}
+
+// greeting is a master's answer to reportNothing.
+type greeting struct {
+	Identity
+	segmentSize, start, end int64
+}
+
+func (g greeting) frame() []byte {
+	return g.introduce(posGreeting, wire.AppendInt(nil, g.segmentSize, g.start, g.end))
+}
+
+func parseGreeting(body []byte) (g greeting, err error) {
+	r := wire.NewReader(body)
+	if g.Identity, err = readIdentity(r); err != nil {
+		return g, err
+	}
+	g.segmentSize, g.start, g.end = r.Int(), r.Int(), r.Int()
+	if err := r.Err(); err != nil {
+		return g, fmt.Errorf("the master's greeting: %w", err)
+	}
+	return g, nil
+}
+
+// hello is a slave's answer to a greeting. With reseed, from is the master's
+// start, and the base state there comes before the log.
+type hello struct {
+	Identity
+	from   int64
+	reseed bool
+}
+
+func (h hello) frame() []byte {
+	return h.introduce(posHello, wire.AppendBool(wire.AppendInt(nil, h.from), h.reseed))
+}
+
+// readHello passes over the reports that were meant for a Java master.
+func readHello(in io.Reader) (h hello, err error) {
+	for pos := int64(0); pos != posHello; {
+		if pos, err = readReport(in); err != nil {
+			return h, err
+		}
+		if pos > 0 || pos < posHello {
+			return h, fmt.Errorf("it reports pos %d where a hello is due", pos)
+		}
+	}
+	body, err := readBody(in, new(bytes.Buffer), maxIntroduction)
+	if err != nil {
+		return h, err
+	}
+	r := wire.NewReader(body)
+	if h.Identity, err = readIdentity(r); err != nil {
+		return h, err
+	}
+	h.from, h.reseed = r.Int(), r.Bool()
+	if err := r.Err(); err != nil {
+		return h, fmt.Errorf("its hello: %w", err)
+	}
+	return h, nil
+}
+
+// patient gives every read and write a time limit.
+type patient struct {
+	net.Conn
+	limit time.Duration
+}
+
+func (c patient) Read(p []byte) (int, error) {
+	if err := c.SetReadDeadline(time.Now().Add(c.limit)); err != nil {
+		return 0, err
+	}
+	return c.Conn.Read(p)
+}
+
+func (c patient) Write(p []byte) (int, error) {
+	if err := c.SetWriteDeadline(time.Now().Add(c.limit)); err != nil {
+		return 0, err
+	}
+	return c.Conn.Write(p)
+}
+
+// isNetwork reports whether err says only that a connection failed or ended.
+func isNetwork(err error) bool {
+	_, failed := errors.AsType[*net.OpError](err)
+	return failed || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)
+}
