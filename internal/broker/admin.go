@@ -32,6 +32,8 @@ var adminHandlers = map[int32]handler{
 	remoting.DeleteGroup:        leaderWrite(parseGroupDeletion, (*conn).deleteGroup),
 	remoting.ResetOffsets:       leaderWrite(parseReset, (*conn).resetOffsets),
 	remoting.PreviewReset:       leaderWrite(parseReset, (*conn).resetOffsets),
+	remoting.HandOver:           leaderWrite(parseHandOver, (*conn).takeHandOver),
+	remoting.Promote:            onThisNode(parsePromotion, (*Broker).promote),
 	remoting.SendBack:           leaderWrite(parseSendBack, (*conn).sendBack),
 }
 

@@ -144,7 +144,7 @@ func Open(opts Options) (*Broker, error) {
 	b.serving, b.stop = context.WithCancel(b.ctx)
 	first := b.samplePulls()
 	b.pulled.older, b.pulled.newer = first, first
-	b.offsets = startOffsetWriter(b)
+	b.startOffsetWriter()
 	b.groups.notifies = func(name string) bool {
 		g, _, _ := b.group(name)
 		return g.Notify

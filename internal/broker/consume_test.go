@@ -146,7 +146,7 @@ func TestConsumerOffsets(t *testing.T) {
 			return longPoll("T", 0, "sysFlag", remoting.PullSubscription|remoting.PullSuspend|remoting.PullCommitOffset, "commitOffset", offset)
 		}
 		c.ok(committing(2000))
-		eventually(t, "the pull's offset is stored", func() bool { return stored() == `{"offset":2000}` })
+		eventually(t, "the pull's offset is stored", func() bool { return strings.HasPrefix(stored(), `{"offset":2000,"resets":`) })
 		c.start(offsetReq(setOffset, "T", "commitOffset", 3000))
 		c.ok(committing(2500))
 		c.ok(offsetReq(getOffset, "T"), "offset", 3000)

@@ -110,11 +110,19 @@ func (j *job) finish(resp *remoting.Command) {
 	case j.then != nil:
 		j.then(resp)
 	case resp != nil:
-		tookEffect = j.kind.write && (resp.Code == remoting.Success || isUnknown(resp))
+		tookEffect = j.kind.write && mayBeStored(resp)
 		j.c.reply(callerOf(&j.req), resp)
 	}
 	j.c.lane.land(j, tookEffect)
 	j.release()
+}
+
+func mayBeStored(resp *remoting.Command) bool {
+	switch resp.Code {
+	case remoting.Success, remoting.FlushDiskTimeout, remoting.SlaveNotAvailable, remoting.FlushSlaveTimeout:
+		return true
+	}
+	return isUnknown(resp)
 }
 
 func isUnknown(resp *remoting.Command) bool {
@@ -156,7 +164,9 @@ func (j *job) lost(cause error) {
 
 // recall puts a job that was certainly not done back in line, while there is time.
 func (j *job) recall(cause error) {
-	if !time.Now().Before(j.deadline) || !j.c.lane.requeue(j) {
+	if errors.Is(cause, store.ErrNotLeader) && j.c.b.alone() { // no election will bring a master
+		j.giveUp(errNoMaster)
+	} else if !time.Now().Before(j.deadline) || !j.c.lane.requeue(j) {
 		j.giveUp(cause)
 	}
 }
@@ -178,11 +188,11 @@ func (j *job) giveUp(cause error) {
 func unanswered(*job) *remoting.Command { return nil }
 
 // confirmed makes a jobKind.lead that answers from this replica once it is
-// known to be current. Later jobs do not wait for it.
+// known to be current, or is a slave. Later jobs do not wait for it.
 func confirmed(answer func(*job) *remoting.Command) func(*job) func() {
 	return func(j *job) func() {
 		j.c.lane.wg.Go(func() {
-			if err := j.c.b.store.ConfirmLeader(j.c.b.ctx); err != nil {
+			if err := j.c.b.store.ConfirmLeader(j.c.b.ctx); err != nil && !j.c.b.onSlave() {
 				j.settle(nil, err)
 				return
 			}

@@ -138,6 +138,8 @@ func (l *lane) start(j *job, to leader, up *upstream) (blocking func()) {
 		j.giveUp(errNoLeader)
 	case to.local:
 		return j.kind.lead(j)
+	case !to.known() && l.c.b.onSlave():
+		return j.leadAlone()
 	case !to.known():
 		return func() {
 			ctx, cancel := context.WithDeadline(l.c.b.ctx, j.deadline)
@@ -147,6 +149,8 @@ func (l *lane) start(j *job, to leader, up *upstream) (blocking func()) {
 		}
 	case l.c.forwarded: // a request takes one hop at most, so it cannot go in circles
 		j.giveUp(errNoLeader)
+	case l.c.b.mustFollowHandOver(j):
+		j.recall(errHandingOver)
 	case up == nil:
 		return func() { l.dial(j, to.addr) }
 	default:

@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"strconv"
@@ -17,7 +18,7 @@ const (
 	offsetsTable = "offsets"
 	// raiseField marks an update that came inside a pull.
 	raiseField = "raiseOnly"
-	// raiseDelay is how long such updates gather before they are stored.
+	// raiseDelay is how long such updates gather before they are stored, by default.
 	raiseDelay = 100 * time.Millisecond
 	// youngQueueBytes is how near the log's end a queue must begin for a new
 	// group to start at its first message. RocketMQ asks that it be in memory.
@@ -27,6 +28,19 @@ const (
 // storedOffset is a stored format, under the same rules as topic.
 type storedOffset struct {
 	Offset int64 `json:"offset"`
+	// Resets counts the times that it was moved back, or set by an operator.
+	// What a slave took before one of those is out of date, however high.
+	Resets int64 `json:"resets,omitempty"`
+}
+
+func (v storedOffset) change(key string) store.MetaChange {
+	return store.MetaChange{Table: offsetsTable, Key: key, Value: string(toJSON(v))}
+}
+
+// resetChange sets an offset on an operator's word. Call it within offsetWriter.exclusively.
+func (b *Broker) resetChange(q queueOfGroup, offset int64) store.MetaChange {
+	old, _, _ := b.loggedOffset(q.key()) // one that cannot be read is replaced
+	return storedOffset{offset, old.Resets + 1}.change(q.key())
 }
 
 type queueOfGroup struct {
@@ -42,17 +56,26 @@ func (f *fields) queueOfGroup() queueOfGroup {
 	return queueOfGroup{f.group(), f.topic("topic"), f.queueID()}
 }
 
-// storedOffset looks a consumer offset up in this replica.
-func (b *Broker) storedOffset(key string) (offset int64, ok bool, err error) {
+// loggedOffset looks a consumer offset up in this replica's log.
+func (b *Broker) loggedOffset(key string) (v storedOffset, ok bool, err error) {
 	text, ok := b.store.Meta(offsetsTable, key)
 	if !ok {
-		return 0, false, nil
+		return v, false, nil
 	}
-	var v storedOffset
 	if err := json.Unmarshal([]byte(text), &v); err != nil {
-		return 0, false, fmt.Errorf("stored offset of %s: %w", key, err)
+		return storedOffset{}, false, fmt.Errorf("stored offset of %s: %w", key, err)
 	}
-	return v.Offset, true, nil
+	return v, true, nil
+}
+
+// storedOffset is loggedOffset with what this node has taken as a slave.
+func (b *Broker) storedOffset(key string) (offset int64, ok bool, err error) {
+	k, kept := b.offsets.kept.get(key) // first, since it goes only once the log has it
+	v, ok, err := b.loggedOffset(key)
+	if merged, counts := k.merge(v, ok); kept && counts {
+		return merged.Offset, true, nil
+	}
+	return v.Offset, ok, err
 }
 
 func offsetResponse(offset int64) *remoting.Command {
@@ -121,8 +144,15 @@ func (c *conn) queryOffset(req *remoting.Command) error {
 
 // Java's 4.x client takes any error for "no offset" and jumps to an end of the queue.
 var queryOffsetJob = jobKind{leaderless: unanswered, lead: func(j *job) func() {
-	j.c.b.offsets.await(j)
-	return nil
+	w := j.c.b.offsets
+	if w.slaves.heard.Err() != nil {
+		w.await(j)
+		return nil
+	}
+	return func() {
+		<-w.slaves.heard.Done()
+		w.await(j)
+	}
 }}
 
 // answerOffsetQuery needs a replica that is known to be current.
@@ -160,6 +190,10 @@ type offsetUpdate struct {
 	raiseOnly bool
 }
 
+func (u offsetUpdate) changes(stored int64, ok bool) bool {
+	return !ok || u.offset > stored || u.offset < stored && !u.raiseOnly
+}
+
 // offsetWriter stores consumer offsets in rounds: one log entry holds the last
 // value of each that changed while the previous entry was being committed.
 // Queries join a round too, so they see every update that came before them.
@@ -169,6 +203,9 @@ type offsetWriter struct {
 	stop chan struct{}
 	wg   sync.WaitGroup
 
+	kept   keptOffsets
+	slaves slaveTable
+
 	rounds sync.Mutex // held for each
 
 	mu      sync.Mutex
@@ -176,10 +213,11 @@ type offsetWriter struct {
 	waiters []*job
 }
 
-func startOffsetWriter(b *Broker) *offsetWriter {
+func (b *Broker) startOffsetWriter() {
 	w := &offsetWriter{b: b, wake: make(chan struct{}, 1), stop: make(chan struct{})}
+	b.offsets = w
+	w.startClassic()
 	w.wg.Go(w.loop)
-	return w
 }
 
 // update takes over j.
@@ -189,7 +227,7 @@ func (w *offsetWriter) update(j *job, key string, u offsetUpdate) {
 	if w.updates == nil {
 		w.updates = make(map[string]offsetUpdate)
 		if raise {
-			time.AfterFunc(raiseDelay, w.signal)
+			time.AfterFunc(cmp.Or(w.b.opts.OffsetFlushInterval, raiseDelay), w.signal)
 		}
 	}
 	if earlier, ok := w.updates[key]; ok && raise {
@@ -251,25 +289,25 @@ func (w *offsetWriter) round() {
 	updates, waiters := w.updates, w.waiters
 	w.updates, w.waiters = nil, nil
 	w.mu.Unlock()
-	if updates == nil && waiters == nil {
+	if updates == nil && waiters == nil && w.kept.empty() {
 		return
 	}
 	// Only a current replica can tell that a value is unchanged, or answer a query.
 	b := w.b
-	if b.store.ConfirmLeader(b.ctx) != nil {
+	var err error
+	switch {
+	case b.store.ConfirmLeader(b.ctx) == nil:
+		if err = w.storeKept(); err == nil {
+			err = w.store(updates)
+		}
+	case b.alone():
+		err = w.keep(updates)
+	default:
 		for _, j := range waiters {
 			j.recall(store.ErrNotLeader)
 		}
 		return
 	}
-	var changes []store.MetaChange
-	for key, u := range updates {
-		stored, ok, _ := b.storedOffset(key) // one that cannot be read is replaced
-		if !ok || u.offset > stored || u.offset < stored && !u.raiseOnly {
-			changes = append(changes, store.MetaChange{Table: offsetsTable, Key: key, Value: string(toJSON(storedOffset{u.offset}))})
-		}
-	}
-	err := b.updateMeta(b.ctx, changes)
 	for _, j := range waiters {
 		switch {
 		case j.kind.write:
@@ -280,4 +318,19 @@ func (w *offsetWriter) round() {
 			j.settle(b.answerOffsetQuery(&j.req))
 		}
 	}
+}
+
+func (w *offsetWriter) store(updates map[string]offsetUpdate) error {
+	var changes []store.MetaChange
+	for key, u := range updates {
+		v, ok, _ := w.b.loggedOffset(key) // one that cannot be read is replaced
+		if !u.changes(v.Offset, ok) {
+			continue
+		}
+		if u.offset < v.Offset {
+			v.Resets++
+		}
+		changes = append(changes, storedOffset{u.offset, v.Resets}.change(key))
+	}
+	return w.b.updateMeta(w.b.ctx, changes)
 }

@@ -40,10 +40,6 @@ func (b *Broker) allOffsets() iter.Seq2[queueOfGroup, int64] {
 	}
 }
 
-func offsetChange(q queueOfGroup, offset int64) store.MetaChange {
-	return store.MetaChange{Table: offsetsTable, Key: q.key(), Value: string(toJSON(storedOffset{offset}))}
-}
-
 func (b *Broker) offsetDeletions(match func(queueOfGroup) bool) (changes []store.MetaChange) {
 	for q := range b.allOffsets() {
 		if match(q) {
@@ -253,9 +249,7 @@ func (b *Broker) planReset(r reset) (entries []remoting.QueueEntry[int64], chang
 		if stored && !r.forwards {
 			offset = min(offset, old)
 		}
-		if entries = append(entries, entry(b, r.topic, id, offset)); !stored || offset != old {
-			changes = append(changes, offsetChange(q, offset))
-		}
+		entries, changes = append(entries, entry(b, r.topic, id, offset)), append(changes, b.resetChange(q, offset))
 	}
 	if !known {
 		return nil, nil, refuse(remoting.GroupNotExist, "group %s does not exist", r.group)

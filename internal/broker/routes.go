@@ -27,7 +27,8 @@ type queueData struct {
 
 // addresses returns the group as clients see it, and a follower's address if
 // one is up. Without a leader this node takes id 0: it can serve reads, and will
-// forward writes once there is one.
+// forward writes once there is one. So does a slave without its master, since the
+// Go client reads and commits offsets at id 0 only.
 //
 // Members that are down are left out, because the Go client abandons a round of
 // heartbeats at the first address that fails.
@@ -37,6 +38,10 @@ func (b *Broker) addresses() (group brokerData, follower string) {
 	group = brokerData{Addrs: map[int]string{0: b.opts.Advertise}, Name: b.opts.BrokerName, Cluster: b.opts.ClusterName}
 	if m, self, ok := b.store.Leader(); ok && !self && m.ClientAddr != "" {
 		master, group.Addrs[0] = m.ID, m.ClientAddr
+	}
+	if isClassic(status.Role) {
+		b.addSlaves(group.Addrs, status)
+		return group, "" // a slave takes over no sends, so it gets no alias
 	}
 	for i, m := range status.Members {
 		if m.ID == status.ID {

@@ -1,9 +1,11 @@
 package broker
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"strconv"
 	"strings"
 	"time"
 
@@ -22,6 +24,8 @@ const (
 	batchEntryCost = 384
 	// busyPause is the wait before offering a message to a full store again.
 	busyPause = time.Millisecond
+	// busyLimit is how long that goes on. Clients give a send 3 s.
+	busyLimit = 2 * time.Second
 )
 
 // sendNames are the names of a send's fields, which differ by request code.
@@ -102,7 +106,7 @@ func (s *send) parse(req *remoting.Command, opts *Options) error {
 		return illegal("body too large: %d bytes: maxMessageSize is %d", len(m.Body), opts.MaxMessageSize)
 	}
 	isBatch := req.Code == remoting.SendBatch || req.Get(names.batch) == "true"
-	if err := s.addProperties(req.Get(names.properties), isBatch); err != nil {
+	if err := s.addProperties(req.Get(names.properties), isBatch, isBatch); err != nil {
 		return err
 	}
 	if isBatch {
@@ -114,22 +118,29 @@ func (s *send) parse(req *remoting.Command, opts *Options) error {
 }
 
 // addProperties appends to s.text the properties that are to be stored, and
-// refuses those that ask for a feature which the broker lacks.
-func (s *send) addProperties(properties string, ofBatch bool) error {
+// refuses those that ask for a feature which the broker lacks. With ofBatch they
+// are the header's, and not one message's.
+func (s *send) addProperties(properties string, inBatch, ofBatch bool) error {
 	if len(properties) > record.MaxProperties {
 		return errProperties(len(properties))
 	}
 	for name, value := range record.Properties(properties) {
 		switch name {
-		case "WAIT", "CLUSTER": // every send waits, and the cluster is the broker's to name
+		case "CLUSTER": // the broker's to name
 			continue
+		case "WAIT":
+			if !strings.EqualFold(value, "false") { // the default is not worth its bytes
+				continue
+			}
 		case "UNIQ_KEY":
 			if ofBatch { // it identifies none of the batch's messages
 				continue
 			}
 		case "DELAY":
-			if value != "0" {
-				return illegal("delay levels are not supported")
+			if level, err := strconv.ParseInt(value, 10, 32); err != nil {
+				return illegal("DELAY is %.40q: want a level's number", value)
+			} else if level > 0 && inBatch {
+				return illegal("a batch cannot be delayed")
 			}
 		case "TIMER_DELAY_SEC", "TIMER_DELAY_MS", "TIMER_DELIVER_MS":
 			return illegal("timed messages are not supported")
@@ -167,7 +178,7 @@ func (s *send) parseBatch(opts *Options) error {
 		}
 		start := len(s.text)
 		s.text = append(s.text, s.text[:shared]...)
-		if err := s.addProperties(entry.Properties, false); err != nil {
+		if err := s.addProperties(entry.Properties, true, false); err != nil {
 			return err
 		}
 		m := s.msg
@@ -200,22 +211,28 @@ func (j *job) leadSend() (blocking func()) {
 	if t, err := b.topic(j.send.msg.Topic); err != nil || j.send.place(t) != nil {
 		return func() { j.settle(j.sendInDoubt()) }
 	}
-	if j.offer() {
+	busy := j.offer()
+	if busy == nil {
 		return nil
 	}
-	// The lane waits with it, and so in time does the connection's reader.
+	// The lane waits with it, and so in time does the connection's reader. A
+	// queue that is merely full drains in time; a stuck disk does not.
 	return func() {
-		for sleep(b.ctx, busyPause) {
-			if j.offer() {
+		for deadline := time.Now().Add(busyLimit); busy != nil; busy = j.offer() {
+			if b.store.Busy() || time.Now().After(deadline) {
+				j.giveUp(busy)
+				return
+			}
+			if !sleep(b.ctx, busyPause) {
+				j.giveUp(errStopping)
 				return
 			}
 		}
-		j.giveUp(errStopping)
 	}
 }
 
-// offer hands the job to the store and reports false if that is too full to take it.
-func (j *job) offer() bool {
+// offer hands the job to the store, unless that is too busy to take it.
+func (j *job) offer() (busy error) {
 	var err error
 	if j.send.batch == nil {
 		err = j.c.b.store.PutAsync(&j.send.msg, j.onStored)
@@ -225,20 +242,36 @@ func (j *job) offer() bool {
 		})
 	}
 	if errors.Is(err, store.ErrBusy) {
-		return false
+		return err
 	}
 	if err != nil {
 		j.settle(nil, err)
 	}
-	return true
+	return nil
 }
 
 func (j *job) stored(r store.Receipt, err error) {
 	j.settle(j.sendResponse([]store.Receipt{r}, err))
 }
 
+// storedCode returns the response code of a put that has a receipt.
+func storedCode(err error) (code int32, stored bool) {
+	switch {
+	case err == nil:
+		return remoting.Success, true
+	case errors.Is(err, store.ErrFlushTimeout):
+		return remoting.FlushDiskTimeout, true
+	case errors.Is(err, store.ErrSlaveUnavailable):
+		return remoting.SlaveNotAvailable, true
+	case errors.Is(err, store.ErrSlaveTimeout):
+		return remoting.FlushSlaveTimeout, true
+	}
+	return 0, false
+}
+
 func (j *job) sendResponse(receipts []store.Receipt, err error) (*remoting.Command, error) {
-	if err != nil {
+	code, stored := storedCode(err)
+	if !stored || len(receipts) == 0 || receipts[0].StoreTime.IsZero() { // the error may be an earlier step's
 		return nil, err
 	}
 	s, resp := &j.send, &j.resp
@@ -250,6 +283,9 @@ func (j *job) sendResponse(receipts []store.Receipt, err error) (*remoting.Comma
 		s.text = r.AppendID(s.text)
 	}
 	resp.Reset()
+	if resp.Code = code; err != nil {
+		resp.Remark = err.Error()
+	}
 	resp.Add("msgId", record.Text(s.text[start:]))
 	resp.AddInt("queueId", int64(s.msg.QueueID))
 	resp.AddInt("queueOffset", receipts[0].QueueOffset)
@@ -290,17 +326,22 @@ func (j *job) sendInDoubt() (*remoting.Command, error) {
 	} else {
 		receipts, err = b.store.PutBatch(b.ctx, s.batch)
 	}
-	if err != nil || !create {
-		return j.sendResponse(receipts, err)
+	outcome := err
+	if _, stored := storedCode(outcome); !stored || !create {
+		return j.sendResponse(receipts, outcome)
 	}
-	if err = b.store.UpdateMeta(b.ctx, t.change(name, true)); err == nil {
-		err = b.checkQueue(name, s.msg.QueueID) // another leader may have created it meanwhile
+	if err = b.store.UpdateMeta(b.ctx, t.change(name, true)); errors.Is(err, store.ErrFlushTimeout) {
+		outcome, err = cmp.Or(outcome, err), nil
+	}
+	// Another leader may have created it meanwhile. It does not show yet if it is not synced or confirmed.
+	if created, missing := b.topic(name); err == nil && missing == nil {
+		err = created.checkQueue(name, s.msg.QueueID)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("%w: creating topic %s: %w", store.ErrUnknownOutcome, name, err)
 	}
 	b.log.Info("created a topic", "topic", name, "queues", t.WriteQueues)
-	return j.sendResponse(receipts, nil)
+	return j.sendResponse(receipts, outcome)
 }
 
 // inherit returns the topic that s may create, or else the error missing.

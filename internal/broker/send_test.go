@@ -1,9 +1,11 @@
 package broker
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -165,8 +167,8 @@ func FuzzSend(f *testing.F) {
 			t.Fatal("accepted an empty batch")
 		}
 		for _, m := range ms {
-			delay := m.Properties.Get("DELAY")
-			if store.CheckTopic(m.Topic) != nil || m.Properties.Get("CLUSTER") != "c" || delay != "" && delay != "0" {
+			level, err := strconv.Atoi(cmp.Or(m.Properties.Get("DELAY"), "0"))
+			if store.CheckTopic(m.Topic) != nil || m.Properties.Get("CLUSTER") != "c" || err != nil || batch && level > 0 {
 				t.Fatalf("accepted topic %q with properties %q", m.Topic, m.Properties)
 			}
 		}

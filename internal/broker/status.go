@@ -1,6 +1,9 @@
 package broker
 
-import "dlnode/internal/remoting"
+import (
+	"dlnode/internal/remoting"
+	"dlnode/store"
+)
 
 // nodeStatus is the body of a response to GetStatus. Scripts depend on it.
 type nodeStatus struct {
@@ -13,6 +16,9 @@ type nodeStatus struct {
 	CommittedPos int64          `json:"committedOffset"`
 	Voting       bool           `json:"voting"`
 	Members      []memberStatus `json:"members"`
+	SlaveState   string         `json:"slaveState,omitempty"`
+	Problem      string         `json:"problem,omitempty"`
+	SlaveLag     int64          `json:"slaveLag,omitempty"`
 }
 
 type memberStatus struct {
@@ -24,7 +30,10 @@ type memberStatus struct {
 
 func (b *Broker) status() *remoting.Command {
 	s := b.store.Status()
-	body := nodeStatus{s.ID, string(s.Role), s.Leader, s.Term, s.MinPos, s.MaxPos, s.CommittedPos, s.Voting, nil}
+	body := nodeStatus{s.ID, string(s.Role), s.Leader, s.Term, s.MinPos, s.MaxPos, s.CommittedPos, s.Voting, nil, string(s.SlaveState), s.Problem, 0}
+	if s.Role == store.RoleMaster && len(s.Members) > 1 {
+		body.SlaveLag = b.store.SlaveLag()
+	}
 	for _, m := range s.Members {
 		body.Members = append(body.Members, memberStatus{m.ID, m.PeerAddr, m.ClientAddr, m.Reachable})
 	}

@@ -154,7 +154,7 @@ func (c *conn) cleanExpiredQueues(nothing) (*remoting.Command, error) {
 		var changes []store.MetaChange
 		for q, offset := range b.allOffsets() {
 			if low, high := b.store.Offsets(q.topic, q.id); offset > 0 && low == high {
-				changes = append(changes, offsetChange(q, 0))
+				changes = append(changes, b.resetChange(q, 0))
 			}
 		}
 		err = b.updateMeta(b.ctx, changes)

@@ -54,6 +54,8 @@ const (
 	GetStatus = 9001 // the node's role and log positions, as JSON
 	Forward   = 9002 // opens a connection that carries one client's requests to the leader
 	GetQueue  = 9003 // a topic and one queue's bounds, as a confirmed leader sees them
+	HandOver  = 9004 // from a classic slave to its master: its broker id, and the offsets that it took meanwhile
+	Promote   = 9005 // makes a classic slave a master
 )
 
 // Response codes.
@@ -62,6 +64,9 @@ const (
 	SystemError             = 1
 	SystemBusy              = 2
 	NotSupported            = 3
+	FlushDiskTimeout        = 10
+	SlaveNotAvailable       = 11
+	FlushSlaveTimeout       = 12
 	MessageIllegal          = 13
 	ServiceNotAvailable     = 14
 	NoPermission            = 16
@@ -77,7 +82,8 @@ const (
 )
 
 // OutcomeUnknown starts the remark of a SystemError response to a write that may
-// have been stored. Every other failed write was certainly not.
+// have been stored. A send with code 10, 11 or 12 was stored, but not as safely as
+// the broker is set to. Every other failed write was certainly not stored.
 const OutcomeUnknown = "outcome unknown"
 
 // Bits of a pull's sysFlag field.

@@ -1,0 +1,35 @@
+package main
+
+import (
+	"fmt"
+	"os"
+
+	"github.com/urfave/cli/v2"
+)
+
+func promoteCommand() *cli.Command {
+	return &cli.Command{
+		Name:  "promote",
+		Usage: "make a running classic slave the master, and show its status",
+		Flags: clientFlags(
+			&cli.BoolFlag{Name: "sync", Usage: "make it a SYNC_MASTER, not an ASYNC_MASTER", DisableDefaultText: true},
+			&cli.BoolFlag{Name: "force", Usage: "even if it is still connected to its master", DisableDefaultText: true},
+		),
+		Action: func(c *cli.Context) error {
+			ctx, node, done := connect(c)
+			defer done()
+			if err := node.Promote(ctx, c.Bool("sync"), c.Bool("force")); err != nil {
+				return err
+			}
+			fmt.Fprintln(os.Stderr, "dlnode: promoted until it stops: change its brokerRole, and keep the old master from starting as one")
+			status, err := node.Status(ctx)
+			if err != nil {
+				return err
+			}
+			if c.Bool("json") {
+				return printJSON(status)
+			}
+			return printStatus(status)
+		},
+	}
+}

@@ -1,0 +1,245 @@
+package broker
+
+import (
+	"maps"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"dlnode/internal/disk/simdisk"
+	"dlnode/internal/remoting"
+	"dlnode/internal/testutil"
+	"dlnode/store"
+)
+
+func startPair(t *testing.T, settings ...setting) (master, slave *node) {
+	t.Parallel()
+	haAddr := reserve(t)
+	master = newNode(t, "m", nil, append([]setting{func(s *store.Options, _ *Options) {
+		s.Classic = store.ClassicOptions{Role: store.SyncMaster, Listen: haAddr, SlaveTimeout: patience}
+	}}, settings...))
+	slave = newNode(t, "s", nil, []setting{func(s *store.Options, o *Options) {
+		s.Classic, o.BrokerID = store.ClassicOptions{Role: store.Slave, MasterAddr: haAddr}, 7
+	}})
+	awaitPair(master, slave)
+	return master, slave
+}
+
+func routeAddrs(n *node) map[int]string {
+	c := dial(n.t, n)
+	defer c.Close()
+	brokers := decode[struct{ BrokerDatas []brokerData }](n.t, c.ok(request(remoting.GetRoute, "topic", templateTopic))).BrokerDatas
+	if len(brokers) != 1 {
+		n.t.Fatalf("the route has %d broker names", len(brokers))
+	}
+	return brokers[0].Addrs
+}
+
+func awaitPair(master, slave *node) {
+	master.t.Helper()
+	want := map[int]string{0: master.addr, 7: slave.addr}
+	eventually(master.t, "both route to both", func() bool { return maps.Equal(routeAddrs(master), want) && maps.Equal(routeAddrs(slave), want) })
+}
+
+func stopMaster(master, slave *node) {
+	master.stop()
+	eventually(slave.t, "the slave is alone", slave.broker.alone)
+}
+
+func commitReq(offset int) *remoting.Command {
+	return offsetReq(remoting.UpdateConsumerOffset, "T", "commitOffset", offset)
+}
+
+func queryReq() *remoting.Command {
+	return offsetReq(remoting.QueryConsumerOffset, "T", "setZeroIfNotFound", false)
+}
+
+func TestSlaveForwardsAndThenServesAlone(t *testing.T) {
+	master, slave := startPair(t)
+	c := dial(t, slave)
+	c.ok(sendReq("T", "a"), "queueOffset", 0)
+	c.ok(sendReq("T", "b", "properties", "KEYS\x01k"), "queueOffset", 1)
+	if resp := c.want(remoting.SystemError, request(remoting.Promote, "brokerRole", "ASYNC_MASTER")); !strings.Contains(resp.Remark, "still connected") {
+		t.Errorf("promotion beside a live master: %s", resp.Remark)
+	}
+	stopMaster(master, slave)
+
+	c.ok(heartbeatReq("c1", "T", "TAG", "*")) // its retry topic cannot be created, which must hold nothing up
+	for _, write := range []*remoting.Command{sendReq("T", "c"), sendReq("Fresh", "c"), topicReq("Fresh", 1)} {
+		if resp := c.want(remoting.ServiceNotAvailable, write); !strings.Contains(resp.Remark, "its master is away") {
+			t.Errorf("request %d: %s", write.Code, resp.Remark)
+		}
+	}
+	if got := bodies(t, c.ok(pullReq("T", 0))); got != "a b" || !maps.Equal(routeAddrs(slave), map[int]string{0: slave.addr}) {
+		t.Errorf("the slave has %q, and routes to %v", got, routeAddrs(slave))
+	}
+	c.ok(request(remoting.GetRoute, "topic", "T"))
+	c.ok(request(remoting.GetConsumerList, "consumerGroup", "g"))
+	c.want(remoting.ServiceNotAvailable, pullReq("T", 3)) // it may only lag
+	c.want(remoting.QueryNotFound, queryReq())
+	c.ok(commitReq(1))
+	c.ok(pullReq("T", 1, "sysFlag", remoting.PullSubscription|remoting.PullCommitOffset, "commitOffset", 2))
+	c.ok(queryReq(), "offset", 2)
+
+	c.ok(request(remoting.Promote, "brokerRole", "ASYNC_MASTER"))
+	c.ok(sendReq("T", "c"), "queueOffset", 2)
+	c.ok(queryReq(), "offset", 2)
+	if v, _, _ := slave.broker.loggedOffset("g/T/0"); v.Offset != 2 || !slave.broker.offsets.kept.empty() {
+		t.Errorf("after promotion the log has offset %d", v.Offset)
+	}
+}
+
+func TestOffsetsTakenByALoneSlave(t *testing.T) {
+	reset := func(offset int) *remoting.Command {
+		return request(remoting.ResetOffsets, "group", "g", "topic", "T", "queueId", 0, "offset", offset, "isForce", true)
+	}
+	for name, c := range map[string]struct {
+		onSlave  int
+		onMaster *remoting.Command // before the slave is back
+		want     int
+	}{
+		"survive":                   {5, nil, 5},
+		"survive slower progress":   {5, commitReq(3), 5},
+		"yield to faster progress":  {5, commitReq(6), 6},
+		"may move back":             {1, nil, 1},
+		"yield to a move back":      {5, commitReq(1), 1},
+		"yield to a reset":          {5, reset(0), 0},
+		"yield to a reset in place": {5, reset(2), 2},
+		"yield to a reset forward":  {5, reset(3), 3},
+		"yield to a deletion":       {5, request(remoting.DeleteGroup, "groupName", "g", "cleanOffset", true), -1},
+	} {
+		t.Run(name, func(t *testing.T) {
+			master, slave := startPair(t)
+			m := dial(t, master)
+			for range 6 {
+				m.ok(sendReq("T", "x"))
+			}
+			m.ok(commitReq(2))
+			stopMaster(master, slave)
+			dial(t, slave).ok(commitReq(c.onSlave))
+			slave.stop()
+			slave.start()
+			dial(t, slave).ok(queryReq(), "offset", c.onSlave)
+			slave.stop()
+
+			if master.start(); c.onMaster != nil {
+				dial(t, master).ok(c.onMaster)
+			}
+			slave.start()
+			awaitPair(master, slave)
+			expect := func(n *node) {
+				if c.want < 0 {
+					dial(t, n).want(remoting.QueryNotFound, queryReq())
+				} else {
+					dial(t, n).ok(queryReq(), "offset", c.want)
+				}
+			}
+			expect(slave)
+			expect(master)
+			eventually(t, "the slave's log has taken over", slave.broker.offsets.kept.empty)
+			stopMaster(master, slave)
+			expect(slave)
+		})
+	}
+}
+
+func TestRestartedMasterWaitsAMomentForItsSlavesOffsets(t *testing.T) {
+	master, slave := startPair(t)
+	dial(t, master).ok(sendReq("T", "x"))
+	stopMaster(master, slave)
+	slave.stop()
+	began := time.Now()
+	master.start()
+	if dial(t, master).want(remoting.QueryNotFound, queryReq()); time.Since(began) < slaveGrace {
+		t.Errorf("it answered after %v", time.Since(began))
+	}
+}
+
+// onStallingDisk puts a node on a disk whose log can be made to hang in one kind of call.
+func onStallingDisk(t *testing.T, op simdisk.Op) (_ setting, stall func() (resume func())) {
+	d := testutil.Disk(t)
+	return func(s *store.Options, _ *Options) { s.Dir, s.SegmentSize = d.Root(), 64<<10 }, func() func() {
+		stalled := make(chan struct{})
+		d.SetHook(func(called simdisk.Op, path string) error {
+			if called == op && strings.Contains(path, "commitlog/") {
+				<-stalled
+			}
+			return nil
+		})
+		resume := sync.OnceFunc(func() { close(stalled) })
+		t.Cleanup(resume)
+		return resume
+	}
+}
+
+func TestSendsThatFallShortSayHowAndWhere(t *testing.T) {
+	t.Parallel()
+	disk, stall := onStallingDisk(t, simdisk.Sync)
+	haAddr := reserve(t)
+	master := startClassic(t, disk, func(s *store.Options, _ *Options) {
+		s.Flush, s.SyncFlushTimeout = store.SyncFlush, 200*time.Millisecond
+		s.Classic = store.ClassicOptions{Role: store.SyncMaster, Listen: haAddr, SlaveTimeout: time.Second}
+	})
+	c, offset := dial(t, master), 0
+	expect := func(code int32, req *remoting.Command, count int) {
+		t.Helper()
+		resp := c.want(code, req, "queueId", 0, "queueOffset", offset)
+		if ids := resp.Get("msgId"); len(ids) != 33*count-1 || (code == remoting.Success) != (resp.Remark == "") {
+			t.Errorf("code %d has ids %q and remark %q", code, ids, resp.Remark)
+		}
+		offset += count
+	}
+	expect(remoting.SlaveNotAvailable, sendReq("T", "creates its topic"), 1)
+	expect(remoting.SlaveNotAvailable, batchReq("T", make([]remoting.BatchEntry, 2)), 2)
+	expect(remoting.Success, sendReq("T", "x", "properties", "WAIT\x01false"), 1)
+	c.ok(commitReq(1))
+
+	slaveDisk, stallSlave := onStallingDisk(t, simdisk.Write)
+	slave := startClassic(t, slaveDisk, func(s *store.Options, _ *Options) {
+		s.Classic = store.ClassicOptions{Role: store.Slave, MasterAddr: haAddr}
+	})
+	slave.await("T", offset)
+	eventually(t, "the master has its slave", func() bool { return len(master.store.Status().Members) == 2 })
+	resume := stall()
+	c = dial(t, slave) // the codes pass through a forwarding slave
+	expect(remoting.FlushDiskTimeout, sendReq("T", "x"), 1)
+	resume()
+	stallSlave()
+	expect(remoting.FlushSlaveTimeout, sendReq("T", "x"), 1)
+}
+
+func TestStuckDiskReachesTheProducer(t *testing.T) {
+	t.Parallel()
+	disk, stall := onStallingDisk(t, simdisk.Write)
+	n := startClassic(t, disk, func(s *store.Options, _ *Options) { s.BusyTimeout = 20 * time.Millisecond })
+	c := dial(t, n)
+	c.ok(sendReq("T", "a"))
+	resume := stall()
+	stuck := c.start(sendReq("T", "b"))
+	eventually(t, "the store is busy", n.store.Busy)
+	if resp := c.want(remoting.ServiceNotAvailable, sendReq("T", "refused")); !strings.Contains(resp.Remark, "stuck") {
+		t.Errorf("remark %q", resp.Remark)
+	}
+	resume()
+	check(t, receive(t, stuck), remoting.Success)
+	c.ok(sendReq("T", "c"), "queueOffset", 2)
+}
+
+func FuzzHandOver(f *testing.F) {
+	f.Add([]byte(`{"clientAddr":"a:1","brokerId":1,"offsets":{"g/T/0":{"offset":5,"base":{"offset":2,"resets":1}}}}`), int64(2), int64(1), true)
+	f.Add([]byte(`{"clientAddr":"a:1","brokerId":1,"offsets":{"g/../00":{"offset":-1}}}`), int64(0), int64(0), false)
+	f.Fuzz(func(t *testing.T, body []byte, offset, resets int64, logged bool) {
+		req := fields{req: &remoting.Command{Body: body}}
+		h := parseHandOver(&req)
+		if req.err != nil {
+			return
+		}
+		for key, k := range h.Offsets {
+			v, counts := k.merge(storedOffset{offset, resets}, logged)
+			if _, again := k.merge(v, true); counts && again || k.Offset < 0 || strings.Count(key, "/") != 2 || strings.Contains(key, ".") {
+				t.Fatalf("accepted %q: %+v, or merged it twice", key, k)
+			}
+		}
+	})
+}
