@@ -31,9 +31,7 @@ func Build(dir string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	info, ok := debug.ReadBuildInfo()
-	race := ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
-	cmd := exec.Command("go", "build", "-C", root, fmt.Sprintf("-race=%t", race), "-o", binary, "./cmd/dlnode")
+	cmd := exec.Command("go", "build", "-C", root, fmt.Sprintf("-race=%t", hasDetector()), "-o", binary, "./cmd/dlnode")
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("build dlnode: %w: %s", err, out)
 	}
@@ -54,4 +52,40 @@ func Main(run func() int, binary *string) int {
 		return 1
 	}
 	return run()
+}
+
+func hasDetector() bool {
+	info, ok := debug.ReadBuildInfo()
+	return ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+}
+
+// binaryVariable names a dlnode that is built already.
+const binaryVariable = "DLNODE_TEST_BINARY"
+
+// MainForStockClient is Main for tests that run the stock Go client. With the
+// race detector it builds them again without, and runs them against nodes that
+// have it. That client races with itself, whatever the broker: Shutdown sets a
+// plain flag that its goroutines read, and PullFrom rewrites the group's name
+// under a rebalance.
+func MainForStockClient(run func() int, binary *string) int {
+	if *binary = os.Getenv(binaryVariable); *binary != "" {
+		return run()
+	}
+	if !hasDetector() {
+		return Main(run, binary)
+	}
+	return Main(func() int {
+		tests := filepath.Join(filepath.Dir(*binary), "tests")
+		for _, cmd := range []*exec.Cmd{
+			exec.Command("go", "test", "-c", "-race=false", "-o", tests),
+			exec.Command(tests, os.Args[1:]...),
+		} {
+			cmd.Stdout, cmd.Stderr, cmd.Env = os.Stdout, os.Stderr, append(os.Environ(), binaryVariable+"="+*binary)
+			if err := cmd.Run(); err != nil {
+				fmt.Fprintln(os.Stderr, err)
+				return 1
+			}
+		}
+		return 0
+	}, binary)
 }

@@ -25,6 +25,8 @@ type Options struct {
 	Dir    string   // gets a store and a log file for each node; must exist
 	Size   int      // 1 means a classic node, without Raft
 	Set    []string // key=value, for every node
+	// Master, if set, is the brokerRole of the first node, and the others are its classic slaves.
+	Master string
 }
 
 // A Cluster is a set of nodes.
@@ -37,6 +39,7 @@ type Cluster struct {
 func New(o Options) (*Cluster, error) {
 	c := &Cluster{}
 	var peers []string
+	var masterAddr string
 	for i := range o.Size {
 		id := fmt.Sprintf("n%d", i)
 		addr, err := c.reserved.Reserve()
@@ -50,9 +53,16 @@ func New(o Options) (*Cluster, error) {
 			Client:  client.New(addr),
 			binary:  o.Binary,
 			logPath: filepath.Join(o.Dir, id+".log"),
+			HAAddr:  peerAddr,
 		})
+		if i == 0 && o.Master != "" {
+			masterAddr = peerAddr
+			c.Nodes[i].SetRole(o.Master, "")
+		} else if o.Master != "" {
+			c.Nodes[i].SetRole("SLAVE", masterAddr)
+		}
 	}
-	if o.Size > 1 {
+	if o.Size > 1 && o.Master == "" {
 		for _, n := range c.Nodes {
 			n.Peers = strings.Join(peers, ";")
 		}
@@ -104,7 +114,8 @@ func (c *Cluster) Await(ctx context.Context, ready func() error) error {
 }
 
 // Leader waits until every node that is up and not paused can vote and names
-// one of them as the leader of one term, and returns that node.
+// one of them as the leader of one term, and returns that node. A master must
+// know all of them as its slaves.
 func (c *Cluster) Leader(ctx context.Context) (leader *Node, err error) {
 	err = c.Await(ctx, func() (err error) {
 		leader, _, err = c.survey(ctx)
@@ -149,7 +160,8 @@ func (c *Cluster) survey(ctx context.Context) (leader *Node, statuses []client.S
 		}
 	}
 	if leader == nil || slices.ContainsFunc(statuses, func(s client.Status) bool {
-		return s.Leader != leader.ID || s.Term != statuses[0].Term || len(c.Nodes) > 1 && !s.Voting
+		return s.Leader != leader.ID || s.Term != statuses[0].Term || len(c.Nodes) > 1 && !s.Voting ||
+			s.Role == "master" && len(s.Members) < len(statuses)
 	}) {
 		return nil, nil, fmt.Errorf("no agreed leader: %+v", statuses)
 	}

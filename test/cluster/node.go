@@ -5,8 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"net"
 	"os"
 	"os/exec"
+	"slices"
 	"syscall"
 	"time"
 
@@ -21,7 +23,9 @@ const stopLimit = 10 * time.Second
 type Node struct {
 	config.Flags
 	Client *client.Client // dials this node, again after each restart
+	HAAddr string         // its HA port, once SetRole has been called
 
+	classic []string // the settings from SetRole
 	binary  string
 	logPath string
 	process *process // nil while the node is meant to be down
@@ -36,6 +40,15 @@ type process struct {
 // Pid returns the id of the node's process. The node must be up.
 func (n *Node) Pid() int { return n.process.cmd.Process.Pid }
 
+// SetRole gives a classic node its brokerRole, and a slave its master's HAAddr, from the next Start on.
+func (n *Node) SetRole(role, masterAddr string) {
+	_, port, _ := net.SplitHostPort(n.HAAddr)
+	n.classic = []string{"brokerRole=" + role, "haListenPort=" + port}
+	if masterAddr != "" {
+		n.classic = append(n.classic, "haMasterAddress="+masterAddr)
+	}
+}
+
 // Start runs the node. It does not wait for it to serve.
 func (n *Node) Start() error {
 	log, err := os.OpenFile(n.logPath, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
@@ -48,7 +61,7 @@ func (n *Node) Start() error {
 	if n.Peers != "" {
 		args = append(args, "--peers", n.Peers)
 	}
-	for _, setting := range n.Set {
+	for _, setting := range slices.Concat(n.Set, n.classic) {
 		args = append(args, "--set", setting)
 	}
 	p := &process{cmd: exec.Command(n.binary, args...), ended: make(chan struct{})}
