@@ -60,7 +60,7 @@ func newApp() *cli.App {
 		Action:      runNode,
 		Commands: []*cli.Command{
 			devCommand(), statusCommand(), sendCommand(), consumeCommand(), queryCommand(),
-			topicCommand(), groupCommand(), dumpCommand(), verifyCommand(), benchCommand(), configCommand(),
+			topicCommand(), groupCommand(), promoteCommand(), dumpCommand(), verifyCommand(), benchCommand(), configCommand(),
 		},
 		DisableSliceFlagSeparator: true, // a value of --set may hold commas
 		OnUsageError:              onUsageError,
