@@ -312,3 +312,16 @@ func TestSendBack(t *testing.T) {
 		s.DelayLevels = []time.Duration{time.Millisecond, time.Millisecond, 100 * time.Millisecond, 200 * time.Millisecond, time.Hour}
 	})
 }
+
+func TestSendBackSucceedsWhileTheSlaveIsAway(t *testing.T) {
+	t.Parallel()
+	n := startClassic(t, func(s *store.Options, _ *Options) {
+		s.Classic = store.ClassicOptions{Role: store.SyncMaster, Listen: reserve(t)}
+	})
+	c := dial(t, n)
+	c.ok(topicReq("T", 1))
+	c.want(remoting.SlaveNotAvailable, sendReq("T", "x"))
+	c.ok(request(remoting.SendBack, "group", "g", "offset", messages(t, c.ok(pullReq("T", 0)))[0].Pos, "delayLevel", -1))
+	wantBodies(t, c.call(pullReq("%DLQ%g", 0)), "x")
+	c.ok(request(remoting.DeleteTopic, "topic", "T"))
+}

@@ -61,7 +61,12 @@ func (c *conn) sendBack(s sendBack) (*remoting.Command, error) {
 	m.Properties = m.Properties.With("DELAY", strconv.FormatInt(min(level, math.MaxInt32), 10))
 	dead := s.level < 0 || g.exhausted(m.ReconsumeTimes, s.maxTimes)
 	m.ReconsumeTimes = min(m.ReconsumeTimes, math.MaxInt32-1) + 1
-	_, err = b.putRetry(&m, s.group, g, dead)
+	receipt, err := b.putRetry(&m, s.group, g, dead)
+	if !receipt.StoreTime.IsZero() {
+		// It is stored, if only on a master. After any error the client would store
+		// another, and while a slave was away the copies would double at each try.
+		err = nil
+	}
 	return new(remoting.Command), err
 }
 
