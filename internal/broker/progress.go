@@ -8,7 +8,6 @@ import (
 	"maps"
 	"math"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -26,14 +25,12 @@ const commitMemory = 10 * time.Second
 func (b *Broker) allOffsets() iter.Seq2[queueOfGroup, int64] {
 	return func(yield func(queueOfGroup, int64) bool) {
 		for key, text := range b.store.MetaTable(offsetsTable) {
-			group, rest, _ := strings.Cut(key, "/")
-			topic, number, _ := strings.Cut(rest, "/")
-			id, err := strconv.ParseInt(number, 10, 32)
+			q, err := parseOffsetKey(key)
 			var v storedOffset
 			if err != nil || json.Unmarshal([]byte(text), &v) != nil {
 				continue // a query for it reports the error
 			}
-			if !yield(queueOfGroup{group, topic, int32(id)}, v.Offset) {
+			if !yield(q, v.Offset) {
 				return
 			}
 		}
