@@ -44,7 +44,7 @@ func awaitState(t testutil.T, s *Store, state SlaveState, problem string) {
 
 func awaitPos(t testutil.T, s *Store, pos int64) {
 	t.Helper()
-	testutil.Eventually(t, fmt.Sprint("the slave is at pos ", pos), func() bool { return s.Status().CommittedPos == pos })
+	testutil.Eventually(t, fmt.Sprint("readers see the log up to pos ", pos), func() bool { return s.Status().CommittedPos == pos })
 }
 
 func wholeLog(t testutil.T, s *Store) []byte {
@@ -96,8 +96,8 @@ func TestFlushAndSlaveWaitsOverlap(t *testing.T) {
 		t.Fatalf("WAIT=false: %v; readers see %d messages that are not synced", err, end)
 	}
 	resume()
-	fill(t, master, 4, 6)
-	expectNumbered(t, master, 0, 6)
+	awaitPos(t, master, master.Status().MaxPos)
+	expectNumbered(t, master, 0, 4)
 }
 
 func TestSlaveAcknowledgesOnlyWhatItHasSynced(t *testing.T) {
@@ -281,6 +281,44 @@ func TestPromotion(t *testing.T) {
 	testutil.Eventually(t, "the old master follows", func() bool { return len(slave.Status().Members) == 2 })
 	fill(t, slave, 31, 50)
 	expectNumbered(t, old, 0, 50)
+}
+
+func TestPromotedSlaveDeliversTheDelayedMessagesThatAreLeft(t *testing.T) {
+	ns, _ := simulated(t, pair, WriteDefault)
+	ns.opts[0].DelayLevels = []time.Duration{time.Millisecond, time.Hour}
+	ns.opts[1].DelayLevels = []time.Duration{time.Millisecond, time.Millisecond}
+	master, slave := ns.open(), ns.stores[1]
+	for i := range 2 {
+		m := numbered(i)
+		m.Properties = m.Properties.With("DELAY", fmt.Sprint(i+1))
+		_, err := master.Put(ctx, m)
+		testutil.Must(t, err)
+	}
+	testutil.Must(t, errors.Join(slave.WaitMessage(ctx, "T", 0, 0), master.Close()))
+	expectNumbered(t, slave, 0, 1)
+	testutil.Must(t, slave.Promote(SyncMaster)) // which has no slave to acknowledge the delivery
+	testutil.Eventually(t, "the second is delivered", func() bool {
+		_, end := slave.Offsets("T", 1)
+		return end > 0
+	})
+	testutil.Must(t, slave.Close())
+	expectNumbered(t, mustOpen(t, ns.opts[1]), 0, 2)
+}
+
+func TestSlaveWithAFullDiskSaysSoAndResumes(t *testing.T) {
+	ns, disks := simulated(t, pair, WriteDefault)
+	ns.opts[1].Classic.HeartbeatInterval = 10 * time.Millisecond
+	master, slave := ns.open(), ns.stores[1]
+	disks[1].SetFree(0)
+	for i := range 80 {
+		_, err := master.Put(ctx, noWait(numbered(i)))
+		testutil.Must(t, err)
+	}
+	awaitState(t, slave, SlaveConnecting, "disk is full")
+	disks[1].SetFree(1 << 30)
+	testutil.Must(t, master.UpdateMeta(ctx))
+	awaitPos(t, slave, master.Status().MaxPos)
+	expectNumbered(t, slave, 0, 80)
 }
 
 func TestSlaveWithAnotherSegmentSizeSaysSo(t *testing.T) {

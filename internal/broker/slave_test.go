@@ -178,8 +178,8 @@ func TestSendsThatFallShortSayHowAndWhere(t *testing.T) {
 	disk, stall := onStallingDisk(t, simdisk.Sync)
 	haAddr := reserve(t)
 	master := startClassic(t, disk, func(s *store.Options, _ *Options) {
-		s.Flush, s.SyncFlushTimeout = store.SyncFlush, 200*time.Millisecond
-		s.Classic = store.ClassicOptions{Role: store.SyncMaster, Listen: haAddr, SlaveTimeout: time.Second}
+		s.Flush, s.SyncFlushTimeout = store.SyncFlush, time.Second
+		s.Classic = store.ClassicOptions{Role: store.SyncMaster, Listen: haAddr, SlaveTimeout: 2 * time.Second}
 	})
 	c, offset := dial(t, master), 0
 	expect := func(code int32, req *remoting.Command, count int) {

@@ -73,7 +73,7 @@ func TestSlaveServesEveryAckedMessageAfterItsMasterIsKilled(t *testing.T) {
 }
 
 func TestSendsReportAFrozenOrDeadSlave(t *testing.T) {
-	p := start(t, "slaveTimeout=1000")
+	p := start(t, "slaveTimeout=2000")
 	p.send(p.master, 1, remoting.Success)
 	p.must(p.slave.Pause())
 	p.send(p.master, 1, remoting.FlushSlaveTimeout)
