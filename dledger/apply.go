@@ -78,12 +78,17 @@ func (a *applier) applyNext() error {
 	if err != nil {
 		return fmt.Errorf("committed entry %d: %w", g.applied.index+1, err)
 	}
-	// Terms never fall along the log, so this entry also rules out later flights of earlier terms.
 	var own *pending.Batch
-	for _, f := range g.takeFlights(func(f flight) bool { return f.index <= h.index || f.term < h.term }) {
+	settled := g.takeFlights(func(f flight) bool {
 		if f.index == h.index && f.term == h.term {
 			own = f.batch
-		} else {
+			g.expectWriters(f)
+		}
+		// Terms never fall along the log, so this entry also rules out later flights of earlier terms.
+		return f.index <= h.index || f.term < h.term
+	})
+	for _, f := range settled {
+		if f.batch != own {
 			g.finish(f.batch, ErrNotLeader)
 		}
 	}

@@ -94,6 +94,7 @@ type Group struct {
 	queue     *pending.Queue
 	asked     int // entries asked of Raft and not stored yet
 	flights   []flight
+	gathering gathering
 	finished  uint64 // batches
 	handovers int    // while there are any, writes wait
 	refusal   error  // why Append fails for good
@@ -124,6 +125,7 @@ func Open(opts Options) (*Group, error) {
 	}
 	g.ctx, g.cancel = context.WithCancelCause(context.Background())
 	g.closeErr = sync.OnceValue(g.close)
+	g.gathering.timer = time.AfterFunc(maxLinger, g.stopExpecting)
 	g.votes = newVoteFile(opts.Dir, g.fail)
 	g.leader.Store(&leaderView{changed: make(chan struct{})})
 	if err := g.claimStore(); err != nil {

@@ -3,6 +3,7 @@ package dledger
 import (
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/hashicorp/raft"
 
@@ -79,7 +80,7 @@ func (s *logStore) storeOwn(entry *raft.Log) error {
 	end, body := g.ledger.last().end, entry.Data
 	h := header{index: entry.Index, term: entry.Term, kind: entry.Type}
 	if entry.Type == raft.LogCommand {
-		f := flight{index: h.index, term: h.term, batch: g.takeBatch(h.term, end)}
+		f := flight{index: h.index, term: h.term, batch: g.takeBatch(h.term, end), began: time.Now()}
 		defer g.launch(f)
 		if f.batch != nil {
 			body = f.batch.Data

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"runtime"
 	"slices"
+	"time"
 
 	"dlnode/internal/pending"
 )
@@ -16,6 +17,7 @@ const maxFlights = 2
 type flight struct {
 	index, term uint64
 	batch       *pending.Batch
+	began       time.Time
 }
 
 // Append replicates records: well-formed, not yet stamped, and kept together.
@@ -47,11 +49,6 @@ func (g *Group) Append(records []byte, done func(stamped []byte, err error)) err
 	}
 	g.wakeProposer()
 	return nil
-}
-
-// wantsEntry reports whether Raft should be asked for another entry. The caller holds mu.
-func (g *Group) wantsEntry() bool {
-	return g.asked < g.queue.Len() && g.asked+len(g.flights) < maxFlights && g.handovers == 0 && g.leadTerm.Load() != 0
 }
 
 func (g *Group) wakeProposer() {
@@ -89,7 +86,8 @@ func (g *Group) takeBatch(term uint64, end int64) *pending.Batch {
 	g.mu.Lock()
 	var b *pending.Batch
 	if term == g.leadTerm.Load() {
-		b = g.queue.Take()
+		b, g.gathering.target = g.queue.Take(), 0
+		g.gathering.timer.Stop()
 	}
 	g.mu.Unlock()
 	if b == nil {
@@ -116,7 +114,7 @@ func (g *Group) launch(f flight) {
 	g.wakeProposer()
 }
 
-// takeFlights removes the flights that match. The caller finishes them.
+// takeFlights removes the flights that match, which it calls with mu held. The caller finishes them.
 func (g *Group) takeFlights(match func(flight) bool) (taken []flight) {
 	g.mu.Lock()
 	defer g.mu.Unlock()

@@ -45,6 +45,9 @@ type write struct {
 
 var batches = sync.Pool{New: func() any { return new(Batch) }}
 
+// Writes is the number of writes in the batch.
+func (b *Batch) Writes() int { return len(b.writes) }
+
 // Fit returns how many bytes of whole writes, starting at Data[from:], fit in room.
 func (b *Batch) Fit(from int, room int64) int {
 	if int64(len(b.Data)-from) <= room {
@@ -99,6 +102,7 @@ func (b *Batch) Free() {
 type Queue struct {
 	batchBytes int
 	waiting    []*Batch
+	writes     int // in them
 	bytes      int64
 }
 
@@ -122,12 +126,16 @@ func (q *Queue) AddKind(kind Kind, records []byte, done Done) error {
 	b := q.waiting[len(q.waiting)-1]
 	b.Kind, b.Data = kind, append(b.Data, records...)
 	b.writes = append(b.writes, write{len(b.Data), done})
+	q.writes++
 	q.bytes += int64(len(records))
 	return nil
 }
 
 // Len is the number of batches that Take can return.
 func (q *Queue) Len() int { return len(q.waiting) }
+
+// Writes is the number of writes in those batches.
+func (q *Queue) Writes() int { return q.writes }
 
 // Bytes is the size of the writes that were added and not released.
 func (q *Queue) Bytes() int64 { return q.bytes }
@@ -138,7 +146,7 @@ func (q *Queue) Take() *Batch {
 		return nil
 	}
 	b := q.waiting[0]
-	q.waiting = append(q.waiting[:0], q.waiting[1:]...)
+	q.waiting, q.writes = append(q.waiting[:0], q.waiting[1:]...), q.writes-b.Writes()
 	return b
 }
 

@@ -6,6 +6,7 @@ import (
 	"iter"
 	"strings"
 	"unicode/utf16"
+	"unicode/utf8"
 	"unsafe"
 
 	"dlnode/internal/disk"
@@ -73,6 +74,10 @@ func (l Labels) AllKeys(yield func(string) bool) {
 // Hash is Java's String.hashCode of the parts joined: it runs over UTF-16 code units.
 func Hash(parts ...string) (h int32) {
 	for _, part := range parts {
+		// Keys are nearly always ASCII, which can go four units at a time.
+		for ; len(part) >= 4 && part[0]|part[1]|part[2]|part[3] < utf8.RuneSelf; part = part[4:] {
+			h = 31*31*31*31*h + (31*31*31*int32(part[0]) + 31*31*int32(part[1]) + 31*int32(part[2]) + int32(part[3]))
+		}
 		for _, r := range part {
 			if r > 0xFFFF {
 				high, low := utf16.EncodeRune(r)
