@@ -40,6 +40,7 @@ func TestWritesShareEntries(t *testing.T) {
 	if entries := leader.Status().LastIndex - before; entries != 2 { // a batch takes a quarter of a segment
 		t.Errorf("30 writes took %d entries", entries)
 	}
+	c.write(leader, 1, 0) // it is not held for ever by writers that do not come back
 	c.check()
 }
 

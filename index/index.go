@@ -156,7 +156,7 @@ func (x *Index) check(f *file) error {
 		return err
 	}
 	if v.slotsOnDisk { // otherwise they were checked as they were loaded
-		if err := f.readSlots(func(int32, int32) {}); err != nil {
+		if err := f.readSlots(nil); err != nil {
 			return err
 		}
 	}

@@ -1,7 +1,9 @@
 package index
 
 import (
+	"bytes"
 	"fmt"
+	"slices"
 
 	"dlnode/internal/disk"
 )
@@ -41,41 +43,32 @@ func (t *table) set(slot, number int32) {
 // slotTerm is one slot's part in a checksum that can be kept up to date as
 // slots change in any order. An empty slot adds nothing.
 func slotTerm(slot, number int32) uint64 {
-	if number == 0 {
-		return 0
-	}
-	v := (uint64(slot)<<32 | uint64(uint32(number))) * 0x9E3779B97F4A7C15
-	return v ^ v>>29
+	weight := uint64(slot+1) * 0x9E3779B97F4A7C15
+	return uint64(uint32(number)) * (weight ^ weight>>29 | 1)
 }
 
-// readSlots passes visit every slot that is in use as of the header, and then
-// compares them with their checksum. Nothing may be adding to the file.
-//
-// A snapshot that was cut short can leave slots that point past the header. It
-// synced its entries before it wrote any slot, so their chains lead back.
-func (f *file) readSlots(visit func(slot, number int32)) error {
+// readSlots compares the slots, as of the header, with their checksum, and
+// loads them into a table if one is given. Nothing may be adding to the file.
+func (f *file) readSlots(into *table) error {
 	var sum uint64
 	err := disk.With(f.path(), disk.ReadOnly, func(from disk.File) error {
 		buf := make([]byte, min(chunkPages*pageSlots, f.opts.Slots)*slotSize)
 		for slot := int32(0); slot < f.opts.Slots; {
-			raw := buf[:min(int64(len(buf)), int64(f.opts.Slots-slot)*slotSize)]
-			if _, err := from.ReadAt(raw, f.slotAt(slot)); err != nil {
+			chunk := buf[:min(int64(len(buf)), int64(f.opts.Slots-slot)*slotSize)]
+			if _, err := from.ReadAt(chunk, f.slotAt(slot)); err != nil {
 				return err
 			}
-			for ; len(raw) > 0; raw, slot = raw[slotSize:], slot+1 {
-				number := int32(be.Uint32(raw))
-				if number == 0 {
-					continue
-				}
-				for number >= f.header.next {
-					e, err := f.readEntry(from, number)
-					if err != nil {
+			for raw := range slices.Chunk(chunk, pageSlots*slotSize) {
+				if !bytes.Equal(raw, emptyPage[:len(raw)]) {
+					page, terms, err := f.parsePage(from, slot, raw)
+					if sum += terms; err != nil {
 						return err
 					}
-					number = e.previous
+					if into != nil {
+						into.pages[slot/pageSlots], into.dirty[slot/pageSlots] = page, true
+					}
 				}
-				sum += slotTerm(slot, number)
-				visit(slot, number)
+				slot += int32(len(raw) / slotSize)
 			}
 		}
 		return nil
@@ -84,6 +77,29 @@ func (f *file) readSlots(visit func(slot, number int32)) error {
 		err = fmt.Errorf("%s: the slots do not match their checksum: %w", f.path(), ErrCorrupt)
 	}
 	return disk.MissingIsCorrupt(err)
+}
+
+var emptyPage [pageSlots * slotSize]byte
+
+// parsePage returns the slots from first on, and the sum of their terms.
+//
+// A snapshot that was cut short can leave slots that point past the header. It
+// synced its entries before it wrote any slot, so their chains lead back.
+func (f *file) parsePage(from disk.File, first int32, raw []byte) (page *[pageSlots]int32, sum uint64, err error) {
+	page = new([pageSlots]int32)
+	for i := range int32(len(raw) / slotSize) {
+		number := int32(be.Uint32(raw[i*slotSize:]))
+		for number >= f.header.next {
+			e, err := f.readEntry(from, number)
+			if err != nil {
+				return nil, 0, err
+			}
+			number = e.previous
+		}
+		page[i] = number
+		sum += slotTerm(first+i, number)
+	}
+	return page, sum, nil
 }
 
 // writeSlots writes the given pages as they were when next was the next entry.

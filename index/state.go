@@ -81,9 +81,9 @@ func (f *file) recover(header []byte) error {
 	if err != nil || f.full() {
 		return disk.MissingIsCorrupt(err)
 	}
-	// Every loaded page is dirty, so the next snapshot also mends what readSlots rewound.
+	// Every loaded page is dirty, so the next snapshot also mends what parsePage rewound.
 	f.table = newTable(f.opts.Slots)
-	return f.readSlots(f.table.set)
+	return f.readSlots(f.table)
 }
 
 // delta is what one snapshot adds to a file.
@@ -149,7 +149,7 @@ func (x *Index) write(d delta) error {
 		if _, err := to.WriteAt(d.entries, f.entryAt(d.from)); err != nil {
 			return err
 		}
-		if err := to.Sync(); err != nil { // before any slot points at them: see readSlots
+		if err := to.Sync(); err != nil { // before any slot points at them: see parsePage
 			return err
 		}
 		if err := x.writeSlots(to, f, d.pages, d.header.next); err != nil {
