@@ -92,7 +92,9 @@ func newRun(t *testing.T, seed uint64, size int, set []string) *run {
 	var err error
 	r.dir, err = os.MkdirTemp("", fmt.Sprintf("dlnode-faults-%d-", seed))
 	r.must(err)
-	set = slices.Concat(set, tinyFiles, []string{fmt.Sprint("transientStorePoolEnable=", seed%2 == 0)})
+	// Under ASYNC_FLUSH the pool is the process's own memory, and SIGKILL is allowed to lose it.
+	buffered := seed%2 == 0 && !slices.Contains(set, "flushDiskType=ASYNC_FLUSH")
+	set = slices.Concat(set, tinyFiles, []string{fmt.Sprint("transientStorePoolEnable=", buffered)})
 	r.cluster, err = cluster.New(cluster.Options{Binary: binary, Dir: r.dir, Size: size, Set: set})
 	r.must(err)
 	r.load, r.stopLoad = context.WithCancel(t.Context())
