@@ -56,7 +56,7 @@ func (f *FSM) Restore(base []byte, resetLog func(pos int64, mark []byte) error) 
 	if err := resetLog(s.pos, s.mark); err != nil {
 		return err
 	}
-	if err := f.writeBase(s); err != nil {
+	if err := errors.Join(f.writeBase(s), f.allowStart(s.pos)); err != nil {
 		return f.fail(err)
 	}
 	if err := f.writeState(f.checkpointPath(), s); err != nil {
@@ -130,6 +130,9 @@ func (f *FSM) Trim(pos int64, trimLog func(start int64, mark []byte) error) erro
 	if err != nil {
 		return err
 	}
+	if err := f.allowStart(start); err != nil {
+		return err
+	}
 	if err := trimLog(start, base.mark); err != nil {
 		return err
 	}
@@ -157,7 +160,7 @@ func (f *FSM) forget(start int64) error {
 		return err
 	}
 	// The files may go only when no checkpoint counts on them.
-	f.savedAt = -1
+	f.savedAt, f.forgotten = -1, start
 	if err := f.checkpoint(); disk.IsShortage(err) {
 		return nil
 	} else if err != nil {
@@ -166,8 +169,11 @@ func (f *FSM) forget(start int64) error {
 	f.applyMu.Lock()
 	defer f.applyMu.Unlock()
 	return errors.Join(f.sweep(), disk.Prune(f.stateDir(), func(e disk.Entry) bool {
-		pos, isBase := basePos(e.Name)
-		return !isBase || pos >= start
+		pos, dated := basePos(e.Name)
+		if !dated {
+			pos, dated = startPos(e.Name)
+		}
+		return !dated || pos >= start
 	}))
 }
 

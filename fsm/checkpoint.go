@@ -22,11 +22,12 @@ const (
 
 // overdue is called with applyMu held.
 func (f *FSM) overdue() bool {
-	if f.unsaved.bytes <= checkpointBytes && f.unsaved.records <= checkpointRecords {
+	entries := max(f.unsaved.records, f.view.newKeys)
+	if f.unsaved.bytes <= checkpointBytes && entries <= checkpointRecords {
 		return false
 	}
 	stretch := int64(min(max(f.view.queues.Len()/queuesPerStretch, 1), maxStretch))
-	return f.unsaved.bytes > stretch*checkpointBytes || f.unsaved.records > stretch*checkpointRecords
+	return f.unsaved.bytes > stretch*checkpointBytes || entries > stretch*checkpointRecords
 }
 
 func (f *FSM) checkpointSoon() {
@@ -71,6 +72,9 @@ func (f *FSM) checkpointLoop() {
 func (f *FSM) Checkpoint() error {
 	f.saveMu.Lock()
 	defer f.saveMu.Unlock()
+	if start := f.log.Start(); start > f.forgotten && f.Err() == nil {
+		_ = f.forget(start) // it failed after the last Trim, which reported that
+	}
 	return f.checkpoint()
 }
 
@@ -142,6 +146,7 @@ func (f *FSM) sweep() error {
 }
 
 func (v *view) snapshot() (derivedState, func() error) {
+	v.newKeys = 0
 	queues, writeQueues := v.queues.Snapshot()
 	if v.index == nil {
 		return derivedState{queues: queues}, writeQueues

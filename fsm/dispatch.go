@@ -12,6 +12,8 @@ import (
 type view struct {
 	queues *cq.Set
 	index  *index.Index // nil with NoIndex
+	// newKeys counts the index entries since the last snapshot: one message can have thousands.
+	newKeys int64
 }
 
 // eachRecord visits the records of a run that lies at pos, checking their layout and stamps.
@@ -49,6 +51,7 @@ func (f *FSM) dispatch(v *view, r record.Record) (cq.ID, error) {
 	if r.Indexed() && v.index != nil {
 		for key := range labels.AllKeys {
 			v.index.Add(id.Topic, key, unit.Pos, unit.StoreTime)
+			v.newKeys++
 		}
 	}
 	if !r.Queued() {

@@ -58,6 +58,10 @@ type Options struct {
 	// CheckpointRecords are new, or if the last is ThoroughInterval old.
 	CheckpointInterval, ThoroughInterval time.Duration
 	CheckpointRecords                    int64
+	// Scattered says that the log lies in several directories. Oldest segments
+	// that are missing may then be on a volume that is not mounted, so Start
+	// refuses. Otherwise they are taken to have been deleted by hand.
+	Scattered bool
 	// BeforeRebuild, if set, is called before a rebuild that holds up Apply.
 	BeforeRebuild func()
 	// Logger may be nil.
@@ -80,9 +84,10 @@ type FSM struct {
 	opts Options
 	log  Log
 
-	saveMu  sync.Mutex // one checkpoint, rebuild, trim or restore at a time
-	savedAt int64      // position of the last checkpoint, or -1 if it is outdated
-	loaded  derivedState
+	saveMu    sync.Mutex // one checkpoint, rebuild, trim or restore at a time
+	savedAt   int64      // position of the last checkpoint, or -1 if it is outdated
+	forgotten int64      // the log's start, as far as the view knows
+	loaded    derivedState
 
 	applyMu   sync.Mutex
 	pos       atomic.Int64 // written under applyMu, as is storeTime
@@ -143,8 +148,11 @@ func (f *FSM) adopt(s *state) {
 // Start opens the queues and the index, rebuilding them if it must. After it
 // the FSM takes records and answers reads.
 func (f *FSM) Start(log Log) error {
+	err := f.checkStart(log.Start())
+	if err != nil {
+		return err
+	}
 	f.log = log
-	var err error
 	if f.loaded.queues == nil || len(f.loaded.index) == 0 && !f.opts.NoIndex {
 		err = fmt.Errorf("there is no checkpoint of them: %w", ErrCorrupt)
 	} else if f.view, err = f.openView(f.loaded, false); err == nil {
@@ -183,7 +191,7 @@ func (f *FSM) openView(from derivedState, readOnly bool) (*view, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &view{queues, keys}, nil
+	return &view{queues: queues, index: keys}, nil
 }
 
 // Position returns where the last applied record ends, and the mark that came with it.

@@ -160,3 +160,20 @@ func FuzzParseChanges(f *testing.F) {
 		}
 	})
 }
+
+func TestKeysCountTowardsACheckpoint(t *testing.T) {
+	opts, log := testOptions(t.TempDir()), &memLog{}
+	opts.IndexEntries, opts.SegmentSize, opts.CheckpointInterval = 2*checkpointRecords, 1<<30, time.Hour
+	f, err := Open(opts)
+	testutil.Must(t, err)
+	testutil.Must(t, f.Start(log))
+	defer func() { testutil.Must(t, f.Close()) }()
+	f.Lead()
+	for keys := 0; keys <= checkpointRecords; keys += 16000 {
+		log.commit(t, f, message(0, strings.Repeat("k ", 16000)))
+	}
+	testutil.Eventually(t, "the index is written", func() bool {
+		files, _ := disk.List(opts.Dir + "/index")
+		return len(files) > 0
+	})
+}

@@ -61,7 +61,7 @@ func (f *FSM) derive() (err error) {
 	}
 	unwritten := 0
 	err = f.log.Replay(start, end, func(pos int64, records []byte) error {
-		if unwritten > checkpointRecords {
+		if max(int64(unwritten), v.newKeys) > checkpointRecords {
 			unwritten = 0
 			_, write := v.snapshot()
 			if err := write(); err != nil && !disk.IsShortage(err) {
@@ -79,7 +79,7 @@ func (f *FSM) derive() (err error) {
 		})
 	})
 	if err == nil {
-		f.view, f.savedAt = v, -1
+		f.view, f.savedAt, f.forgotten = v, -1, start
 	}
 	return err
 }

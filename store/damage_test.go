@@ -147,3 +147,34 @@ func TestStoreOpensWithADamagedBaseOrOldEntry(t *testing.T) {
 		expectNumbered(t, ns.stores[i], slices.IndexFunc(rs, func(r Receipt) bool { return r.Pos >= 8192 }), 50)
 	})
 }
+
+func TestMissingOldestSegments(t *testing.T) {
+	for _, size := range []int{0, 1} {
+		old, fresh := t.TempDir()+"/old", t.TempDir()+"/new"
+		ns := newNodes(t, size, func() Options { return small(t.TempDir()) }).configure(func(o *Options) { o.LogDirs = []string{old} })
+		rs := fill(t, ns.open(), 0, 100)
+		ns.mustClose()
+		// In a log of one directory they were deleted by hand.
+		testutil.Must(t, os.Remove(old+"/"+disk.PosName(0)))
+		first := slices.IndexFunc(rs, func(r Receipt) bool { return r.Pos >= 8192 })
+		expectNumbered(t, ns.open(), first, 100)
+		ns.mustClose()
+
+		// In one of several, a volume may not be mounted.
+		ns.configure(func(o *Options) { o.LogDirs, o.ReadOnlyLogDirs = []string{fresh}, []string{old} })
+		fill(t, ns.open(), 100, 200)
+		ns.mustClose()
+		testutil.Must(t, os.Rename(old, old+".away"))
+		if _, err := Open(ns.opts[0]); err == nil || !strings.Contains(err.Error(), "not mounted") {
+			t.Fatalf("without the old directory: %v", err)
+		}
+		testutil.Must(t, os.Rename(old+".away", old))
+		s := ns.open()
+		expectNumbered(t, s, first, 200)
+		testutil.Must(t, s.Trim(8*8192))
+		ns.mustClose()
+		if start := ns.open().Status().MinPos; start != 8*8192 {
+			t.Errorf("after a trim the log starts at %d", start)
+		}
+	}
+}

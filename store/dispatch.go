@@ -64,6 +64,7 @@ func (s *Store) fsmOptions() fsm.Options {
 		QueueExt: d.QueueExt, QueueExtFileSize: d.QueueExtFileSize, DelayLevels: o.DelayLevels,
 		CheckpointInterval: d.CheckpointInterval, ThoroughInterval: d.CheckpointThoroughInterval,
 		CheckpointRecords: int64(d.CheckpointLeastPages) * 4096 / 20,
+		Scattered:         max(len(o.LogDirs), 1)+len(o.ReadOnlyLogDirs) > 1,
 		// A rebuild holds up writes, so a leader lets another take them.
 		BeforeRebuild: func() { _ = s.Handover(s.ctx) },
 	}
