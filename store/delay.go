@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -109,17 +110,48 @@ func (s *Store) heldFrom() int64 {
 // courier delivers delayed messages while its node takes writes. It keeps no
 // progress of its own: the fsm has that, and voids a delivery out of turn.
 type courier struct {
-	s *Store
-	// heads spares reading each level's next message again and again.
-	heads [maxDelayLevels]struct {
-		offset int64
-		due    time.Time
-	}
+	s         *Store
+	levels    [maxDelayLevels]level
 	round     sync.WaitGroup
 	mu        sync.Mutex
 	sentUpTo  int64 // where the last delivery ends in the log
 	failure   error // of this round
 	complaint string
+}
+
+// level is what the courier remembers of one queue.
+type level struct {
+	// head and due spare reading the next message again and again.
+	head int64
+	due  time.Time
+	// A clock that was once ahead leaves store times in the future, since they
+	// never go back. No message need wait longer than from when it was first seen.
+	sightings []sighting
+}
+
+// sighting says that a queue reached an offset at or before a time.
+type sighting struct {
+	end int64
+	at  time.Time
+}
+
+// sight notes the offsets that wait now. It keeps about a hundred sightings.
+func (l *level) sight(from, to int64, delay time.Duration) {
+	l.sightings = slices.DeleteFunc(l.sightings, func(s sighting) bool { return s.end <= from || s.end > to })
+	if n := len(l.sightings); from < to && (n == 0 || l.sightings[n-1].end < to && time.Since(l.sightings[n-1].at) > delay/100) {
+		l.sightings = append(l.sightings, sighting{to, time.Now()})
+	}
+}
+
+// storedBy returns a time by which the message was certainly stored.
+func (l *level) storedBy(m *Message) time.Time {
+	stored := m.StoreTime.Add(time.Millisecond) // it was rounded down
+	for _, s := range l.sightings {
+		if m.QueueOffset < s.end && s.at.Before(stored) {
+			return s.at
+		}
+	}
+	return stored
 }
 
 func (s *Store) deliverDelayed() {
@@ -166,13 +198,13 @@ func (c *courier) deliverRound() time.Duration {
 
 // deliverLevel sends what is due. It returns when there is more to do, or zero if nothing waits.
 func (c *courier) deliverLevel(queue int32, now time.Time) (time.Time, error) {
-	s, head := c.s, &c.heads[queue]
+	s, l := c.s, &c.levels[queue]
 	from, to := s.fsm.Undelivered(queue)
-	if from >= to {
+	if l.sight(from, to, s.fsm.Delay(queue)); from >= to {
 		return time.Time{}, nil
 	}
-	if head.offset == from && head.due.After(now) {
-		return head.due, nil
+	if l.head == from && l.due.After(now) {
+		return l.due, nil
 	}
 	id, units := cq.ID{Topic: ScheduleTopic, Queue: queue}, make([]cq.Unit, min(to-from, roundMessages))
 	n, err := s.fsm.Units(id, from, units)
@@ -183,9 +215,10 @@ func (c *courier) deliverLevel(queue int32, now time.Time) (time.Time, error) {
 			return time.Time{}, errors.Join(err, s.fsm.CheckQueue(id))
 		}
 		m := decode(r)
-		// The store time was rounded down to a millisecond.
-		if due := m.StoreTime.Add(s.fsm.Delay(queue) + time.Millisecond); due.After(now) {
-			head.offset, head.due = m.QueueOffset, due
+		if due := l.storedBy(&m).Add(s.fsm.Delay(queue)); due.After(now) {
+			if i == 0 { // which has a sighting
+				l.head, l.due = from, due
+			}
 			return due, nil
 		}
 		unpark(&m)

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -12,6 +13,7 @@ import (
 
 	"dlnode/cq"
 	"dlnode/fsm"
+	"dlnode/internal/record"
 	"dlnode/internal/testutil"
 )
 
@@ -176,5 +178,23 @@ func TestParseDelayLevels(t *testing.T) {
 		if _, err := ParseDelayLevels(bad); err == nil {
 			t.Errorf("%q was accepted", bad)
 		}
+	}
+}
+
+func TestClockThatWasAheadDoesNotHoldDelays(t *testing.T) {
+	ns := newNodes(t, 0, func() Options { return small(t.TempDir()) })
+	s := ns.configure(func(o *Options) { o.DelayLevels, o.Classic.Role = []time.Duration{150 * time.Millisecond}, Slave }).opts[0]
+	slave, err := Open(s)
+	testutil.Must(t, err)
+	r := record.Record(record.Append(nil, &record.Fields{Topic: "U"}))
+	r.Stamp(0, 0, time.Now().Add(24*time.Hour).UnixMilli())
+	testutil.Must(t, errors.Join(slave.AppendLog(0, r), slave.Close()))
+
+	master := ns.configure(func(o *Options) { o.Classic.Role = AsyncMaster }).open()
+	began := time.Now()
+	receipt, err := master.Put(ctx, delayed(0, 1))
+	testutil.Must(t, err)
+	if awaitDelivery(t, master); time.Since(began) < s.DelayLevels[0] || time.Until(receipt.StoreTime) < time.Hour {
+		t.Errorf("stored at %v, and delivered after %v", receipt.StoreTime, time.Since(began))
 	}
 }

@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -37,6 +38,7 @@ func Dump(ctx context.Context, opts Options, from int64, visit func(*Message) er
 
 // Destroy deletes a stopped store: its log, wherever that is, and all that is
 // derived from it. Of opts it needs only Dir. Other files stay, config/ among them.
+// A log outside Dir is found through Dir, so a copy of Dir leads to the same log.
 func Destroy(opts Options) (err error) {
 	if entries, err := disk.List(opts.Dir); len(entries) == 0 {
 		return err
@@ -49,6 +51,15 @@ func Destroy(opts Options) (err error) {
 	places, err := findLog(opts.Dir)
 	if err != nil {
 		return err
+	}
+	// A copy of a store's root names the log of the original.
+	for _, p := range places {
+		dir := resolve(opts.Dir, p.dir)
+		held, lockErr := disk.For(dir).LockDir(dir)
+		if lockErr != nil {
+			return fmt.Errorf("the log is in use: %w", lockErr)
+		}
+		defer func() { err = errors.Join(err, held.Close()) }()
 	}
 	// The log goes first: state/ says where it is, and makes Open refuse a store that is half gone.
 	for _, p := range places {

@@ -397,3 +397,26 @@ func TestDumpAndDestroy(t *testing.T) {
 		}
 	})
 }
+
+func TestDestroySparesTheLogOfARunningStore(t *testing.T) {
+	s := newNodes(t, 0, func() Options { return small(t.TempDir()) }).configure(func(o *Options) { o.LogDirs = []string{t.TempDir()} }).open()
+	fill(t, s, 0, 5)
+	copied := t.TempDir() + "/copy"
+	testutil.Must(t, os.CopyFS(copied, os.DirFS(s.opts.Dir)))
+	if err := Destroy(Options{Dir: copied}); !errors.Is(err, disk.ErrLocked) || len(testutil.Tree(t, s.opts.LogDirs[0])) == 0 {
+		t.Errorf("destroying a copy of the root: %v", err)
+	}
+}
+
+func TestBatchWaitsUnlessNoMessageAsksTo(t *testing.T) {
+	o := small(t.TempDir())
+	o.Classic = ClassicOptions{Role: SyncMaster, Listen: testutil.Addr(t)} // and no slave
+	s, err := Open(o)
+	testutil.Must(t, err)
+	defer func() { testutil.Must(t, s.Close()) }()
+	hasty := Message{Topic: "T", Properties: "WAIT\x01false"}
+	_, all := s.PutBatch(ctx, []Message{hasty, hasty})
+	if _, some := s.PutBatch(ctx, []Message{hasty, {Topic: "T"}}); all != nil || !errors.Is(some, ErrSlaveUnavailable) {
+		t.Errorf("got %v and %v", all, some)
+	}
+}

@@ -35,7 +35,8 @@ func (s *Store) Put(ctx context.Context, m *Message) (Receipt, error) {
 }
 
 // PutBatch stores messages of one queue at consecutive offsets, and waits. They
-// are acknowledged together or not at all. None may be delayed or transactional.
+// are acknowledged together or not at all. None may be delayed or transactional,
+// and WAIT=false counts only if every one has it.
 func (s *Store) PutBatch(ctx context.Context, messages []Message) ([]Receipt, error) {
 	w := newWaiter()
 	var call putCall
@@ -90,14 +91,16 @@ func (s *Store) put(call *putCall, done pending.Done, messages ...Message) error
 	buf := buffers.Get().(*[]byte)
 	defer buffers.Put(buf)
 	*buf = (*buf)[:0]
+	wait := s.group != nil
 	for _, m := range messages {
 		if err := s.prepare(&m, len(messages) > 1); err != nil {
 			return fmt.Errorf("%w message: %w", ErrInvalid, err)
 		}
 		*buf = s.appendRecord(*buf, &m)
+		wait = wait || !strings.Contains(string(m.Properties), "WAIT"+record.NameEnd) || !strings.EqualFold(m.Properties.Get("WAIT"), "false")
 	}
 	call.describe(messages[0].Topic, len(messages), len(*buf))
-	if p := messages[0].Properties; s.group == nil && strings.Contains(string(p), "WAIT"+record.NameEnd) && strings.EqualFold(p.Get("WAIT"), "false") {
+	if !wait {
 		return s.write(s.appendNoWait, *buf, done)
 	}
 	return s.append(*buf, done)
