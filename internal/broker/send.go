@@ -330,7 +330,7 @@ func (j *job) sendInDoubt() (*remoting.Command, error) {
 	if _, stored := storedCode(outcome); !stored || !create {
 		return j.sendResponse(receipts, outcome)
 	}
-	if err = b.store.UpdateMeta(b.ctx, t.change(name, true)); errors.Is(err, store.ErrFlushTimeout) {
+	if err = b.storeTopic(name, t, true); errors.Is(err, store.ErrFlushTimeout) {
 		outcome, err = cmp.Or(outcome, err), nil
 	}
 	// Another leader may have created it meanwhile. It does not show yet if it is not synced or confirmed.

@@ -51,10 +51,29 @@ func ownTopic(f *fields) string {
 func (c *conn) createTopic(t namedTopic) (*remoting.Command, error) {
 	b := c.b
 	defer b.topics.lock(t.Name)()
+	if err := b.applyLogged(); err != nil { // the topic may look alive, with its deletion in the log
+		return nil, err
+	}
 	if err := b.clearDeleted(t.Name); err != nil {
 		return nil, err
 	}
-	return new(remoting.Command), b.store.UpdateMeta(b.ctx, t.change(t.Name, false))
+	return new(remoting.Command), b.storeTopic(t.Name, t.topic, false)
+}
+
+// applyLogged returns once this replica shows all that is in its log. A write that
+// timed out has let go of its topic's lock, and may still take effect.
+func (b *Broker) applyLogged() error { return b.store.UpdateMeta(b.ctx) }
+
+// storeTopic is the only way to create a topic, so that none is also marked as deleted.
+func (b *Broker) storeTopic(name string, t topic, ifAbsent bool) error {
+	return b.store.UpdateMeta(b.ctx,
+		store.MetaChange{Table: topicsTable, Key: name, Value: string(toJSON(t)), IfAbsent: ifAbsent},
+		store.MetaChange{Table: deletedTable, Key: name, Delete: true})
+}
+
+func (b *Broker) hasTopic(name string) bool {
+	_, exists := b.store.Meta(topicsTable, name)
+	return exists
 }
 
 // ensureTopic returns a topic of the broker's making, such as a retry topic, and creates it if need be.
@@ -70,16 +89,20 @@ func (b *Broker) ensureTopic(name string, queues int32) (topic, error) {
 		return topic{}, err
 	}
 	t := topic{ReadQueues: queues, WriteQueues: queues, Perm: permRead | permWrite}
-	if err := b.store.UpdateMeta(b.ctx, t.change(name, true)); err != nil {
+	if err := b.storeTopic(name, t, true); err != nil {
 		return topic{}, err
 	}
 	return b.topic(name)
 }
 
-// clearDeleted must come before a topic is created, under its lock.
+// clearDeleted must come before a topic is created, under its lock. It leaves a
+// topic that exists alone. The mark goes at once, since a send stores its message before its topic.
 func (b *Broker) clearDeleted(name string) error {
 	if _, deleted := b.store.Meta(deletedTable, name); !deleted {
 		return nil
+	}
+	if err := b.applyLogged(); err != nil || b.hasTopic(name) {
+		return err
 	}
 	if err := b.clearTopic(name); err != nil {
 		return err
@@ -111,7 +134,7 @@ func (c *conn) deleteTopic(d topicDeletion) (*remoting.Command, error) {
 		return new(remoting.Command), nil
 	}
 	defer b.topics.lock(name)()
-	_, exists := b.store.Meta(topicsTable, name)
+	exists := b.hasTopic(name)
 	if _, deleted := b.store.Meta(deletedTable, name); !exists && !deleted {
 		return new(remoting.Command), nil
 	}

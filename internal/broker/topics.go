@@ -43,10 +43,6 @@ type topic struct {
 	Order       bool  `json:"order,omitempty"`
 }
 
-func (t topic) change(name string, ifAbsent bool) store.MetaChange {
-	return store.MetaChange{Table: topicsTable, Key: strings.Clone(name), Value: string(toJSON(t)), IfAbsent: ifAbsent}
-}
-
 func (t topic) queues() int32 { return max(t.ReadQueues, t.WriteQueues) }
 
 // checkQueue lets a queue be used that is readable or writable, so that clients

@@ -1,0 +1,132 @@
+package broker
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"sync"
+	"testing"
+
+	"dlnode/internal/disk/simdisk"
+	"dlnode/internal/remoting"
+	"dlnode/internal/testutil"
+	"dlnode/store"
+)
+
+const slowSegment = 128 << 10
+
+// slowNode is a node that takes writes, and whose commits a test can hold up.
+type slowNode struct {
+	*node
+	// disks are those that a commit waits for: a classic node's own, or a leader's followers'.
+	disks []*simdisk.Disk
+}
+
+func startSlow(t *testing.T, raft bool) (n slowNode) {
+	disks := map[string]*simdisk.Disk{}
+	set := func(s *store.Options, _ *Options) {
+		d := testutil.Disk(t)
+		s.Dir, s.SegmentSize, s.Flush, s.SyncFlushTimeout = d.Root()+"/s", slowSegment, store.SyncFlush, patience
+		disks[s.Dir] = d
+	}
+	var slow []*node
+	if raft {
+		n.node, slow = startGroup(t, set).roles()
+	} else {
+		n.node = startClassic(t, set)
+		slow = []*node{n.node}
+	}
+	for _, member := range slow {
+		n.disks = append(n.disks, disks[member.storeOpts.Dir])
+	}
+	return n
+}
+
+func eachSlow(t *testing.T, test func(*testing.T, slowNode)) {
+	t.Parallel()
+	for name, raft := range map[string]bool{"classic": false, "raft": true} {
+		t.Run(name, func(t *testing.T) { test(t, startSlow(t, raft)) })
+	}
+}
+
+// stall lets writes reach the log, but not take effect.
+func (n slowNode) stall() (release func()) {
+	gate := make(chan struct{})
+	for _, d := range n.disks {
+		d.SetHook(func(op simdisk.Op, path string) error {
+			if op == simdisk.Sync && (strings.Contains(path, "/commitlog/") || strings.Contains(path, "/data/")) {
+				<-gate
+			}
+			return nil
+		})
+	}
+	release = sync.OnceFunc(func() { close(gate) })
+	n.t.Cleanup(release)
+	return release
+}
+
+// logged calls start, and waits until a stalled node's log has grown.
+func (n slowNode) logged(start func()) {
+	before := n.store.DispatchLag()
+	start()
+	eventually(n.t, "the write is in the log", func() bool { return n.store.DispatchLag() > before })
+}
+
+// abandon leaves changes in a stalled node's log, as a request that timed out does.
+func (n slowNode) abandon(changes ...store.MetaChange) {
+	ctx, cancel := context.WithCancel(context.Background())
+	outcome := make(chan error, 1)
+	n.logged(func() { go func() { outcome <- n.store.UpdateMeta(ctx, changes...) }() })
+	cancel()
+	if err := receive(n.t, outcome); !errors.Is(err, store.ErrUnknownOutcome) {
+		n.t.Fatalf("a stalled write ended with %v", err)
+	}
+}
+
+// awaitTopicLock waits until a request has begun to change topics.
+func (n slowNode) awaitTopicLock() {
+	eventually(n.t, "a topic is locked", func() bool {
+		for i := range n.broker.topics.changing {
+			mu := &n.broker.topics.changing[i]
+			if !mu.TryLock() {
+				return true
+			}
+			mu.Unlock()
+		}
+		return false
+	})
+}
+
+var markDeleted = store.MetaChange{Table: deletedTable, Key: "T", Value: "{}"}
+
+func TestCreationSeesADeletionThatIsOnlyLogged(t *testing.T) {
+	eachSlow(t, func(t *testing.T, n slowNode) {
+		c := dial(t, n.node)
+		c.ok(sendReq("T", "old"))
+		release := n.stall()
+		n.abandon(store.MetaChange{Table: topicsTable, Key: "T", Delete: true}, markDeleted)
+		created := c.start(topicReq("T", 1))
+		n.awaitTopicLock()
+		release()
+		check(t, receive(t, created), remoting.Success)
+
+		c.ok(sendReq("T", "new"), "queueOffset", 0)
+		c.ok(topicReq("T", 2))
+		wantBodies(t, c.call(pullReq("T", 0)), "new")
+	})
+}
+
+func TestUpdateSparesALiveTopicThatIsMarkedAsDeleted(t *testing.T) {
+	t.Parallel()
+	n := startClassic(t)
+	c := dial(t, n)
+	c.ok(sendReq("T", "kept"))
+	c.ok(offsetReq(setOffset, "T", "commitOffset", 1))
+	testutil.Must(t, n.store.UpdateMeta(t.Context(), markDeleted))
+	c.ok(topicReq("T", 2))
+	wantBodies(t, c.call(pullReq("T", 0)), "kept")
+	c.ok(offsetReq(getOffset, "T"), "offset", 1)
+	if _, marked := n.store.Meta(deletedTable, "T"); marked {
+		t.Error("the topic is still marked as deleted")
+	}
+}
