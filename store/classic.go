@@ -45,6 +45,8 @@ const (
 // ClassicOptions configure a node without peers.
 type ClassicOptions struct {
 	Role ClassicRole
+	// Name (brokerClusterName/brokerName) is the pair's. A slave refuses a master that has another.
+	Name string
 	// Listen is the host:port that slaves connect to (haListenPort). Empty opens
 	// none. A slave opens it once it is promoted.
 	Listen string
@@ -77,6 +79,7 @@ func (o ClassicOptions) withDefaults() ClassicOptions {
 func (o ClassicOptions) check() error {
 	return errors.Join(
 		inRange("brokerRole", o.Role, AsyncMaster, Slave),
+		inRange("the length of brokerClusterName/brokerName", len(o.Name), 0, 1024),
 		checkHAAddr("haListenPort", o.Listen),
 		checkHAAddr("haMasterAddress", o.MasterAddr),
 		inRange("haSendHeartbeatInterval", o.HeartbeatInterval, time.Millisecond, time.Hour),
@@ -105,7 +108,7 @@ var errSlave = fmt.Errorf("%w: it is a slave", ErrNotLeader)
 func (s *Store) openClassic(readOnly bool) (err error) {
 	o, c := &s.opts, &s.opts.Classic
 	s.classic, err = ha.Open(ha.Options{
-		Dir: o.Dir, Log: s.log, StateMachine: s.fsm, Logger: o.Logger, MetaTopic: metaTopic, ErrSlave: errSlave,
+		Dir: o.Dir, Log: s.log, StateMachine: s.fsm, Logger: o.Logger, MetaTopic: metaTopic, ErrSlave: errSlave, Name: c.Name,
 		Self: ha.Identity{ID: o.ID, ClientAddr: o.Advertise}, Role: ha.Role(c.Role), Listen: c.Listen, MasterAddr: c.MasterAddr,
 		ReadOnly: readOnly, SyncFlush: o.Flush == SyncFlush, ManualConfirm: c.ManualConfirm,
 		Heartbeat: c.HeartbeatInterval, Housekeeping: c.HousekeepingInterval, FlushTimeout: o.SyncFlushTimeout, SlaveTimeout: c.SlaveTimeout,

@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -36,6 +37,11 @@ var (
 	errNoMaster    = errors.New("this node is a slave, and its master is away: it serves reads and offsets only")
 	errHandingOver = errors.New("this slave has yet to give its master the offsets that it took meanwhile")
 )
+
+// PairName is what a master and its slaves must agree on.
+func PairName(o Options) string {
+	return cmp.Or(o.ClusterName, "DefaultCluster") + "/" + cmp.Or(o.BrokerName, "broker-a")
+}
 
 func isClassic(role store.Role) bool { return role == store.RoleMaster || role == store.RoleSlave }
 

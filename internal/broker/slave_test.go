@@ -55,6 +55,14 @@ func queryReq() *remoting.Command {
 	return offsetReq(remoting.QueryConsumerOffset, "T", "setZeroIfNotFound", false)
 }
 
+func TestPairNameIsWhatRoutesSay(t *testing.T) {
+	t.Parallel()
+	group, _ := startClassic(t).broker.addresses()
+	if unset, set := PairName(Options{}), PairName(Options{ClusterName: "c", BrokerName: "b"}); unset != group.Cluster+"/"+group.Name || set != "c/b" {
+		t.Errorf("the names are %q and %q", unset, set)
+	}
+}
+
 func TestSlaveForwardsAndThenServesAlone(t *testing.T) {
 	master, slave := startPair(t)
 	c := dial(t, slave)

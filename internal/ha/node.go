@@ -7,8 +7,8 @@
 //     committed ones, after it has compared its newest with the master's.
 //   - A master counts a peer's acknowledgement only for bytes that it sent on
 //     that connection.
-//   - Nothing cuts a log unasked, except that a slave whose every record has
-//     expired on its master starts afresh.
+//   - Nothing cuts a log unasked, except that a slave whose every record came
+//     from its master, and has expired there, starts afresh.
 package ha
 
 import (
@@ -64,6 +64,8 @@ type Options struct {
 	Logger       hclog.Logger
 	// Self is what the node tells its dlnode peers.
 	Self Identity
+	// Name is the pair's. A slave follows no dlnode master that has another.
+	Name string
 	// MetaTopic marks the writes that are metadata: see waitMeta.
 	MetaTopic string
 	// ErrSlave is what a slave refuses writes with.
@@ -204,7 +206,8 @@ func (n *Node) startRole() error {
 		n.slave, err = startSlave(n, last)
 		return err
 	}
-	if err := disk.Remove(n.statePath(divergedFile)); err != nil { // its log is now the one that counts
+	// Its log is now the one that counts, and will hold what no other has.
+	if err := errors.Join(disk.Remove(n.statePath(divergedFile)), disk.Remove(n.statePath(replicaFile))); err != nil {
 		return err
 	}
 	n.master.Store(startMaster(n))

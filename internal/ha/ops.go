@@ -87,6 +87,11 @@ func (n *Node) AppendLog(pos int64, data []byte) error {
 			return refuse("only a slave without a master's address takes raw bytes")
 		}
 		in := &n.slave.intake
+		if in.empty() {
+			if err := n.slave.markReplica(); err != nil {
+				return err
+			}
+		}
 		switch {
 		case pos == in.pos:
 		case pos == n.log.End():

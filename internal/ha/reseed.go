@@ -5,13 +5,24 @@ import (
 	"fmt"
 	"io/fs"
 	"path/filepath"
+	"time"
 
 	"dlnode/internal/disk"
+	"dlnode/internal/record"
 )
 
 // intentFile holds a base state from when a reseed begins until it has ended,
 // so that Open can finish it after a crash.
 const intentFile = "reseeding"
+
+// replicaFile exists while all of the log is known to be a master's. Becoming a
+// master removes it, which works on a full disk too.
+const replicaFile = "replica"
+
+const (
+	errOutrun     = divergence("this slave had diverged, and the master has since deleted all that it could compare")
+	errUncompared = divergence("this store may hold messages that it took as a master and no slave got, and the master has deleted all that it could compare")
+)
 
 func (n *Node) statePath(name string) string { return filepath.Join(n.opts.Dir, "state", name) }
 
@@ -20,6 +31,50 @@ func (n *Node) writeState(name string, content []byte) error {
 		return err
 	}
 	return disk.WriteFile(n.statePath(name), content)
+}
+
+func (s *slave) markReplica() error {
+	if s.replica {
+		return nil
+	}
+	err := s.writeState(replicaFile, nil)
+	s.replica = err == nil
+	return err
+}
+
+// checkReplica refuses to drop records that the master may never have had.
+func (s *slave) checkReplica() error {
+	switch {
+	case s.diverged != "":
+		return errOutrun
+	case !s.replica:
+		return errUncompared
+	}
+	return nil
+}
+
+// checkOutrun returns nil if the log may be dropped for one that starts past its
+// end, with a record stored at firstTime. Within one log store times never go back.
+func (s *slave) checkOutrun(firstTime int64) error {
+	if err := s.checkReplica(); err != nil {
+		return err
+	}
+	last := s.intake.last
+	if s.newest.end != last { // finding it reads a segment
+		err := s.Replay(last-1-(last-1)%s.log.SegmentSize(), last, func(_ int64, r []byte) error {
+			s.newest.time = record.Record(r).StoreTime()
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+		s.newest.end = last
+	}
+	if firstTime < s.newest.time {
+		return stranger(fmt.Sprintf("it starts past this slave's records, but %v before the newest of them",
+			time.Duration(s.newest.time-firstTime)*time.Millisecond))
+	}
+	return nil
 }
 
 // reseed replaces the log and the state with a master's base state.

@@ -10,6 +10,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"dlnode/internal/record"
 )
 
 // sendBytes is how much of the log goes into one write, in as many frames as it takes.
@@ -65,7 +67,11 @@ func (m *master) greet(p *peer, reports *bufio.Reader) (err error) {
 	if p.isSlave = p.from != reportNothing; p.from == 0 {
 		p.from = max(start, end-end%m.log.SegmentSize()) // RocketMQ's rule for an empty slave
 	} else if !p.isSlave {
-		if _, err := p.conn.Write(greeting{m.opts.Self, m.log.SegmentSize(), start, end}.frame()); err != nil {
+		firstTime, err := m.firstTime(start, end)
+		if err != nil {
+			return err
+		}
+		if _, err := p.conn.Write(greeting{m.opts.Self, m.opts.Name, m.log.SegmentSize(), start, end, firstTime}.frame()); err != nil {
 			return err
 		}
 		h, err := readHello(reports)
@@ -90,6 +96,16 @@ func (m *master) greet(p *peer, reports *bufio.Reader) (err error) {
 	p.sent.Store(p.from)
 	p.reached = p.from
 	return nil
+}
+
+// firstTime is when the log's first record was stored or, in an empty log, the soonest that it will be.
+func (m *master) firstTime(start, end int64) (int64, error) {
+	if start >= end {
+		return time.Now().UnixMilli(), nil
+	}
+	head := make(record.Record, record.MinSize)
+	_, err := m.log.ReadAt(head, start)
+	return head.StoreTime(), err
 }
 
 func (m *master) enrol(p *peer) {

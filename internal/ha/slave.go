@@ -36,6 +36,13 @@ type divergence string
 
 func (d divergence) Error() string { return string(d) + ". " + advice }
 
+// stranger says why a master cannot be the one that this slave's log came from.
+type stranger string
+
+func (s stranger) Error() string {
+	return "haMasterAddress leads to the master of another log: " + string(s)
+}
+
 func ahead(own, masters int64) error {
 	return divergence(fmt.Sprintf("this slave is ahead of its master: its log ends at pos %d, the master's at %d", own, masters))
 }
@@ -49,6 +56,8 @@ type slave struct {
 	// on disk, lest a master that has since expired the difference seem to be merely ahead.
 	diverged   string
 	complained time.Time
+	replica    bool                      // replicaFile exists
+	newest     struct{ end, time int64 } // of the last record, when checkOutrun last looked
 
 	cancel  context.CancelFunc
 	running sync.WaitGroup
@@ -62,6 +71,10 @@ func startSlave(n *Node, last int64) (*slave, error) {
 		return nil, err
 	}
 	s.diverged = printable(string(note))
+	_, err = disk.ReadFile(n.statePath(replicaFile))
+	if s.replica = err == nil; err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
 	s.start(n.masterAddr)
 	return s, nil
 }
@@ -155,6 +168,8 @@ func (s *slave) followGreeting(l *link, g greeting) error {
 	in := &s.intake
 	h := hello{Identity: s.opts.Self, from: g.start}
 	switch {
+	case g.name != s.opts.Name:
+		return stranger(fmt.Sprintf("its brokerClusterName/brokerName is %q, and this slave's is %q", g.name, s.opts.Name))
 	case g.segmentSize != s.log.SegmentSize():
 		return fmt.Errorf("mappedFileSizeCommitLog is %d on the master and %d here: they must be equal", g.segmentSize, s.log.SegmentSize())
 	case in.empty():
@@ -163,9 +178,10 @@ func (s *slave) followGreeting(l *link, g greeting) error {
 		return ahead(s.log.End(), g.end)
 	case in.last > g.start:
 		h.from = max(g.start, s.overlapStart())
-	case s.diverged != "":
-		return errOutrun
 	default:
+		if err := s.checkOutrun(g.firstTime); err != nil {
+			return err
+		}
 		h.reseed = true
 	}
 	if err := l.write(h.frame()); err != nil {
@@ -182,8 +198,6 @@ func (s *slave) followGreeting(l *link, g greeting) error {
 	}
 	return s.copyLog(l, h.from, g.Identity)
 }
-
-const errOutrun = divergence("this slave had diverged, and the master has since deleted all that it could compare")
 
 func (s *slave) overlapStart() int64 {
 	newest := s.intake.last - 1
@@ -210,8 +224,8 @@ func (s *slave) followJava(ctx context.Context, l *link, lastSegment int64) erro
 		if err := s.copyFromJava(ctx, s.overlapStart()); !errors.Is(err, errNothingThere) {
 			return err
 		}
-		if s.diverged != "" {
-			return errOutrun
+		if err := s.checkReplica(); err != nil {
+			return err
 		}
 	}
 	// A Java master does not say where its log starts, so ask for each segment in turn.
@@ -275,6 +289,9 @@ func (s *slave) copyLog(l *link, pos int64, master Identity) error {
 		}
 		in.add(data[known:])
 		pos += int64(len(data))
+	}
+	if err := s.markReplica(); err != nil {
+		return err
 	}
 	if s.diverged != "" {
 		if err := disk.Remove(s.statePath(divergedFile)); err != nil {

@@ -119,11 +119,13 @@ func printable(s string) string {
 // greeting is a master's answer to reportNothing.
 type greeting struct {
 	Identity
+	name                    string
 	segmentSize, start, end int64
+	firstTime               int64 // the store time of the record at start
 }
 
 func (g greeting) frame() []byte {
-	return g.introduce(posGreeting, wire.AppendInt(nil, g.segmentSize, g.start, g.end))
+	return g.introduce(posGreeting, wire.AppendInt(wire.AppendBytes(nil, g.name), g.segmentSize, g.start, g.end, g.firstTime))
 }
 
 func parseGreeting(body []byte) (g greeting, err error) {
@@ -131,7 +133,7 @@ func parseGreeting(body []byte) (g greeting, err error) {
 	if g.Identity, err = readIdentity(r); err != nil {
 		return g, err
 	}
-	g.segmentSize, g.start, g.end = r.Int(), r.Int(), r.Int()
+	g.name, g.segmentSize, g.start, g.end, g.firstTime = r.Text(), r.Int(), r.Int(), r.Int(), r.Int()
 	if err := r.Err(); err != nil {
 		return g, fmt.Errorf("the master's greeting: %w", err)
 	}

@@ -51,6 +51,7 @@ func Run(ctx context.Context, cfg *config.Config, log hclog.Logger) error {
 	storeOptions.Advertise = advertise
 	storeOptions.Host = netip.AddrPortFrom(resolved.AddrPort().Addr().Unmap(), resolved.AddrPort().Port())
 	storeOptions.Classic.Listen = cfg.HAListen(bound)
+	storeOptions.Classic.Name = broker.PairName(cfg.Broker)
 	if err := tryReplicationPort(storeOptions); err != nil {
 		return err
 	}
