@@ -154,9 +154,11 @@ func (c *conn) deleteTopic(d topicDeletion) (*remoting.Command, error) {
 func (c *conn) cleanUnusedTopics(nothing) (*remoting.Command, error) {
 	b := c.b
 	defer b.topics.lockAll()() // a send that creates a topic stores its message first
-	used := b.store.MetaTable(topicsTable)
-	keep := func(name string) bool { return used[name] != "" || reserved(name) }
-	var err error
+	err := b.applyLogged()
+	if err != nil {
+		return nil, err
+	}
+	keep := func(name string) bool { return b.hasTopic(name) || reserved(name) }
 	b.offsets.exclusively(func() {
 		err = b.updateMeta(b.ctx, b.offsetDeletions(func(q queueOfGroup) bool { return !keep(q.topic) }))
 	})

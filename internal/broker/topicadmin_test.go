@@ -130,3 +130,19 @@ func TestUpdateSparesALiveTopicThatIsMarkedAsDeleted(t *testing.T) {
 		t.Error("the topic is still marked as deleted")
 	}
 }
+
+func TestCleaningSparesATopicWhoseCreationIsOnlyLogged(t *testing.T) {
+	eachSlow(t, func(t *testing.T, n slowNode) {
+		c := dial(t, n.node)
+		must(n.store.Put(t.Context(), &store.Message{Topic: "T", Body: []byte("kept")}))(t)
+		testutil.Must(t, n.store.UpdateMeta(t.Context(), n.broker.resetChange(queueOfGroup{"g", "T", 0}, 1)))
+		release := n.stall()
+		n.abandon(store.MetaChange{Table: topicsTable, Key: "T", Value: string(toJSON(topic{ReadQueues: 1, WriteQueues: 1, Perm: permRead}))})
+		cleaned := c.start(request(remoting.CleanUnusedTopics))
+		n.awaitTopicLock()
+		release()
+		check(t, receive(t, cleaned), remoting.Success, "count", 0)
+		wantBodies(t, c.call(pullReq("T", 0)), "kept")
+		c.ok(offsetReq(getOffset, "T"), "offset", 1)
+	})
+}
