@@ -82,11 +82,11 @@ func (s *Store) Status() Status {
 func (s *Store) classicStatus(st Status) Status {
 	c := s.classic.Status()
 	st.Role, st.Members, st.Voting = RoleMaster, []Member{s.self()}, true
-	leader, _, known := s.classicLeader(c)
+	leader, _, _ := s.classicLeader(c)
 	if st.Leader = leader.ID; c.Slave {
 		st.Role, st.SlaveState, st.Problem = RoleSlave, SlaveState(c.State), c.Problem
-		if known {
-			st.Members = []Member{leader, s.self()}
+		if c.Master.Addr != "" {
+			st.Members = []Member{classicMember(c.Master), s.self()}
 		}
 	}
 	slaves, _ := s.classic.Slaves()
@@ -105,7 +105,7 @@ func (s *Store) classicLeader(c ha.Status) (leader Member, self, ok bool) {
 	switch {
 	case !c.Slave:
 		return s.self(), true, true
-	case c.State == ha.Following:
+	case c.Led():
 		return classicMember(c.Master), false, true
 	}
 	return Member{}, false, false
@@ -113,7 +113,7 @@ func (s *Store) classicLeader(c ha.Status) (leader Member, self, ok bool) {
 
 // Leader returns the node that takes writes, and whether that is this one. It
 // is cheap, and may be a moment out of date; ok is false while none is known.
-// A slave knows its master while it follows it.
+// A slave knows its master while that is up, unless the two have diverged.
 func (s *Store) Leader() (leader Member, self, ok bool) {
 	if s.group == nil {
 		return s.classicLeader(s.classic.Status())

@@ -17,7 +17,7 @@ import (
 	"dlnode/store"
 )
 
-// A classic slave that follows its master is a follower like any other. One that
+// A classic slave whose master is up is a follower like any other. One that
 // is alone answers what it can from its own replica, keeps the offsets that it is
 // given, and hands them over when the master is back.
 
@@ -246,8 +246,8 @@ func parsePromotion(f *fields) promotion {
 }
 
 func (b *Broker) promote(p promotion) (*remoting.Command, error) {
-	if st := b.store.Status(); st.SlaveState == store.SlaveFollowing && !p.force {
-		return nil, fmt.Errorf("this slave is still connected to its master %q, and two masters would diverge: stop that first, or use --force", st.Leader)
+	if st := b.store.Status(); st.Role == store.RoleSlave && len(st.Members) > 1 && !p.force {
+		return nil, fmt.Errorf("this slave is still connected to its master %q, and two masters would diverge: stop that first, or use --force", st.Members[0].ID)
 	}
 	return new(remoting.Command), b.store.Promote(p.role)
 }

@@ -98,6 +98,70 @@ func TestSlaveForwardsAndThenServesAlone(t *testing.T) {
 	}
 }
 
+func expectPromotionOnlyAfter(master, slave *node) {
+	t, promote := slave.t, func() *remoting.Command { return request(remoting.Promote, "brokerRole", "ASYNC_MASTER") }
+	t.Helper()
+	c := dial(t, slave)
+	if resp := c.want(remoting.SystemError, promote()); !strings.Contains(resp.Remark, `still connected to its master "m"`) {
+		t.Errorf("promotion beside a live master: %s", resp.Remark)
+	}
+	master.stop()
+	eventually(t, "the slave misses its master", func() bool { return len(slave.store.Status().Members) == 1 })
+	c.ok(promote())
+}
+
+// startSlowToRetry is an asynchronous pair whose slave, once it has failed, does not try again by the clock.
+func startSlowToRetry(t *testing.T, slaveDir string) (master, slave *node) {
+	c := store.ClassicOptions{Listen: reserve(t), HeartbeatInterval: time.Hour, HousekeepingInterval: 2 * time.Hour}
+	master = newNode(t, "m", nil, []setting{func(s *store.Options, _ *Options) { s.SegmentSize, s.Classic = 64<<10, c }})
+	c.Role, c.MasterAddr, c.Listen = store.Slave, c.Listen, ""
+	slave = newNode(t, "s", nil, []setting{func(s *store.Options, o *Options) {
+		s.Dir, s.SegmentSize, s.Classic, o.BrokerID = slaveDir, 64<<10, c, 7
+	}})
+	awaitPair(master, slave)
+	return master, slave
+}
+
+func TestSlaveThatCannotFollowStillDefersToItsMaster(t *testing.T) {
+	t.Parallel()
+	d := testutil.Disk(t)
+	master, slave := startSlowToRetry(t, d.Root())
+	m := dial(t, master)
+	m.ok(sendReq("T", "x"))
+	m.ok(commitReq(1))
+	m.ok(sendReq("T", "x"))
+	slave.await("T", 2)
+	d.SetFree(0)
+	for range 30 {
+		m.ok(sendReq("T", strings.Repeat("x", 10000)))
+	}
+	m.ok(commitReq(32))
+	eventually(t, "the slave's disk is full", func() bool { return strings.Contains(slave.store.Status().Problem, "full") })
+	c := dial(t, slave)
+	c.ok(sendReq("T", "y"), "queueOffset", 32)
+	c.ok(queryReq(), "offset", 32)
+	if addrs := routeAddrs(slave); addrs[0] != master.addr {
+		t.Errorf("the slave routes to %v", addrs)
+	}
+	d.SetFree(1 << 30)
+	expectPromotionOnlyAfter(master, slave)
+}
+
+func TestDivergedSlaveIsNotPromotedBesideItsMaster(t *testing.T) {
+	t.Parallel()
+	master, slave := startSlowToRetry(t, t.TempDir())
+	dial(t, master).ok(sendReq("T", "x"))
+	slave.await("T", 1)
+	if err := master.store.ResetWriteOffset(0); err != nil {
+		t.Fatal(err)
+	}
+	eventually(t, "the slave has diverged", func() bool { return slave.store.Status().SlaveState == store.SlaveDiverged })
+	if !slave.broker.alone() {
+		t.Error("it forwards to a master whose log is another")
+	}
+	expectPromotionOnlyAfter(master, slave)
+}
+
 func TestOffsetsTakenByALoneSlave(t *testing.T) {
 	reset := func(offset int) *remoting.Command {
 		return request(remoting.ResetOffsets, "group", "g", "topic", "T", "queueId", 0, "offset", offset, "isForce", true)

@@ -286,9 +286,12 @@ type Status struct {
 	State SlaveState
 	// Problem says why the slave is not following.
 	Problem string
-	// Master is set while following. A Java master has only its HA address.
+	// Master is set while it is up, even if the slave cannot follow it. A Java master has only its HA address.
 	Master Peer
 }
+
+// Led reports whether a slave has a master to pass requests to.
+func (s Status) Led() bool { return s.Master.Addr != "" && s.State != Diverged }
 
 // Peer is the node at the other end of a connection.
 type Peer struct {
@@ -308,11 +311,11 @@ func (n *Node) publishStatus(s Status) {
 // Status never waits.
 func (n *Node) Status() Status { return n.view.Load().Status }
 
-// WaitMaster is Status once the node is a master or follows one.
+// WaitMaster is Status once the node is a master or is led by one.
 func (n *Node) WaitMaster(ctx context.Context) (Status, error) {
 	for {
 		v := n.view.Load()
-		if !v.Slave || v.State == Following {
+		if !v.Slave || v.Led() {
 			return v.Status, nil
 		}
 		select {

@@ -50,8 +50,9 @@ func ahead(own, masters int64) error {
 // slave follows a master, on one goroutine, which owns its fields while it runs.
 type slave struct {
 	*Node
-	addr   string
-	intake intake
+	addr     string
+	intake   intake
+	upstream Peer // the master, if the last attempt reached it
 	// diverged is the last divergence, until a comparison succeeds. It is kept
 	// on disk, lest a master that has since expired the difference seem to be merely ahead.
 	diverged   string
@@ -82,7 +83,7 @@ func startSlave(n *Node, last int64) (*slave, error) {
 func (s *slave) start(addr string) {
 	var ctx context.Context
 	ctx, s.cancel = context.WithCancel(context.Background())
-	s.addr, s.complained = addr, time.Time{}
+	s.addr, s.upstream, s.complained = addr, Peer{}, time.Time{}
 	s.intake.restart()
 	if addr == "" {
 		s.setProblem("no master's address is set (haMasterAddress)")
@@ -99,9 +100,9 @@ func (s *slave) stop() {
 
 func (s *slave) setProblem(problem string) {
 	if s.diverged != "" {
-		s.publishStatus(Status{Slave: true, State: Diverged, Problem: s.diverged})
+		s.publishStatus(Status{Slave: true, State: Diverged, Problem: s.diverged, Master: s.upstream})
 	} else {
-		s.publishStatus(Status{Slave: true, State: Connecting, Problem: problem})
+		s.publishStatus(Status{Slave: true, State: Connecting, Problem: problem, Master: s.upstream})
 	}
 }
 
@@ -110,6 +111,9 @@ func (s *slave) run(ctx context.Context) {
 		err := s.follow(ctx)
 		if ctx.Err() != nil {
 			return
+		}
+		if _, is := errors.AsType[stranger](err); is || isNetwork(err) {
+			s.upstream = Peer{}
 		}
 		pause, say := s.opts.Heartbeat, s.opts.Logger.Error
 		if isNetwork(err) {
@@ -125,12 +129,29 @@ func (s *slave) run(ctx context.Context) {
 			say("not following the master", "addr", s.addr, "cause", err)
 		}
 		wasNetwork = isNetwork(err)
-		s.setProblem(err.Error())
+		if s.setProblem(err.Error()); s.upstream.Addr != "" {
+			s.watch(ctx, pause)
+			pause = min(pause, redialPause)
+		}
 		select {
 		case <-ctx.Done():
 			return
 		case <-time.After(pause):
 		}
+	}
+}
+
+// watch waits out a pause on a connection that asks for nothing, and so returns as soon as the master ends.
+func (s *slave) watch(ctx context.Context, pause time.Duration) {
+	ctx, cancel := context.WithTimeout(ctx, pause)
+	defer cancel()
+	l, err := s.dial(ctx, reportNothing)
+	if err != nil {
+		return
+	}
+	defer l.close()
+	for err == nil {
+		_, err = l.next()
 	}
 }
 
@@ -140,10 +161,7 @@ func (s *slave) run(ctx context.Context) {
 // report for an acknowledgement, and so would answer SEND_OK, for want of any
 // check, to everything below the position of a slave that is ahead.
 func (s *slave) follow(ctx context.Context) error {
-	if err := s.finishReseed(); err != nil {
-		return err
-	}
-	s.intake.restart()
+	s.upstream = Peer{}
 	l, err := s.dial(ctx, reportNothing, 0)
 	if err != nil {
 		return err
@@ -153,13 +171,19 @@ func (s *slave) follow(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if first.pos != posGreeting {
+	var g greeting
+	if first.pos == posGreeting {
+		if g, err = parseGreeting(first.data); err != nil {
+			return err
+		}
+	}
+	s.upstream = Peer{g.Identity, s.addr}
+	if err := s.finishReseed(); err != nil {
+		return err
+	}
+	if s.intake.restart(); first.pos != posGreeting {
 		l.unread = true
 		return s.followJava(ctx, l, first.pos)
-	}
-	g, err := parseGreeting(first.data)
-	if err != nil {
-		return err
 	}
 	return s.followGreeting(l, g)
 }
@@ -196,7 +220,7 @@ func (s *slave) followGreeting(l *link, g greeting) error {
 			return err
 		}
 	}
-	return s.copyLog(l, h.from, g.Identity)
+	return s.copyLog(l, h.from)
 }
 
 func (s *slave) overlapStart() int64 {
@@ -211,13 +235,13 @@ func (s *slave) followJava(ctx context.Context, l *link, lastSegment int64) erro
 			lastSegment, s.log.SegmentSize())
 	}
 	if !s.intake.empty() && lastSegment <= s.overlapStart() {
-		return s.copyLog(l, lastSegment, Identity{})
+		return s.copyLog(l, lastSegment)
 	}
 	if s.intake.empty() && lastSegment == 0 {
 		if err := s.reseedBare(0); err != nil {
 			return err
 		}
-		return s.copyLog(l, 0, Identity{})
+		return s.copyLog(l, 0)
 	}
 	l.close()
 	if !s.intake.empty() {
@@ -269,12 +293,12 @@ func (s *slave) copyFromJava(ctx context.Context, pos int64) error {
 	if s.intake.empty() && from > pos {
 		s.intake.add([]byte{0}) // the top byte of the first record's size, which is checked with the rest
 	}
-	return s.copyLog(l, from, Identity{})
+	return s.copyLog(l, from)
 }
 
 // copyLog takes the master's log from pos on. It compares the part that is here
 // already, and only then acknowledges anything.
-func (s *slave) copyLog(l *link, pos int64, master Identity) error {
+func (s *slave) copyLog(l *link, pos int64) error {
 	in := &s.intake
 	for held := in.pos; pos < held; {
 		data, err := l.nextData(pos)
@@ -300,7 +324,7 @@ func (s *slave) copyLog(l *link, pos int64, master Identity) error {
 	}
 	s.diverged, s.complained = "", time.Time{}
 	s.opts.Logger.Info("following the master", "addr", s.addr, "pos", s.log.End())
-	s.publishStatus(Status{Slave: true, State: Following, Master: Peer{master, s.addr}})
+	s.publishStatus(Status{Slave: true, State: Following, Master: s.upstream})
 	for reported := int64(reportNothing); ; {
 		if !l.frameWaiting() || len(in.buf) >= commitBytes {
 			if err := in.commit(); err != nil {
