@@ -14,6 +14,8 @@ import (
 	"strconv"
 	"time"
 
+	"dlnode/cq"
+	"dlnode/fsm"
 	"dlnode/internal/disk"
 	"dlnode/internal/ha"
 )
@@ -236,4 +238,11 @@ func (s *Store) SetLocalMeta(data []byte) error {
 		return disk.Remove(s.localMetaPath())
 	}
 	return disk.WriteFile(s.localMetaPath(), disk.Seal(slices.Clip(data)))
+}
+
+// QueueGeneration changes whenever a queue is deleted, and is the same on every
+// replica. Offsets from different generations have nothing to do with each other.
+func (s *Store) QueueGeneration(topic string, queue int32) string {
+	pos, _ := s.fsm.Meta(fsm.OwnTables+"drops", cq.ID{Topic: topic, Queue: queue}.String())
+	return pos
 }

@@ -123,7 +123,7 @@ func TestConsumerOffsets(t *testing.T) {
 		c.want(remoting.QueryNotFound, offsetReq(getOffset, "T", "setZeroIfNotFound", false))
 
 		c.ok(offsetReq(setOffset, "T", "commitOffset", 10))
-		if topic, _ := writer.store.Meta(topicsTable, "T"); stored() != `{"offset":10}` || topic != `{"readQueueNums":4,"writeQueueNums":4,"perm":6}` {
+		if topic, _ := writer.store.Meta(topicsTable, "T"); !strings.HasPrefix(stored(), `{"offset":10,"created":`) || topic != `{"readQueueNums":4,"writeQueueNums":4,"perm":6}` {
 			t.Fatalf("stored offset %s and topic %s", stored(), topic)
 		}
 		before := writer.store.Status().MaxPos

@@ -18,6 +18,8 @@ type keptOffset struct {
 	Offset int64 `json:"offset"`
 	// Base is what the slave's log had then, if anything.
 	Base *storedOffset `json:"base,omitempty"`
+	// Generation is its queue's at that time.
+	Generation string `json:"generation,omitempty"`
 }
 
 // merge returns what the log's value should become, and false if it should stay.
@@ -30,12 +32,12 @@ func (k keptOffset) merge(v storedOffset, logged bool) (storedOffset, bool) {
 	}
 	switch {
 	case !logged:
-		return storedOffset{Offset: k.Offset}, k.Base == nil
-	case v.Resets != base.Resets:
+		return storedOffset{Offset: k.Offset, Created: v.Created}, k.Base == nil
+	case v.Resets != base.Resets, k.Base != nil && v.Created != base.Created:
 	case k.Offset > v.Offset:
-		return storedOffset{k.Offset, v.Resets}, true
+		return storedOffset{k.Offset, v.Resets, v.Created}, true
 	case k.Offset < v.Offset && v == base: // it was moved back on the slave
-		return storedOffset{k.Offset, v.Resets + 1}, true
+		return storedOffset{k.Offset, v.Resets + 1, v.Created}, true
 	}
 	return v, false
 }
@@ -113,7 +115,7 @@ func (w *offsetWriter) keep(updates map[string]offsetUpdate) error {
 	changed := map[string]keptOffset{}
 	for key, u := range updates {
 		if offset, ok, _ := w.b.storedOffset(key); u.changes(offset, ok) {
-			k := keptOffset{Offset: u.offset}
+			k := keptOffset{Offset: u.offset, Generation: w.b.generation(key)}
 			if v, logged, _ := w.b.loggedOffset(key); logged {
 				k.Base = &v
 			}
@@ -131,14 +133,21 @@ func (w *offsetWriter) keep(updates map[string]offsetUpdate) error {
 	return w.saveKept(state, true)
 }
 
+func (b *Broker) generation(key string) string {
+	q, _ := parseOffsetKey(key) // a bad key names no queue
+	return b.store.QueueGeneration(q.topic, q.id)
+}
+
+// sameQueue reports whether k's queue has not been deleted since.
+func (b *Broker) sameQueue(key string, k keptOffset) bool { return k.Generation == b.generation(key) }
+
 // keptChange returns what a kept offset would change in this replica's log.
 func (b *Broker) keptChange(key string, k keptOffset) (store.MetaChange, bool) {
 	q, err := parseOffsetKey(key)
-	if err != nil || b.checkQueue(q.topic, q.id) != nil { // its topic has gone
+	if err != nil || b.checkQueue(q.topic, q.id) != nil || !b.sameQueue(key, k) { // its topic has gone
 		return store.MetaChange{}, false
 	}
-	v, logged, _ := b.loggedOffset(key) // one that cannot be read is replaced
-	v, counts := k.merge(v, logged)
+	v, counts := k.merge(b.offsetToChange(key))
 	return v.change(key), counts
 }
 

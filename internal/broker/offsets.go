@@ -31,6 +31,16 @@ type storedOffset struct {
 	// Resets counts the times that it was moved back, or set by an operator.
 	// What a slave took before one of those is out of date, however high.
 	Resets int64 `json:"resets,omitempty"`
+	// Created is where the log ended when it was first stored, which tells it from one that was deleted.
+	Created int64 `json:"created,omitempty"`
+}
+
+// offsetToChange is loggedOffset for a writer. One that is missing or cannot be read is made anew.
+func (b *Broker) offsetToChange(key string) (v storedOffset, logged bool) {
+	if v, logged, _ = b.loggedOffset(key); !logged {
+		v.Created = b.store.Status().MaxPos
+	}
+	return v, logged
 }
 
 func (v storedOffset) change(key string) store.MetaChange {
@@ -39,8 +49,8 @@ func (v storedOffset) change(key string) store.MetaChange {
 
 // resetChange sets an offset on an operator's word. Call it within offsetWriter.exclusively.
 func (b *Broker) resetChange(q queueOfGroup, offset int64) store.MetaChange {
-	old, _, _ := b.loggedOffset(q.key()) // one that cannot be read is replaced
-	return storedOffset{offset, old.Resets + 1}.change(q.key())
+	old, _ := b.offsetToChange(q.key())
+	return storedOffset{offset, old.Resets + 1, old.Created}.change(q.key())
 }
 
 type queueOfGroup struct {
@@ -72,7 +82,7 @@ func (b *Broker) loggedOffset(key string) (v storedOffset, ok bool, err error) {
 func (b *Broker) storedOffset(key string) (offset int64, ok bool, err error) {
 	k, kept := b.offsets.kept.get(key) // first, since it goes only once the log has it
 	v, ok, err := b.loggedOffset(key)
-	if merged, counts := k.merge(v, ok); kept && counts {
+	if merged, counts := k.merge(v, ok); kept && counts && b.sameQueue(key, k) {
 		return merged.Offset, true, nil
 	}
 	return v.Offset, ok, err
@@ -323,14 +333,14 @@ func (w *offsetWriter) round() {
 func (w *offsetWriter) store(updates map[string]offsetUpdate) error {
 	var changes []store.MetaChange
 	for key, u := range updates {
-		v, ok, _ := w.b.loggedOffset(key) // one that cannot be read is replaced
+		v, ok := w.b.offsetToChange(key)
 		if !u.changes(v.Offset, ok) {
 			continue
 		}
 		if u.offset < v.Offset {
 			v.Resets++
 		}
-		changes = append(changes, storedOffset{u.offset, v.Resets}.change(key))
+		changes = append(changes, storedOffset{u.offset, v.Resets, v.Created}.change(key))
 	}
 	return w.b.updateMeta(w.b.ctx, changes)
 }

@@ -216,6 +216,40 @@ func TestOffsetsTakenByALoneSlave(t *testing.T) {
 	}
 }
 
+func TestKeptOffsetDoesNotOutliveItsTopicOrGroup(t *testing.T) {
+	for name, c := range map[string]struct {
+		logged bool // the slave's log had an offset
+		topic  bool // is deleted, or else the group
+	}{"group": {true, false}, "topic": {true, true}, "topic that had no offset": {false, true}} {
+		t.Run(name, func(t *testing.T) {
+			master, slave := startPair(t)
+			m := dial(t, master)
+			for range 6 {
+				m.ok(sendReq("T", "old"))
+			}
+			if c.logged {
+				m.ok(commitReq(2))
+			}
+			stopMaster(master, slave)
+			dial(t, slave).ok(commitReq(5))
+			slave.stop()
+
+			master.start()
+			if m = dial(t, master); c.topic {
+				m.ok(request(remoting.DeleteTopic, "topic", "T"))
+				m.want(remoting.SlaveNotAvailable, sendReq("T", "new"), "queueOffset", 0)
+			} else {
+				m.ok(request(remoting.DeleteGroup, "groupName", "g", "cleanOffset", true))
+			}
+			m.ok(commitReq(1))
+			slave.start()
+			awaitPair(master, slave)
+			m.ok(queryReq(), "offset", 1)
+			eventually(t, "the slave has forgotten its offset", slave.broker.offsets.kept.empty)
+		})
+	}
+}
+
 func TestRestartedMasterWaitsAMomentForItsSlavesOffsets(t *testing.T) {
 	master, slave := startPair(t)
 	dial(t, master).ok(sendReq("T", "x"))
@@ -308,7 +342,7 @@ func FuzzHandOver(f *testing.F) {
 			return
 		}
 		for key, k := range h.Offsets {
-			v, counts := k.merge(storedOffset{offset, resets}, logged)
+			v, counts := k.merge(storedOffset{Offset: offset, Resets: resets}, logged)
 			if _, again := k.merge(v, true); counts && again || k.Offset < 0 || strings.Count(key, "/") != 2 || strings.Contains(key, ".") {
 				t.Fatalf("accepted %q: %+v, or merged it twice", key, k)
 			}
