@@ -114,7 +114,7 @@ func (s *Store) openClassic(readOnly bool) (err error) {
 		Self: ha.Identity{ID: o.ID, ClientAddr: o.Advertise}, Role: ha.Role(c.Role), Listen: c.Listen, MasterAddr: c.MasterAddr,
 		ReadOnly: readOnly, SyncFlush: o.Flush == SyncFlush, ManualConfirm: c.ManualConfirm,
 		Heartbeat: c.HeartbeatInterval, Housekeeping: c.HousekeepingInterval, FlushTimeout: o.SyncFlushTimeout, SlaveTimeout: c.SlaveTimeout,
-		FrameSize: c.TransferBatchSize, MaxSlaveLag: c.MaxSlaveLag, MaxRecordSize: maxRecordSize,
+		FrameSize: c.TransferBatchSize, MaxSlaveLag: c.MaxSlaveLag, MaxRecordSize: maxRecordSize, CheckMeta: checkMetaBody,
 	})
 	if err != nil {
 		return err
@@ -122,6 +122,11 @@ func (s *Store) openClassic(readOnly bool) (err error) {
 	s.mode = s.classic
 	s.parts = slices.Insert(s.parts, 1, io.Closer(cleanStop{s})) // closed last but for the lock
 	return nil
+}
+
+func checkMetaBody(body []byte) error {
+	_, _, err := fsm.ParseChanges(body)
+	return err
 }
 
 // cleanStop removes the abort file if the store has closed with nothing left to recover.

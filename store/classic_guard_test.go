@@ -2,9 +2,11 @@ package store
 
 import (
 	"errors"
+	"strings"
 	"testing"
 	"time"
 
+	"dlnode/internal/record"
 	"dlnode/internal/testutil"
 )
 
@@ -64,4 +66,18 @@ func TestOldMasterReseedsOnlyOnceItHasCompared(t *testing.T) {
 			expectNumbered(t, second, 0, 6)
 		}
 	}
+}
+
+func TestSlaveStoresNoMetadataThatItCannotRead(t *testing.T) {
+	o := classicOptions(t, ClassicOptions{Role: Slave})
+	slave := mustOpen(t, o)
+	for want, body := range map[string][]byte{"metadata version 2": {2, 0, 0}, "metadata: ": {1, 0, 1}} {
+		r := record.Record(record.Append(nil, &record.Fields{Topic: metaTopic, SysFlag: record.RolledBack, Body: body}))
+		r.Stamp(0, 0, 1)
+		if err := slave.AppendLog(0, r); !errors.Is(err, ErrInvalid) || !strings.Contains(err.Error(), want) || slave.log.End() != 0 {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+	testutil.Must(t, slave.Close())
+	mustOpen(t, o)
 }

@@ -106,6 +106,8 @@ func (in *intake) check(b []byte) (sound int, fault error) {
 		r, err := checkRecord(rest[:size], pos)
 		if err == nil && r.Queued() {
 			err = in.checkOffset(r)
+		} else if err == nil && in.isMeta(r) {
+			err = in.opts.CheckMeta(r.Body())
 		}
 		if err != nil {
 			return sound, err

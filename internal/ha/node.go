@@ -68,6 +68,8 @@ type Options struct {
 	Name string
 	// MetaTopic marks the writes that are metadata: see waitMeta.
 	MetaTopic string
+	// CheckMeta says whether the state machine can apply a metadata record with that body.
+	CheckMeta func(body []byte) error
 	// ErrSlave is what a slave refuses writes with.
 	ErrSlave error
 
@@ -229,12 +231,18 @@ func (n *Node) stopRole(cause error) {
 // done is called once, and never beside another write's. With ErrFlushTimeout,
 // ErrSlaveUnavailable or ErrSlaveTimeout it gets the stamped records too.
 func (n *Node) Append(records []byte, done pending.Done) error {
-	if r := record.Record(records); len(r) > 0 && !r.Indexed() {
-		if topic, _ := r.Tail(); string(topic) == n.opts.MetaTopic {
-			return n.add(records, waitMeta, done)
-		}
+	if len(records) > 0 && n.isMeta(records) {
+		return n.add(records, waitMeta, done)
 	}
 	return n.add(records, waitAll, done)
+}
+
+func (n *Node) isMeta(r record.Record) bool {
+	if r.Indexed() {
+		return false
+	}
+	topic, _ := r.Tail()
+	return string(topic) == n.opts.MetaTopic
 }
 
 // AppendNoWait is Append for a write that waits for neither the disk nor a
