@@ -317,3 +317,32 @@ func TestDivergedSlaveAcknowledgesNothingToAJavaMaster(t *testing.T) {
 		})
 	}
 }
+
+func TestMetadataWaitsForALateSlaveOnlyOnceItHasCaughtUp(t *testing.T) {
+	const limit = 200 * time.Millisecond
+	master := mustOpen(t, classicOptions(t, ClassicOptions{Role: SyncMaster, Listen: testutil.Addr(t), SlaveTimeout: limit, HeartbeatInterval: time.Hour, HousekeepingInterval: 2 * time.Hour}))
+	j := dialHA(t, master, 0)
+	awaitSlaves(t, master, 1)
+	expectShortfall(t, master, 0, ErrSlaveTimeout)
+	j.frame()
+	// waits acknowledges up to pos, and reports whether a change is then held for the slave.
+	waits := func(pos int64) bool {
+		j.report(pos)
+		testutil.Eventually(t, "the master has the report", func() bool { return master.SlaveLag() == master.log.End()-pos })
+		began := time.Now()
+		testutil.Must(t, master.UpdateMeta(ctx, MetaChange{Table: "t", Key: "k"}))
+		return time.Since(began) >= limit
+	}
+	// A wait always takes the whole limit, and a busy machine sometimes does.
+	for pos := int64(1); waits(pos); pos++ {
+		if pos == 10 {
+			t.Fatal("every change waits for a slave that only creeps on")
+		}
+	}
+	testutil.Eventually(t, "changes wait for a slave that has caught up", func() bool {
+		for pos, data := j.frame(); pos+int64(len(data)) < master.log.End(); {
+			pos, data = j.frame()
+		}
+		return waits(master.log.End())
+	})
+}

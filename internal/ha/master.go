@@ -40,7 +40,7 @@ type master struct {
 	flightMu    sync.Mutex // held while outcomes are reported
 	flushing    []*flight  // not yet synced and applied, in the log's order
 	replicating []*flight  // waiting for a slave, likewise
-	stalled     bool       // a wait for a slave ran out, and none has acknowledged since
+	stalledAt   int64      // the end of the last flight whose wait for a slave ran out; zero once one has it
 
 	queueMu sync.Mutex
 	work    sync.Cond
@@ -178,7 +178,7 @@ func (m *master) launch(f *flight) {
 		f.awaitsFlush, m.flushing = wait != waitNone, append(m.flushing, f)
 		signal(m.appended)
 	}
-	if m.waitsForSlave && (wait == waitAll || wait == waitMeta && !m.stalled) {
+	if m.waitsForSlave && (wait == waitAll || wait == waitMeta && m.stalledAt == 0) {
 		if f.awaitsSlave = m.hasSlaveNear(f.end()); f.awaitsSlave {
 			m.replicating = append(m.replicating, f)
 		} else if wait == waitAll {
@@ -243,7 +243,9 @@ func (m *master) syncLoop() {
 func (m *master) replicated(from, to int64) {
 	m.flightMu.Lock()
 	defer m.flightMu.Unlock()
-	m.stalled = false
+	if to >= m.stalledAt {
+		m.stalledAt = 0
+	}
 	m.replicating = slices.DeleteFunc(m.replicating, func(f *flight) bool {
 		if f.runs[0].pos < from || f.end() > to {
 			return false
@@ -309,7 +311,7 @@ func (m *master) expire(now time.Time) (next time.Duration) {
 		if !overdue(f, m.opts.SlaveTimeout) {
 			return false
 		}
-		if f.awaitsSlave, m.stalled = false, true; f.batch.Kind == waitAll {
+		if f.awaitsSlave, m.stalledAt = false, f.end(); f.batch.Kind == waitAll {
 			f.outcome = ErrSlaveTimeout
 		}
 		m.settle(f)
