@@ -142,6 +142,20 @@ func TestBadInputOnTheHAPortGetsAClose(t *testing.T) {
 	fill(t, master, 50, 52)
 }
 
+func TestHAPortTakes64Connections(t *testing.T) {
+	master := mustOpen(t, classicOptions(t, ClassicOptions{Listen: testutil.Addr(t), HousekeepingInterval: time.Hour}))
+	var last javaSlave
+	for range 64 {
+		last = dialHA(t, master, 0)
+	}
+	awaitSlaves(t, master, 64)
+	dialHA(t, master).expectClose("one too many")
+	testutil.Must(t, last.Close())
+	awaitSlaves(t, master, 63)
+	dialHA(t, master, 0)
+	awaitSlaves(t, master, 64)
+}
+
 func TestMasterDropsASilentSlave(t *testing.T) {
 	master := mustOpen(t, classicOptions(t, ClassicOptions{Listen: testutil.Addr(t), HeartbeatInterval: 5 * time.Millisecond, HousekeepingInterval: 50 * time.Millisecond}))
 	dialHA(t, master).expectClose("no report")

@@ -50,6 +50,7 @@ type master struct {
 	peerMu    sync.Mutex
 	peers     []*peer
 	lastAcked int64
+	conns     int // peers, and connections that have yet to become one
 
 	// offered is how far slaves are sent the log. A flight is listed before it is offered.
 	offered  atomic.Int64

@@ -17,6 +17,9 @@ import (
 // sendBytes is how much of the log goes into one write, in as many frames as it takes.
 const sendBytes = 256 << 10
 
+// maxConns limits the connections to the HA port, each of which may hold sendBytes.
+const maxConns = 64
+
 // peer is a connection to the HA port that has said where to start.
 type peer struct {
 	Peer
@@ -36,9 +39,12 @@ type peer struct {
 func (m *master) adopt(conn net.Conn) {
 	m.peerMu.Lock()
 	defer m.peerMu.Unlock()
-	if m.ctx.Err() != nil {
+	if m.ctx.Err() != nil || m.conns == maxConns {
 		_ = conn.Close()
 		return
+	}
+	if m.conns++; m.conns == maxConns {
+		m.opts.Logger.Warn("the HA port is full, and closes further connections", "connections", maxConns)
 	}
 	m.serving.Go(func() {
 		ctx, cancel := context.WithCancelCause(m.ctx)
@@ -118,6 +124,7 @@ func (m *master) enrol(p *peer) {
 
 func (m *master) dismiss(p *peer, cause error) {
 	m.peerMu.Lock()
+	m.conns--
 	enrolled := slices.Contains(m.peers, p)
 	m.peers = slices.DeleteFunc(m.peers, func(other *peer) bool { return other == p })
 	m.peerMu.Unlock()
