@@ -305,6 +305,18 @@ func TestSlaveKeepsUpWithAJavaMasterAndNoticesItsSilence(t *testing.T) {
 	expectNumbered(t, slave, 0, 80)
 }
 
+func TestSlaveNoticesThatAJavaMasterHasDeletedWhatItWasSending(t *testing.T) {
+	log, rs := javaLog(t)
+	j := startJavaMaster(t, log[:rs[5].Pos], 0)
+	slave := mustOpen(t, classicOptions(t, ClassicOptions{
+		Role: Slave, MasterAddr: j.addr, HeartbeatInterval: 10 * time.Millisecond, HousekeepingInterval: 200 * time.Millisecond,
+	}))
+	awaitPos(t, slave, rs[5].Pos)
+	j.with(func() { j.log, j.start = log, 8192 })
+	awaitPos(t, slave, int64(len(log)))
+	expectNumbered(t, slave, firstAt(rs, 8192), 80)
+}
+
 func TestDivergedSlaveAcknowledgesNothingToAJavaMaster(t *testing.T) {
 	log, rs := javaLog(t)
 	other := bytes.Clone(log)

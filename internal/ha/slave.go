@@ -53,6 +53,7 @@ type slave struct {
 	addr     string
 	intake   intake
 	upstream Peer // the master, if the last attempt reached it
+	greeted  bool // it is a dlnode
 	// diverged is the last divergence, until a comparison succeeds. It is kept
 	// on disk, lest a master that has since expired the difference seem to be merely ahead.
 	diverged   string
@@ -177,18 +178,18 @@ func (s *slave) follow(ctx context.Context) error {
 			return err
 		}
 	}
-	s.upstream = Peer{g.Identity, s.addr}
+	s.upstream, s.greeted = Peer{g.Identity, s.addr}, first.pos == posGreeting
 	if err := s.finishReseed(); err != nil {
 		return err
 	}
-	if s.intake.restart(); first.pos != posGreeting {
+	if s.intake.restart(); !s.greeted {
 		l.unread = true
 		return s.followJava(ctx, l, first.pos)
 	}
-	return s.followGreeting(l, g)
+	return s.followGreeting(ctx, l, g)
 }
 
-func (s *slave) followGreeting(l *link, g greeting) error {
+func (s *slave) followGreeting(ctx context.Context, l *link, g greeting) error {
 	in := &s.intake
 	h := hello{Identity: s.opts.Self, from: g.start}
 	switch {
@@ -220,7 +221,7 @@ func (s *slave) followGreeting(l *link, g greeting) error {
 			return err
 		}
 	}
-	return s.copyLog(l, h.from)
+	return s.copyLog(ctx, l, h.from)
 }
 
 func (s *slave) overlapStart() int64 {
@@ -235,13 +236,13 @@ func (s *slave) followJava(ctx context.Context, l *link, lastSegment int64) erro
 			lastSegment, s.log.SegmentSize())
 	}
 	if !s.intake.empty() && lastSegment <= s.overlapStart() {
-		return s.copyLog(l, lastSegment)
+		return s.copyLog(ctx, l, lastSegment)
 	}
 	if s.intake.empty() && lastSegment == 0 {
 		if err := s.reseedBare(0); err != nil {
 			return err
 		}
-		return s.copyLog(l, 0)
+		return s.copyLog(ctx, l, 0)
 	}
 	l.close()
 	if !s.intake.empty() {
@@ -293,12 +294,12 @@ func (s *slave) copyFromJava(ctx context.Context, pos int64) error {
 	if s.intake.empty() && from > pos {
 		s.intake.add([]byte{0}) // the top byte of the first record's size, which is checked with the rest
 	}
-	return s.copyLog(l, from)
+	return s.copyLog(ctx, l, from)
 }
 
 // copyLog takes the master's log from pos on. It compares the part that is here
 // already, and only then acknowledges anything.
-func (s *slave) copyLog(l *link, pos int64) error {
+func (s *slave) copyLog(ctx context.Context, l *link, pos int64) error {
 	in := &s.intake
 	for held := in.pos; pos < held; {
 		data, err := l.nextData(pos)
@@ -325,7 +326,7 @@ func (s *slave) copyLog(l *link, pos int64) error {
 	s.diverged, s.complained = "", time.Time{}
 	s.opts.Logger.Info("following the master", "addr", s.addr, "pos", s.log.End())
 	s.publishStatus(Status{Slave: true, State: Following, Master: s.upstream})
-	for reported := int64(reportNothing); ; {
+	for reported, fed := int64(reportNothing), time.Now(); ; {
 		if !l.frameWaiting() || len(in.buf) >= commitBytes {
 			if err := in.commit(); err != nil {
 				return err
@@ -342,8 +343,31 @@ func (s *slave) copyLog(l *link, pos int64) error {
 		if err != nil {
 			return err
 		}
+		if len(data) > 0 {
+			fed = time.Now()
+		} else if !s.greeted && time.Since(fed) > s.opts.Housekeeping {
+			if err := s.checkStream(ctx); err != nil {
+				return err
+			}
+			fed = time.Now()
+		}
 		in.add(data)
 	}
+}
+
+// checkStream asks a Java master that sends only heartbeats for its last
+// segment. It sends them too once it has deleted the segment that it was streaming.
+func (s *slave) checkStream(ctx context.Context) error {
+	l, err := s.dial(ctx, 0)
+	if err != nil {
+		return err
+	}
+	defer l.close()
+	f, err := l.next()
+	if err == nil && f.pos > s.intake.pos {
+		err = fmt.Errorf("the master sends nothing from pos %d on, though its log has passed %d", s.intake.pos, f.pos)
+	}
+	return err
 }
 
 // compare checks bytes of the master's log against this one's, as far as the
