@@ -79,7 +79,13 @@ func (s *Store) CleanUnusedTopics(ctx context.Context, keep func(topic string) b
 // CleanExpiredQueues is CleanUnusedTopics for the queues whose messages have all
 // been deleted from this node's log. One that gets a message meanwhile stays.
 func (s *Store) CleanExpiredQueues(ctx context.Context) (int, error) {
-	return s.dropQueues(ctx, func(q QueueInfo) (bool, int64) { return q.MinOffset == q.MaxOffset, q.MaxOffset })
+	return s.CleanExpiredQueuesIf(ctx, func(QueueInfo) bool { return true })
+}
+
+// CleanExpiredQueuesIf is CleanExpiredQueues for those that pick accepts. It
+// suits a caller that has to prepare for a queue's restart: more may expire meanwhile.
+func (s *Store) CleanExpiredQueuesIf(ctx context.Context, pick func(QueueInfo) bool) (int, error) {
+	return s.dropQueues(ctx, func(q QueueInfo) (bool, int64) { return q.MinOffset == q.MaxOffset && pick(q), q.MaxOffset })
 }
 
 func (s *Store) dropQueues(ctx context.Context, pick func(QueueInfo) (drop bool, ifEnd int64)) (int, error) {

@@ -174,20 +174,29 @@ func (c *conn) cleanUnusedTopics(nothing) (*remoting.Command, error) {
 // the queue stays after all: a pull from 0 is sent on to the first message.
 func (c *conn) cleanExpiredQueues(nothing) (*remoting.Command, error) {
 	b := c.b
+	var n int
 	var err error
 	b.offsets.exclusively(func() {
+		expired := map[queue]int64{} // where each ends; one that expires later keeps its offsets, and so must stay
+		for _, q := range b.store.Queues() {
+			if q.MinOffset == q.MaxOffset {
+				expired[queue{q.Topic, q.QueueID}] = q.MaxOffset
+			}
+		}
 		var changes []store.MetaChange
 		for q, offset := range b.allOffsets() {
-			if low, high := b.store.Offsets(q.topic, q.id); offset > 0 && low == high {
+			_, listed := expired[queue{q.topic, q.id}]
+			if _, high := b.store.Offsets(q.topic, q.id); offset > 0 && (listed || high == 0) {
 				changes = append(changes, b.resetChange(q, 0))
 			}
 		}
-		err = b.updateMeta(b.ctx, changes)
+		if err = b.updateMeta(b.ctx, changes); err == nil {
+			n, err = b.store.CleanExpiredQueuesIf(b.ctx, func(q store.QueueInfo) bool {
+				end, listed := expired[queue{q.Topic, q.QueueID}]
+				return listed && end == q.MaxOffset
+			})
+		}
 	})
-	if err != nil {
-		return nil, err
-	}
-	n, err := b.store.CleanExpiredQueues(b.ctx)
 	return countResponse(n), err
 }
 

@@ -146,3 +146,35 @@ func TestCleaningSparesATopicWhoseCreationIsOnlyLogged(t *testing.T) {
 		c.ok(offsetReq(getOffset, "T"), "offset", 1)
 	})
 }
+
+func TestCleaningDropsOnlyTheQueuesWhoseOffsetsItReset(t *testing.T) {
+	t.Parallel()
+	n := startSlow(t, true) // a leader can delete segments while its followers stall
+	c := dial(t, n.node)
+	var ends []int64
+	for _, name := range []string{"Early", "Late"} {
+		c.ok(sendReq(name, "x"))
+		c.ok(offsetReq(setOffset, name, "commitOffset", 1))
+		ends = append(ends, n.store.Status().MaxPos+slowSegment)
+		for range 10 {
+			c.ok(sendReq("Busy", strings.Repeat("x", slowSegment/4)))
+		}
+	}
+	empty := func(name string, pos int64) {
+		testutil.Must(t, n.store.Trim(pos))
+		if low, high := n.store.Offsets(name, 0); low != 1 || high != 1 {
+			t.Fatalf("%s has offsets %d to %d, want it empty", name, low, high)
+		}
+	}
+	empty("Early", ends[0])
+	release := n.stall()
+	var cleaned <-chan *remoting.Command
+	n.logged(func() { cleaned = c.start(request(remoting.CleanExpiredQueues)) })
+	empty("Late", ends[1])
+	release()
+	check(t, receive(t, cleaned), remoting.Success)
+	for name, want := range map[string]int{"Early": 0, "Late": 1} {
+		c.ok(offsetReq(getOffset, name), "offset", want)
+		c.ok(sendReq(name, "x"), "queueOffset", want)
+	}
+}
