@@ -153,7 +153,7 @@ func (f *FSM) forget(start int64) error {
 	}
 	f.applyMu.Lock()
 	// The base state says nothing of a queue that has started again since.
-	base.ends = slices.DeleteFunc(base.ends, func(end queueEnd) bool { return f.droppedAt(end.id) >= start })
+	base.ends = slices.DeleteFunc(base.ends, func(end queueEnd) bool { return f.DroppedAt(end.id) >= start })
 	err = f.view.trim(base)
 	f.applyMu.Unlock()
 	if err != nil {

@@ -131,8 +131,8 @@ func (f *FSM) setMeta(changes ...Change) {
 	}
 }
 
-// droppedAt returns the position of a queue's last drop, or -1.
-func (f *FSM) droppedAt(id cq.ID) int64 {
+// DroppedAt returns the position of a queue's last drop, or -1.
+func (f *FSM) DroppedAt(id cq.ID) int64 {
 	text, _ := f.Meta(dropsTable, id.String())
 	if pos, err := strconv.ParseInt(text, 10, 64); err == nil {
 		return pos

@@ -71,7 +71,7 @@ func (f *FSM) Verify(ctx context.Context, log Log, end int64) (messages int64, q
 			}
 			next[name]++
 			messages++
-			if unit.Pos >= saved.pos || v == nil || unit.Pos < f.droppedAt(id) {
+			if unit.Pos >= saved.pos || v == nil || unit.Pos < f.DroppedAt(id) {
 				return nil
 			}
 			units := found[name]

@@ -248,6 +248,8 @@ func (s *Store) SetLocalMeta(data []byte) error {
 // QueueGeneration changes whenever a queue is deleted, and is the same on every
 // replica. Offsets from different generations have nothing to do with each other.
 func (s *Store) QueueGeneration(topic string, queue int32) string {
-	pos, _ := s.fsm.Meta(fsm.OwnTables+"drops", cq.ID{Topic: topic, Queue: queue}.String())
-	return pos
+	if pos := s.fsm.DroppedAt(cq.ID{Topic: topic, Queue: queue}); pos >= 0 {
+		return strconv.FormatInt(pos, 10)
+	}
+	return ""
 }
