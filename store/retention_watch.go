@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -26,12 +27,27 @@ func (s *Store) withoutBallast(work func() error) error {
 func (s *Store) measure() (d policy.Disks, err error) {
 	allocated := s.log.Allocated()
 	d = policy.Disks{LogBytes: allocated - s.log.Start(), Unwritten: allocated - s.log.End(), SegmentSize: s.opts.SegmentSize}
+	d.Held = s.heldFrom() < s.log.Start()+d.SegmentSize
 	d.Root, err = disk.For(s.opts.Dir).Usage(s.opts.Dir)
 	for _, dir := range s.log.Dirs() {
 		u, dirErr := disk.For(dir).Usage(dir)
 		d.Log, err = append(d.Log, u), errors.Join(err, dirErr)
+		if d.Unwritten < d.SegmentSize && u.Available < d.SegmentSize && s.spareFits(dir, allocated, u) {
+			d.Unwritten += d.SegmentSize
+		}
 	}
 	return d, err
+}
+
+// spareFits reports whether the segment at pos is being made in dir, and has its
+// room. It uses the disk from the start, but joins the log only when it is synced and warm.
+func (s *Store) spareFits(dir string, pos int64, u disk.Usage) bool {
+	var size int64
+	err := disk.With(filepath.Join(dir, disk.PosName(pos)), disk.ReadOnly, func(f disk.File) (err error) {
+		size, err = f.Size()
+		return err
+	})
+	return err == nil && size+u.Available >= s.opts.SegmentSize
 }
 
 // crowded reports whether one of several log directories is past the mark for forced deletion.

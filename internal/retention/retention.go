@@ -39,6 +39,8 @@ type Disks struct {
 	Log  []disk.Usage
 	// LogBytes is the size of all segments, and Unwritten the part past the log's end.
 	LogBytes, Unwritten, SegmentSize int64
+	// Held says that the oldest segment cannot go before a delayed message in it is delivered.
+	Held bool
 }
 
 // Pressure is what the disks call for.
@@ -58,12 +60,17 @@ func (m Marks) Judge(d Disks) Pressure {
 		log = Pressure{min(log.Percent, p.Percent), log.Early && p.Early, log.Force && p.Force, log.Full && p.Full}
 	}
 	// A volume of few segments runs out of room for the next below any mark.
-	starved := d.Unwritten < d.SegmentSize && !slices.ContainsFunc(d.Log, func(u disk.Usage) bool { return u.Available >= d.SegmentSize })
+	noOther := !slices.ContainsFunc(d.Log, func(u disk.Usage) bool { return u.Available >= d.SegmentSize })
+	starved := noOther && d.Unwritten < d.SegmentSize
+	reserve := min(lastRoom, d.SegmentSize/2)
+	if d.Held { // only delivery can make room, and it may have to write all of that segment again
+		reserve += d.SegmentSize
+	}
 	return Pressure{
 		Percent: max(root.Percent, log.Percent),
 		Early:   root.Early || log.Early || starved,
 		Force:   root.Force || log.Force || starved,
-		Full:    root.Full || log.Full || starved && d.Unwritten < min(lastRoom, d.SegmentSize/2),
+		Full:    root.Full || log.Full || noOther && d.Unwritten < reserve,
 	}
 }
 

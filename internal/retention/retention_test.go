@@ -22,6 +22,10 @@ func TestJudge(t *testing.T) {
 		d.Unwritten = unwritten
 		return d
 	}
+	held := func(d Disks) Disks {
+		d.Held = true
+		return d
+	}
 	for name, c := range map[string]struct {
 		marks Marks
 		disks Disks
@@ -41,6 +45,9 @@ func TestJudge(t *testing.T) {
 		"a spare segment is left":  {Marks{}, starved(gib), Pressure{70, false, false, false}},
 		"no other segment fits":    {Marks{}, starved(gib - 1), Pressure{70, true, true, false}},
 		"and this one is ending":   {Marks{}, starved(mib), Pressure{70, true, true, true}},
+		"a delay, and a spare":     {Marks{}, held(starved(gib + 8*mib)), Pressure{70, false, false, false}},
+		"a delay needs the spare":  {Marks{}, held(starved(gib)), Pressure{70, false, false, true}},
+		"a delay, and no spare":    {Marks{}, held(starved(gib - 1)), Pressure{70, true, true, true}},
 	} {
 		if got := c.marks.Judge(c.disks); got != c.want {
 			t.Errorf("%s: %+v, want %+v", name, got, c.want)
