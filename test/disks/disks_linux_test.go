@@ -117,6 +117,7 @@ func TestDiskFillsBehindAStoppedConsumer(t *testing.T) {
 				}
 				g.store(n, 400) // more than the disk holds
 				g.await(func() error {
+					n := g.leader() // a full one hands over, and a follower would give the leader's first offset, not its own
 					_, oldest, err := n.Client.Pull(g.ctx, topic, 0, 0, 0)
 					var logged int64
 					for _, match := range regexp.MustCompile(`before it expired.* unread=(\d+)`).FindAllStringSubmatch(g.log(n), -1) {
