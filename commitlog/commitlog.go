@@ -23,6 +23,7 @@ import (
 	"time"
 
 	"dlnode/internal/disk"
+	"dlnode/internal/wait"
 )
 
 var (
@@ -210,10 +211,10 @@ func (l *Log) write(p []byte, advance int64) error {
 	}
 	l.end.Store(pos + advance)
 	for _, nudge := range l.nudges {
-		signal(nudge)
+		wait.Wake(nudge)
 	}
 	if pos%l.opts.SegmentSize == 0 {
-		signal(l.rolled)
+		wait.Wake(l.rolled)
 	}
 	return nil
 }
@@ -292,12 +293,4 @@ func (l *Log) close() error {
 		err = errors.Join(err, s.close())
 	}
 	return errors.Join(err, l.mark.close())
-}
-
-// signal wakes the goroutine that waits on ch, a channel of capacity 1.
-func signal(ch chan<- struct{}) {
-	select {
-	case ch <- struct{}{}:
-	default:
-	}
 }

@@ -1,5 +1,7 @@
 package commitlog
 
+import "dlnode/internal/wait"
+
 // Sync returns once everything below pos, or End if that is lower, is durable.
 //
 // It is a group commit without a goroutine in between: the first caller syncs
@@ -24,7 +26,7 @@ func (l *Log) Sync(pos int64) error {
 }
 
 // StartSync begins to sync what has been appended, and does not wait.
-func (l *Log) StartSync() { signal(l.dirty) }
+func (l *Log) StartSync() { wait.Wake(l.dirty) }
 
 // beginFlush waits until the caller alone may move Durable.
 func (l *Log) beginFlush() {

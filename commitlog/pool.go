@@ -3,6 +3,8 @@ package commitlog
 import (
 	"sync"
 	"sync/atomic"
+
+	"dlnode/internal/wait"
 )
 
 // maxBufferSize is large enough that a write's fixed cost no longer shows.
@@ -47,7 +49,7 @@ func (p *pool) put(data []byte, pos int64, startsSegment bool) int {
 	var b *buffer
 	if n := len(p.used); n > 0 {
 		if b = p.used[n-1]; b.end() != pos || len(b.data) == p.size || startsSegment {
-			signal(p.filled)
+			wait.Wake(p.filled)
 			b = nil
 		}
 	}

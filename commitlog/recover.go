@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"dlnode/internal/disk"
+	"dlnode/internal/wait"
 )
 
 // load opens the segments that are there. It changes no file, so a store that
@@ -229,7 +230,7 @@ func (l *Log) reshape(end int64, cut func() error) error {
 	l.durable.Store(end)
 	l.writable.Store(true)
 	if end%l.opts.SegmentSize != 0 || end > l.Start() {
-		signal(l.rolled)
+		wait.Wake(l.rolled)
 	}
 	return nil
 }

@@ -7,11 +7,16 @@ import (
 
 	"github.com/hashicorp/raft"
 
+	"dlnode/internal/wait"
 	"dlnode/transport"
 )
 
-// handoverTime bounds a handover, during which writes wait.
-const handoverTime = 2 * time.Second
+const (
+	// handoverTime bounds a handover, during which writes wait.
+	handoverTime = 2 * time.Second
+	// drainPoll is how often a handover looks whether it can go on.
+	drainPoll = time.Millisecond
+)
 
 // leaderView is who leads, until changed is closed.
 type leaderView struct {
@@ -123,7 +128,7 @@ func (g *Group) Handover(ctx context.Context) error {
 		if findHeir(heard); heir != "" && g.transport.TimeoutNow(raft.ServerID(heir), "", nil, nil) == nil {
 			break
 		}
-		if len(heard) == 0 || !pause(ctx) {
+		if len(heard) == 0 || !wait.Sleep(ctx, drainPoll) {
 			return errors.New("handover: no follower is reachable and up to date")
 		}
 	}
@@ -144,17 +149,8 @@ func (g *Group) drain(ctx context.Context, done func() bool) bool {
 		g.mu.Lock()
 		drained := done() || g.leadTerm.Load() == 0
 		g.mu.Unlock()
-		if drained || !pause(ctx) {
+		if drained || !wait.Sleep(ctx, drainPoll) {
 			return drained
 		}
-	}
-}
-
-func pause(ctx context.Context) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(time.Millisecond):
-		return true
 	}
 }

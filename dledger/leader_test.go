@@ -16,6 +16,7 @@ import (
 	"dlnode/commitlog"
 	"dlnode/internal/disk/simdisk"
 	"dlnode/internal/testutil"
+	"dlnode/internal/wait"
 )
 
 func TestWritesShareEntries(t *testing.T) {
@@ -156,7 +157,7 @@ func TestHandoverUnderLoadLeavesNoDoubt(t *testing.T) {
 			r := <-c.nodes[i%3].send(fmt.Sprint(len(c.acked)))
 			if errors.Is(r.err, ErrNotLeader) {
 				i++
-				pause(context.Background())
+				wait.Sleep(context.Background(), drainPoll)
 				continue
 			}
 			if r.err != nil || r.offset != int64(len(c.acked)) {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"dlnode/internal/pending"
+	"dlnode/internal/wait"
 )
 
 // maxFlights is how many entries may be uncommitted. While they are, writes
@@ -53,7 +54,7 @@ func (g *Group) Append(records []byte, done func(stamped []byte, err error)) err
 
 func (g *Group) wakeProposer() {
 	if g.wantsEntry() {
-		signal(g.proposals)
+		wait.Wake(g.proposals)
 	}
 }
 
@@ -190,12 +191,4 @@ func (g *Group) checkStall(w *stallWatch) {
 	g.refuseWaiting(fmt.Errorf("%w: %w", pending.ErrBusy, cause), func() bool { waiting--; return waiting >= 0 })
 	g.abandonFlights(cause, func(flight) bool { return true })
 	w.ticks = 0
-}
-
-// signal wakes the goroutine that waits on ch, a channel of capacity 1.
-func signal(ch chan<- struct{}) {
-	select {
-	case ch <- struct{}{}:
-	default:
-	}
 }

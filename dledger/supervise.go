@@ -7,6 +7,8 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
+
+	"dlnode/internal/wait"
 )
 
 // doubtTime is how long a deposed leader waits to learn whether its last
@@ -54,12 +56,12 @@ func (g *Group) startRaft() error {
 	}
 	snapshots.starting.Store(nil)
 	r.RegisterObserver(raft.NewObserver(nil, false, func(*raft.Observation) bool {
-		signal(g.changes)
+		wait.Wake(g.changes)
 		return false
 	}))
 	g.raft.Store(r)
 	g.stale.Store(false)
-	signal(g.changes)
+	wait.Wake(g.changes)
 	return nil
 }
 
@@ -70,7 +72,7 @@ func (g *Group) stopRaft() {
 		g.transport.Interrupt()
 		_ = stopped.Error() // always nil
 		g.raft.Store(nil)
-		signal(g.changes)
+		wait.Wake(g.changes)
 	}
 }
 
@@ -79,7 +81,7 @@ func (g *Group) stopRaft() {
 func (g *Group) requestRestart(cause error) {
 	g.opts.Logger.Warn("could not store entries", "error", cause)
 	g.stale.Store(true)
-	signal(g.changes)
+	wait.Wake(g.changes)
 }
 
 // supervise follows Raft's changes of state, and takes the replica down when it fails or closes.

@@ -30,13 +30,6 @@ func (f *FSM) overdue() bool {
 	return f.unsaved.bytes > stretch*checkpointBytes || entries > stretch*checkpointRecords
 }
 
-func (f *FSM) checkpointSoon() {
-	select {
-	case f.due <- struct{}{}:
-	default:
-	}
-}
-
 func (f *FSM) checkpointLoop() {
 	timer := time.NewTimer(f.opts.CheckpointInterval)
 	defer timer.Stop()

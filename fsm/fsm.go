@@ -27,6 +27,7 @@ import (
 	"dlnode/index"
 	"dlnode/internal/disk"
 	"dlnode/internal/record"
+	"dlnode/internal/wait"
 )
 
 // ErrCorrupt marks stored bytes that are not what was written.
@@ -234,7 +235,7 @@ func (f *FSM) Apply(pos int64, records, mark []byte) error {
 	f.pos.Store(pos + int64(len(records)))
 	f.waiters.wake(f.touched)
 	if f.unsaved.bytes += int64(len(records)); f.overdue() {
-		f.checkpointSoon()
+		wait.Wake(f.due)
 	}
 	return nil
 }

@@ -34,18 +34,10 @@ func (s *Store) ReadLog(pos int64, maxBytes int) ([]byte, error) {
 
 // EarliestTime returns the store time of the log's first record, or ErrNotFound if it has none.
 func (s *Store) EarliestTime() (time.Time, error) {
-	errFound := errors.New("found")
-	var earliest int64
 	start := s.log.Start()
-	err := s.mode.Replay(start, s.fsm.Applied(), func(_ int64, records []byte) error {
-		if len(records) == 0 {
-			return nil
-		}
-		earliest = record.Record(records).StoreTime()
-		return errFound
-	})
+	earliest, found, err := s.firstStoreTime(start)
 	switch {
-	case errors.Is(err, errFound):
+	case found:
 		return time.UnixMilli(earliest), nil
 	case err == nil:
 		return time.Time{}, fmt.Errorf("the log is empty: %w", ErrNotFound)
@@ -53,6 +45,27 @@ func (s *Store) EarliestTime() (time.Time, error) {
 		return s.EarliestTime() // trimmed meanwhile
 	}
 	return time.Time{}, err
+}
+
+var errEnough = errors.New("the first record will do")
+
+// firstStoreTime returns that of the first applied record from a segment boundary on.
+func (s *Store) firstStoreTime(boundary int64) (storeTime int64, found bool, err error) {
+	err = s.mode.Replay(boundary, s.fsm.Applied(), func(_ int64, records []byte) error {
+		if len(records) == 0 {
+			return nil
+		}
+		r, _, err := record.Parse(records)
+		if err != nil {
+			return err
+		}
+		storeTime = r.StoreTime()
+		return errEnough
+	})
+	if errors.Is(err, errEnough) {
+		return storeTime, true, nil
+	}
+	return 0, false, err
 }
 
 // DispatchLag is how many bytes of the log are not in the queues yet, committed or not.

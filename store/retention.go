@@ -14,8 +14,8 @@ import (
 	"dlnode/cq"
 	"dlnode/fsm"
 	"dlnode/internal/disk"
-	"dlnode/internal/record"
 	policy "dlnode/internal/retention"
+	"dlnode/internal/wait"
 )
 
 // RetentionOptions say when old segments are deleted, and when the disk counts
@@ -130,19 +130,10 @@ func (s *Store) startRetention() {
 // every calls work at that interval until the store closes.
 func (s *Store) every(interval time.Duration, work func()) {
 	s.wg.Go(func() {
-		for sleep(s.ctx, interval) {
+		for wait.Sleep(s.ctx, interval) {
 			work()
 		}
 	})
-}
-
-// sleep returns false if ctx ends first.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
-	}
-	return ctx.Err() == nil
 }
 
 // DeleteExpired deletes this node's expired segments now, whatever the hour,
@@ -151,7 +142,7 @@ func (s *Store) DeleteExpired(ctx context.Context) (int, error) { return s.clean
 
 // clean deletes the oldest segment for as long as there is a reason to.
 func (s *Store) clean(ctx context.Context, due, mayForce bool) (deleted int, err error) {
-	for ; ctx.Err() == nil; sleep(ctx, s.opts.Retention.SegmentPause) {
+	for ; ctx.Err() == nil; wait.Sleep(ctx, s.opts.Retention.SegmentPause) {
 		if gone, err := s.deleteOldest(due, mayForce); err != nil || !gone {
 			return deleted, err
 		}
@@ -205,25 +196,13 @@ func (s *Store) deleteOldest(due, mayForce bool) (gone bool, err error) {
 	return true, err
 }
 
-var errEnough = errors.New("the first record will do")
-
 // expiredBefore reports whether all that lies before a segment boundary has
 // expired. Store times never go back, so the first record after it tells, on
 // every replica and copy alike.
 func (s *Store) expiredBefore(boundary int64) (expired bool, err error) {
 	limit := time.Now().Add(-max(s.opts.Retention.MaxAge, 0)).UnixMilli()
-	err = s.mode.Replay(boundary, s.fsm.Applied(), func(_ int64, records []byte) error {
-		if len(records) == 0 {
-			return nil
-		}
-		r, _, err := record.Parse(records)
-		expired = err == nil && r.StoreTime() <= limit
-		return cmp.Or(err, errEnough)
-	})
-	if errors.Is(err, errEnough) {
-		err = nil
-	}
-	return expired, err
+	stored, found, err := s.firstStoreTime(boundary)
+	return found && stored <= limit, err
 }
 
 // TrackReaders tells the store how far each queue has been read, so that it can

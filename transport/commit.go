@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/hashicorp/raft"
+
+	"dlnode/internal/wait"
 )
 
 // announceDelay gives the next entries a chance to carry the commit index for free.
@@ -30,10 +32,7 @@ func (g *progress) record(req *raft.AppendEntriesRequest) {
 	}
 	k.Term, k.PrevLogEntry, k.PrevLogTerm, k.LeaderCommitIndex = req.Term, index, term, min(index, req.LeaderCommitIndex)
 	if k.LeaderCommitIndex < index {
-		select {
-		case g.moved <- struct{}{}:
-		default:
-		}
+		wait.Wake(g.moved)
 	}
 }
 
@@ -46,7 +45,7 @@ func (t *Transport) announceCommits(p *peer) {
 			return
 		case <-p.progress.moved:
 		}
-		for t.pause(announceDelay) {
+		for wait.Sleep(t.ctx, announceDelay) {
 			p.progress.mu.Lock()
 			req := p.progress.known
 			p.progress.mu.Unlock()

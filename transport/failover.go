@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/hashicorp/raft"
+
+	"dlnode/internal/wait"
 )
 
 // rankDelay separates the followers' campaigns, so that they do not split the vote.
@@ -53,7 +55,7 @@ func (t *Transport) suspect(p *peer) {
 			c.rank++
 		}
 	}
-	for !t.takeTurn(&c) && time.Since(c.since) < t.opts.Timeout && t.pause(time.Millisecond) {
+	for !t.takeTurn(&c) && time.Since(c.since) < t.opts.Timeout && wait.Sleep(t.ctx, time.Millisecond) {
 	}
 }
 
@@ -76,7 +78,7 @@ func (t *Transport) refuses(p *peer) bool {
 		if errors.Is(t.note(p, false, err), syscall.ECONNREFUSED) {
 			return true
 		}
-		if !t.pause(time.Millisecond) {
+		if !wait.Sleep(t.ctx, time.Millisecond) {
 			break
 		}
 	}

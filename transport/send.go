@@ -8,6 +8,7 @@ import (
 
 	"github.com/hashicorp/raft"
 
+	"dlnode/internal/wait"
 	"dlnode/internal/wire"
 )
 
@@ -32,9 +33,9 @@ func (t *Transport) callAsLeader(p *peer, term uint64, k kind, encode func([]byt
 		}
 		return b, err
 	}
-	for wait := firstRetry; ; wait = min(2*wait, lastRetry) {
+	for delay := firstRetry; ; delay = min(2*delay, lastRetry) {
 		err := t.call(p, k, encodeChecked, answer.read)
-		if _, local := errors.AsType[localError](err); err == nil || local || !t.leads(term) || !t.pause(wait) {
+		if _, local := errors.AsType[localError](err); err == nil || local || !t.leads(term) || !wait.Sleep(t.ctx, delay) {
 			return answer, err
 		}
 	}

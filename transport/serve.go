@@ -8,6 +8,7 @@ import (
 
 	"github.com/hashicorp/raft"
 
+	"dlnode/internal/wait"
 	"dlnode/internal/wire"
 )
 
@@ -19,7 +20,7 @@ func (t *Transport) accept() {
 		}
 		if err != nil { // such as no descriptor left
 			t.reject("", err)
-			t.pause(lastRetry)
+			wait.Sleep(t.ctx, lastRetry)
 			continue
 		}
 		if c, err := t.track(socket, false); err == nil {

@@ -206,16 +206,6 @@ func (t *Transport) drop(c *conn) {
 	delete(t.conns, c)
 }
 
-// pause waits, and reports false if the transport stopped meanwhile.
-func (t *Transport) pause(d time.Duration) bool {
-	select {
-	case <-t.ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
-}
-
 // Consumer implements raft.Transport.
 func (t *Transport) Consumer() <-chan raft.RPC { return t.rpcs }
 

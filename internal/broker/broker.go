@@ -27,6 +27,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"dlnode/internal/remoting"
+	"dlnode/internal/wait"
 	"dlnode/store"
 )
 
@@ -169,7 +170,7 @@ func (b *Broker) Close() error {
 			c.lane.drain()
 		}
 		if len(conns) > 0 {
-			sleep(b.ctx, closeLinger)
+			wait.Sleep(b.ctx, closeLinger)
 		}
 		for _, c := range conns {
 			c.socket.stopReading()
@@ -202,7 +203,7 @@ func (b *Broker) acceptLoop() {
 				return
 			}
 			b.log.Warn("cannot accept a client", "error", err)
-			sleep(b.serving, time.Second) // out of descriptors, until a client leaves
+			wait.Sleep(b.serving, time.Second) // out of descriptors, until a client leaves
 			continue
 		}
 		c := newConn(b, nc)
@@ -227,7 +228,7 @@ func (b *Broker) connections() []*conn {
 // sweepLoop watches the deadlines that are too many to have a timer each.
 func (b *Broker) sweepLoop() {
 	var last leader
-	for sleep(b.ctx, sweepPeriod) {
+	for wait.Sleep(b.ctx, sweepPeriod) {
 		now, current := time.Now(), b.leader()
 		for _, c := range b.connections() {
 			c.lane.sweep(now, current)
@@ -253,17 +254,5 @@ func (b *Broker) leader() leader {
 		return leader{local: true}
 	default:
 		return leader{addr: m.ClientAddr}
-	}
-}
-
-// sleep waits for d and reports whether ctx outlived it.
-func sleep(ctx context.Context, d time.Duration) bool {
-	t := time.NewTimer(d)
-	defer t.Stop()
-	select {
-	case <-t.C:
-		return true
-	case <-ctx.Done():
-		return false
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"dlnode/internal/remoting"
+	"dlnode/internal/wait"
 	"dlnode/store"
 )
 
@@ -123,7 +124,7 @@ type pullSample struct {
 func (b *Broker) samplePulls() pullSample { return pullSample{time.Now(), b.store.Stats().Groups} }
 
 func (b *Broker) sampleLoop() {
-	for sleep(b.ctx, samplePeriod) {
+	for wait.Sleep(b.ctx, samplePeriod) {
 		s := b.samplePulls()
 		b.pulled.mu.Lock()
 		b.pulled.older, b.pulled.newer = b.pulled.newer, s

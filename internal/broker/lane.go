@@ -5,6 +5,8 @@ import (
 	"context"
 	"sync"
 	"time"
+
+	"dlnode/internal/wait"
 )
 
 const (
@@ -127,7 +129,7 @@ func (l *lane) turn(to leader) (blocking func()) {
 	return func() {
 		old.close()
 		if again {
-			sleep(l.c.b.ctx, retryPause)
+			wait.Sleep(l.c.b.ctx, retryPause)
 		}
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"dlnode/internal/remoting"
+	"dlnode/internal/wait"
 	"dlnode/store"
 )
 
@@ -262,12 +263,7 @@ func (w *offsetWriter) await(j *job) {
 	w.signal()
 }
 
-func (w *offsetWriter) signal() {
-	select {
-	case w.wake <- struct{}{}:
-	default:
-	}
-}
+func (w *offsetWriter) signal() { wait.Wake(w.wake) }
 
 func (w *offsetWriter) close() {
 	close(w.stop)

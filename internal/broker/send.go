@@ -11,6 +11,7 @@ import (
 
 	"dlnode/internal/record"
 	"dlnode/internal/remoting"
+	"dlnode/internal/wait"
 	"dlnode/store"
 )
 
@@ -223,7 +224,7 @@ func (j *job) leadSend() (blocking func()) {
 				j.giveUp(busy)
 				return
 			}
-			if !sleep(b.ctx, busyPause) {
+			if !wait.Sleep(b.ctx, busyPause) {
 				j.giveUp(errStopping)
 				return
 			}

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"dlnode/internal/remoting"
+	"dlnode/internal/wait"
 	"dlnode/store"
 )
 
@@ -136,7 +137,7 @@ func (w *offsetWriter) handOverLoop() {
 				})
 			})
 		}
-		if !sleep(b.serving, handOverPeriod) {
+		if !wait.Sleep(b.serving, handOverPeriod) {
 			return
 		}
 	}
@@ -166,7 +167,7 @@ func (w *offsetWriter) handOver(up *upstream, addr string) *upstream {
 		resp, err := up.client.Call(ctx, &remoting.Command{Code: remoting.HandOver, Body: toJSON(h)})
 		if err == nil && resp.Code != remoting.Success {
 			b.log.Warn("the master refuses this slave's offsets", "code", resp.Code, "remark", resp.Remark)
-			sleep(b.serving, time.Second)
+			wait.Sleep(b.serving, time.Second)
 		}
 		if err != nil || resp.Code != remoting.Success {
 			up.close()

@@ -10,6 +10,7 @@ import (
 
 	"dlnode/internal/pending"
 	"dlnode/internal/record"
+	"dlnode/internal/wait"
 )
 
 // What a write waits for, of the things that the settings ask.
@@ -94,14 +95,14 @@ func startMaster(n *Node) *master {
 	return m
 }
 
-func (m *master) add(records []byte, wait pending.Kind, done pending.Done) error {
+func (m *master) add(records []byte, waits pending.Kind, done pending.Done) error {
 	m.queueMu.Lock()
 	defer m.queueMu.Unlock()
 	if m.stopped != nil {
 		return m.stopped
 	}
 	m.work.Signal()
-	return m.queue.AddKind(wait, records, done)
+	return m.queue.AddKind(waits, records, done)
 }
 
 // writeLoop alone appends.
@@ -173,16 +174,16 @@ func inDoubt(err error) error {
 func (m *master) launch(f *flight) {
 	m.flightMu.Lock()
 	defer m.flightMu.Unlock()
-	wait := f.batch.Kind
+	waits := f.batch.Kind
 	f.appended = time.Now()
 	if m.opts.SyncFlush {
-		f.awaitsFlush, m.flushing = wait != waitNone, append(m.flushing, f)
-		signal(m.appended)
+		f.awaitsFlush, m.flushing = waits != waitNone, append(m.flushing, f)
+		wait.Wake(m.appended)
 	}
-	if m.waitsForSlave && (wait == waitAll || wait == waitMeta && m.stalledAt == 0) {
+	if m.waitsForSlave && (waits == waitAll || waits == waitMeta && m.stalledAt == 0) {
 		if f.awaitsSlave = m.hasSlaveNear(f.end()); f.awaitsSlave {
 			m.replicating = append(m.replicating, f)
-		} else if wait == waitAll {
+		} else if waits == waitAll {
 			f.outcome = ErrSlaveUnavailable
 		}
 	}

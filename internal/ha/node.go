@@ -344,11 +344,3 @@ func (n *Node) Slaves() (slaves []Peer, lag int64) {
 	}
 	return nil, 0
 }
-
-// signal wakes the goroutine that waits on ch, a channel of capacity 1.
-func signal(ch chan<- struct{}) {
-	select {
-	case ch <- struct{}{}:
-	default:
-	}
-}

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"dlnode/internal/record"
+	"dlnode/internal/wait"
 )
 
 // sendBytes is how much of the log goes into one write, in as many frames as it takes.
@@ -128,7 +129,7 @@ func (m *master) dismiss(p *peer, cause error) {
 	enrolled := slices.Contains(m.peers, p)
 	m.peers = slices.DeleteFunc(m.peers, func(other *peer) bool { return other == p })
 	m.peerMu.Unlock()
-	signal(m.progress)
+	wait.Wake(m.progress)
 	m.releaseMeta()
 	switch {
 	case m.ctx.Err() != nil:
@@ -174,7 +175,7 @@ func (m *master) acknowledge(p *peer, pos int64) {
 	m.peerMu.Unlock()
 	if advanced {
 		m.replicated(p.from, pos)
-		signal(m.progress)
+		wait.Wake(m.progress)
 	}
 }
 
@@ -184,7 +185,7 @@ func (m *master) offer(end int64) {
 	m.peerMu.Lock()
 	defer m.peerMu.Unlock()
 	for _, p := range m.peers {
-		signal(p.offered)
+		wait.Wake(p.offered)
 	}
 }
 

@@ -1,0 +1,25 @@
+// Package wait has the two ways in which dlnode's goroutines wait for each other and for time.
+package wait
+
+import (
+	"context"
+	"time"
+)
+
+// Wake wakes the goroutine that waits on ch, a channel of capacity 1. It never
+// blocks: calls that come before the goroutine has looked count as one.
+func Wake(ch chan<- struct{}) {
+	select {
+	case ch <- struct{}{}:
+	default:
+	}
+}
+
+// Sleep waits for d, and returns false if ctx has ended.
+func Sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+	case <-time.After(d):
+	}
+	return ctx.Err() == nil
+}
