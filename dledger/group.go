@@ -81,6 +81,7 @@ type Group struct {
 	votes     *voteFile
 	guard     guard
 	transport *transport.Transport
+	handlers  map[string]handler
 
 	lifeMu sync.Mutex // held while Raft starts or stops
 	raft   atomic.Pointer[raft.Raft]
@@ -120,6 +121,7 @@ func Open(opts Options) (*Group, error) {
 		ledger:    ledger{log: opts.Log},
 		guard:     guard{heard: map[string]transport.Status{}},
 		queue:     pending.NewQueue(opts.Log.SegmentSize()),
+		handlers:  map[string]handler{},
 		proposals: make(chan struct{}, 1),
 		changes:   make(chan struct{}, 1),
 	}
@@ -191,6 +193,7 @@ func (g *Group) Start() (err error) {
 	g.transport, err = transport.Open(transport.Options{
 		ID: g.opts.ID, Peers: g.opts.Peers, Group: g.identity(), SegmentSize: g.log.SegmentSize(),
 		Announce: g.opts.Announce, Timeout: g.opts.ElectionTimeout, Replica: replica{g}, Logger: g.opts.Logger,
+		Answer: g.answer,
 	})
 	if err != nil {
 		return err

@@ -148,16 +148,7 @@ func (s *Store) openParts(readOnly bool) error {
 	if len(o.Peers) == 0 {
 		err = s.openClassic(readOnly)
 	} else {
-		peers := map[string]string{}
-		for _, p := range o.Peers {
-			peers[p.ID] = p.Addr
-		}
-		s.group, err = dledger.Open(dledger.Options{
-			Dir: s.raftDir(), Log: s.log, ID: o.ID, Peers: peers, Group: o.Group, Announce: o.Advertise,
-			AsyncFlush: o.Flush == AsyncFlush, ElectionTimeout: o.ElectionTimeout, WriteTimeout: o.SyncFlushTimeout, Full: s.diskFull,
-			StateMachine: s.fsm, ReadOnly: readOnly, Logger: o.Logger,
-		})
-		s.mode = s.group
+		err = s.openGroup(readOnly)
 	}
 	if err != nil {
 		return err

@@ -16,7 +16,7 @@ import (
 
 const (
 	helloMagic      = "DLNP"
-	protocolVersion = 1 // the highest spoken; the reply picks the lower of the two
+	protocolVersion = 2 // the highest spoken; the reply picks the lower of the two
 	maxEntries      = 1024
 )
 

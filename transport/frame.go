@@ -25,6 +25,8 @@ const (
 	kindInstall
 	kindTimeoutNow
 	kindProbe
+	kindAsk
+	kindAnswer
 )
 
 const (
@@ -34,6 +36,8 @@ const (
 	fullRequest     = 2 << 20
 	maxAppendFrame  = 20 << 20
 	maxInstallFrame = 256 << 20
+	maxAskFrame     = 64 << 10
+	maxAnswer       = 20 << 20
 	// keptBuffer is the most that a connection keeps between frames.
 	keptBuffer = 4 << 20
 )
@@ -45,6 +49,10 @@ func (k kind) limit(greeted bool) int {
 		return maxAppendFrame
 	case greeted && k == kindInstall:
 		return maxInstallFrame
+	case greeted && k == kindAsk:
+		return maxAskFrame
+	case greeted && k == kindAnswer:
+		return maxAnswer + maxSmallFrame
 	}
 	return maxSmallFrame
 }
@@ -59,6 +67,7 @@ type conn struct {
 	net.Conn
 	outbound    bool
 	greeted     bool
+	version     uint64      // of the protocol, as the handshake settled it
 	interrupted atomic.Bool // set by Interrupt, from any goroutine
 	reader      *bufio.Reader
 	in, out     []byte
@@ -91,10 +100,10 @@ func (c *conn) receive() (kind, []byte, error) {
 		return 0, nil, err
 	}
 	k, size := kind(head[4]), int(binary.BigEndian.Uint32(head))
-	if k < kindHello || k > kindProbe {
+	if k < kindHello || k > kindAnswer {
 		return 0, nil, badInput{fmt.Errorf("unknown frame kind %d: this is a dlnode peer port", k)}
 	}
-	if limit := k.limit(c.greeted && !c.outbound); size < 0 || size > limit {
+	if limit := k.limit(c.greeted && c.outbound == (k == kindAnswer)); size < 0 || size > limit {
 		return 0, nil, badInput{fmt.Errorf("frame of %d bytes: the limit is %d", uint32(size), limit)}
 	}
 	_, _ = c.reader.Discard(frameHeaderSize)

@@ -91,7 +91,7 @@ func (t *Transport) dial(p *peer) (*conn, error) {
 		t.drop(c)
 		return nil, fmt.Errorf("handshake with %s: %w", p.addr, err)
 	}
-	c.greeted = true
+	c.greeted, c.version = true, h.version
 	return c, nil
 }
 
@@ -109,7 +109,7 @@ func (c *conn) exchange(frame []byte, timeout time.Duration) ([]byte, error) {
 		return nil, err
 	case k == kindError:
 		return nil, refusal(payload)
-	case k != kindReply:
+	case k != kindReply && k != kindAnswer:
 		return nil, fmt.Errorf("frame of kind %d in place of a reply", k)
 	}
 	return payload, nil
@@ -133,6 +133,9 @@ func (t *Transport) call(p *peer, k kind, encode func([]byte) ([]byte, error), d
 			reused = false
 		}
 		frame, err := encode(c.begin(k))
+		if k == kindAsk && c.version < askVersion {
+			err = errOldPeer
+		}
 		if err != nil {
 			t.release(p, c)
 			return localError{err}
@@ -140,6 +143,8 @@ func (t *Transport) call(p *peer, k kind, encode func([]byte) ([]byte, error), d
 		timeout := t.shortCall()
 		if k == kindInstall || k == kindAppend && len(frame) > 48 { // more than a heartbeat
 			timeout = transferTime(len(frame))
+		} else if k == kindAsk {
+			timeout = transferTime(maxAnswer)
 		}
 		payload, err := c.exchange(frame, timeout)
 		if err == nil {

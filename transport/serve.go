@@ -111,6 +111,8 @@ func (t *Transport) handle(from string, k kind, payload, frame []byte) ([]byte, 
 	case kindTimeoutNow:
 		term := r.Uint()
 		serve = func() (reply, error) { return reply{}, t.Campaign(term) }
+	case kindAsk:
+		return t.serveAsk(from, payload, frame)
 	case kindProbe:
 		if s := readStatus(r); r.Err() == nil {
 			t.replica.Heard(from, s)

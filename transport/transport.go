@@ -81,6 +81,8 @@ type Options struct {
 	// Timeout is Raft's election timeout. Those of the transport follow from it.
 	Timeout time.Duration
 	Replica Replica
+	// Answer, if set, serves the peers' calls of Ask. The request is valid only during the call.
+	Answer func(from, subject string, request []byte) ([]byte, error)
 	// Logger may be nil.
 	Logger hclog.Logger
 }

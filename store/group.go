@@ -1,0 +1,29 @@
+package store
+
+import "dlnode/dledger"
+
+// openGroup recovers the log as a member of a Raft group.
+func (s *Store) openGroup(readOnly bool) (err error) {
+	o := &s.opts
+	peers := map[string]string{}
+	for _, p := range o.Peers {
+		peers[p.ID] = p.Addr
+	}
+	s.group, err = dledger.Open(dledger.Options{
+		Dir:             s.raftDir(),
+		Log:             s.log,
+		ID:              o.ID,
+		Peers:           peers,
+		Group:           o.Group,
+		Announce:        o.Advertise,
+		AsyncFlush:      o.Flush == AsyncFlush,
+		ElectionTimeout: o.ElectionTimeout,
+		WriteTimeout:    o.SyncFlushTimeout,
+		Full:            s.diskFull,
+		StateMachine:    s.fsm,
+		ReadOnly:        readOnly,
+		Logger:          o.Logger,
+	})
+	s.mode = s.group
+	return err
+}
