@@ -23,6 +23,7 @@ type conn struct {
 	out    *remoting.Writer
 	lane   lane
 	parked parking
+	calls  calls
 
 	ctx    context.Context // ends with the requests, or when the broker begins to close
 	cancel context.CancelFunc
@@ -37,6 +38,7 @@ type conn struct {
 	handedBack atomic.Bool
 
 	membership atomic.Pointer[membership] // written under groupTable.mu
+	swept      time.Time                  // when sweepMembership last announced it
 	commits    recentCommits
 	creating   sync.Map   // the groups that this connection's pulls are creating
 	largeReply sync.Mutex // orders parked pulls that compete for room in out
@@ -70,6 +72,7 @@ func (c *conn) serve() {
 	defer time.AfterFunc(drainLimit, c.socket.cut).Stop()
 	c.cancel()
 	c.b.groups.set(c, nil)
+	c.calls.close()
 	c.parked.wg.Wait()
 	c.lane.close()
 	c.out.Close()
@@ -83,11 +86,13 @@ func (c *conn) readLoop() error {
 		c.out.WaitRoom()
 		req, err := r.Next()
 		switch {
+		case req != nil && req.Flag&remoting.FlagResponse != 0:
+			c.calls.end(req.Opaque, req, err)
 		case errors.Is(err, remoting.ErrBodyTooLarge):
 			err = refuse(remoting.MessageIllegal, "%v: maxMessageSize is %d", err, c.b.opts.MaxMessageSize)
 		case err != nil:
 			return err
-		case req.Flag&remoting.FlagResponse == 0:
+		default:
 			err = c.handle(req)
 		}
 		if err != nil {
@@ -166,14 +171,6 @@ func (c *conn) reply(to caller, resp *remoting.Command) {
 	// Any other error means that the client has gone.
 	if err := c.out.Write(resp); errors.Is(err, remoting.ErrBodyTooLarge) {
 		c.reply(to, failure(err))
-	}
-}
-
-// notify sends a oneway request, unless the client is not keeping up.
-func (c *conn) notify(req *remoting.Command) {
-	if !c.out.Full() {
-		req.Flag = remoting.FlagOneway
-		_ = c.out.Write(req) // a client that has gone needs no notice
 	}
 }
 

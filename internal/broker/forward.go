@@ -41,7 +41,12 @@ func (l *lane) dial(j *job, addr string) {
 		j.recall(fmt.Errorf("cannot reach the leader: %w", err))
 		return
 	}
-	up := &upstream{client: remoting.NewClient(nc, l.c.notify), since: time.Now()}
+	up, made := &upstream{since: time.Now()}, make(chan struct{})
+	up.client = remoting.NewClient(nc, func(req *remoting.Command) {
+		<-made
+		l.c.relay(up.client, req)
+	})
+	close(made)
 	l.mu.Lock()
 	l.upstream = up
 	l.mu.Unlock()

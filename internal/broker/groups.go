@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -15,21 +16,32 @@ import (
 )
 
 const (
-	maxClientID = 255
+	maxClientID  = 255
+	maxGroupName = 255
 	// maxHeartbeat bounds a heartbeat's body, which stays in memory.
 	maxHeartbeat = 1 << 20
+	// redialPause separates a follower's attempts to make an idle client known to the leader.
+	redialPause = 5 * time.Second
 )
 
 // heartbeatBody is the part of a heartbeat that the broker uses.
 type heartbeatBody struct {
 	ClientID  string         `json:"clientID"`
 	Consumers []consumerData `json:"consumerDataSet"`
+	Producers []producerData `json:"producerDataSet,omitempty"`
+	// Sender is dlnode's own. A follower says in it what the client's frame said.
+	Sender *remoting.Sender `json:"sender,omitempty"`
+}
+
+type producerData struct {
+	Group string `json:"groupName"`
 }
 
 type consumerData struct {
 	Group         string         `json:"groupName"`
 	Type          string         `json:"consumeType,omitempty"`
 	Model         string         `json:"messageModel,omitempty"`
+	From          string         `json:"consumeFromWhere,omitempty"`
 	Subscriptions []subscription `json:"subscriptionDataSet,omitempty"`
 }
 
@@ -45,8 +57,11 @@ type subscription struct {
 type membership struct {
 	clientID string
 	groups   map[string]*consumer
-	encoding remoting.Encoding
-	at       time.Time
+	// producing has the producer groups, sorted.
+	producing []string
+	sender    remoting.Sender
+	encoding  remoting.Encoding
+	at        time.Time
 }
 
 type consumer struct {
@@ -87,6 +102,18 @@ func parseHeartbeat(body []byte) (*membership, error) {
 		return nil, fmt.Errorf("heartbeat: clientID has %d bytes: want 1 to %d", len(hb.ClientID), maxClientID)
 	}
 	m := &membership{clientID: hb.ClientID, groups: make(map[string]*consumer), at: time.Now()}
+	if hb.Sender != nil {
+		m.sender = *hb.Sender
+	}
+	for _, data := range hb.Producers {
+		// The Go client does not hold these names to a rule, and a producer may have none.
+		if len(data.Group) > maxGroupName {
+			return nil, fmt.Errorf("heartbeat: producer group has %d bytes: want at most %d", len(data.Group), maxGroupName)
+		}
+		m.producing = append(m.producing, data.Group)
+	}
+	slices.Sort(m.producing)
+	m.producing = slices.Compact(m.producing)
 	for _, data := range hb.Consumers {
 		if err := CheckGroup(data.Group); err != nil {
 			return nil, fmt.Errorf("heartbeat: %w", err)
@@ -104,11 +131,26 @@ func parseHeartbeat(body []byte) (*membership, error) {
 // encode returns the heartbeat that gives m. A nil m is in no group.
 func (m *membership) encode() []byte {
 	var hb heartbeatBody
+	if m != nil {
+		hb.ClientID, hb.Sender = m.clientID, &m.sender
+	}
 	for _, c := range m.all() {
-		hb.ClientID, hb.Consumers = m.clientID, append(hb.Consumers, c.data)
+		hb.Consumers = append(hb.Consumers, c.data)
+	}
+	for _, group := range m.producerGroups() {
+		hb.Producers = append(hb.Producers, producerData{group})
 	}
 	return toJSON(hb)
 }
+
+func (m *membership) producerGroups() []string {
+	if m == nil {
+		return nil
+	}
+	return m.producing
+}
+
+func (m *membership) empty() bool { return len(m.all()) == 0 && len(m.producerGroups()) == 0 }
 
 func (m *membership) all() map[string]*consumer {
 	if m == nil {
@@ -117,14 +159,70 @@ func (m *membership) all() map[string]*consumer {
 	return m.groups
 }
 
-// groupTable knows which connections are in which consumer group. It is not
-// replicated. Consumers send heartbeats to every node, and a follower repeats
-// them to the leader, whose list is the one that all clients are given.
+// groupTable knows which connections are in which consumer and producer group.
+// It is not replicated. A follower repeats the heartbeats that it gets to the
+// leader, whose list is the one that all clients are given.
 type groupTable struct {
 	notifies func(group string) bool // whether its members are told of changes
 
-	mu      sync.RWMutex
-	members map[string]map[*conn]*membership
+	mu          sync.RWMutex
+	members     roster // by consumer group
+	producing   roster // by producer group
+	producerIDs roster // producers, by client id
+}
+
+// roster lists connections by a name.
+type roster map[string]map[*conn]*membership
+
+func (r *roster) add(name string, c *conn, m *membership) {
+	if *r == nil {
+		*r = roster{}
+	}
+	if (*r)[name] == nil {
+		(*r)[name] = map[*conn]*membership{}
+	}
+	(*r)[name][c] = m
+}
+
+func (r *roster) remove(name string, c *conn) {
+	if delete((*r)[name], c); len((*r)[name]) == 0 {
+		delete(*r, name)
+	}
+}
+
+// online is a client, and a connection that leads to it.
+type online struct {
+	*membership
+	conn *conn
+}
+
+// clients returns each client of one of g's rosters once, in the order of their ids. Of a
+// client's connections it takes its own before a follower's, and then the last heard.
+func (g *groupTable) clients(r *roster, name string) (all []online) {
+	g.mu.RLock()
+	for c, m := range (*r)[name] {
+		all = append(all, online{m, c})
+	}
+	g.mu.RUnlock()
+	hops := func(o online) int {
+		if o.conn.forwarded {
+			return 1
+		}
+		return 0
+	}
+	slices.SortFunc(all, func(a, b online) int {
+		return cmp.Or(cmp.Compare(a.clientID, b.clientID), hops(a)-hops(b), b.at.Compare(a.at))
+	})
+	return slices.CompactFunc(all, func(a, b online) bool { return a.clientID == b.clientID })
+}
+
+// producers returns a connection to each client of a producer group. The leader
+// knows those of every node.
+func (b *Broker) producers(group string) (conns []*conn) {
+	for _, o := range b.groups.clients(&b.groups.producing, group) {
+		conns = append(conns, o.conn)
+	}
+	return conns
 }
 
 // set replaces a connection's membership, and returns the previous one.
@@ -146,20 +244,23 @@ func (g *groupTable) replace(c *conn, old, m *membership) bool {
 }
 
 func (g *groupTable) setLocked(c *conn, m *membership) *membership {
-	if len(m.all()) == 0 {
+	if m.empty() {
 		m = nil
 	}
-	if g.members == nil {
-		g.members = make(map[string]map[*conn]*membership)
-	}
 	old := c.membership.Swap(m)
+	for _, group := range old.producerGroups() {
+		g.producing.remove(group, c)
+		g.producerIDs.remove(old.clientID, c)
+	}
+	for _, group := range m.producerGroups() {
+		g.producing.add(group, c, m)
+		g.producerIDs.add(m.clientID, c, m)
+	}
 	for group := range old.all() {
 		if m.all()[group] != nil {
 			continue
 		}
-		if delete(g.members[group], c); len(g.members[group]) == 0 {
-			delete(g.members, group)
-		} else if !g.has(group, old.clientID) {
+		if g.members.remove(group, c); !g.has(group, old.clientID) {
 			g.notify(group)
 		}
 	}
@@ -171,10 +272,7 @@ func (g *groupTable) setLocked(c *conn, m *membership) *membership {
 			sameTopics := maps.EqualFunc(before.filters, now.filters, func(_, _ topicFilter) bool { return true })
 			changed = old.clientID != m.clientID || !sameTopics
 		}
-		if g.members[group] == nil {
-			g.members[group] = make(map[*conn]*membership)
-		}
-		if g.members[group][c] = m; changed {
+		if g.members.add(group, c, m); changed {
 			g.notify(group)
 		}
 	}
@@ -266,8 +364,10 @@ func (c *conn) heartbeat(req *remoting.Command) error {
 	if err != nil {
 		return err
 	}
-	m.encoding = req.Encoding
-	if old := c.b.groups.set(c, m); old != nil || len(m.groups) > 0 {
+	if m.encoding = req.Encoding; !c.forwarded || m.sender.Language == "" {
+		m.sender = req.Sender
+	}
+	if old := c.b.groups.set(c, m); old != nil || !m.empty() {
 		c.announce()
 	}
 	c.reply(callerOf(req), new(remoting.Command))
@@ -276,14 +376,15 @@ func (c *conn) heartbeat(req *remoting.Command) error {
 
 func (c *conn) unregister(req *remoting.Command) error {
 	f := fields{req: req}
-	id, group := f.text("clientID"), req.Get("consumerGroup")
+	id, group, producerGroup := f.text("clientID"), req.Get("consumerGroup"), req.Get("producerGroup")
 	if f.err != nil {
 		return f.err
 	}
-	if old := c.membership.Load(); old.all()[group] != nil && old.clientID == id {
+	if old := c.membership.Load(); old != nil && old.clientID == id {
 		m := *old
 		m.groups = maps.Clone(old.groups)
 		delete(m.groups, group)
+		m.producing = slices.DeleteFunc(slices.Clone(old.producing), func(name string) bool { return name == producerGroup })
 		c.b.groups.replace(c, old, &m)
 		c.announce()
 	}
@@ -292,15 +393,28 @@ func (c *conn) unregister(req *remoting.Command) error {
 }
 
 // sweepMembership ends a membership whose heartbeats have stopped, and makes a
-// live one known to a new leader.
+// live one known to a new leader, or to one that forgot it when an upstream closed.
 func (c *conn) sweepMembership(now time.Time, newLeader bool) {
 	m := c.membership.Load()
 	if m == nil {
 		return
 	}
-	if lapsed := now.Sub(m.at) > c.b.opts.heartbeatLimit && c.b.groups.replace(c, m, nil); lapsed || newLeader {
+	if lapsed := now.Sub(m.at) > c.b.opts.heartbeatLimit && c.b.groups.replace(c, m, nil); lapsed || newLeader || c.lacksUpstream(now) {
+		c.swept = now
 		c.announce()
 	}
+}
+
+// lacksUpstream reports whether the leader is another node, and the lane has no
+// connection to it and nothing under way that would make one.
+func (c *conn) lacksUpstream(now time.Time) bool {
+	if c.forwarded || now.Sub(c.swept) < redialPause || c.b.leader().addr == "" {
+		return false
+	}
+	l := &c.lane
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.cost == 0 && (l.upstream == nil || l.upstream.client.Err() != nil)
 }
 
 // announce takes the connection's membership to the leader.

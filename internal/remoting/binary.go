@@ -31,7 +31,7 @@ func (c *Command) appendBinary(dst []byte) []byte {
 func (c *Command) decodeBinary(header string) error {
 	h := cursor{rest: header}
 	c.Code = int32(int16(h.uint(2)))
-	h.take(3) // language and version
+	c.Sender = Sender{languageOf(int(h.uint(1))), int32(h.uint(2))}
 	c.Opaque = int32(h.uint(4))
 	c.Flag = int32(h.uint(4))
 	c.Remark = h.take(h.uint(4))

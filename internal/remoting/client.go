@@ -80,6 +80,13 @@ func (c *Client) start(req *Command, done func(*Command, error)) (opaque int32, 
 	return c.opaque, nil
 }
 
+// Reply queues a copy of resp as the answer to the server's request with that opaque.
+func (c *Client) Reply(opaque int32, resp *Command) error {
+	frame := *resp
+	frame.Opaque, frame.Flag = opaque, FlagResponse
+	return c.out.Write(&frame)
+}
+
 // Call sends req and returns its response, which the caller owns, whatever its
 // code. After an error the server may have acted on the request.
 func (c *Client) Call(ctx context.Context, req *Command) (*Command, error) {

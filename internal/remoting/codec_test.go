@@ -15,7 +15,7 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 )
 
-var sameCommand = cmp.Options{cmpopts.IgnoreUnexported(Command{}), cmpopts.EquateEmpty()}
+var sameCommand = cmp.Options{cmpopts.IgnoreUnexported(Command{}), cmpopts.IgnoreTypes(Sender{}), cmpopts.EquateEmpty()}
 
 func frame(enc Encoding, header, body string) []byte {
 	b := binary.BigEndian.AppendUint32(nil, uint32(4+len(header)+len(body)))
@@ -25,6 +25,18 @@ func frame(enc Encoding, header, body string) []byte {
 
 func decode(b []byte) (*Command, error) {
 	return NewReader(bytes.NewReader(b), MaxFrameSize).Next()
+}
+
+func TestSenderIsRead(t *testing.T) {
+	for want, bytes := range map[Sender][]byte{
+		{"JAVA", 479}:   frame(JSON, `{"code":1,"language":"JAVA","version":479}`, ""),
+		{"OTHER", 0}:    frame(JSON, `{"code":1,"language":"COBOL","version":null}`, ""),
+		{"GO", version}: (&Command{Encoding: Binary}).AppendFrame(nil),
+	} {
+		if got, err := decode(bytes); err != nil || got.Clone().Sender != want {
+			t.Errorf("got %v, %v; want the sender %v", got, err, want)
+		}
+	}
 }
 
 // sampleSend is a 1 KiB send with the fields that the Go client writes.

@@ -65,6 +65,7 @@ type Command struct {
 	Remark   string
 	Fields   []Field
 	Body     []byte
+	Sender   Sender // of a command that was read; one that is written says dlnode's own
 
 	arena []byte // backs the strings this Command made; Reset recycles it
 }
@@ -116,7 +117,7 @@ func (c *Command) CopyFrom(src *Command) {
 	c.Reset()
 	c.arena = slices.Grow(c.arena, src.Size())
 	c.Code, c.Opaque, c.Flag, c.Encoding = src.Code, src.Opaque, src.Flag, src.Encoding
-	c.Remark = c.keep(src.Remark)
+	c.Remark, c.Sender = c.keep(src.Remark), src.Sender
 	for _, f := range src.Fields {
 		c.Add(c.keep(f.Name), c.keep(f.Value))
 	}

@@ -83,6 +83,11 @@ func (c *Command) decodeJSON(header string) error {
 			c.Opaque = d.int32()
 		case "flag":
 			c.Flag = d.int32()
+		case "language":
+			name, _ := d.value(1)
+			c.Sender.Language = languageNamed(name)
+		case "version":
+			c.Sender.Version = versionOf(d.value(1))
 		case "remark":
 			c.Remark, _ = d.value(1)
 		case "extFields":

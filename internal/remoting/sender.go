@@ -1,0 +1,35 @@
+package remoting
+
+import (
+	"slices"
+	"strconv"
+)
+
+// Sender is what a frame's header says of the program that wrote it.
+type Sender struct {
+	Language string `json:"language"` // one of RocketMQ's names, such as JAVA
+	Version  int32  `json:"version"`  // the ordinal of a RocketMQ release
+}
+
+const otherLanguage = "OTHER"
+
+// languages is in the order of the binary header's numbers.
+var languages = []string{
+	"JAVA", "CPP", "DOTNET", "PYTHON", "DELPHI", "ERLANG", "RUBY", otherLanguage, "HTTP", "GO", "PHP", "OMS", "RUST", "NODE_JS",
+}
+
+func languageOf(number int) string {
+	if number < 0 || number >= len(languages) {
+		return otherLanguage
+	}
+	return languages[number]
+}
+
+// versionOf takes what is not a number for 0.
+func versionOf(text string, _ bool) int32 {
+	n, _ := strconv.ParseInt(text, 10, 32)
+	return int32(n)
+}
+
+// languageNamed returns a string that is not borrowed.
+func languageNamed(name string) string { return languageOf(slices.Index(languages, name)) }
