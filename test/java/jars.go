@@ -1,0 +1,124 @@
+package java
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+)
+
+// A Version is a release line of RocketMQ.
+type Version string
+
+const (
+	V4 Version = "4.9"
+	V5 Version = "5.3"
+)
+
+// Client returns the release of the client library and of mqadmin.
+func (v Version) Client() string { return map[Version]string{V4: "4.9.8", V5: "5.3.3"}[v] }
+
+// Server returns the release of the broker, its store and the name server.
+// Maven Central did not serve 4.9.8's broker and name server.
+func (v Version) Server() string { return map[Version]string{V4: "4.9.7", V5: "5.3.3"}[v] }
+
+// A classPath is some RocketMQ artifacts of one release, and all they depend on.
+type classPath struct {
+	release   string
+	artifacts []string
+}
+
+func (v Version) clientJars() classPath { return classPath{v.Client(), []string{"client", "tools"}} }
+func (v Version) serverJars() classPath {
+	return classPath{v.Server(), []string{"broker", "namesrv", "store"}}
+}
+
+const copyGoal = "org.apache.maven.plugins:maven-dependency-plugin:2.8:copy-dependencies"
+
+// Fetch brings every jar into the user's cache directory with Maven, unless it is there.
+func Fetch() error {
+	for _, v := range []Version{V4, V5} {
+		for _, jars := range []classPath{v.clientJars(), v.serverJars()} {
+			if _, err := jars.fetch(); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// fetch returns the value for java's -cp.
+func (c classPath) fetch() (string, error) {
+	var pom strings.Builder
+	pom.WriteString("<project><modelVersion>4.0.0</modelVersion><groupId>dlnode</groupId><artifactId>jars</artifactId><version>1</version><dependencies>")
+	for _, name := range c.artifacts {
+		fmt.Fprintf(&pom, "<dependency><groupId>org.apache.rocketmq</groupId><artifactId>rocketmq-%s</artifactId><version>%s</version></dependency>", name, c.release)
+	}
+	pom.WriteString("</dependencies></project>")
+	dir, err := cached(c.artifacts[0]+"-"+c.release, pom.String(), func(dir string) error {
+		if err := os.WriteFile(filepath.Join(dir, "pom.xml"), []byte(pom.String()), 0o600); err != nil {
+			return err
+		}
+		return runIn(dir, "mvn", "--batch-mode", "--quiet", copyGoal, "-DoutputDirectory=lib")
+	})
+	if err != nil {
+		return "", fmt.Errorf("fetch RocketMQ %s %v: %w", c.release, c.artifacts, err)
+	}
+	return filepath.Join(dir, "lib", "*"), nil
+}
+
+// compile returns a class path with jars and the class that source declares.
+func compile(jars, class, source string) (string, error) {
+	dir, err := cached(class, jars+source, func(dir string) error {
+		if err := os.WriteFile(filepath.Join(dir, class+".java"), []byte(source), 0o600); err != nil {
+			return err
+		}
+		return runIn(dir, "javac", "-J-XX:TieredStopAtLevel=1", "-J-XX:+UseSerialGC", "-proc:none", "-encoding", "UTF-8", "-cp", jars, class+".java")
+	})
+	return dir + string(os.PathListSeparator) + jars, err
+}
+
+// cached returns a directory that fill has filled from recipe. A rename puts it
+// in place, so programs that run at once never see half of one.
+func cached(name, recipe string, fill func(dir string) error) (string, error) {
+	root, err := os.UserCacheDir()
+	if err != nil {
+		return "", err
+	}
+	root = filepath.Join(root, "dlnode-java")
+	dir := filepath.Join(root, fmt.Sprintf("%s-%.6x", name, sha256.Sum256([]byte(recipe))))
+	if exists(dir) {
+		return dir, nil
+	}
+	if err := os.MkdirAll(root, 0o700); err != nil {
+		return "", err
+	}
+	scratch, err := os.MkdirTemp(root, "partial-")
+	if err != nil {
+		return "", err
+	}
+	if err = fill(scratch); err == nil {
+		err = os.Rename(scratch, dir)
+	}
+	if exists(dir) {
+		err = nil // ours, or that of a program that was quicker
+	}
+	return dir, errors.Join(err, os.RemoveAll(scratch))
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}
+
+func runIn(dir, program string, args ...string) error {
+	cmd := exec.Command(program, args...)
+	cmd.Dir = dir
+	if out, err := cmd.CombinedOutput(); err != nil {
+		return fmt.Errorf("%s: %w\n%s", program, err, out)
+	}
+	return nil
+}
