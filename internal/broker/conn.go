@@ -102,55 +102,6 @@ func (c *conn) readLoop() error {
 	}
 }
 
-// handle answers req or arranges for an answer, unless it returns an error. It
-// must copy whatever of req it keeps.
-func (c *conn) handle(req *remoting.Command) error {
-	switch req.Code {
-	case remoting.SendMessage, remoting.SendMessageV2, remoting.SendBatch:
-		if err := c.b.permits(permWrite); err != nil {
-			return err
-		}
-		return c.send(req)
-	case remoting.PullMessage, remoting.LitePullMessage:
-		return c.pull(req)
-	case remoting.QueryMessage:
-		return c.find(req, &keyQuery)
-	case remoting.ViewMessageByID:
-		return c.find(req, &idQuery)
-	case remoting.QueryConsumerOffset:
-		return c.queryOffset(req)
-	case remoting.UpdateConsumerOffset:
-		c.commits.note(req.Get("consumerGroup"))
-		return c.updateOffset(req)
-	case remoting.GetMinOffset, remoting.GetMaxOffset:
-		return c.queueBound(req)
-	case remoting.Heartbeat:
-		return c.heartbeat(req)
-	case remoting.UnregisterClient:
-		return c.unregister(req)
-	case remoting.GetConsumerList:
-		return c.consumerList(req)
-	case remoting.GetQueue:
-		return c.getQueue(req)
-	case remoting.GetRoute:
-		return c.route(req)
-	case remoting.GetClusterInfo:
-		c.reply(callerOf(req), c.b.clusterInfo())
-	case remoting.GetTopicList:
-		c.lane.add(c.newJob(&topicListJob, req))
-	case remoting.GetStatus:
-		c.reply(callerOf(req), c.b.status())
-	case remoting.Forward:
-		return c.acceptForward(req)
-	default:
-		if handle, ok := adminHandlers[req.Code]; ok {
-			return handle(c, req)
-		}
-		return unsupported(req.Code)
-	}
-	return nil
-}
-
 // caller is what it takes to answer a request.
 type caller struct {
 	opaque   int32
