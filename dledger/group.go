@@ -13,6 +13,7 @@ package dledger
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"sync"
@@ -68,6 +69,8 @@ type Options struct {
 	StateMachine StateMachine
 	// ReadOnly opens a stopped replica, with a read-only Log, for Replay and Status alone.
 	ReadOnly bool
+	// TLS, if set, turns on mutual TLS between the members: see transport.Options.
+	TLS func() *tls.Config
 	// Logger may be nil.
 	Logger hclog.Logger
 }
@@ -193,7 +196,7 @@ func (g *Group) Start() (err error) {
 	g.transport, err = transport.Open(transport.Options{
 		ID: g.opts.ID, Peers: g.opts.Peers, Group: g.identity(), SegmentSize: g.log.SegmentSize(),
 		Announce: g.opts.Announce, Timeout: g.opts.ElectionTimeout, Replica: replica{g}, Logger: g.opts.Logger,
-		Answer: g.answer,
+		Answer: g.answer, TLS: g.opts.TLS,
 	})
 	if err != nil {
 		return err

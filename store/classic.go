@@ -112,7 +112,7 @@ func (s *Store) openClassic(readOnly bool) (err error) {
 	s.classic, err = ha.Open(ha.Options{
 		Dir: o.Dir, Log: s.log, StateMachine: s.fsm, Logger: o.Logger, MetaTopic: metaTopic, ErrSlave: errSlave, Name: c.Name,
 		Self: ha.Identity{ID: o.ID, ClientAddr: o.Advertise}, Role: ha.Role(c.Role), Listen: c.Listen, MasterAddr: c.MasterAddr,
-		ReadOnly: readOnly, SyncFlush: o.Flush == SyncFlush, ManualConfirm: c.ManualConfirm,
+		ReadOnly: readOnly, SyncFlush: o.Flush == SyncFlush, ManualConfirm: c.ManualConfirm, TLS: o.PeerTLS,
 		Heartbeat: c.HeartbeatInterval, Housekeeping: c.HousekeepingInterval, FlushTimeout: o.SyncFlushTimeout, SlaveTimeout: c.SlaveTimeout,
 		FrameSize: c.TransferBatchSize, MaxSlaveLag: c.MaxSlaveLag, MaxRecordSize: maxRecordSize, CheckMeta: checkMetaBody,
 	})

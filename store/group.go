@@ -22,6 +22,7 @@ func (s *Store) openGroup(readOnly bool) (err error) {
 		Full:            s.diskFull,
 		StateMachine:    s.fsm,
 		ReadOnly:        readOnly,
+		TLS:             o.PeerTLS,
 		Logger:          o.Logger,
 	})
 	s.mode = s.group

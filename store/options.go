@@ -2,6 +2,7 @@ package store
 
 import (
 	"cmp"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"math"
@@ -105,6 +106,13 @@ type Options struct {
 	Group string
 	// ElectionTimeout is how long a silent leader is waited for. Default 300 ms, at least 100.
 	ElectionTimeout time.Duration
+
+	// PeerTLS, if set, turns on mutual TLS between the members of a group, and
+	// between a master and its slaves. It is called for each connection, so
+	// certificates may change. Its result needs this node's certificate, and in
+	// RootCAs the authorities whose certificates make a peer. A certificate must
+	// name the host that its node is dialled at.
+	PeerTLS func() *tls.Config
 }
 
 const (
@@ -172,7 +180,7 @@ func (o Options) Validate() error {
 		inRange("syncFlushTimeout", o.SyncFlushTimeout, time.Millisecond, time.Hour),
 		inRange("osPageCacheBusyTimeOutMills", o.BusyTimeout, time.Millisecond, 24*time.Hour),
 		checkDelayLevels(o.DelayLevels), o.checkDirs(), o.Read.check(), o.Dispatch.check(),
-		o.checkMembership(), o.Pipeline.check(), o.Retention.check(), o.Classic.check(),
+		o.checkMembership(), o.checkPeerTLS(), o.Pipeline.check(), o.Retention.check(), o.Classic.check(),
 	)
 }
 

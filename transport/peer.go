@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"dlnode/internal/certs"
 	"dlnode/internal/wire"
 )
 
@@ -71,7 +72,7 @@ func (t *Transport) checkGreeting(h hello) (*peer, error) {
 func (t *Transport) dial(p *peer) (*conn, error) {
 	ctx, cancel := context.WithTimeout(t.ctx, t.shortCall())
 	defer cancel()
-	socket, err := new(net.Dialer).DialContext(ctx, "tcp", p.addr)
+	socket, err := certs.Dial(ctx, p.addr, t.opts.TLS)
 	if err != nil {
 		return nil, err
 	}

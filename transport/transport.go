@@ -19,6 +19,7 @@ package transport
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
@@ -28,6 +29,8 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
+
+	"dlnode/internal/certs"
 )
 
 // Status is what a replica says of itself.
@@ -83,6 +86,8 @@ type Options struct {
 	Replica Replica
 	// Answer, if set, serves the peers' calls of Ask. The request is valid only during the call.
 	Answer func(from, subject string, request []byte) ([]byte, error)
+	// TLS, if set, is called for each connection. Both ends then show a certificate that its RootCAs sign.
+	TLS func() *tls.Config
 	// Logger may be nil.
 	Logger hclog.Logger
 }
@@ -123,7 +128,7 @@ func Open(opts Options) (*Transport, error) {
 	if !ok {
 		return nil, fmt.Errorf("id %q is not among the peers", opts.ID)
 	}
-	listener, err := net.Listen("tcp", addr)
+	listener, err := certs.Listen(addr, opts.TLS)
 	if err != nil {
 		return nil, fmt.Errorf("peer port: %w", err)
 	}

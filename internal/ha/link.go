@@ -7,10 +7,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"os"
 	"sync"
 	"time"
+
+	"dlnode/internal/certs"
 )
 
 // link is a slave's connection to its master. It repeats its last report as a heartbeat.
@@ -30,7 +31,9 @@ type link struct {
 
 // dial connects, and opens with some reports.
 func (s *slave) dial(ctx context.Context, reports ...int64) (*link, error) {
-	conn, err := (&net.Dialer{Timeout: s.opts.Heartbeat + time.Second}).DialContext(ctx, "tcp", s.addr)
+	dialing, stop := context.WithTimeout(ctx, s.opts.Heartbeat+time.Second)
+	defer stop()
+	conn, err := certs.Dial(dialing, s.addr, s.opts.TLS)
 	if err != nil {
 		return nil, err
 	}

@@ -25,6 +25,7 @@ import (
 
 	"dlnode/commitlog"
 	"dlnode/cq"
+	"dlnode/internal/certs"
 	"dlnode/internal/disk"
 	"dlnode/internal/pending"
 	"dlnode/internal/record"
@@ -72,6 +73,8 @@ type Options struct {
 	CheckMeta func(body []byte) error
 	// ErrSlave is what a slave refuses writes with.
 	ErrSlave error
+	// TLS, if set, turns on mutual TLS between master and slave.
+	TLS certs.Source
 
 	Role                               Role
 	Listen, MasterAddr                 string
@@ -164,7 +167,7 @@ func (n *Node) listen() (err error) {
 	if n.opts.Listen == "" {
 		return nil
 	}
-	if n.listener, err = net.Listen("tcp", n.opts.Listen); err != nil {
+	if n.listener, err = certs.Listen(n.opts.Listen, n.opts.TLS); err != nil {
 		return fmt.Errorf("HA port (haListenPort): %w", err)
 	}
 	return nil
