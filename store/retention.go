@@ -14,6 +14,7 @@ import (
 	"dlnode/cq"
 	"dlnode/fsm"
 	"dlnode/internal/disk"
+	"dlnode/internal/fault"
 	policy "dlnode/internal/retention"
 	"dlnode/internal/wait"
 )
@@ -112,7 +113,7 @@ func (s *Store) startRetention() {
 	if !s.opts.Retention.Disabled {
 		var last string
 		s.every(s.opts.Retention.Interval, func() {
-			_, err := s.clean(s.ctx, slices.Contains(s.opts.Retention.Hours, time.Now().Hour()), !s.opts.Retention.NeverForce)
+			_, err := s.clean(s.ctx, slices.Contains(s.opts.Retention.Hours, fault.Now().Hour()), !s.opts.Retention.NeverForce)
 			if text := fmt.Sprint(err); text != last && s.ctx.Err() == nil {
 				if last = text; err != nil {
 					s.opts.Logger.Warn("retention cannot delete the oldest segment", "error", err)
@@ -200,7 +201,7 @@ func (s *Store) deleteOldest(due, mayForce bool) (gone bool, err error) {
 // expired. Store times never go back, so the first record after it tells, on
 // every replica and copy alike.
 func (s *Store) expiredBefore(boundary int64) (expired bool, err error) {
-	limit := time.Now().Add(-max(s.opts.Retention.MaxAge, 0)).UnixMilli()
+	limit := fault.Now().Add(-max(s.opts.Retention.MaxAge, 0)).UnixMilli()
 	stored, found, err := s.firstStoreTime(boundary)
 	return found && stored <= limit, err
 }

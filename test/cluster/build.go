@@ -21,8 +21,8 @@ func Root() (string, error) {
 }
 
 // Build compiles dlnode into dir and returns the binary's path. The binary has
-// the race detector if the calling program does.
-func Build(dir string) (string, error) {
+// the race detector if the calling program does. flags go to go build.
+func Build(dir string, flags ...string) (string, error) {
 	root, err := Root()
 	if err != nil {
 		return "", err
@@ -31,7 +31,8 @@ func Build(dir string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	cmd := exec.Command("go", "build", "-C", root, fmt.Sprintf("-race=%t", hasDetector()), "-o", binary, "./cmd/dlnode")
+	args := []string{"build", "-C", root, fmt.Sprintf("-race=%t", hasDetector()), "-o", binary}
+	cmd := exec.Command("go", slices.Concat(args, flags, []string{"./cmd/dlnode"})...)
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("build dlnode: %w: %s", err, out)
 	}
@@ -40,12 +41,15 @@ func Build(dir string) (string, error) {
 
 // Main is the body of a TestMain. It builds dlnode once, stores the path in
 // binary, calls run, and removes the binary.
-func Main(run func() int, binary *string) int {
+func Main(run func() int, binary *string, flags ...string) int {
 	flag.Parse()
+	if *binary = os.Getenv(BinaryVariable); *binary != "" {
+		return run()
+	}
 	dir, err := os.MkdirTemp("", "dlnode-bin-")
 	if err == nil {
 		defer func() { _ = os.RemoveAll(dir) }()
-		*binary, err = Build(dir)
+		*binary, err = Build(dir, flags...)
 	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, err)
@@ -59,20 +63,17 @@ func hasDetector() bool {
 	return ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
 }
 
-// binaryVariable names a dlnode that is built already.
-const binaryVariable = "DLNODE_TEST_BINARY"
+// BinaryVariable names a dlnode that is built already.
+const BinaryVariable = "DLNODE_TEST_BINARY"
 
 // MainForStockClient is Main for tests that run the stock Go client. With the
 // race detector it builds them again without, and runs them against nodes that
 // have it. That client races with itself, whatever the broker: Shutdown sets a
 // plain flag that its goroutines read, and PullFrom rewrites the group's name
 // under a rebalance.
-func MainForStockClient(run func() int, binary *string) int {
-	if *binary = os.Getenv(binaryVariable); *binary != "" {
-		return run()
-	}
+func MainForStockClient(run func() int, binary *string, flags ...string) int {
 	if !hasDetector() {
-		return Main(run, binary)
+		return Main(run, binary, flags...)
 	}
 	return Main(func() int {
 		tests := filepath.Join(filepath.Dir(*binary), "tests")
@@ -80,12 +81,12 @@ func MainForStockClient(run func() int, binary *string) int {
 			exec.Command("go", "test", "-c", "-race=false", "-o", tests),
 			exec.Command(tests, os.Args[1:]...),
 		} {
-			cmd.Stdout, cmd.Stderr, cmd.Env = os.Stdout, os.Stderr, append(os.Environ(), binaryVariable+"="+*binary)
+			cmd.Stdout, cmd.Stderr, cmd.Env = os.Stdout, os.Stderr, append(os.Environ(), BinaryVariable+"="+*binary)
 			if err := cmd.Run(); err != nil {
 				fmt.Fprintln(os.Stderr, err)
 				return 1
 			}
 		}
 		return 0
-	}, binary)
+	}, binary, flags...)
 }

@@ -16,6 +16,7 @@ import (
 
 	"dlnode/internal/client"
 	"dlnode/internal/config"
+	"dlnode/internal/fault/control"
 	"dlnode/internal/ports"
 )
 
@@ -32,31 +33,24 @@ type Options struct {
 // A Cluster is a set of nodes.
 type Cluster struct {
 	Nodes    []*Node
+	options  Options
+	made     int // nodes so far, those that a test has taken out of Nodes included
 	reserved ports.Set
 }
 
 // New chooses the nodes' addresses. It starts nothing.
 func New(o Options) (*Cluster, error) {
-	c := &Cluster{}
+	c := &Cluster{options: o}
 	var peers []string
 	var masterAddr string
 	for i := range o.Size {
-		id := fmt.Sprintf("n%d", i)
-		addr, err := c.reserved.Reserve()
-		peerAddr, peerErr := c.reserved.Reserve()
-		if err := errors.Join(err, peerErr); err != nil {
+		n, err := c.Add()
+		if err != nil {
 			return nil, errors.Join(err, c.reserved.Close())
 		}
-		peers = append(peers, id+"-"+peerAddr)
-		c.Nodes = append(c.Nodes, &Node{
-			Flags:   config.Flags{ID: id, Store: filepath.Join(o.Dir, id), Listen: addr, Set: o.Set},
-			Client:  client.New(addr),
-			binary:  o.Binary,
-			logPath: filepath.Join(o.Dir, id+".log"),
-			HAAddr:  peerAddr,
-		})
+		peers = append(peers, n.ID+"-"+n.HAAddr)
 		if i == 0 && o.Master != "" {
-			masterAddr = peerAddr
+			masterAddr = n.HAAddr
 			c.Nodes[i].SetRole(o.Master, "")
 		} else if o.Master != "" {
 			c.Nodes[i].SetRole("SLAVE", masterAddr)
@@ -68,6 +62,36 @@ func New(o Options) (*Cluster, error) {
 		}
 	}
 	return c, nil
+}
+
+// Add appends a node with the next id, without peers. It does not start it.
+func (c *Cluster) Add() (*Node, error) {
+	o, id := c.options, fmt.Sprint("n", c.made)
+	c.made++
+	n := &Node{
+		Flags:   config.Flags{ID: id, Store: filepath.Join(o.Dir, id), Set: o.Set},
+		binary:  o.Binary,
+		logPath: filepath.Join(o.Dir, id+".log"),
+	}
+	var err error
+	n.panel, err = control.Open(n.panelPath())
+	if err := errors.Join(err, c.Readdress(n)); err != nil {
+		return nil, err
+	}
+	c.Nodes = append(c.Nodes, n)
+	return n, nil
+}
+
+// Readdress gives a node that is down a new Listen, HAAddr and Client. Peer
+// lists are left to the caller.
+func (c *Cluster) Readdress(n *Node) error {
+	addr, err := c.reserved.Reserve()
+	peerAddr, peerErr := c.reserved.Reserve()
+	if n.Client != nil {
+		n.Client.Close()
+	}
+	n.Listen, n.HAAddr, n.Client = addr, peerAddr, client.New(addr)
+	return errors.Join(err, peerErr)
 }
 
 // Heal starts every node that is down and resumes every node that is paused.

@@ -14,6 +14,7 @@ import (
 
 	"dlnode/internal/client"
 	"dlnode/internal/config"
+	"dlnode/internal/fault/control"
 )
 
 // stopLimit is the time in which a node promises to obey SIGTERM.
@@ -23,10 +24,11 @@ const stopLimit = 10 * time.Second
 type Node struct {
 	config.Flags
 	Client *client.Client // dials this node, again after each restart
-	HAAddr string         // its HA port, once SetRole has been called
+	HAAddr string         // its peer port, or its HA port once SetRole has been called
 
 	classic []string // the settings from SetRole
 	binary  string
+	panel   *control.Panel
 	logPath string
 	process *process // nil while the node is meant to be down
 	paused  bool
@@ -66,6 +68,7 @@ func (n *Node) Start() error {
 	}
 	p := &process{cmd: exec.Command(n.binary, args...), ended: make(chan struct{})}
 	p.cmd.Stderr = log
+	p.cmd.Env = append(os.Environ(), control.Variable+"="+n.panelPath())
 	// If this program dies, the pipe stops a running node. A paused one is then
 	// in an orphaned process group, which the kernel hangs up.
 	p.cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
@@ -151,7 +154,7 @@ func (n *Node) signal(sig syscall.Signal) error {
 
 // crashed returns an error if the node is meant to be up and is not.
 func (n *Node) crashed() error {
-	if n.process == nil {
+	if n.process == nil || n.panel.CrashAt.Load() != int64(control.Nowhere) {
 		return nil
 	}
 	select {
