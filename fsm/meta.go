@@ -155,6 +155,13 @@ func (f *FSM) MetaTable(table string) map[string]string {
 	return maps.Clone(f.meta[table])
 }
 
+// MetaCount returns how many keys a metadata table has.
+func (f *FSM) MetaCount(table string) int {
+	f.metaMu.RLock()
+	defer f.metaMu.RUnlock()
+	return len(f.meta[table])
+}
+
 // tables holds no empty table, so equal contents encode equally.
 type tables map[string]map[string]string
 

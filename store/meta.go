@@ -69,3 +69,6 @@ func (s *Store) Meta(table, key string) (value string, ok bool) { return s.fsm.M
 
 // MetaTable returns a copy of a whole table, as Meta would.
 func (s *Store) MetaTable(table string) map[string]string { return s.fsm.MetaTable(table) }
+
+// MetaCount returns how many keys a table has, as Meta would.
+func (s *Store) MetaCount(table string) int { return s.fsm.MetaCount(table) }

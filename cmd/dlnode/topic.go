@@ -91,8 +91,8 @@ func listTopics(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	// The template for new topics holds no messages, and cannot be changed.
-	return printTopics(c, slices.DeleteFunc(topics, func(t client.TopicConfig) bool { return t.Name == "TBW102" })...)
+	// A node of the first release has the template for new topics, and does not mark it.
+	return printTopics(c, slices.DeleteFunc(topics, func(t client.TopicConfig) bool { return t.BuiltIn || t.Name == "TBW102" })...)
 }
 
 type queueView struct {

@@ -81,7 +81,7 @@ func TestInspection(t *testing.T) {
 
 		const config = `{"topicName":"T","readQueueNums":2,"writeQueueNums":2,"perm":6,"topicFilterType":"SINGLE_TAG"}`
 		c.wantBody(request(remoting.GetTopicConfig, "topic", "T"), config)
-		if all := string(c.ok(request(remoting.GetTopicConfigs)).Body); !strings.Contains(all, `"topicConfigTable":{"T":`+config+`,"TBW102":`) {
+		if all := string(c.ok(request(remoting.GetTopicConfigs)).Body); !strings.Contains(all, `,"T":`+config+`,"TBW102":`) {
 			t.Errorf("all topics: %s", all)
 		}
 		c.ok(heartbeatReq("a", "Other", "TAG", "*"))

@@ -173,7 +173,7 @@ func TestBadInputIsRefusedAndStoresNothing(t *testing.T) {
 		if after := writer.store.Status().MaxPos; after != before {
 			t.Errorf("the log grew from %d to %d", before, after)
 		}
-		if got := string(c.ok(request(remoting.GetTopicList)).Body); got != `{"topicList":["Known","TBW102"]}` {
+		if got := string(c.ok(request(remoting.GetTopicList)).Body); got != `{"topicList":["DefaultCluster","DefaultCluster_REPLY_TOPIC","Known","TBW102","TRANS_CHECK_MAX_TIME_TOPIC","broker-a"]}` {
 			t.Errorf("topics: %s", got)
 		}
 		bystander.ok(sendReq("Known", "second"), "queueOffset", 1)

@@ -26,6 +26,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"dlnode/internal/namesrv"
 	"dlnode/internal/remoting"
 	"dlnode/internal/wait"
 	"dlnode/store"
@@ -71,6 +72,11 @@ type Options struct {
 	SlaveRead              bool // send consumers of cold messages to a replica
 	OffsetCheckInSlave     bool // a replica with no leader to ask may itself say that an offset is wrong
 
+	DuplicateWindow time.Duration // for how long a retry is stored once; default two minutes, negative for not at all
+	Topics          TopicOptions
+	NameServers     NameServerOptions
+	Settings        map[string]string // what tools are shown as the node's configuration
+
 	heartbeatLimit time.Duration // how long a consumer stays in its groups without one
 	holdLimit      time.Duration // how long a request waits for a leader; clients give a send 3 s
 }
@@ -92,6 +98,8 @@ func (o Options) withDefaults() (Options, error) {
 	if o.IdleTimeout = cmp.Or(o.IdleTimeout, 120*time.Second); o.IdleTimeout < 0 || o.IdleTimeout > forever {
 		o.IdleTimeout = forever
 	}
+	o.DuplicateWindow = cmp.Or(o.DuplicateWindow, 2*time.Minute)
+	o.Topics.Max, o.Topics.Region = cmp.Or(o.Topics.Max, 50_000), cmp.Or(o.Topics.Region, "DefaultRegion")
 	o.heartbeatLimit = cmp.Or(o.heartbeatLimit, 120*time.Second)
 	o.holdLimit = cmp.Or(o.holdLimit, 2*time.Second)
 	switch {
@@ -118,7 +126,9 @@ type Broker struct {
 	topics       topicTable
 	groups       groupTable
 	parsedGroups parsedGroups
-	pulled       pullCounts
+	rates        rates
+	repeats      repeats
+	registrar    *namesrv.Registrar
 	offsets      *offsetWriter
 
 	serving context.Context // ends when Close begins: no new work is taken
@@ -143,8 +153,9 @@ func Open(opts Options) (*Broker, error) {
 	b := &Broker{opts: opts, store: opts.Store, log: opts.Logger, conns: make(map[*conn]struct{})}
 	b.ctx, b.abort = context.WithCancel(context.Background())
 	b.serving, b.stop = context.WithCancel(b.ctx)
-	first := b.samplePulls()
-	b.pulled.older, b.pulled.newer = first, first
+	b.topics.builtin = b.builtinTopics()
+	b.rates.add(b.sample())
+	b.startRegistering()
 	b.startOffsetWriter()
 	b.groups.notifies = func(name string) bool {
 		g, _, _ := b.group(name)
@@ -228,6 +239,7 @@ func (b *Broker) connections() []*conn {
 // sweepLoop watches the deadlines that are too many to have a timer each.
 func (b *Broker) sweepLoop() {
 	var last leader
+	var registered standing
 	for wait.Sleep(b.ctx, sweepPeriod) {
 		now, current := time.Now(), b.leader()
 		for _, c := range b.connections() {
@@ -235,6 +247,8 @@ func (b *Broker) sweepLoop() {
 			c.sweepMembership(now, current.known() && current != last)
 		}
 		last = current
+		b.repeats.sweep(now, b.opts.DuplicateWindow)
+		b.watchStanding(&registered)
 	}
 }
 

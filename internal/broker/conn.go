@@ -23,6 +23,7 @@ type conn struct {
 	out    *remoting.Writer
 	lane   lane
 	parked parking
+	sender sender
 	calls  calls
 
 	ctx    context.Context // ends with the requests, or when the broker begins to close
@@ -51,6 +52,7 @@ func newConn(b *Broker, nc net.Conn) *conn {
 	}
 	c.ctx, c.cancel = context.WithCancel(b.serving)
 	c.lane.init(c)
+	c.sender.id = b.repeats.table.Open()
 	c.out = remoting.NewWriter(c.socket, func(err error) {
 		// After any other failure, oneway sends may still be waiting to be read.
 		if errors.Is(err, os.ErrDeadlineExceeded) {
@@ -71,6 +73,7 @@ func (c *conn) serve() {
 	}
 	defer time.AfterFunc(drainLimit, c.socket.cut).Stop()
 	c.cancel()
+	c.clientGone()
 	c.b.groups.set(c, nil)
 	c.calls.close()
 	c.parked.wg.Wait()

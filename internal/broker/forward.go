@@ -58,6 +58,7 @@ func (l *lane) dial(j *job, addr string) {
 	if m := l.c.membership.Load(); m != nil {
 		_ = up.client.Go(&remoting.Command{Code: remoting.Heartbeat, Body: m.encode()}, nil)
 	}
+	up.reportGone(l.c)
 	up.forward(j)
 }
 
@@ -122,6 +123,10 @@ func (l *lane) sweep(now time.Time, current leader) {
 
 // acceptForward marks the connection as a follower's upstream.
 func (c *conn) acceptForward(req *remoting.Command) error {
+	if c.forwarded && req.Get(goneField) != "" {
+		c.clientGone()
+		return nil
+	}
 	if c.greeted {
 		return errors.New("a request to forward must be the connection's first")
 	}

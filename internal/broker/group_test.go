@@ -30,10 +30,10 @@ func TestClassicNameServer(t *testing.T) {
 			`{"brokerName":"b","perm":%d,"readQueueNums":2,"topicSysFlag":0,"writeQueueNums":2}]}`, broker, perm)
 	}
 	for want, req := range map[string]*remoting.Command{
-		routeWith(7):                   request(remoting.GetRoute, "topic", templateTopic),
-		routeWith(6):                   request(remoting.GetRoute, "topic", "T"),
-		`{"topicList":["T","TBW102"]}`: request(remoting.GetTopicList),
-		`{"brokerAddrTable":{"b":` + broker + `},"clusterAddrTable":{"c":["b"]}}`: request(remoting.GetClusterInfo),
+		routeWith(7): request(remoting.GetRoute, "topic", templateTopic),
+		routeWith(6): request(remoting.GetRoute, "topic", "T"),
+		`{"topicList":["T","TBW102","TRANS_CHECK_MAX_TIME_TOPIC","b","c","c_REPLY_TOPIC"]}`: request(remoting.GetTopicList),
+		`{"brokerAddrTable":{"b":` + broker + `},"clusterAddrTable":{"c":["b"]}}`:           request(remoting.GetClusterInfo),
 	} {
 		if got := string(c.ok(req).Body); got != want {
 			t.Errorf("got  %s\nwant %s", got, want)

@@ -5,11 +5,9 @@ import (
 	"fmt"
 	"math"
 	"strings"
-	"sync"
 	"time"
 
 	"dlnode/internal/remoting"
-	"dlnode/internal/wait"
 	"dlnode/store"
 )
 
@@ -91,6 +89,7 @@ func (b *Broker) runtimeInfo(nothing) (*remoting.Command, error) {
 	info := b.store.RuntimeInfo()
 	info["brokerVersion"], info["brokerVersionDesc"] = "409", "V4_9_8" // the protocol that it speaks
 	info["brokerActive"] = fmt.Sprint(b.leader().local)
+	info["duplicatesSuppressed"] = fmt.Sprint(b.repeats.suppressed.Load())
 	info["startAcceptSendRequestTimeStamp"] = "0"
 	// No request waits for a pool of threads, but the tools fail without these.
 	for _, pool := range []string{"send", "pull", "query"} {
@@ -105,47 +104,4 @@ func (b *Broker) runtimeInfo(nothing) (*remoting.Command, error) {
 func (b *Broker) deleteExpiredLog(nothing) (*remoting.Command, error) {
 	n, err := b.store.DeleteExpired(b.serving)
 	return countResponse(n), err
-}
-
-// samplePeriod is half the longest span that a group's rate is taken over.
-const samplePeriod = 30 * time.Second
-
-// pullCounts remembers how many messages each group had pulled from this node at the last two samples.
-type pullCounts struct {
-	mu           sync.Mutex
-	older, newer pullSample
-}
-
-type pullSample struct {
-	at     time.Time
-	groups []store.GroupStats
-}
-
-func (b *Broker) samplePulls() pullSample { return pullSample{time.Now(), b.store.Stats().Groups} }
-
-func (b *Broker) sampleLoop() {
-	for wait.Sleep(b.ctx, samplePeriod) {
-		s := b.samplePulls()
-		b.pulled.mu.Lock()
-		b.pulled.older, b.pulled.newer = b.pulled.newer, s
-		b.pulled.mu.Unlock()
-	}
-}
-
-func (s pullSample) count(group string, topics map[string]bool) (messages int64) {
-	for _, g := range s.groups {
-		if g.Group == group && topics[g.Topic] {
-			messages += g.Messages
-		}
-	}
-	return messages
-}
-
-// consumeRate is the messages a second that a group has lately pulled from this node.
-func (b *Broker) consumeRate(group string, topics map[string]bool) float64 {
-	b.pulled.mu.Lock()
-	then := b.pulled.older
-	b.pulled.mu.Unlock()
-	now := b.samplePulls()
-	return float64(max(now.count(group, topics)-then.count(group, topics), 0)) / max(now.at.Sub(then.at).Seconds(), 1)
 }

@@ -105,6 +105,7 @@ func (j *job) release() {
 
 // finish ends the job with resp. If that is nil, the client gets no answer.
 func (j *job) finish(resp *remoting.Command) {
+	j.noteOutcome(nil, nil)
 	tookEffect := false
 	switch {
 	case j.then != nil:
@@ -164,6 +165,7 @@ func (j *job) lost(cause error) {
 
 // recall puts a job that was certainly not done back in line, while there is time.
 func (j *job) recall(cause error) {
+	j.noteOutcome(nil, nil)
 	if errors.Is(cause, store.ErrNotLeader) && j.c.b.alone() { // no election will bring a master
 		j.giveUp(errNoMaster)
 	} else if !time.Now().Before(j.deadline) || !j.c.lane.requeue(j) {

@@ -32,6 +32,12 @@ func failure(err error) *remoting.Command {
 
 // absentFeatures names what some requests that stock clients send are for.
 var absentFeatures = map[int32]string{
+	25:  "changing a broker's settings while it runs",
+	103: "registering a broker with dlnode's name server",
+	400: "assignment of queues by the broker, for POP",
+	401: "POP consumption", 200050: "POP consumption", 200051: "POP consumption", 200052: "POP consumption",
+	200053: "POP consumption", 200054: "POP consumption", 200055: "POP consumption", 200151: "POP consumption",
+
 	37:  "transactions",
 	41:  "queue locks",
 	42:  "queue locks",

@@ -11,6 +11,7 @@ import (
 
 	"dlnode/internal/record"
 	"dlnode/internal/remoting"
+	"dlnode/internal/repeat"
 	"dlnode/internal/wait"
 	"dlnode/store"
 )
@@ -48,10 +49,11 @@ type send struct {
 	batch          []store.Message // nil for one message
 	template       string          // the topic to create a missing one from
 	templateQueues int32
-	text           []byte // the properties as they are stored, then the message ids
+	text           []byte       // the properties as they are stored, then the message ids
+	print          repeat.Print // while it has a pending copy in the table of repeats
 }
 
-var sendJob = jobKind{write: true, lead: (*job).leadSend}
+var sendJob = jobKind{write: true, lead: func(j *job) func() { return j.unlessRepeat((*job).leadSend) }}
 
 // send refuses here, on any node, all that it can without knowing the topic.
 func (c *conn) send(req *remoting.Command) error {
@@ -133,6 +135,8 @@ func (s *send) addProperties(properties string, inBatch, ofBatch bool) error {
 			if !strings.EqualFold(value, "false") { // the default is not worth its bytes
 				continue
 			}
+		case "INNER_MULTI_DISPATCH":
+			return illegal("light message queues (INNER_MULTI_DISPATCH) are not supported")
 		case "UNIQ_KEY":
 			if ofBatch { // it identifies none of the batch's messages
 				continue
@@ -271,6 +275,7 @@ func storedCode(err error) (code int32, stored bool) {
 }
 
 func (j *job) sendResponse(receipts []store.Receipt, err error) (*remoting.Command, error) {
+	j.noteOutcome(receipts, err)
 	code, stored := storedCode(err)
 	if !stored || len(receipts) == 0 || receipts[0].StoreTime.IsZero() { // the error may be an earlier step's
 		return nil, err
@@ -290,8 +295,8 @@ func (j *job) sendResponse(receipts []store.Receipt, err error) (*remoting.Comma
 	resp.Add("msgId", record.Text(s.text[start:]))
 	resp.AddInt("queueId", int64(s.msg.QueueID))
 	resp.AddInt("queueOffset", receipts[0].QueueOffset)
-	resp.Add("MSG_REGION", "DefaultRegion")
-	resp.Add("TRACE_ON", "true")
+	resp.Add("MSG_REGION", j.c.b.opts.Topics.Region)
+	resp.Add("TRACE_ON", strconv.FormatBool(!j.c.b.opts.Topics.NoTrace))
 	return resp, nil
 }
 
@@ -316,7 +321,7 @@ func (j *job) sendInDoubt() (*remoting.Command, error) {
 		err = s.place(t)
 	}
 	if err == nil && create {
-		err = b.clearDeleted(name)
+		err = b.makeWay(name)
 	}
 	if err != nil {
 		return nil, err

@@ -1,7 +1,6 @@
 package broker
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 
@@ -21,8 +20,14 @@ type namedTopic struct {
 	topic
 }
 
-func parseTopic(f *fields) namedTopic {
-	t := namedTopic{ownTopic(f), topic{
+// topicUpdate is a topic's new settings. Its message type stays unless that is named.
+type topicUpdate struct {
+	namedTopic
+	messageType *string
+}
+
+func parseTopic(f *fields) (t topicUpdate) {
+	t.namedTopic = namedTopic{ownTopic(f), topic{
 		ReadQueues:  int32(f.intIn("readQueueNums", 1, MaxQueues)),
 		WriteQueues: int32(f.intIn("writeQueueNums", 1, MaxQueues)),
 		Perm:        int32(f.intIn("perm", 0, permRead|permWrite|permInherit)),
@@ -32,9 +37,9 @@ func parseTopic(f *fields) namedTopic {
 	if kind := f.req.Get("topicFilterType"); kind != "" && kind != "SINGLE_TAG" {
 		f.check(fmt.Errorf("topicFilterType %.40q is not supported: want SINGLE_TAG", kind))
 	}
-	if f.req.Get("attributes") != "" {
-		f.check(errors.New("topic attributes are not supported"))
-	}
+	var err error
+	t.messageType, err = parseAttributes(f.req.Get("attributes"))
+	f.check(err)
 	return t
 }
 
@@ -48,15 +53,20 @@ func ownTopic(f *fields) string {
 }
 
 // createTopic creates a topic or replaces its settings.
-func (c *conn) createTopic(t namedTopic) (*remoting.Command, error) {
+func (c *conn) createTopic(t topicUpdate) (*remoting.Command, error) {
 	b := c.b
+	defer b.publishTopics()
 	defer b.topics.lock(t.Name)()
 	if err := b.applyLogged(); err != nil { // the topic may look alive, with its deletion in the log
 		return nil, err
 	}
-	if err := b.clearDeleted(t.Name); err != nil {
+	if err := b.makeWay(t.Name); err != nil {
 		return nil, err
 	}
+	if old, _ := b.topic(t.Name); t.messageType == nil {
+		t.messageType = &old.MessageType
+	}
+	t.MessageType = *t.messageType
 	return new(remoting.Command), b.storeTopic(t.Name, t.topic, false)
 }
 
@@ -66,6 +76,7 @@ func (b *Broker) applyLogged() error { return b.store.UpdateMeta(b.ctx) }
 
 // storeTopic is the only way to create a topic, so that none is also marked as deleted.
 func (b *Broker) storeTopic(name string, t topic, ifAbsent bool) error {
+	defer b.registrar.Changed()
 	return b.store.UpdateMeta(b.ctx,
 		store.MetaChange{Table: topicsTable, Key: name, Value: string(toJSON(t)), IfAbsent: ifAbsent},
 		store.MetaChange{Table: deletedTable, Key: name, Delete: true})
@@ -85,7 +96,7 @@ func (b *Broker) ensureTopic(name string, queues int32) (topic, error) {
 	if t, err := b.topic(name); !hasCode(err, remoting.TopicNotExist) {
 		return t, err
 	}
-	if err := b.clearDeleted(name); err != nil {
+	if err := b.makeWay(name); err != nil {
 		return topic{}, err
 	}
 	t := topic{ReadQueues: queues, WriteQueues: queues, Perm: permRead | permWrite}
@@ -95,8 +106,15 @@ func (b *Broker) ensureTopic(name string, queues int32) (topic, error) {
 	return b.topic(name)
 }
 
-// clearDeleted must come before a topic is created, under its lock. It leaves a
-// topic that exists alone. The mark goes at once, since a send stores its message before its topic.
+// makeWay must come before a topic is created, under its lock. It leaves a topic that exists alone.
+func (b *Broker) makeWay(name string) error {
+	if limit := b.opts.Topics.Max; !b.hasTopic(name) && b.store.MetaCount(topicsTable) >= limit {
+		return refuse(remoting.SystemError, "cannot create topic %s: there are %d topics, which is maxTopics", name, limit)
+	}
+	return b.clearDeleted(name)
+}
+
+// clearDeleted removes the mark at once, since a send stores its message before its topic.
 func (b *Broker) clearDeleted(name string) error {
 	if _, deleted := b.store.Meta(deletedTable, name); !deleted {
 		return nil
@@ -133,8 +151,12 @@ func (c *conn) deleteTopic(d topicDeletion) (*remoting.Command, error) {
 	if d.cluster != "" && d.cluster != b.opts.ClusterName {
 		return new(remoting.Command), nil
 	}
+	defer b.publishTopics() // so that no older registration brings its route back
 	defer b.topics.lock(name)()
 	exists := b.hasTopic(name)
+	if _, builtin := b.topics.builtin[name]; builtin && !exists {
+		return nil, refuse(remoting.SystemError, "topic %s is built in, and cannot be deleted", name)
+	}
 	if _, deleted := b.store.Meta(deletedTable, name); !exists && !deleted {
 		return new(remoting.Command), nil
 	}
@@ -158,7 +180,10 @@ func (c *conn) cleanUnusedTopics(nothing) (*remoting.Command, error) {
 	if err != nil {
 		return nil, err
 	}
-	keep := func(name string) bool { return b.hasTopic(name) || reserved(name) }
+	keep := func(name string) bool {
+		_, builtin := b.topics.builtin[name]
+		return b.hasTopic(name) || builtin || reserved(name)
+	}
 	b.offsets.exclusively(func() {
 		err = b.updateMeta(b.ctx, b.offsetDeletions(func(q queueOfGroup) bool { return !keep(q.topic) }))
 	})
@@ -209,28 +234,39 @@ func countResponse(n int) *remoting.Command {
 // topicConfig is RocketMQ's TopicConfig.
 type topicConfig struct {
 	namedTopic
-	FilterType string `json:"topicFilterType"`
+	FilterType string            `json:"topicFilterType"`
+	Attributes map[string]string `json:"attributes,omitempty"`
+	BuiltIn    bool              `json:"builtIn,omitempty"` // dlnode's own member
 }
 
-func configOf(name string, t topic) topicConfig {
-	return topicConfig{namedTopic{name, t}, "SINGLE_TAG"}
+func (b *Broker) configOf(name string, t topic) topicConfig {
+	c := topicConfig{namedTopic: namedTopic{name, t}, FilterType: "SINGLE_TAG", BuiltIn: !b.hasTopic(name)}
+	if c.MessageType = ""; t.MessageType != "" {
+		c.Attributes = map[string]string{"message.type": t.MessageType}
+	}
+	return c
 }
 
 func (b *Broker) topicConfig(name string) (*remoting.Command, error) {
 	t, err := b.topic(name)
-	return &remoting.Command{Body: toJSON(configOf(name, t))}, err
+	return &remoting.Command{Body: toJSON(b.configOf(name, t))}, err
 }
 
 func (b *Broker) topicConfigs(nothing) (*remoting.Command, error) {
+	table, err := b.topicConfigTable()
+	return versionedTable("topicConfigTable", table), err
+}
+
+func (b *Broker) topicConfigTable() (map[string]topicConfig, error) {
 	table := map[string]topicConfig{}
 	for _, name := range b.topicNames() {
 		if t, err := b.topic(name); err == nil {
-			table[name] = configOf(name, t)
+			table[name] = b.configOf(name, t)
 		} else if !hasCode(err, remoting.TopicNotExist) {
 			return nil, err
 		}
 	}
-	return versionedTable("topicConfigTable", table), nil
+	return table, nil
 }
 
 // topicConsumers lists the groups that have an offset in a topic, or subscribe to it now.

@@ -19,9 +19,7 @@ import (
 const (
 	// topicsTable is the metadata table that maps a topic's name to its topic, as JSON.
 	topicsTable = "topics"
-	// templateTopic is the topic whose route producers use for one that does not exist yet.
-	templateTopic = "TBW102"
-	retryPrefix   = "%RETRY%"
+	retryPrefix = "%RETRY%"
 	// MaxQueues is the most queues that a topic can have.
 	MaxQueues = 1024
 )
@@ -36,11 +34,12 @@ const (
 // topic is a stored format. Readers ignore members that they do not know, and a
 // member added later must mean "as before" when absent.
 type topic struct {
-	ReadQueues  int32 `json:"readQueueNums"`
-	WriteQueues int32 `json:"writeQueueNums"`
-	Perm        int32 `json:"perm"`
-	SysFlag     int32 `json:"topicSysFlag,omitempty"`
-	Order       bool  `json:"order,omitempty"`
+	ReadQueues  int32  `json:"readQueueNums"`
+	WriteQueues int32  `json:"writeQueueNums"`
+	Perm        int32  `json:"perm"`
+	SysFlag     int32  `json:"topicSysFlag,omitempty"`
+	Order       bool   `json:"order,omitempty"`
+	MessageType string `json:"messageType,omitempty"` // see parseAttributes
 }
 
 func (t topic) queues() int32 { return max(t.ReadQueues, t.WriteQueues) }
@@ -58,7 +57,7 @@ func (t topic) checkQueue(name string, id int32) error {
 func reserved(name string) bool {
 	switch name {
 	case templateTopic, "SCHEDULE_TOPIC_XXXX", "RMQ_SYS_TRANS_HALF_TOPIC", "RMQ_SYS_TRANS_OP_HALF_TOPIC",
-		"TRANS_CHECK_MAX_TIME_TOPIC", "SELF_TEST_TOPIC", "OFFSET_MOVED_EVENT":
+		undecidedTopic, "SELF_TEST_TOPIC", "OFFSET_MOVED_EVENT":
 		return true
 	}
 	return strings.HasPrefix(name, "rmq_sys_")
@@ -66,6 +65,7 @@ func reserved(name string) bool {
 
 // topicTable is what a broker keeps beside the store's table of topics.
 type topicTable struct {
+	builtin map[string]topic
 	// parsed maps stored text to its topic. Keyed so, it cannot go stale.
 	parsed sync.Map
 	// changing makes looking at a topic and changing it one step on this node.
@@ -91,12 +91,14 @@ func (t *topicTable) lockAll() (unlock func()) {
 
 // topic looks a topic up in this replica, which may lag.
 func (b *Broker) topic(name string) (topic, error) {
-	if name == templateTopic && !b.opts.DisableAutoCreateTopic {
-		n := int32(b.opts.DefaultTopicQueues)
-		return topic{ReadQueues: n, WriteQueues: n, Perm: permRead | permWrite | permInherit}, nil
-	}
 	text, ok := b.store.Meta(topicsTable, name)
 	if !ok {
+		if t, ok := b.topics.builtin[name]; ok {
+			return t, nil
+		}
+		if strings.HasPrefix(name, "%LMQ%") {
+			return topic{}, refuse(remoting.TopicNotExist, "topic %s does not exist: light message queues are not supported", name)
+		}
 		return topic{}, refuse(remoting.TopicNotExist, "topic %s does not exist", name)
 	}
 	if t, ok := b.topics.parsed.Load(text); ok {
@@ -216,14 +218,11 @@ func (c *conn) queueBound(req *remoting.Command) error {
 var topicListJob = jobKind{replyCost: largeReplyCost, lead: confirmed(topicList), leaderless: topicList}
 
 func topicList(j *job) *remoting.Command {
-	return &remoting.Command{Body: toJSON(map[string][]string{"topicList": j.c.b.topicNames()})}
+	return topicListResponse(j.c.b.topicNames())
 }
 
 func (b *Broker) topicNames() []string {
-	names := slices.AppendSeq([]string{}, maps.Keys(b.store.MetaTable(topicsTable)))
-	if !b.opts.DisableAutoCreateTopic {
-		names = append(names, templateTopic)
-	}
+	names := slices.AppendSeq(slices.Collect(maps.Keys(b.topics.builtin)), maps.Keys(b.store.MetaTable(topicsTable)))
 	slices.Sort(names)
-	return names
+	return slices.Compact(names)
 }

@@ -19,6 +19,7 @@ type TopicConfig struct {
 	Perm        int32  `json:"perm"`
 	SysFlag     int32  `json:"topicSysFlag"`
 	Order       bool   `json:"order"`
+	BuiltIn     bool   `json:"builtIn,omitempty"`
 }
 
 // GroupConfig is a consumer group's settings.

@@ -33,6 +33,7 @@ type Config struct {
 	// settings that are honoured just as they are written.
 	Remarks []Finding
 
+	given         []Finding
 	raft          bool
 	bindAddress   string
 	listenPort    int
@@ -61,6 +62,15 @@ func (c *Config) HAListen(bound int) string {
 		return ""
 	}
 	return net.JoinHostPort(cmp.Or(c.haHost, c.bindAddress), strconv.Itoa(cmp.Or(c.haPort, bound+1)))
+}
+
+// HAAdvertise is HAListen as slaves are to dial it.
+func (c *Config) HAAdvertise(bound int) string {
+	host, port, err := net.SplitHostPort(c.HAListen(bound))
+	if err == nil && isWildcard(host) {
+		return net.JoinHostPort(c.advertiseHost, port)
+	}
+	return c.HAListen(bound)
 }
 
 // A Verdict says what becomes of a setting. Scripts depend on the words.
@@ -125,6 +135,7 @@ func Load(f Flags) (*Config, error) {
 			r.config.Remarks = append(r.config.Remarks, found)
 		}
 	}
+	r.config.given = r.Findings
 	for _, problem := range r.Problems {
 		refusals = append(refusals, errors.New(problem))
 	}

@@ -14,6 +14,7 @@ func load(t *testing.T, f Flags) *Config {
 	if err != nil {
 		t.Fatal(err)
 	}
+	c.given = nil // it repeats the input, and tests compare effects
 	return c
 }
 

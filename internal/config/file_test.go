@@ -51,7 +51,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 			for i := range min(len(got.Remarks), len(want.Remarks)) {
 				got.Remarks[i].Value = want.Remarks[i].Value // shown as it was typed
 			}
-			if !reflect.DeepEqual(got, want) {
+			if got.given = nil; !reflect.DeepEqual(got, want) {
 				t.Errorf("%s, %s:\n got %+v\nwant %+v", sample, way, got, want)
 			}
 		}

@@ -141,7 +141,7 @@ func (s *setting) judgeUnknown() {
 		s.Reason += "; did you mean " + meant.name + "?"
 	}
 	switch {
-	case s.Source != fromFile, isTypo && !meant.inert:
+	case s.Source != fromFile, isTypo && !meant.inert && !meant.lenient:
 		s.Verdict = Refused
 	case looksMangled(s.Key):
 		s.refuse("the line is not key=value; a comment starts with #, and a value goes on after a \\")
@@ -195,8 +195,8 @@ func (l *loader) judgeRole(draft *Config) {
 	} else if s != nil && !isSlave && draft.Broker.BrokerID != 0 {
 		s.ignore("a master's id is always 0; a slave needs brokerRole=SLAVE")
 	}
-	if s := l.honoured("brokerRole"); s != nil && isSlave && l.honoured("haMasterAddress") == nil {
-		s.remark("this slave copies nothing until haMasterAddress is set: dlnode does not ask a name server for its master")
+	if s := l.honoured("brokerRole"); s != nil && isSlave && l.honoured("haMasterAddress") == nil && l.honoured("namesrvAddr") == nil {
+		s.remark("this slave copies nothing until haMasterAddress or namesrvAddr is set")
 	}
 }
 

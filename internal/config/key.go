@@ -32,6 +32,7 @@ type value struct {
 	optional bool // an empty text means not set, as in the settings that Java prints
 	isPath   bool
 	inert    bool // no text changes anything, or is refused
+	lenient  bool // see tolerant
 }
 
 // errUnacceptable is apply's error when accepts says all there is to say.
@@ -72,7 +73,8 @@ type section struct {
 var (
 	honouredSections = []section{
 		{"Addresses and names", nodeKeys},
-		{"Topics, groups and clients", brokerKeys},
+		{"Topics, groups and clients", slices.Concat(brokerKeys, tolerant(topicKeys))},
+		{"Name servers", tolerant(nameServerKeys)},
 		{"Raft", raftKeys},
 		{"Classic master and slave", classicKeys},
 		{"Files", fileKeys},
@@ -100,6 +102,16 @@ func findKey(name string) *key {
 		}
 	}
 	return nil
+}
+
+// tolerant marks keys that an earlier release ignored or did not know. A file
+// that misspells one has started a node before, and so still must.
+func tolerant(keys ...[]key) []key {
+	all := slices.Concat(keys...)
+	for i := range all {
+		all[i].lenient = true
+	}
+	return all
 }
 
 func (v value) orEmpty() value {

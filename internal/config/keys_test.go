@@ -22,6 +22,17 @@ var effects = map[string]func(*Config){
 	"autoCreateTopicEnable=FALSE":         func(c *Config) { c.Broker.DisableAutoCreateTopic = true },
 	"defaultTopicQueueNums=2":             func(c *Config) { c.Broker.DefaultTopicQueues = 2 },
 	"autoCreateSubscriptionGroup=false":   func(c *Config) { c.Broker.DisableAutoCreateGroup = true },
+	"namesrvAddr=a:1; [::1]:2;":           func(c *Config) { c.Broker.NameServers.Addrs = []string{"a:1", "[::1]:2"} },
+	"registerNameServerPeriod=90000":      func(c *Config) { c.Broker.NameServers.Period = time.Minute },
+	"registerBrokerTimeoutMills=7":        func(c *Config) { c.Broker.NameServers.Timeout = 7 * ms },
+	"maxTopics=7":                         func(c *Config) { c.Broker.Topics.Max = 7 },
+	"clusterTopicEnable=false":            func(c *Config) { c.Broker.Topics.NoClusterTopic = true },
+	"brokerTopicEnable=false":             func(c *Config) { c.Broker.Topics.NoBrokerTopic = true },
+	"traceTopicEnable=false":              func(c *Config) { c.Broker.Topics.HasTrace = false },
+	"msgTraceTopicName=Traces":            func(c *Config) { c.Broker.Topics.Trace = "Traces" },
+	"traceOn=false":                       func(c *Config) { c.Broker.Topics.NoTrace = true },
+	"regionId=east":                       func(c *Config) { c.Broker.Topics.Region = "east" },
+	"duplicateWindow=0":                   func(c *Config) { c.Broker.DuplicateWindow = -1 },
 	"brokerPermission=4":                  func(c *Config) { c.Broker.Permission = 4 },
 	"brokerPermission=0":                  func(c *Config) { c.Broker.Permission = -1 },
 	"maxMessageSize=1000":                 func(c *Config) { c.Store.MaxMessageSize, c.Broker.MaxMessageSize = 1000, 1000 },
@@ -127,6 +138,7 @@ func TestEveryKeyActsOrSaysWhyNot(t *testing.T) {
 	tested := map[string]bool{"enableDLegerCommitLog": true}
 	for _, mode := range []string{"false", "true"} {
 		base := strings.Fields(`storePathRootDir=d brokerRole=SLAVE dLegerSelfId=n0 flushDiskType=ASYNC_FLUSH transientStorePoolEnable=true
+			namesrvAddr=a:1 traceTopicEnable=true
 			warmMapedFileEnable=true enableConsumeQueueExt=true flushConsumeQueueLeastPages=1 dLegerPeers=` + peers + " enableDLegerCommitLog=" + mode)
 		for _, group := range []struct {
 			acts    bool
@@ -184,9 +196,9 @@ func TestKeysThatDoNothingAreNamedAndChangeNothing(t *testing.T) {
 	for setting := range strings.FieldsSeq(`bitMapLengthConsumeQueueExt=64 useReentrantLockWhenPutMessage=true debugLockEnable=true
 		putMsgIndexHightWater=1 checkCRCOnRecover=false deleteConsumeQueueFilesInterval=1 destroyMapedFileIntervalForcibly=1
 		redeleteHangedFileInterval=1 messageIndexSafe=false flushDelayOffsetInterval=1 preferredLeaderId=n0 enableBatchPush=true
-		enableScheduleMessageStats=true enableScheduleAsyncDeliver=true scheduleAsyncDeliverMaxPendingLimit=1 namesrvAddr=a:1;b:2
-		enablePropertyFilter=true traceTopicEnable=true rejectTransactionMessage=false transactionTimeOut=1 transactionCheckInterval=1
-		transactionCheckMax=1 registerNameServerPeriod=1 sendMessageThreadPoolNums=1 adminBrokerThreadPoolNums=1
+		enableScheduleMessageStats=true enableScheduleAsyncDeliver=true scheduleAsyncDeliverMaxPendingLimit=1
+		enablePropertyFilter=true rejectTransactionMessage=false transactionTimeOut=1 transactionCheckInterval=1
+		transactionCheckMax=1 forceRegister=true sendMessageThreadPoolNums=1 adminBrokerThreadPoolNums=1
 		sendThreadPoolQueueCapacity=1 waitTimeMillsInSendQueue=1 serverWorkerThreads=1 serverOnewaySemaphoreValue=1
 		serverPooledByteBufAllocatorEnable=true useEpollNativeSelector=true transferMsgByHeap=true rocketmqHome=/opt
 		haMasterAddress= dLegerGroup= storePathCommitLog= brokerId=3 transientStorePoolSize=2 slaveTimeout=1`) {

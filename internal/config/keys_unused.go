@@ -29,7 +29,6 @@ var fixedKeys = []key{
 	fixed("messageIndexSafe", "true", Ignored, "recovery always makes the index whole"),
 	fixed("rejectTransactionMessage", "true", Ignored, noTransactions),
 	fixed("enablePropertyFilter", "false", Ignored, noSQL),
-	fixed("traceTopicEnable", "false", Ignored, "dlnode makes no topic for message traces"),
 	fixed("timerWheelEnable", "false", Ignored, "dlnode has delay levels only, and refuses each timed message with an error"),
 	fixed("enableSlaveActingMaster", "false", Ignored, "a slave takes over only when it is promoted"),
 	fixed("disableConsumeIfConsumerReadSlowly", "false", Ignored, "dlnode never shuts a slow group out"),
@@ -68,10 +67,8 @@ func fixed(name, always string, otherwise Verdict, why string) key {
 // ignored lists the keys that do nothing here, whatever their value. A * stands
 // for any letters.
 var ignored = []struct{ why, names string }{
-	{"dlnode does not register with name servers, so clients that ask those will not find it; it is its own name server: give clients this node's address",
-		"namesrvAddr"},
-	{"dlnode does not register with name servers",
-		`registerNameServerPeriod registerBrokerTimeoutMills fetchNamesrvAddrByAddressServer forceRegister compressedRegister
+	{"dlnode registers in one way, and only with the name servers in namesrvAddr",
+		`fetchNamesrvAddrByAddressServer forceRegister compressedRegister
 		rmqAddressServerDomain rmqAddressServerSubGroup`},
 	{noTransactions, "transactionTimeOut transactionCheckInterval transactionCheckMax checkTransactionMessageEnable"},
 	{noSQL, `filterServerNums filterSupportRetry filterDataCleanTimeSpan enableCalcFilterBitMap expectConsumerNumUseFilter
@@ -95,9 +92,7 @@ var ignored = []struct{ why, names string }{
 	{"dlnode is one file, and logs to standard error", "rocketmqHome brokerConfigPath isolateLogEnable"},
 	{"dlnode's settings cannot be changed over the network", "configBlackList"},
 	{"dlnode has no light message queues", "maxLmqConsumeQueueNum"},
-	{"dlnode has no message traces", "msgTraceTopicName traceOn regionId"},
 	{"dlnode has no request and reply", "storeReplyMessageEnable"},
-	{"dlnode makes no topic named after the cluster or the broker", "clusterTopicEnable brokerTopicEnable"},
 	{"without long polling a pull waits 1 s at most", "shortPollingTimeMills"},
 	{"consumers are always told when their group changes", "notifyConsumerIdsChangedEnable"},
 	{"dlnode never shuts a slow group out", "consumerFallbehindThreshold"},

@@ -63,6 +63,10 @@ func Run(ctx context.Context, cfg *config.Config, log hclog.Logger) error {
 	brokerOptions := cfg.Broker
 	brokerOptions.Logger = log.Named("broker")
 	brokerOptions.Store, brokerOptions.Listener, brokerOptions.Advertise = s, ln, advertise
+	brokerOptions.Settings = cfg.Effective()
+	brokerOptions.Settings["listenPort"] = strconv.Itoa(bound)
+	brokerOptions.NameServers.HAAddr = cfg.HAAdvertise(bound)
+	brokerOptions.NameServers.FindMaster = storeOptions.Classic.MasterAddr == ""
 	b, err := broker.Open(brokerOptions)
 	if err != nil {
 		return errors.Join(fmt.Errorf("open the broker: %w", err), s.Close())

@@ -60,7 +60,7 @@ func Append(dst []byte, f *Fields) []byte {
 	}
 	start := len(dst)
 	dst = be.AppendUint64(dst, magicV1) // the size, in the upper half, comes last
-	dst = be.AppendUint32(dst, bodyCRC(f.Body))
+	dst = be.AppendUint32(dst, BodyCRC(f.Body))
 	dst = be.AppendUint32(dst, uint32(f.QueueID))
 	dst = be.AppendUint32(dst, uint32(f.Flag))
 	dst = be.AppendUint64(be.AppendUint64(dst, 0), 0) // queue offset, position
@@ -78,7 +78,8 @@ func Append(dst []byte, f *Fields) []byte {
 	return dst
 }
 
-func bodyCRC(body []byte) uint32 { return crc32.ChecksumIEEE(body) & math.MaxInt32 }
+// BodyCRC is the checksum that a record has of its body.
+func BodyCRC(body []byte) uint32 { return crc32.ChecksumIEEE(body) & math.MaxInt32 }
 
 // Record is exactly one well-formed record. Its accessors alias it.
 type Record []byte
@@ -134,7 +135,7 @@ func length(field []byte) (n int) {
 
 // CheckBody compares the body with its CRC.
 func (r Record) CheckBody() error {
-	if sum, want := bodyCRC(r.Body()), be.Uint32(r[atCRC:]); sum != want {
+	if sum, want := BodyCRC(r.Body()), be.Uint32(r[atCRC:]); sum != want {
 		return fmt.Errorf("body crc %08x, want %08x", sum, want)
 	}
 	return nil
@@ -170,6 +171,9 @@ func (r Record) atBody() int      { return r.atReconsume() + 12 }
 
 // QueueID is the queue within the topic.
 func (r Record) QueueID() int32 { return int32(be.Uint32(r[atQueueID:])) }
+
+// BodyCRC is the stored checksum of the body.
+func (r Record) BodyCRC() uint32 { return be.Uint32(r[atCRC:]) }
 
 // Flag is the application's flag.
 func (r Record) Flag() int32 { return int32(be.Uint32(r[atFlag:])) }
