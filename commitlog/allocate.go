@@ -112,16 +112,7 @@ func (l *Log) dirsFor(pos int64) []string {
 
 // createSegment makes a segment's length and name durable before anything is written to it.
 func (l *Log) createSegment(pos int64, path string) error {
-	err := disk.With(path, disk.Create, func(f disk.File) error {
-		if err := f.Allocate(l.opts.SegmentSize); err != nil {
-			return err
-		}
-		return f.Sync()
-	})
-	if err != nil {
-		return err
-	}
-	if err := disk.For(path).SyncDir(filepath.Dir(path)); err != nil {
+	if err := sizeSegment(path, l.opts.SegmentSize); err != nil {
 		return err
 	}
 	s, err := l.openSegment(pos, path)

@@ -8,6 +8,7 @@
 //     others do not even survive the process.
 //   - Bytes past End are zero, on disk too, so an old tail cannot come back.
 //   - Reads copy, so no caller holds mapped memory.
+//   - Bytes below End change only by Patch, which puts back what was written.
 //   - After a write or sync has failed, every later one fails with that error.
 package commitlog
 
@@ -87,6 +88,9 @@ type Log struct {
 	durable  atomic.Int64
 	writable atomic.Bool
 	began    atomic.Int64 // when the append under way did, since epoch; or 0
+
+	heldUpTo            atomic.Int64 // see Held
+	abandoned, unmarked bool
 
 	flushMu   sync.Mutex
 	flushDone sync.Cond

@@ -3,33 +3,38 @@ package commitlog
 import (
 	"encoding/binary"
 	"errors"
-	"io"
-	"io/fs"
 	"path/filepath"
+	"sync"
 
 	"dlnode/internal/disk"
 )
 
 // mark is a small file with a position that the log is durable up to. It is
-// raised after each sync but not synced itself, so it may lag and never leads.
+// raised after each sync but synced only now and then, so it may lag and never leads.
 // A missing or damaged one reads as zero. A nil mark records nothing.
 type mark struct {
+	mu   sync.Mutex // keeps sync, which runs beside the log's writer, from a closed file
 	file disk.File
 	buf  [12]byte // position, checksum
 }
 
-func readMark(path string) (int64, error) {
+func readMark(path string) (pos int64, sound bool, err error) {
 	if path == "" {
-		return 0, nil
+		return 0, true, nil
 	}
 	data, err := disk.ReadFile(path)
-	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, io.EOF) {
-		return 0, nil
+	if disk.IsDamage(err) {
+		return 0, false, nil
 	}
+	pos, sound = parseMark(data)
+	return pos, sound, err
+}
+
+func parseMark(data []byte) (pos int64, sound bool) {
 	if content, ok := disk.Unseal(data); ok && len(content) == 8 {
-		return int64(binary.BigEndian.Uint64(content)), nil
+		return int64(binary.BigEndian.Uint64(content)), true
 	}
-	return 0, err
+	return 0, false
 }
 
 func openMark(path string) (*mark, error) {
@@ -64,9 +69,31 @@ func (m *mark) set(pos int64) error {
 	return m.file.Sync()
 }
 
+func (m *mark) sync() error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.file.Sync()
+}
+
+// reopen replaces the file. Nothing may raise the mark meanwhile.
+func (m *mark) reopen(path string, pos int64) error {
+	fresh, err := openMark(path)
+	if err == nil {
+		err = fresh.set(pos)
+	}
+	if err == nil {
+		m.mu.Lock()
+		m.file, fresh.file = fresh.file, m.file
+		m.mu.Unlock()
+	}
+	return errors.Join(err, fresh.close())
+}
+
 func (m *mark) close() error {
 	if m == nil {
 		return nil
 	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
 	return m.file.Close()
 }

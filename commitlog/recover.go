@@ -95,13 +95,17 @@ func beginsWithZeros(path string) (bool, error) {
 // with the position of each later frame in turn; measure reads the frame and
 // returns its length, zero if nothing was written there, or an error that
 // wraps ErrCorrupt if it is not whole. Such a frame is a torn tail only if it
-// was never synced. Otherwise Recover returns the error and cuts nothing.
+// was never synced. Otherwise Recover returns the error, cuts nothing, and
+// leaves the log Held.
 func (l *Log) Recover(from int64, measure func(pos int64) (int64, error)) error {
+	if l.Held() {
+		l.end.Store(l.Allocated())
+	}
 	if from < l.Start() || from > l.End() {
 		return fmt.Errorf("%s holds positions %d to %d, but should reach %d: segments are missing: %w",
 			l.where(), l.Start(), l.End(), from, ErrCorrupt)
 	}
-	synced, err := readMark(l.opts.MarkFile)
+	synced, marked, err := readMark(l.opts.MarkFile)
 	if err != nil {
 		return err
 	}
@@ -109,7 +113,10 @@ func (l *Log) Recover(from int64, measure func(pos int64) (int64, error)) error 
 	for end < l.End() {
 		n, err := measure(end)
 		if err != nil && !errors.Is(err, ErrCorrupt) {
-			return err
+			if end >= synced || !disk.IsDamage(err) {
+				return err
+			}
+			err = fmt.Errorf("%w: %w", err, ErrCorrupt)
 		}
 		if err == nil && n == 0 {
 			err = fmt.Errorf("nothing at pos %d: %w", end, ErrCorrupt)
@@ -120,8 +127,8 @@ func (l *Log) Recover(from int64, measure func(pos int64) (int64, error)) error 
 		}
 		end += n
 	}
-	if end < synced {
-		return fmt.Errorf("%s was synced up to pos %d, so this is no torn tail: %w", l.where(), synced, cause)
+	if end < synced && !l.abandoned {
+		return errors.Join(fmt.Errorf("%s was synced up to pos %d, so this is no torn tail: %w", l.where(), synced, cause), l.Hold(end))
 	}
 	if l.opts.ReadOnly {
 		l.end.Store(end)
@@ -131,6 +138,7 @@ func (l *Log) Recover(from int64, measure func(pos int64) (int64, error)) error 
 	if err := l.rewrite(max(from, synced), end); err != nil {
 		return err
 	}
+	l.unmarked = !marked && end > 0
 	l.durable.Store(from)
 	return l.Truncate(end)
 }
@@ -229,6 +237,7 @@ func (l *Log) reshape(end int64, cut func() error) error {
 	}
 	l.durable.Store(end)
 	l.writable.Store(true)
+	l.heldUpTo.Store(0)
 	if end%l.opts.SegmentSize != 0 || end > l.Start() {
 		wait.Wake(l.rolled)
 	}

@@ -46,6 +46,7 @@ const (
 	ReadOnly  Mode = iota
 	ReadWrite      // the file must exist
 	Create         // read and write, creating the file if it is missing
+	Direct         // read only, and from the disk itself, past the page cache
 )
 
 // Entry is one name in a directory.

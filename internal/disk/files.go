@@ -19,8 +19,10 @@ func With(path string, mode Mode, use func(File) error) error {
 }
 
 // ReadFile returns the whole file.
-func ReadFile(path string) (data []byte, err error) {
-	err = With(path, ReadOnly, func(f File) error {
+func ReadFile(path string) ([]byte, error) { return readFile(path, ReadOnly) }
+
+func readFile(path string, mode Mode) (data []byte, err error) {
+	err = With(path, mode, func(f File) error {
 		size, err := f.Size()
 		if err != nil {
 			return err

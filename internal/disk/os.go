@@ -16,12 +16,16 @@ import (
 type osFS struct{}
 
 func (osFS) Open(path string, mode Mode) (File, error) {
-	flag := [...]int{ReadOnly: os.O_RDONLY, ReadWrite: os.O_RDWR, Create: os.O_RDWR | os.O_CREATE}[mode]
+	flag := [...]int{ReadOnly: os.O_RDONLY, ReadWrite: os.O_RDWR, Create: os.O_RDWR | os.O_CREATE, Direct: os.O_RDONLY}[mode]
 	f, err := os.OpenFile(path, flag, 0o640)
 	if err != nil {
 		return nil, err
 	}
-	return osFile{File: f, fd: int(f.Fd())}, nil
+	file := osFile{File: f, fd: int(f.Fd())}
+	if mode == Direct && file.bypassCache() == nil { // a file system in memory has nothing behind its cache
+		return directFile{file}, nil
+	}
+	return file, nil
 }
 
 func (osFS) Mkdir(path string) error      { return os.Mkdir(path, 0o750) }

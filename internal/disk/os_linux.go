@@ -29,3 +29,8 @@ func (f osFile) Zero(off, n int64) error {
 	}
 	return err
 }
+
+func (f osFile) bypassCache() error {
+	_, err := unix.FcntlInt(uintptr(f.fd), unix.F_SETFL, unix.O_DIRECT)
+	return err
+}

@@ -1,0 +1,395 @@
+// Package sums keeps a checksum for each record of the log. It covers all that
+// the record's own CRC does not, which is everything but the body.
+//
+//   - A record's position gives its slot, so there is no search.
+//   - Sums are derived. A missing or damaged page only makes its sums unknown,
+//     and a page can tell that it is damaged, so it never blames a sound record.
+//   - The files have sums of durable records only.
+//   - Add touches only memory.
+package sums
+
+import (
+	"encoding/binary"
+	"errors"
+	"hash/crc32"
+	"io"
+	"io/fs"
+	"maps"
+	"path/filepath"
+	"slices"
+	"sync"
+
+	"dlnode/internal/disk"
+	"dlnode/internal/record"
+)
+
+const (
+	// Stride is how much of the log one slot stands for. No two records start within it.
+	Stride    = record.MinSize
+	pageSlots = disk.SectorSize/4 - 1
+	pageSpan  = pageSlots * Stride
+	// cachedPages cover about 90 MiB of the log, in 4 MiB.
+	cachedPages = 8192
+	readAhead   = 8 // pages
+	formatSeed  = 0x444C5331
+)
+
+var be = binary.BigEndian
+
+// page holds the sums of the records that start in pageSpan bytes of one segment. Zero is no sum.
+type page struct {
+	pos   int64
+	slots [pageSlots]uint32
+}
+
+// seal ties a page to its place, and to this format.
+func seal(pos int64, content []byte) uint32 {
+	return crc32.Update(formatSeed^uint32(pos)^uint32(pos>>32), disk.Castagnoli, content)
+}
+
+func (p *page) encode(sector []byte) {
+	for i, sum := range p.slots {
+		be.PutUint32(sector[4*i:], sum)
+	}
+	be.PutUint32(sector[4*pageSlots:], seal(p.pos, sector[:4*pageSlots]))
+}
+
+// decode returns an empty page for a sector that is damaged or was never written.
+func decode(pos int64, sector []byte) (p *page, damaged bool) {
+	p = &page{pos: pos}
+	if be.Uint32(sector[4*pageSlots:]) != seal(pos, sector[:4*pageSlots]) {
+		return p, [disk.SectorSize]byte(sector) != [disk.SectorSize]byte{}
+	}
+	for i := range p.slots {
+		p.slots[i] = be.Uint32(sector[4*i:])
+	}
+	return p, false
+}
+
+func sumOf(r record.Record) uint32 {
+	before, after := r.AroundBody()
+	return max(crc32.Update(crc32.Checksum(before, disk.Castagnoli), disk.Castagnoli, after), 1)
+}
+
+// Table is the sums of one log. It needs no closing.
+type Table struct {
+	dir         string
+	segmentSize int64
+
+	fileMu   sync.RWMutex   // a page is not read while it is written; taken before mu
+	unsynced map[int64]bool // by segment
+
+	mu     sync.RWMutex
+	fresh  map[int64]*page // sums that are not in the files yet
+	cached [cachedPages]*page
+}
+
+// New returns the table whose files are in dir. It touches none.
+func New(dir string, segmentSize int64) *Table {
+	return &Table{dir: dir, segmentSize: segmentSize, fresh: map[int64]*page{}, unsynced: map[int64]bool{}}
+}
+
+// place returns the position of the page for pos, and the slot in it.
+func (t *Table) place(pos int64) (start int64, slot int) {
+	in := pos % t.segmentSize % pageSpan
+	return pos - in, int(in / Stride)
+}
+
+func (t *Table) segment(pos int64) int64 { return pos - pos%t.segmentSize }
+func (t *Table) path(pos int64) string   { return filepath.Join(t.dir, disk.PosName(t.segment(pos))) }
+func (t *Table) offset(pos int64) int64  { return pos % t.segmentSize / pageSpan * disk.SectorSize }
+
+func (t *Table) cacheSlot(start int64) **page {
+	return &t.cached[(start/pageSpan+start/t.segmentSize)%cachedPages]
+}
+
+// freshPage needs mu.
+func (t *Table) freshPage(start int64) *page {
+	p := t.fresh[start]
+	if p == nil {
+		p = &page{pos: start}
+		t.fresh[start] = p
+	}
+	return p
+}
+
+// Add takes the sums of well-formed records that lie at pos.
+func (t *Table) Add(pos int64, records []byte) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	var p *page
+	for len(records) > 0 {
+		var r record.Record
+		r, records = record.Cut(records)
+		start, slot := t.place(pos)
+		if p == nil || p.pos != start {
+			p = t.freshPage(start)
+		}
+		p.slots[slot] = sumOf(r)
+		pos += int64(len(r))
+	}
+}
+
+// Verdict is what a sum says of a record.
+type Verdict int
+
+// The verdicts.
+const (
+	Unknown Verdict = iota
+	Sound
+	Damaged
+)
+
+// Check judges a well-formed record that was read at pos, except for its body.
+func (t *Table) Check(pos int64, r record.Record) Verdict {
+	switch t.get(pos) {
+	case 0:
+		return Unknown
+	case sumOf(r):
+		return Sound
+	}
+	return Damaged
+}
+
+// Near reports whether a record is known to start in the same slot as pos.
+func (t *Table) Near(pos int64) bool { return t.get(pos) != 0 }
+
+func (t *Table) get(pos int64) uint32 {
+	start, slot := t.place(pos)
+	t.mu.RLock()
+	var sum uint32
+	if p := t.fresh[start]; p != nil {
+		sum = p.slots[slot]
+	}
+	p := *t.cacheSlot(start)
+	t.mu.RUnlock()
+	if sum != 0 {
+		return sum
+	}
+	if p == nil || p.pos != start {
+		p = t.load(start)
+	}
+	return p.slots[slot]
+}
+
+// load reads a page into the cache, with those after it.
+func (t *Table) load(start int64) *page {
+	t.fileMu.RLock()
+	defer t.fileMu.RUnlock()
+	raw, err := t.read(start, readAhead, disk.ReadOnly)
+	if err != nil {
+		return &page{}
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	var p *page
+	for i := int64(readAhead - 1); i >= 0; i-- {
+		if pos := start + i*pageSpan; t.segment(pos) == t.segment(start) {
+			p, _ = decode(pos, raw[i*disk.SectorSize:][:disk.SectorSize])
+			*t.cacheSlot(pos) = p
+		}
+	}
+	return p
+}
+
+// read returns the sectors of some pages, with zeros for what the file lacks.
+func (t *Table) read(start, pages int64, mode disk.Mode) ([]byte, error) {
+	raw := make([]byte, pages*disk.SectorSize)
+	err := disk.With(t.path(start), mode, func(f disk.File) error {
+		_, err := f.ReadAt(raw, t.offset(start))
+		return err
+	})
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, io.EOF) {
+		err = nil
+	}
+	return raw, err
+}
+
+// Write puts the sums of the records below durable into the files, where they
+// outlive the process. After an error they stay in memory.
+func (t *Table) Write(durable int64) error {
+	t.fileMu.Lock()
+	defer t.fileMu.Unlock()
+	t.mu.RLock()
+	starts := slices.Sorted(maps.Keys(t.fresh))
+	t.mu.RUnlock()
+	const most = 512 // pages in one write
+	for len(starts) > 0 && starts[0]+Stride <= durable {
+		n := 1
+		for n < min(len(starts), most) && starts[n] == starts[n-1]+pageSpan && t.segment(starts[n]) == t.segment(starts[0]) {
+			n++
+		}
+		if err := t.writeRun(starts[:n], durable); err != nil {
+			return err
+		}
+		starts = starts[n:]
+	}
+	return nil
+}
+
+// writeRun merges neighbouring fresh pages into their file. The caller holds fileMu.
+func (t *Table) writeRun(starts []int64, durable int64) error {
+	raw, err := t.read(starts[0], int64(len(starts)), disk.ReadOnly)
+	if err != nil && !disk.IsDamage(err) {
+		return err
+	}
+	merged := make([]*page, len(starts))
+	for i, start := range starts {
+		sector := raw[i*disk.SectorSize:][:disk.SectorSize]
+		p, _ := decode(start, sector)
+		t.mu.RLock()
+		for slot, sum := range t.fresh[start].slots {
+			if sum != 0 && start+int64(slot+1)*Stride <= durable {
+				p.slots[slot] = sum
+			}
+		}
+		t.mu.RUnlock()
+		p.encode(sector)
+		merged[i] = p
+	}
+	write := func(f disk.File) error {
+		_, err := f.WriteAt(raw, t.offset(starts[0]))
+		return err
+	}
+	if err = disk.With(t.path(starts[0]), disk.ReadWrite, write); errors.Is(err, fs.ErrNotExist) {
+		if err = disk.MkdirAll(t.dir); err == nil {
+			err = disk.With(t.path(starts[0]), disk.Create, write)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	t.unsynced[t.segment(starts[0])] = true
+	for _, p := range merged {
+		t.retire(p)
+	}
+	return nil
+}
+
+// retire moves a page that has been written into the cache.
+func (t *Table) retire(written *page) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	*t.cacheSlot(written.pos) = written
+	for slot, sum := range t.fresh[written.pos].slots {
+		if sum != 0 && sum != written.slots[slot] {
+			return
+		}
+	}
+	delete(t.fresh, written.pos)
+}
+
+// Sync makes what Write has written survive power loss.
+func (t *Table) Sync() (err error) {
+	t.fileMu.Lock()
+	segments := t.unsynced
+	t.unsynced = map[int64]bool{}
+	t.fileMu.Unlock()
+	for pos := range segments {
+		if syncErr := disk.With(t.path(pos), disk.ReadWrite, disk.File.Sync); !errors.Is(syncErr, fs.ErrNotExist) {
+			err = errors.Join(err, syncErr)
+		}
+	}
+	if len(segments) == 0 || err != nil {
+		return err
+	}
+	return disk.For(t.dir).SyncDir(t.dir)
+}
+
+// Cut durably forgets the records from pos on, where one starts or the last ends.
+func (t *Table) Cut(pos int64) error {
+	t.fileMu.Lock()
+	defer t.fileMu.Unlock()
+	start, slot := t.place(pos)
+	t.mu.Lock()
+	maps.DeleteFunc(t.fresh, func(at int64, _ *page) bool { return at > start })
+	if p := t.fresh[start]; p != nil {
+		clear(p.slots[slot:])
+	}
+	clear(t.cached[:])
+	t.mu.Unlock()
+	entries, err := disk.List(t.dir)
+	for _, e := range entries {
+		at, ok := disk.ParsePosName(e.Name)
+		switch {
+		case !ok || at < t.segment(pos):
+		case at >= pos:
+			err = errors.Join(err, disk.Remove(filepath.Join(t.dir, e.Name)))
+		case e.Size > t.offset(start):
+			err = errors.Join(err, t.cutFile(start, slot, e.Size))
+		}
+	}
+	return err
+}
+
+func (t *Table) cutFile(start int64, slot int, size int64) error {
+	sector, err := t.read(start, 1, disk.ReadOnly)
+	if err != nil && !disk.IsDamage(err) {
+		return err
+	}
+	p, _ := decode(start, sector)
+	end := t.offset(start) + disk.SectorSize
+	if size <= end && slices.Max(p.slots[slot:]) == 0 {
+		return nil
+	}
+	clear(p.slots[slot:])
+	p.encode(sector)
+	return disk.With(t.path(start), disk.ReadWrite, func(f disk.File) error {
+		_, err := f.WriteAt(sector, t.offset(start))
+		return errors.Join(err, f.Resize(end), f.Sync())
+	})
+}
+
+// Trim deletes the sums of the segments before start.
+func (t *Table) Trim(start int64) error {
+	t.fileMu.Lock()
+	defer t.fileMu.Unlock()
+	t.mu.Lock()
+	maps.DeleteFunc(t.fresh, func(at int64, _ *page) bool { return at < start })
+	t.mu.Unlock()
+	return disk.Prune(t.dir, func(e disk.Entry) bool {
+		at, ok := disk.ParsePosName(e.Name)
+		return ok && at >= start
+	})
+}
+
+// Scrub reads the pages of the segment at pos from the disk itself. Those that
+// have lost sums get what the cache has of them at the next Write, and the rest
+// stay unknown until they are added again. It reports whether there were any.
+func (t *Table) Scrub(pos int64) (damaged bool, err error) {
+	const chunk = 2048 // pages
+	for end := pos + t.segmentSize; pos < end && err == nil; pos += chunk * pageSpan {
+		var found bool
+		found, err = t.scrubPages(pos, min(chunk, (end-pos+pageSpan-1)/pageSpan))
+		damaged = damaged || found
+	}
+	return damaged, err
+}
+
+func (t *Table) scrubPages(start, pages int64) (damaged bool, err error) {
+	t.fileMu.RLock()
+	defer t.fileMu.RUnlock()
+	raw, err := t.read(start, pages, disk.Direct)
+	if err != nil && !disk.IsDamage(err) {
+		return false, err
+	}
+	for i := range pages {
+		stored, bad := decode(start+i*pageSpan, raw[i*disk.SectorSize:][:disk.SectorSize])
+		t.mu.Lock()
+		cached := *t.cacheSlot(stored.pos)
+		if cached == nil || cached.pos != stored.pos {
+			cached = stored
+		}
+		if bad || *cached != *stored {
+			damaged = true
+			p := t.freshPage(stored.pos)
+			for slot, sum := range cached.slots {
+				if p.slots[slot] == 0 {
+					p.slots[slot] = sum
+				}
+			}
+		}
+		t.mu.Unlock()
+	}
+	return damaged, nil
+}
