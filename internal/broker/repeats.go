@@ -263,7 +263,7 @@ func (j *job) answerAs(pos int64) (*remoting.Command, error) {
 	if pos == repeat.Unknown || b.store.LeadTerm() == 0 {
 		_, outcome = b.store.Put(b.ctx, &store.Message{Topic: barrierTopic, SysFlag: record.RolledBack})
 	}
-	if _, stored := storedCode(outcome); errors.Is(outcome, store.ErrUnknownOutcome) {
+	if _, stored := storedCode(outcome); !stored && errors.Is(outcome, store.ErrUnknownOutcome) {
 		return nil, refuse(remoting.ServiceNotAvailable, "%v", errFirstCopyPending)
 	} else if !stored {
 		return nil, outcome

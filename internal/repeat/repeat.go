@@ -101,13 +101,6 @@ func (t *Table) Claim(p Print, s Sender) (c Copy, found bool) {
 	return c, found
 }
 
-// Find returns the latest copy of a message.
-func (t *Table) Find(p Print) (c Copy, found bool) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.find(p)
-}
-
 func (t *Table) find(p Print) (c Copy, found bool) {
 	if c, found = t.newer.copies[p]; !found {
 		if c, found = t.older.copies[p]; !found {
