@@ -106,11 +106,14 @@ func checkHAAddr(key, addr string) error {
 // errSlave is how a slave refuses a write.
 var errSlave = fmt.Errorf("%w: it is a slave", ErrNotLeader)
 
+// errHeld is how a master refuses one until it knows that its log is whole.
+var errHeld = fmt.Errorf("%w: it may lack the end of its log, and waits for its slave", ErrNotLeader)
+
 // openClassic recovers the log of a node without peers.
 func (s *Store) openClassic(readOnly bool) (err error) {
 	o, c := &s.opts, &s.opts.Classic
 	s.classic, err = ha.Open(ha.Options{
-		Dir: o.Dir, Log: s.log, StateMachine: s.fsm, Logger: o.Logger, MetaTopic: metaTopic, ErrSlave: errSlave, Name: c.Name,
+		Dir: o.Dir, Log: s.log, StateMachine: s.fsm, Logger: o.Logger, MetaTopic: metaTopic, ErrSlave: errSlave, ErrHeld: errHeld, Name: c.Name,
 		Self: ha.Identity{ID: o.ID, ClientAddr: o.Advertise}, Role: ha.Role(c.Role), Listen: c.Listen, MasterAddr: c.MasterAddr,
 		ReadOnly: readOnly, SyncFlush: o.Flush == SyncFlush, ManualConfirm: c.ManualConfirm, TLS: o.PeerTLS,
 		Heartbeat: c.HeartbeatInterval, Housekeeping: c.HousekeepingInterval, FlushTimeout: o.SyncFlushTimeout, SlaveTimeout: c.SlaveTimeout,
@@ -161,7 +164,8 @@ func (s *Store) classicOnly(name string, op func() error) error {
 
 // Promote makes a running slave an AsyncMaster or a SyncMaster, with all the
 // records that it has. The old master must not take writes again. The change
-// lasts until Close: the next Open goes by its options.
+// lasts until Close: the next Open goes by its options. On a master that waits
+// for its slave after a crash (see Status.Problem) it ends the wait, and keeps the role.
 func (s *Store) Promote(role ClassicRole) error {
 	return s.classicOnly("promotion", func() error { return s.classic.Promote(ha.Role(role)) })
 }

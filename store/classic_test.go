@@ -82,22 +82,23 @@ func noWait(m *Message) *Message {
 	return m
 }
 
-func TestFlushAndSlaveWaitsOverlap(t *testing.T) {
+func TestSlaveGetsOnlyWhatItsMasterHasSynced(t *testing.T) {
 	ns, disks := simulated(t, pair, WriteDefault)
 	ns.opts[0].SyncFlushTimeout = 50 * time.Millisecond
 	master, slave := ns.open(), ns.stores[1]
 	resume := stallSyncs(t, disks[0])
-	for i := range 3 { // each is appended, and reaches the slave, during the first one's sync
+	for i := range 3 { // each is appended during the first one's sync
 		expectShortfall(t, master, i, ErrFlushTimeout)
 	}
-	expectNumbered(t, slave, 0, 3)
 	_, err := master.Put(ctx, noWait(numbered(3)))
-	if _, end := master.Offsets("T", 0); err != nil || end != 0 {
-		t.Fatalf("WAIT=false: %v; readers see %d messages that are not synced", err, end)
+	if _, end := master.Offsets("T", 0); err != nil || end != 0 || slave.log.End() != 0 {
+		t.Fatalf("WAIT=false: %v; readers see %d messages that are not synced, and the slave has %d bytes", err, end, slave.log.End())
 	}
 	resume()
-	awaitPos(t, master, master.Status().MaxPos)
-	expectNumbered(t, master, 0, 4)
+	for _, s := range ns.stores {
+		awaitPos(t, s, master.Status().MaxPos)
+		expectNumbered(t, s, 0, 4)
+	}
 }
 
 func TestSlaveAcknowledgesOnlyWhatItHasSynced(t *testing.T) {

@@ -4,12 +4,10 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 	"testing"
 
 	"go.uber.org/goleak"
 
-	"dlnode/internal/disk"
 	"dlnode/internal/testutil"
 )
 
@@ -71,11 +69,9 @@ func eachMode(t *testing.T, test func(*testing.T, *nodes)) {
 // open starts the nodes that are down, and returns the one that takes writes.
 func (ns *nodes) open() *Store {
 	ns.t.Helper()
-	crashed := false
 	for i, s := range ns.stores {
 		if s == nil {
-			_, err := disk.ReadFile(ns.opts[i].Dir + "/abort")
-			crashed = crashed || err == nil
+			var err error
 			ns.stores[i], err = Open(ns.opts[i])
 			testutil.Must(ns.t, err)
 		}
@@ -84,26 +80,11 @@ func (ns *nodes) open() *Store {
 	if leader.opts.Classic.Role != SyncMaster {
 		return leader
 	}
-	var slave Status
 	testutil.Eventually(ns.t, "the slave has compared its log with the master's", func() bool {
-		slave = ns.stores[1].Status()
+		slave := ns.stores[1].Status()
 		return slave.SlaveState == SlaveDiverged || slave.SlaveState == SlaveFollowing && len(leader.Status().Members) == 2
 	})
-	if crashed && strings.Contains(slave.Problem, "ahead of its master") {
-		return ns.swap()
-	}
 	return leader
-}
-
-// swap does what an operator does when a power cut has taken from the master a
-// tail that its slave has: the two change places.
-func (ns *nodes) swap() *Store {
-	ns.t.Helper()
-	if errs := ns.close(); errs != nil {
-		ns.t.Fatalf("close: %v", errs)
-	}
-	ns.opts[0].Dir, ns.opts[1].Dir = ns.opts[1].Dir, ns.opts[0].Dir
-	return ns.open()
 }
 
 func (ns *nodes) leader() (leader *Store) {

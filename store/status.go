@@ -52,6 +52,7 @@ type Status struct {
 	// Voting is false while a member is new or may have lost writes, until it has caught up.
 	Voting bool
 	// SlaveState is set on a slave. If that is not following, Problem says why.
+	// A master has a Problem while it takes no writes, since a slave may have more than it does.
 	SlaveState SlaveState
 	Problem    string
 }
@@ -83,8 +84,8 @@ func (s *Store) classicStatus(st Status) Status {
 	c := s.classic.Status()
 	st.Role, st.Members, st.Voting = RoleMaster, []Member{s.self()}, true
 	leader, _, _ := s.classicLeader(c)
-	if st.Leader = leader.ID; c.Slave {
-		st.Role, st.SlaveState, st.Problem = RoleSlave, SlaveState(c.State), c.Problem
+	if st.Leader, st.Problem = leader.ID, c.Problem; c.Slave {
+		st.Role, st.SlaveState = RoleSlave, SlaveState(c.State)
 		if c.Master.Addr != "" {
 			st.Members = []Member{classicMember(c.Master), s.self()}
 		}
@@ -103,7 +104,7 @@ func classicMember(p ha.Peer) Member {
 
 func (s *Store) classicLeader(c ha.Status) (leader Member, self, ok bool) {
 	switch {
-	case !c.Slave:
+	case !c.Slave && !c.Held:
 		return s.self(), true, true
 	case c.Led():
 		return classicMember(c.Master), false, true
@@ -146,13 +147,10 @@ func (s *Store) leaderMember(id, announced string) Member {
 // one that was acknowledged before the call, so that a read after it is not
 // stale. Otherwise it returns ErrNotLeader. In a group it takes one round trip.
 func (s *Store) ConfirmLeader(ctx context.Context) error {
-	switch {
-	case s.group != nil:
+	if s.group != nil {
 		return s.group.ConfirmLeader(ctx)
-	case s.classic.Status().Slave:
-		return errSlave
 	}
-	return nil
+	return s.classic.Writable(ctx)
 }
 
 // Handover gives leadership to an up-to-date follower, within two seconds. It

@@ -247,7 +247,11 @@ func parsePromotion(f *fields) promotion {
 }
 
 func (b *Broker) promote(p promotion) (*remoting.Command, error) {
-	if st := b.store.Status(); st.Role == store.RoleSlave && len(st.Members) > 1 && !p.force {
+	st := b.store.Status()
+	if st.Role == store.RoleMaster && st.Problem != "" && !p.force {
+		return nil, errors.New(st.Problem)
+	}
+	if st.Role == store.RoleSlave && len(st.Members) > 1 && !p.force {
 		return nil, fmt.Errorf("this slave is still connected to its master %q, and two masters would diverge: stop that first, or use --force", st.Members[0].ID)
 	}
 	return new(remoting.Command), b.store.Promote(p.role)

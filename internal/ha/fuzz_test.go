@@ -2,6 +2,7 @@ package ha
 
 import (
 	"bytes"
+	"reflect"
 	"testing"
 
 	"dlnode/commitlog"
@@ -11,7 +12,7 @@ import (
 )
 
 func FuzzFrames(f *testing.F) {
-	f.Add(append(greeting{Identity{"n0", "127.0.0.1:10911"}, "c/b", 4096, 0, 7, 1}.frame(), appendHeader(nil, 7, 0)...))
+	f.Add(append(greeting{Identity{"n0", "127.0.0.1:10911"}, "c/b", 4096, 0, 7, 1, true, "L", false, []int64{3}}.frame(), appendHeader(nil, 7, 0)...))
 	f.Add(append(appendHeader(nil, posBase, 2), "ab"...))
 	f.Add(appendHeader(nil, 0, MaxFrame+1))
 	f.Fuzz(func(t *testing.T, input []byte) {
@@ -29,7 +30,7 @@ func FuzzFrames(f *testing.F) {
 				t.Fatalf("frame %x is not what came", again)
 			}
 			if g, err := parseGreeting(got.data); err == nil {
-				if again, err := parseGreeting(g.frame()[headerSize:]); err != nil || again != g {
+				if again, err := parseGreeting(g.frame()[headerSize:]); err != nil || !reflect.DeepEqual(again, g) {
 					t.Fatalf("greeting %+v comes back as %+v, %v", g, again, err)
 				}
 			}
@@ -40,7 +41,11 @@ func FuzzFrames(f *testing.F) {
 func FuzzHello(f *testing.F) {
 	f.Add(append(appendReport(appendReport(nil, 0), reportNothing), hello{Identity{"n1", "\x1b[2J"}, 8192, true}.frame()...))
 	f.Fuzz(func(t *testing.T, input []byte) {
-		h, err := readHello(bytes.NewReader(input))
+		_, body, _ := readExtension(bytes.NewReader(input), maxIntroduction)
+		if o, err := parseOffer(body); err == nil && (o.start < 0 || o.end < 0) {
+			t.Fatalf("accepted %+v", o)
+		}
+		h, err := parseHello(body)
 		if err != nil {
 			return
 		}

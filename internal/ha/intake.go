@@ -103,7 +103,7 @@ func (in *intake) check(b []byte) (sound int, fault error) {
 		if err != nil || blank || size > int64(len(rest)) {
 			return sound, err
 		}
-		r, err := checkRecord(rest[:size], pos)
+		r, err := checkRecord(rest[:size], pos, in.Foreign())
 		if err == nil && r.Queued() {
 			err = in.checkOffset(r)
 		} else if err == nil && in.isMeta(r) {
@@ -132,7 +132,8 @@ func (in *intake) checkOffset(r record.Record) error {
 	if !seen {
 		_, want = in.sm.Offsets(id)
 	}
-	if want != 0 && offset != want { // a new queue starts anywhere
+	// A new queue starts anywhere, and the Java broker does not log that it has deleted one.
+	if want != 0 && offset != want && (offset != 0 || !in.Foreign()) {
 		return fmt.Errorf("it is at offset %d of queue %s, where %d is due", offset, id, want)
 	}
 	in.next[id] = offset + 1

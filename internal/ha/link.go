@@ -30,14 +30,14 @@ type link struct {
 }
 
 // dial connects, and opens with some reports.
-func (s *slave) dial(ctx context.Context, reports ...int64) (*link, error) {
-	dialing, stop := context.WithTimeout(ctx, s.opts.Heartbeat+time.Second)
+func (n *Node) dial(ctx context.Context, addr string, reports ...int64) (*link, error) {
+	dialing, stop := context.WithTimeout(ctx, n.opts.Heartbeat+time.Second)
 	defer stop()
-	conn, err := certs.Dial(dialing, s.addr, s.opts.TLS)
+	conn, err := certs.Dial(dialing, addr, n.opts.TLS)
 	if err != nil {
 		return nil, err
 	}
-	l := &link{conn: patient{conn, s.opts.Housekeeping}, reported: reportNothing}
+	l := &link{conn: patient{conn, n.opts.Housekeeping}, reported: reportNothing}
 	l.in = bufio.NewReaderSize(l.conn, sendBytes)
 	var opening []byte
 	for _, pos := range reports {
@@ -49,7 +49,7 @@ func (s *slave) dial(ctx context.Context, reports ...int64) (*link, error) {
 	ctx, l.cancel = context.WithCancel(ctx)
 	context.AfterFunc(ctx, func() { _ = conn.Close() })
 	l.wg.Go(func() {
-		for tick := time.Tick(s.opts.Heartbeat); ; {
+		for tick := time.Tick(n.opts.Heartbeat); ; {
 			select {
 			case <-ctx.Done():
 				return

@@ -32,11 +32,18 @@ const (
 // master is one spell as the log's writer.
 //
 // writeLoop appends a batch and goes on to the next. The batch becomes a flight,
-// which waits for syncLoop and for a slave at the same time. Whichever goroutine
-// ends the last wait reports the outcome. Locks are taken in the order of the fields.
+// which waits for syncLoop and for a slave. Whichever goroutine ends the last wait
+// reports the outcome. Under SyncFlush a slave is sent only what is synced, so that
+// no power cut leaves it ahead. Locks are taken in the order of the fields.
 type master struct {
 	*Node
 	waitsForSlave bool
+
+	holdMu  sync.Mutex           // orders the changes of these, and of the pairState's Slaves
+	hold    atomic.Pointer[hold] // nil while writes go on
+	taking  bool                 // the log is being extended from a slave's
+	written atomic.Bool          // writeLoop has passed the hold
+	unnoted atomic.Bool          // the pairState may lack a slave
 
 	flightMu    sync.Mutex // held while outcomes are reported
 	flushing    []*flight  // not yet synced and applied, in the log's order
@@ -57,6 +64,9 @@ type master struct {
 	offered  atomic.Int64
 	appended chan struct{} // wakes syncLoop; writeLoop closes it
 	progress chan struct{} // a slave has acknowledged or left
+	errands  chan *errand
+	stopping <-chan struct{}
+	refuse   context.CancelFunc // closes stopping
 
 	ctx              context.Context
 	cancel           context.CancelFunc
@@ -68,6 +78,7 @@ type flight struct {
 	batch    *pending.Batch
 	runs     []run
 	appended time.Time
+	offered  time.Time // zero until slaves may have it
 
 	awaitsFlush, awaitsSlave bool
 	outcome                  error // nil or a shortfall
@@ -80,8 +91,10 @@ func (f *flight) end() int64 { return f.runs[len(f.runs)-1].end() }
 func startMaster(n *Node) *master {
 	m := &master{
 		Node: n, waitsForSlave: n.role == SyncMaster, queue: pending.NewQueue(n.log.SegmentSize()),
-		appended: make(chan struct{}, 1), progress: make(chan struct{}, 1),
+		appended: make(chan struct{}, 1), progress: make(chan struct{}, 1), errands: make(chan *errand),
 	}
+	taking, refuse := context.WithCancel(context.Background())
+	m.stopping, m.refuse = taking.Done(), refuse
 	m.work.L = &m.queueMu
 	m.offered.Store(n.log.End())
 	m.ctx, m.cancel = context.WithCancel(context.Background())
@@ -103,6 +116,19 @@ func (m *master) add(records []byte, waits pending.Kind, done pending.Done) erro
 	}
 	m.work.Signal()
 	return m.queue.AddKind(waits, records, done)
+}
+
+// writeNow stores metadata, and returns once that is durable.
+func (m *master) writeNow(records []byte) error {
+	outcome := make(chan error, 1)
+	err := m.add(records, waitMeta, func(_ []byte, err error) { outcome <- err })
+	if err == nil {
+		err = <-outcome
+	}
+	if err != nil {
+		return err
+	}
+	return m.log.Sync(m.log.End())
 }
 
 // writeLoop alone appends.
@@ -133,6 +159,9 @@ func (m *master) writeLoop() {
 // write lays a batch out and appends it. It reserves the disk space first, so
 // that a full disk refuses all of the batch before any is stamped.
 func (m *master) write(f *flight) error {
+	if err := m.admit(); err != nil {
+		return err
+	}
 	b, pos := f.batch, m.log.End()
 	for from := 0; from < len(b.Data); {
 		size := b.Fit(from, m.log.Room(pos)-record.BlankSize)
@@ -187,7 +216,10 @@ func (m *master) launch(f *flight) {
 			f.outcome = ErrSlaveUnavailable
 		}
 	}
-	m.offer(f.end())
+	if !m.opts.SyncFlush {
+		f.offered = f.appended
+		m.offer(f.end())
+	}
 	m.settle(f)
 }
 
@@ -224,7 +256,11 @@ func (m *master) syncLoop() {
 		if len(flights) == 0 {
 			continue
 		}
-		err := m.log.Sync(flights[len(flights)-1].end())
+		end := flights[len(flights)-1].end()
+		err := m.log.Sync(end)
+		if err == nil {
+			m.offer(end)
+		}
 		for _, f := range flights {
 			if err == nil {
 				err = m.commit(f.runs...)
@@ -232,12 +268,23 @@ func (m *master) syncLoop() {
 		}
 		m.flightMu.Lock()
 		m.flushing = slices.Delete(m.flushing, 0, len(flights))
+		now := time.Now()
 		for _, f := range flights {
+			if f.offered = now; err != nil {
+				m.spareSlave(f)
+			}
 			f.awaitsFlush, f.applied, f.failure = false, true, inDoubt(err)
 			m.settle(f)
 		}
 		m.flightMu.Unlock()
 		clear(flights)
+	}
+}
+
+// spareSlave ends the slave wait of a flight that no slave has been sent. It needs flightMu.
+func (m *master) spareSlave(f *flight) {
+	if f.awaitsSlave {
+		f.awaitsSlave, m.replicating = false, slices.DeleteFunc(m.replicating, func(other *flight) bool { return other == f })
 	}
 }
 
@@ -294,23 +341,24 @@ func (m *master) expire(now time.Time) (next time.Duration) {
 	m.flightMu.Lock()
 	defer m.flightMu.Unlock()
 	next = min(m.opts.FlushTimeout, m.opts.SlaveTimeout)
-	overdue := func(f *flight, limit time.Duration) bool {
-		left := limit - now.Sub(f.appended)
+	overdue := func(since time.Time, limit time.Duration) bool {
+		left := limit - now.Sub(since)
 		if left > 0 {
 			next = min(next, left)
 		}
 		return left <= 0
 	}
 	for _, f := range m.flushing {
-		if f.awaitsFlush && overdue(f, m.opts.FlushTimeout) {
+		if f.awaitsFlush && overdue(f.appended, m.opts.FlushTimeout) {
 			if f.awaitsFlush = false; f.outcome == nil { // a slave's failure outranks the disk's
 				f.outcome = ErrFlushTimeout
 			}
+			m.spareSlave(f)
 			m.settle(f)
 		}
 	}
 	m.replicating = slices.DeleteFunc(m.replicating, func(f *flight) bool {
-		if !overdue(f, m.opts.SlaveTimeout) {
+		if f.offered.IsZero() || !overdue(f.offered, m.opts.SlaveTimeout) {
 			return false
 		}
 		if f.awaitsSlave, m.stalledAt = false, f.end(); f.batch.Kind == waitAll {
@@ -328,6 +376,7 @@ func (m *master) stop(cause error) {
 	m.stopped = cause
 	m.queueMu.Unlock()
 	m.work.Signal()
+	m.refuse()
 	m.writing.Wait()
 	m.linger()
 	m.peerMu.Lock() // so that adopt starts no goroutine from now on

@@ -7,8 +7,10 @@
 //     committed ones, after it has compared its newest with the master's.
 //   - A master counts a peer's acknowledgement only for bytes that it sent on
 //     that connection.
-//   - Nothing cuts a log unasked, except that a slave whose every record came
-//     from its master, and has expired there, starts afresh.
+//   - A master that may have less than a slave writes nothing until it has
+//     compared the two logs, unless it has promised none of the difference.
+//   - A log is cut unasked only on a slave: if its every record came from its
+//     master and has expired there, or of a tail that was never promised.
 package ha
 
 import (
@@ -73,6 +75,16 @@ type Options struct {
 	CheckMeta func(body []byte) error
 	// ErrSlave is what a slave refuses writes with.
 	ErrSlave error
+	// ErrHeld is what a master refuses writes with while it waits to hear from its slaves.
+	ErrHeld error
+	// Answer, if set, answers the other node's Ask.
+	Answer func(question []byte) ([]byte, error)
+	// Whole is a position up to which the log has been checked and synced.
+	Whole int64
+	// Foreign says that the Java broker has written to the log.
+	Foreign bool
+	// Inherit, if set, is called as the node becomes a master, and may write ahead of all others.
+	Inherit func(write func(records []byte) error) error
 	// TLS, if set, turns on mutual TLS between master and slave.
 	TLS certs.Source
 
@@ -102,6 +114,10 @@ type Node struct {
 	master atomic.Pointer[master] // a stopped one stays, to refuse writes
 	view   atomic.Pointer[view]
 
+	pairMu  sync.Mutex
+	pair    pairState
+	foreign atomic.Bool
+
 	// With ManualConfirm, records are applied up to the lower of these.
 	confirmMu sync.Mutex
 	committed int64
@@ -114,11 +130,17 @@ type Node struct {
 func Open(opts Options) (*Node, error) {
 	n := &Node{opts: opts, log: opts.Log, sm: opts.StateMachine, role: opts.Role, masterAddr: opts.MasterAddr}
 	n.view.Store(&view{Status: Status{Slave: opts.Role == Slave}, outdated: make(chan struct{})})
-	if err := n.finishReseed(); err != nil {
+	err := n.loadPair()
+	if err == nil && opts.Foreign {
+		err = n.markForeign()
+	}
+	if err == nil {
+		err = n.finishReseed()
+	}
+	if err != nil {
 		return nil, err
 	}
-	s := scanner{log: n.log}
-	if err := n.log.Recover(n.sm.Applied(), s.measure); err != nil {
+	if err := n.log.Recover(max(n.sm.Applied(), opts.Whole), n.recoveryScanner().measure); err != nil {
 		return nil, err
 	}
 	return n, nil
@@ -134,7 +156,7 @@ func (n *Node) Start() error {
 		}
 	}
 	n.confirmed.Store(n.sm.Applied())
-	if err := n.startRole(); err != nil {
+	if err := n.startRole(true); err != nil {
 		return err
 	}
 	if n.listener != nil {
@@ -189,8 +211,9 @@ func (n *Node) acceptLoop() {
 }
 
 // startRole commits all of the log, which is durable or was committed before,
-// and starts the goroutines of n.role.
-func (n *Node) startRole() error {
+// and starts the goroutines of n.role. Unless the node is just starting, an
+// operator has said that this log is the one that counts.
+func (n *Node) startRole(starting bool) error {
 	if err := n.commitTo(n.log.End()); err != nil {
 		return err
 	}
@@ -208,6 +231,8 @@ func (n *Node) startRole() error {
 		return err
 	}
 	if n.role == Slave {
+		// On a full disk they stay, and cost a later master a wait.
+		_ = n.note(func(p *pairState) { *p = pairState{Lineage: p.Lineage} })
 		n.slave, err = startSlave(n, last)
 		return err
 	}
@@ -215,8 +240,21 @@ func (n *Node) startRole() error {
 	if err := errors.Join(disk.Remove(n.statePath(divergedFile)), disk.Remove(n.statePath(replicaFile))); err != nil {
 		return err
 	}
-	n.master.Store(startMaster(n))
-	n.publishStatus(Status{})
+	m := startMaster(n)
+	if n.opts.Inherit != nil {
+		err = n.opts.Inherit(m.writeNow)
+	}
+	if err == nil && starting {
+		err = m.holdAtStart()
+	}
+	if err != nil && (!disk.IsShortage(err) || m.written.Load()) {
+		m.stop(err)
+		return err
+	}
+	n.master.Store(m)
+	m.holdMu.Lock()
+	defer m.holdMu.Unlock()
+	n.publishStatus(m.status())
 	return nil
 }
 
@@ -291,11 +329,13 @@ const (
 	Diverged   SlaveState = "diverged"
 )
 
-// Status is a node's view of its pair. All but Slave is empty on a master.
+// Status is a node's view of its pair. A master has no State and no Master.
 type Status struct {
 	Slave bool
+	// Held says that a master takes no writes, since its log may lack what a slave has.
+	Held  bool
 	State SlaveState
-	// Problem says why the slave is not following.
+	// Problem says why a slave is not following, or a master is held.
 	Problem string
 	// Master is set while it is up, even if the slave cannot follow it. A Java master has only its HA address.
 	Master Peer
@@ -326,7 +366,7 @@ func (n *Node) Status() Status { return n.view.Load().Status }
 func (n *Node) WaitMaster(ctx context.Context) (Status, error) {
 	for {
 		v := n.view.Load()
-		if !v.Slave || v.Led() {
+		if !v.Slave && !v.Held || v.Led() {
 			return v.Status, nil
 		}
 		select {

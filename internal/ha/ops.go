@@ -28,14 +28,14 @@ func (n *Node) operate(op func() error) error {
 	return op()
 }
 
-// Promote makes a slave a master, with all the records that it has.
+// Promote makes a slave a master, with all the records that it has. It ends a master's hold.
 func (n *Node) Promote(role Role) error {
 	return n.operate(func() error {
 		if role != AsyncMaster && role != SyncMaster {
 			return refuse("role %d is no master's", role)
 		}
 		if n.role != Slave {
-			return refuse("this node is a master already")
+			return n.master.Load().overrule()
 		}
 		if err := n.listen(); err != nil {
 			return err
@@ -44,7 +44,7 @@ func (n *Node) Promote(role Role) error {
 		n.role = role
 		err := n.finishReseed()
 		if err == nil {
-			err = n.startRole()
+			err = n.startRole(false)
 		}
 		if err != nil {
 			return n.fail(err)
@@ -123,10 +123,13 @@ func (n *Node) Rewind(pos int64) error {
 		err := n.sm.Rewind(pos, func() error { return n.log.Truncate(pos) })
 		if err == nil {
 			n.confirmed.Store(min(n.confirmed.Load(), pos))
+			if n.role != Slave {
+				err = n.note(func(p *pairState) { *p = pairState{Lineage: p.Lineage, Reset: &pos} })
+			}
 			n.opts.Logger.Warn("the log was cut back on request", "pos", pos)
 		}
 		n.confirmMu.Unlock()
-		if startErr := n.startRole(); startErr != nil {
+		if startErr := n.startRole(false); startErr != nil {
 			return n.fail(errors.Join(err, startErr))
 		}
 		return err
@@ -137,7 +140,7 @@ func (n *Node) checkBoundary(pos int64) error {
 	if start, end := n.log.Start(), n.log.End(); pos < start || pos > end {
 		return refuse("pos %d: want %d to %d", pos, start, end)
 	}
-	s := scanner{log: n.log}
+	s := n.scanner()
 	at := pos - pos%n.log.SegmentSize()
 	for at < pos {
 		size, err := s.measure(at)

@@ -54,8 +54,8 @@ func (s *slave) checkReplica() error {
 }
 
 // checkOutrun returns nil if the log may be dropped for one that starts past its
-// end, with a record stored at firstTime. Within one log store times never go back.
-func (s *slave) checkOutrun(firstTime int64) error {
+// end, as the greeting describes it. Within one log store times never go back.
+func (s *slave) checkOutrun(g greeting) error {
 	if err := s.checkReplica(); err != nil {
 		return err
 	}
@@ -70,29 +70,31 @@ func (s *slave) checkOutrun(firstTime int64) error {
 		}
 		s.newest.end = last
 	}
-	if firstTime < s.newest.time {
+	if g.firstTime < s.newest.time {
 		return stranger(fmt.Sprintf("it starts past this slave's records, but %v before the newest of them",
-			time.Duration(s.newest.time-firstTime)*time.Millisecond))
+			time.Duration(s.newest.time-g.firstTime)*time.Millisecond))
+	}
+	if s.unrelated(g.lineage) {
+		return stranger("it starts past this slave's records, and did not grow from the same beginning: was its store wiped?")
 	}
 	return nil
 }
 
 // reseed replaces the log and the state with a master's base state.
-func (s *slave) reseed(base []byte) error {
-	in := &s.intake
+func (in *intake) reseed(base []byte) error {
 	had := !in.empty()
-	err := s.restore(base, func(pos int64) error {
-		if pos%s.log.SegmentSize() != 0 || had && pos < in.last {
+	err := in.restore(base, func(pos int64) error {
+		if pos%in.log.SegmentSize() != 0 || had && pos < in.last {
 			return fmt.Errorf("the master's log starts at pos %d, which is not a segment past this slave's records", pos)
 		}
-		return s.writeState(intentFile, base)
+		return in.writeState(intentFile, base)
 	})
 	if err != nil {
 		return err
 	}
 	in.restart()
 	if had {
-		s.opts.Logger.Warn("this slave was behind the master's first segment, and starts again from there", "pos", s.log.Start())
+		in.opts.Logger.Warn("this slave was behind the master's first segment, and starts again from there", "pos", in.log.Start())
 	}
 	return nil
 }
@@ -102,7 +104,7 @@ func (s *slave) reseedBare(pos int64) error {
 	if s.intake.empty() && s.log.End() == pos {
 		return nil
 	}
-	return s.reseed(s.sm.BareBase(pos))
+	return s.intake.reseed(s.sm.BareBase(pos))
 }
 
 // restore changes nothing unless the base state is sound and begin accepts its position.

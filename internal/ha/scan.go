@@ -1,9 +1,13 @@
 package ha
 
 import (
+	"bytes"
+	"errors"
 	"fmt"
+	"math"
 
 	"dlnode/commitlog"
+	"dlnode/internal/disk"
 	"dlnode/internal/readahead"
 	"dlnode/internal/record"
 )
@@ -12,6 +16,37 @@ import (
 type scanner struct {
 	log    *commitlog.Log
 	window readahead.Window
+	// foreign lets properties hold zeros, except those that a torn write at or past unsynced would leave.
+	foreign  bool
+	unsynced int64
+}
+
+func (n *Node) scanner() *scanner {
+	return &scanner{log: n.log, foreign: n.Foreign(), unsynced: math.MaxInt64}
+}
+
+func (n *Node) recoveryScanner() *scanner {
+	s := n.scanner()
+	s.unsynced = 0
+	sealed, _ := disk.ReadFile(n.statePath("durable")) // Recover reads it too, and reports an error
+	if mark, ok := disk.Unseal(sealed); ok && len(mark) == 8 {
+		s.unsynced = int64(be.Uint64(mark))
+	}
+	return s
+}
+
+// lacksSector reports whether a record's properties have zeros from the start of
+// a sector to the end of it or of the record.
+func lacksSector(r record.Record) bool {
+	_, properties := r.Tail()
+	end := r.Pos() + int64(len(r))
+	start := end - int64(len(properties))
+	for at := start + -start&(disk.SectorSize-1); at < end; at += disk.SectorSize {
+		if len(bytes.TrimLeft(properties[at-start:min(at+disk.SectorSize, end)-start], "\x00")) == 0 {
+			return true
+		}
+	}
+	return false
 }
 
 // next returns the record at pos, or none if a blank is there, and the frame's
@@ -45,7 +80,10 @@ func (s *scanner) next(pos int64) (r record.Record, size int64, err error) {
 	if err != nil {
 		return nil, 0, err
 	}
-	if r, err = checkRecord(raw, pos); err != nil {
+	if r, err = checkRecord(raw, pos, s.foreign); err == nil && s.foreign && pos >= s.unsynced && lacksSector(r) {
+		err = errors.New("its properties are torn")
+	}
+	if err != nil {
 		return damaged(err)
 	}
 	return r, size, nil
@@ -63,7 +101,7 @@ func checkHead(head []byte, room int64) (size int64, blank bool, err error) {
 }
 
 // checkRecord checks all that a record can show by itself.
-func checkRecord(raw []byte, pos int64) (record.Record, error) {
+func checkRecord(raw []byte, pos int64, foreign bool) (record.Record, error) {
 	r, _, err := record.Parse(raw)
 	if err != nil {
 		return nil, err
@@ -75,8 +113,8 @@ func checkRecord(raw []byte, pos int64) (record.Record, error) {
 		return nil, err
 	}
 	topic, properties := r.Tail()
-	if err := record.CheckTopic(record.Text(topic)); err != nil {
-		return nil, err
+	if err := record.CheckTopic(record.Text(topic)); err != nil || foreign {
+		return r, err
 	}
 	return r, record.CheckProperties(record.Text(properties))
 }
@@ -88,7 +126,7 @@ func (s *scanner) measure(pos int64) (int64, error) {
 
 // Replay visits the records from one position to another, checking each.
 func (n *Node) Replay(from, to int64, visit func(pos int64, records []byte) error) error {
-	s := scanner{log: n.log}
+	s := n.scanner()
 	for pos := from; pos < to; {
 		r, size, err := s.next(pos)
 		if err == nil && size == 0 {
@@ -103,4 +141,24 @@ func (n *Node) Replay(from, to int64, visit func(pos int64, records []byte) erro
 		pos += size
 	}
 	return nil
+}
+
+// Survey visits the records of a log that the Java broker wrote, before it is
+// recovered. It returns where they end, and what is there if that is not zeros.
+func Survey(log *commitlog.Log, visit func(record.Record) error) (end int64, found, err error) {
+	s := scanner{log: log, foreign: true, unsynced: math.MaxInt64}
+	for end = log.Start(); end < log.End(); {
+		r, size, err := s.next(end)
+		if errors.Is(err, commitlog.ErrCorrupt) {
+			return end, err, nil
+		}
+		if err == nil && r != nil {
+			err = visit(r)
+		}
+		if err != nil || size == 0 {
+			return end, nil, err
+		}
+		end += size
+	}
+	return end, nil, nil
 }

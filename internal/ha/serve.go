@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"dlnode/internal/fault"
 	"dlnode/internal/record"
 	"dlnode/internal/wait"
 )
@@ -53,9 +54,11 @@ func (m *master) adopt(conn net.Conn) {
 		p := &peer{Peer: Peer{Addr: conn.RemoteAddr().String()}, conn: patient{conn, m.opts.Housekeeping}, offered: make(chan struct{}, 1)}
 		var sending sync.WaitGroup
 		reports := bufio.NewReader(p.conn)
-		err := m.greet(p, reports)
-		if err == nil {
+		follows, err := m.greet(ctx, p, reports)
+		if follows {
 			m.enrol(p)
+			m.peersChanged()
+			m.checkHeard()
 			sending.Go(func() { cancel(m.send(ctx, p)) })
 			err = m.readReports(p, reports)
 		}
@@ -65,50 +68,79 @@ func (m *master) adopt(conn net.Conn) {
 	})
 }
 
-// greet reads where the peer wants to start, and sends it a base state if it asks.
-func (m *master) greet(p *peer, reports *bufio.Reader) (err error) {
+// greet reads where the peer wants to start. A dlnode may have come for something else, which greet then serves.
+func (m *master) greet(ctx context.Context, p *peer, reports *bufio.Reader) (follows bool, err error) {
 	if p.from, err = readReport(reports); err != nil {
-		return err
+		return false, err
 	}
 	start, end := m.log.Start(), m.offered.Load()
 	if p.isSlave = p.from != reportNothing; p.from == 0 {
 		p.from = max(start, end-end%m.log.SegmentSize()) // RocketMQ's rule for an empty slave
 	} else if !p.isSlave {
-		firstTime, err := m.firstTime(start, end)
-		if err != nil {
-			return err
+		if err := m.introduce(p, start, end); err != nil {
+			return false, err
 		}
-		if _, err := p.conn.Write(greeting{m.opts.Self, m.opts.Name, m.log.SegmentSize(), start, end, firstTime}.frame()); err != nil {
-			return err
-		}
-		h, err := readHello(reports)
-		if err != nil {
-			return err
-		}
-		if p.Identity, p.from = h.Identity, h.from; h.reseed && h.from == start {
-			base, _, err := m.sm.Base(start)
-			if err != nil {
-				return err
+		kind, body, err := readExtension(reports, maxIntroduction)
+		switch {
+		case err != nil:
+		case kind == posHello:
+			err = m.welcome(p, body, start)
+		case kind == posRequest:
+			_, err = p.conn.Write(m.answer(body))
+		case kind == posOffer:
+			var o offer
+			if o, err = parseOffer(body); err == nil {
+				err = m.borrow(ctx, p, reports, o)
 			}
-			if _, err := p.conn.Write(append(appendHeader(nil, posBase, len(base)), base...)); err != nil {
-				return err
-			}
-		} else if h.reseed {
-			return fmt.Errorf("it asks for the state at pos %d, but the log starts at %d", h.from, start)
+		default:
+			err = fmt.Errorf("a frame at pos %d where a hello is due", kind)
+		}
+		if err != nil || kind != posHello {
+			return false, err
 		}
 	}
 	if p.from < start || p.from > end {
-		return fmt.Errorf("it asks for pos %d, but the log spans %d to %d: if it is a slave, it has diverged or what it needs has expired", p.from, start, end)
+		return false, fmt.Errorf("it asks for pos %d, but the log spans %d to %d: if it is a slave, it has diverged or what it needs has expired", p.from, start, end)
 	}
 	p.sent.Store(p.from)
 	p.reached = p.from
-	return nil
+	return true, nil
+}
+
+func (m *master) introduce(p *peer, start, end int64) (err error) {
+	g := greeting{
+		Identity: m.opts.Self, name: m.opts.Name, segmentSize: m.log.SegmentSize(), start: start, end: end,
+		lends: true, lineage: m.lineage(), foreign: m.Foreign(),
+	}
+	if !m.waitsForSlave && !m.opts.SyncFlush { // in any other mode a slave keeps all that it has
+		g.resumptions = m.pairState().Resumptions
+	}
+	if g.firstTime, err = m.firstTime(start, end); err == nil {
+		_, err = p.conn.Write(g.frame())
+	}
+	return err
+}
+
+// welcome takes a hello, and sends a base state if it asks for one.
+func (m *master) welcome(p *peer, body []byte, start int64) error {
+	h, err := parseHello(body)
+	if p.Identity, p.from = h.Identity, h.from; err != nil || !h.reseed {
+		return err
+	}
+	if h.from != start {
+		return fmt.Errorf("it asks for the state at pos %d, but the log starts at %d", h.from, start)
+	}
+	base, _, err := m.sm.Base(start)
+	if err == nil {
+		_, err = p.conn.Write(appendFrame(posBase, base))
+	}
+	return err
 }
 
 // firstTime is when the log's first record was stored or, in an empty log, the soonest that it will be.
 func (m *master) firstTime(start, end int64) (int64, error) {
 	if start >= end {
-		return time.Now().UnixMilli(), nil
+		return fault.Now().UnixMilli(), nil
 	}
 	head := make(record.Record, record.MinSize)
 	_, err := m.log.ReadAt(head, start)
@@ -130,9 +162,11 @@ func (m *master) dismiss(p *peer, cause error) {
 	m.peers = slices.DeleteFunc(m.peers, func(other *peer) bool { return other == p })
 	m.peerMu.Unlock()
 	wait.Wake(m.progress)
-	m.releaseMeta()
+	if m.releaseMeta(); enrolled {
+		m.peersChanged()
+	}
 	switch {
-	case m.ctx.Err() != nil:
+	case m.ctx.Err() != nil, errors.Is(cause, context.Canceled):
 	case enrolled && p.isSlave:
 		m.opts.Logger.Warn("lost a slave", "addr", p.Addr, "pos", p.reached, "cause", cause)
 	case !isNetwork(cause):
@@ -168,11 +202,14 @@ func (m *master) acknowledge(p *peer, pos int64) {
 	if !p.isSlave {
 		m.opts.Logger.Info("a slave has connected", "id", p.ID, "addr", p.Addr, "pos", pos)
 	}
-	advanced := pos > p.reached
+	advanced, joined := pos > p.reached, !p.isSlave
 	if p.isSlave = true; advanced {
 		p.reached, m.lastAcked = pos, max(m.lastAcked, pos)
 	}
 	m.peerMu.Unlock()
+	if joined {
+		m.checkHeard()
+	}
 	if advanced {
 		m.replicated(p.from, pos)
 		wait.Wake(m.progress)
@@ -214,7 +251,12 @@ func (m *master) send(ctx context.Context, p *peer) error {
 			buf, pos = buf[:len(buf)+size], pos+int64(size)
 		}
 		// Bytes that a kill would take from the master must not reach a slave: it would be ahead.
-		if err := m.log.WriteOut(pos); err != nil {
+		// Nor may those that a power cut would, unless the next start will know of that slave.
+		keep := m.log.WriteOut
+		if m.unnoted.Load() {
+			keep = m.log.Sync
+		}
+		if err := keep(pos); err != nil {
 			return err
 		}
 		p.sendMu.Lock()

@@ -11,6 +11,7 @@ import (
 
 	"dlnode/internal/disk"
 	"dlnode/internal/record"
+	"dlnode/internal/wait"
 )
 
 const (
@@ -43,7 +44,7 @@ func (s stranger) Error() string {
 	return "haMasterAddress leads to the master of another log: " + string(s)
 }
 
-func ahead(own, masters int64) error {
+func ahead(own, masters int64) divergence {
 	return divergence(fmt.Sprintf("this slave is ahead of its master: its log ends at pos %d, the master's at %d", own, masters))
 }
 
@@ -52,8 +53,10 @@ type slave struct {
 	*Node
 	addr     string
 	intake   intake
-	upstream Peer // the master, if the last attempt reached it
-	greeted  bool // it is a dlnode
+	upstream Peer          // the master, if the last attempt reached it
+	greeted  bool          // it is a dlnode
+	lineage  string        // its log's
+	borrower chan struct{} // wakes lendLoop
 	// diverged is the last divergence, until a comparison succeeds. It is kept
 	// on disk, lest a master that has since expired the difference seem to be merely ahead.
 	diverged   string
@@ -67,7 +70,7 @@ type slave struct {
 
 // startSlave takes the position where the log's last record ends.
 func startSlave(n *Node, last int64) (*slave, error) {
-	s := &slave{Node: n, intake: intake{Node: n, last: last}}
+	s := &slave{Node: n, intake: intake{Node: n, last: last}, borrower: make(chan struct{}, 1)}
 	note, err := disk.ReadFile(n.statePath(divergedFile))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
@@ -92,6 +95,7 @@ func (s *slave) start(addr string) {
 	}
 	s.setProblem("")
 	s.running.Go(func() { s.run(ctx) })
+	s.running.Go(func() { s.lendLoop(ctx) })
 }
 
 func (s *slave) stop() {
@@ -112,6 +116,8 @@ func (s *slave) run(ctx context.Context) {
 		err := s.follow(ctx)
 		if ctx.Err() != nil {
 			return
+		} else if errors.Is(err, errHealed) {
+			continue
 		}
 		if _, is := errors.AsType[stranger](err); is || isNetwork(err) {
 			s.upstream = Peer{}
@@ -146,7 +152,7 @@ func (s *slave) run(ctx context.Context) {
 func (s *slave) watch(ctx context.Context, pause time.Duration) {
 	ctx, cancel := context.WithTimeout(ctx, pause)
 	defer cancel()
-	l, err := s.dial(ctx, reportNothing)
+	l, err := s.dial(ctx, s.addr, reportNothing)
 	if err != nil {
 		return
 	}
@@ -163,7 +169,7 @@ func (s *slave) watch(ctx context.Context, pause time.Duration) {
 // check, to everything below the position of a slave that is ahead.
 func (s *slave) follow(ctx context.Context) error {
 	s.upstream = Peer{}
-	l, err := s.dial(ctx, reportNothing, 0)
+	l, err := s.dial(ctx, s.addr, reportNothing, 0)
 	if err != nil {
 		return err
 	}
@@ -178,7 +184,7 @@ func (s *slave) follow(ctx context.Context) error {
 			return err
 		}
 	}
-	s.upstream, s.greeted = Peer{g.Identity, s.addr}, first.pos == posGreeting
+	s.upstream, s.greeted, s.lineage = Peer{g.Identity, s.addr}, first.pos == posGreeting, g.lineage
 	if err := s.finishReseed(); err != nil {
 		return err
 	}
@@ -186,7 +192,11 @@ func (s *slave) follow(ctx context.Context) error {
 		l.unread = true
 		return s.followJava(ctx, l, first.pos)
 	}
-	return s.followGreeting(ctx, l, g)
+	err = s.followGreeting(ctx, l, g)
+	if _, is := errors.AsType[divergence](err); is {
+		return s.cutLostTail(ctx, g, err)
+	}
+	return err
 }
 
 func (s *slave) followGreeting(ctx context.Context, l *link, g greeting) error {
@@ -197,14 +207,24 @@ func (s *slave) followGreeting(ctx context.Context, l *link, g greeting) error {
 		return stranger(fmt.Sprintf("its brokerClusterName/brokerName is %q, and this slave's is %q", g.name, s.opts.Name))
 	case g.segmentSize != s.log.SegmentSize():
 		return fmt.Errorf("mappedFileSizeCommitLog is %d on the master and %d here: they must be equal", g.segmentSize, s.log.SegmentSize())
+	}
+	if g.lends {
+		wait.Wake(s.borrower)
+	}
+	if g.foreign {
+		if err := s.markForeign(); err != nil {
+			return err
+		}
+	}
+	switch {
 	case in.empty():
 		h.reseed = g.start != s.log.End()
 	case s.log.End() > g.end:
-		return ahead(s.log.End(), g.end)
+		return s.giveTail(l, g)
 	case in.last > g.start:
-		h.from = max(g.start, s.overlapStart())
+		h.from = max(g.start, s.intake.overlapStart())
 	default:
-		if err := s.checkOutrun(g.firstTime); err != nil {
+		if err := s.checkOutrun(g); err != nil {
 			return err
 		}
 		h.reseed = true
@@ -215,7 +235,7 @@ func (s *slave) followGreeting(ctx context.Context, l *link, g greeting) error {
 	if h.reseed {
 		base, err := l.nextAt(posBase)
 		if err == nil {
-			err = s.reseed(base)
+			err = in.reseed(base)
 		}
 		if err != nil {
 			return err
@@ -224,9 +244,9 @@ func (s *slave) followGreeting(ctx context.Context, l *link, g greeting) error {
 	return s.copyLog(ctx, l, h.from)
 }
 
-func (s *slave) overlapStart() int64 {
-	newest := s.intake.last - 1
-	return max(newest-newest%s.log.SegmentSize(), s.intake.last-overlapBytes)
+func (in *intake) overlapStart() int64 {
+	newest := in.last - 1
+	return max(newest-newest%in.log.SegmentSize(), in.last-overlapBytes)
 }
 
 // followJava follows a master that does not greet. l streams from its last segment.
@@ -235,7 +255,10 @@ func (s *slave) followJava(ctx context.Context, l *link, lastSegment int64) erro
 		return fmt.Errorf("the master starts at pos %d, which is no segment's start: is it an HA port, and is its mappedFileSizeCommitLog %d?",
 			lastSegment, s.log.SegmentSize())
 	}
-	if !s.intake.empty() && lastSegment <= s.overlapStart() {
+	if err := s.markForeign(); err != nil {
+		return err
+	}
+	if !s.intake.empty() && lastSegment <= s.intake.overlapStart() {
 		return s.copyLog(ctx, l, lastSegment)
 	}
 	if s.intake.empty() && lastSegment == 0 {
@@ -246,7 +269,7 @@ func (s *slave) followJava(ctx context.Context, l *link, lastSegment int64) erro
 	}
 	l.close()
 	if !s.intake.empty() {
-		if err := s.copyFromJava(ctx, s.overlapStart()); !errors.Is(err, errNothingThere) {
+		if err := s.copyFromJava(ctx, s.intake.overlapStart()); !errors.Is(err, errNothingThere) {
 			return err
 		}
 		if err := s.checkReplica(); err != nil {
@@ -274,7 +297,7 @@ func (s *slave) followJava(ctx context.Context, l *link, lastSegment int64) erro
 // of 0 means something else, so for that position it asks for the next.
 func (s *slave) seek(ctx context.Context, pos int64) (l *link, from int64, err error) {
 	from = max(pos, 1)
-	if l, err = s.dial(ctx, from); err != nil {
+	if l, err = s.dial(ctx, s.addr, from); err != nil {
 		return nil, 0, err
 	}
 	if _, err := l.nextData(from); err != nil {
@@ -309,7 +332,7 @@ func (s *slave) copyLog(ctx context.Context, l *link, pos int64) error {
 			return err
 		}
 		known := min(int64(len(data)), held-pos)
-		if err := s.compare(pos, data[:known]); err != nil {
+		if err := in.compare(pos, data[:known]); err != nil {
 			return err
 		}
 		in.add(data[known:])
@@ -318,6 +341,7 @@ func (s *slave) copyLog(ctx context.Context, l *link, pos int64) error {
 	if err := s.markReplica(); err != nil {
 		return err
 	}
+	_ = s.note(func(p *pairState) { p.Lineage = s.lineage }) // a full disk leaves the last, which errs toward keeping records
 	if s.diverged != "" {
 		if err := disk.Remove(s.statePath(divergedFile)); err != nil {
 			return err
@@ -358,7 +382,7 @@ func (s *slave) copyLog(ctx context.Context, l *link, pos int64) error {
 // checkStream asks a Java master that sends only heartbeats for its last
 // segment. It sends them too once it has deleted the segment that it was streaming.
 func (s *slave) checkStream(ctx context.Context) error {
-	l, err := s.dial(ctx, 0)
+	l, err := s.dial(ctx, s.addr, 0)
 	if err != nil {
 		return err
 	}
@@ -372,14 +396,14 @@ func (s *slave) checkStream(ctx context.Context) error {
 
 // compare checks bytes of the master's log against this one's, as far as the
 // last record and the marker of a blank after it. A blank's other bytes are undefined.
-func (s *slave) compare(pos int64, masters []byte) error {
-	from := max(pos, s.overlapStart())
-	to := min(pos+int64(len(masters)), s.intake.last+record.BlankSize)
+func (in *intake) compare(pos int64, masters []byte) error {
+	from := max(pos, in.overlapStart())
+	to := min(pos+int64(len(masters)), in.last+record.BlankSize)
 	if from >= to {
 		return nil
 	}
 	own := make([]byte, to-from)
-	if _, err := s.log.ReadAt(own, from); err != nil {
+	if _, err := in.log.ReadAt(own, from); err != nil {
 		return err
 	}
 	if masters = masters[from-pos : to-pos]; bytes.Equal(own, masters) {

@@ -27,6 +27,10 @@ const (
 	posGreeting = -1
 	posHello    = -2
 	posBase     = -3
+	// In place of a hello, to a master whose greeting says that it lends.
+	posOffer   = -4
+	posRequest = -5
+	posAnswer  = -6
 
 	version = 1
 
@@ -43,6 +47,10 @@ func appendReport(dst []byte, pos int64) []byte { return be.AppendUint64(dst, ui
 
 func appendHeader(dst []byte, pos int64, size int) []byte {
 	return be.AppendUint32(appendReport(dst, pos), uint32(size))
+}
+
+func appendFrame(pos int64, body []byte) []byte {
+	return append(appendHeader(nil, pos, len(body)), body...)
 }
 
 func readReport(r io.Reader) (int64, error) {
@@ -96,8 +104,7 @@ type Identity struct{ ID, ClientAddr string }
 // introduce frames the fields of a greeting or hello after those that both have.
 func (id Identity) introduce(pos int64, fields []byte) []byte {
 	body := wire.AppendBytes(wire.AppendBytes(wire.AppendInt(nil, version), id.ID), id.ClientAddr)
-	body = append(body, fields...)
-	return append(appendHeader(nil, pos, len(body)), body...)
+	return appendFrame(pos, append(body, fields...))
 }
 
 func readIdentity(r *wire.Reader) (Identity, error) {
@@ -122,10 +129,21 @@ type greeting struct {
 	name                    string
 	segmentSize, start, end int64
 	firstTime               int64 // the store time of the record at start
+
+	// lends says that the master takes offers and requests. One that does not sends none of the rest.
+	lends       bool
+	lineage     string
+	foreign     bool
+	resumptions []int64
 }
 
 func (g greeting) frame() []byte {
-	return g.introduce(posGreeting, wire.AppendInt(wire.AppendBytes(nil, g.name), g.segmentSize, g.start, g.end, g.firstTime))
+	fields := wire.AppendInt(wire.AppendBytes(nil, g.name), g.segmentSize, g.start, g.end, g.firstTime)
+	if g.lends {
+		fields = wire.AppendBool(wire.AppendBytes(fields, g.lineage), g.foreign)
+		fields = wire.AppendInt(wire.AppendInt(fields, int64(len(g.resumptions))), g.resumptions...)
+	}
+	return g.introduce(posGreeting, fields)
 }
 
 func parseGreeting(body []byte) (g greeting, err error) {
@@ -136,6 +154,14 @@ func parseGreeting(body []byte) (g greeting, err error) {
 	g.name, g.segmentSize, g.start, g.end, g.firstTime = r.Text(), r.Int(), r.Int(), r.Int(), r.Int()
 	if err := r.Err(); err != nil {
 		return g, fmt.Errorf("the master's greeting: %w", err)
+	}
+	more := g
+	more.lends, more.lineage, more.foreign = true, printable(r.Text()), r.Bool()
+	for range r.Count() {
+		more.resumptions = append(more.resumptions, r.Int())
+	}
+	if r.Err() == nil {
+		g = more
 	}
 	return g, nil
 }
@@ -152,20 +178,21 @@ func (h hello) frame() []byte {
 	return h.introduce(posHello, wire.AppendBool(wire.AppendInt(nil, h.from), h.reseed))
 }
 
-// readHello passes over the reports that were meant for a Java master.
-func readHello(in io.Reader) (h hello, err error) {
-	for pos := int64(0); pos != posHello; {
-		if pos, err = readReport(in); err != nil {
-			return h, err
+// readExtension reads one of dlnode's own frames. It passes over heartbeats, and the report that was meant for a Java master.
+func readExtension(in io.Reader, limit int64) (kind int64, body []byte, err error) {
+	for kind >= reportNothing {
+		if kind, err = readReport(in); err != nil {
+			return 0, nil, err
 		}
-		if pos > 0 || pos < posHello {
-			return h, fmt.Errorf("it reports pos %d where a hello is due", pos)
+		if kind > 0 || kind < posAnswer {
+			return 0, nil, fmt.Errorf("it reports pos %d where a frame of dlnode's is due", kind)
 		}
 	}
-	body, err := readBody(in, new(bytes.Buffer), maxIntroduction)
-	if err != nil {
-		return h, err
-	}
+	body, err = readBody(in, new(bytes.Buffer), limit)
+	return kind, body, err
+}
+
+func parseHello(body []byte) (h hello, err error) {
 	r := wire.NewReader(body)
 	if h.Identity, err = readIdentity(r); err != nil {
 		return h, err

@@ -125,9 +125,8 @@ func TestStaleOffsetDoesNotWin(t *testing.T) {
 func TestSlaveBehindTheFirstSegmentReseeds(t *testing.T) {
 	p := start(t)
 	p.send(p.master, 10, remoting.Success)
-	p.must(cluster.Kill(p.Nodes...))
-	p.must(p.master.Start())
-	p.awaitStatus(p.master, func(client.Status) bool { return true })
+	p.must(p.slave.Stop())
+	p.awaitStatus(p.master, func(s client.Status) bool { return len(s.Members) == 1 })
 	p.must(p.master.Client.CreateTopic(p.ctx, "Later", 3))
 	p.must(p.master.Client.CommitOffset(p.ctx, group, topic, 0, 7))
 	p.send(p.master, 600, remoting.SlaveNotAvailable)
