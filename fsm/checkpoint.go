@@ -95,6 +95,7 @@ func (f *FSM) save() error {
 	f.dropped = false
 	var writeDerived func() error
 	s.derived, writeDerived = f.view.snapshot()
+	f.view.saveDeferred(s)
 	f.unsaved.bytes, f.unsaved.records = 0, 0
 	select {
 	case <-f.due: // this checkpoint answers it

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"dlnode/cq"
+	"dlnode/internal/deferred"
 	"dlnode/internal/record"
 )
 
@@ -17,7 +18,7 @@ const (
 	// ScheduleTopic has a queue for each delay level: level 1 is queue 0.
 	ScheduleTopic = "SCHEDULE_TOPIC_XXXX"
 	// DeliveryProperty is the mark. It counts only as a record's first property.
-	DeliveryProperty = "DLN_DELAY"
+	DeliveryProperty = deferred.MarkProperty
 
 	delaysTable = OwnTables + "delays"
 )
@@ -31,7 +32,7 @@ func DeliveryMark(queue int32, offset int64) string {
 func delivered(r record.Record) (queue int32, offset int64, ok bool) {
 	_, properties := r.Tail()
 	mark, ok := strings.CutPrefix(record.Text(properties), DeliveryProperty+record.NameEnd)
-	if !ok || !r.Queued() {
+	if !ok || !r.Queued() || mark == "" || mark[0] > '9' { // a letter begins the marks of transactions and timers
 		return 0, 0, false
 	}
 	mark, _, _ = strings.Cut(mark, record.ValueEnd)
@@ -42,15 +43,21 @@ func delivered(r record.Record) (queue int32, offset int64, ok bool) {
 }
 
 func (f *FSM) noteDelivery(r record.Record) {
-	if queue, offset, ok := delivered(r); ok {
+	// The Java broker copies a mark along with the other properties, so an old one can come again.
+	if queue, offset, ok := delivered(r); ok && offset >= f.delayProgress(queue) {
 		f.setMeta(Change{Table: delaysTable, Key: strconv.Itoa(int(queue)), Value: strconv.FormatInt(offset+1, 10)})
 	}
 }
 
-// Undelivered returns the offsets in a queue of ScheduleTopic that still wait.
-func (f *FSM) Undelivered(queue int32) (from, to int64) {
+func (f *FSM) delayProgress(queue int32) int64 {
 	progress, _ := f.Meta(delaysTable, strconv.Itoa(int(queue)))
 	next, _ := strconv.ParseInt(progress, 10, 64)
+	return next
+}
+
+// Undelivered returns the offsets in a queue of ScheduleTopic that still wait.
+func (f *FSM) Undelivered(queue int32) (from, to int64) {
+	next := f.delayProgress(queue)
 	first, end := f.Offsets(cq.ID{Topic: ScheduleTopic, Queue: queue})
 	return max(first, next), end
 }

@@ -5,6 +5,7 @@ import (
 
 	"dlnode/cq"
 	"dlnode/index"
+	"dlnode/internal/deferred"
 	"dlnode/internal/record"
 )
 
@@ -12,6 +13,7 @@ import (
 type view struct {
 	queues *cq.Set
 	index  *index.Index // nil with NoIndex
+	ledger deferred.Ledger
 	// newKeys counts the index entries since the last snapshot: one message can have thousands.
 	newKeys int64
 }
@@ -41,6 +43,8 @@ func (f *FSM) describe(r record.Record) (cq.ID, cq.Unit, record.Labels) {
 	unit := cq.Unit{Pos: r.Pos(), Size: int32(len(r)), TagCode: record.TagCode(labels.Tag), StoreTime: r.StoreTime()}
 	if id.Topic == ScheduleTopic {
 		unit.TagCode = unit.StoreTime + f.Delay(id.Queue).Milliseconds()
+	} else if id == deferred.Timers {
+		unit.TagCode = deferred.Due(r)
 	}
 	return id, unit, labels
 }
@@ -54,6 +58,7 @@ func (f *FSM) dispatch(v *view, r record.Record) (cq.ID, error) {
 			v.newKeys++
 		}
 	}
+	defer v.ledger.Apply(r, v.queues)
 	if !r.Queued() {
 		return id, nil
 	}

@@ -89,6 +89,7 @@ type FSM struct {
 	savedAt   int64      // position of the last checkpoint, or -1 if it is outdated
 	forgotten int64      // the log's start, as far as the view knows
 	loaded    derivedState
+	ledger    []byte // from the same checkpoint
 
 	applyMu   sync.Mutex
 	pos       atomic.Int64 // written under applyMu, as is storeTime
@@ -141,6 +142,7 @@ func (f *FSM) adopt(s *state) {
 	f.pos.Store(s.pos)
 	f.storeTime.Store(s.storeTime)
 	f.mark, f.loaded, f.newBases, f.savedAt = slices.Clone(s.mark), s.derived, nil, -1
+	f.ledger = s.takeLedger()
 	f.metaMu.Lock()
 	defer f.metaMu.Unlock()
 	f.meta = s.meta
@@ -157,6 +159,9 @@ func (f *FSM) Start(log Log) error {
 	if f.loaded.queues == nil || len(f.loaded.index) == 0 && !f.opts.NoIndex {
 		err = fmt.Errorf("there is no checkpoint of them: %w", ErrCorrupt)
 	} else if f.view, err = f.openView(f.loaded, false); err == nil {
+		err = f.view.loadDeferred(f.ledger, f.pos.Load())
+	}
+	if err == nil {
 		// A crash may have come between deleting segments and saving that.
 		err = f.forget(log.Start())
 	}
@@ -166,7 +171,7 @@ func (f *FSM) Start(log Log) error {
 	if err != nil {
 		return f.fail(err)
 	}
-	f.loaded = derivedState{}
+	f.loaded, f.ledger = derivedState{}, nil
 	f.wg.Go(f.checkpointLoop)
 	return nil
 }

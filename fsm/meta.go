@@ -103,6 +103,7 @@ func (v *view) drop(r record.Record) (gone []cq.ID, err error) {
 	for _, d := range drops {
 		if _, end := v.queues.Offsets(d.Queue); d.appliesAt(end) {
 			v.queues.Drop(d.Queue)
+			v.ledger.Drop(d.Queue)
 			gone = append(gone, d.Queue)
 		}
 	}

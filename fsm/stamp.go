@@ -2,9 +2,9 @@ package fsm
 
 import (
 	"strings"
-	"time"
 
 	"dlnode/cq"
+	"dlnode/internal/fault"
 	"dlnode/internal/record"
 )
 
@@ -13,6 +13,7 @@ import (
 type tail struct {
 	next      map[cq.ID]*int64 // only the queues written to in this term
 	delays    map[int32]int64  // likewise: the next offset to deliver in a queue of ScheduleTopic
+	settled   settlements
 	storeTime int64
 }
 
@@ -20,21 +21,25 @@ type tail struct {
 // been applied, or be passed to Observe next. Calls of Lead, Observe and Stamp must not overlap.
 func (f *FSM) Lead() {
 	f.tail = tail{next: map[cq.ID]*int64{}, delays: map[int32]int64{}, storeTime: f.storeTime.Load()}
+	f.tail.settled.outcomes = map[int64]int64{}
 }
 
 // Stamp gives well-formed records, about to be appended at pos, their
 // positions, queue offsets and store time. Store times never go back.
 func (f *FSM) Stamp(pos int64, records []byte) {
-	f.tail.storeTime = max(f.tail.storeTime, time.Now().UnixMilli())
-	for len(records) > 0 {
+	f.tail.storeTime = max(f.tail.storeTime, fault.Now().UnixMilli())
+	f.tail.settled.forget(f.Applied())
+	for void := false; len(records) > 0; {
 		var r record.Record
 		r, records = record.Cut(records)
-		// A delivery out of turn is a repeat, or follows one that was lost. It is
-		// made void here, where the order of the log is decided.
-		if queue, offset, ok := delivered(r); ok && offset != f.nextDelivery(queue) {
+		// A delivery out of turn is a repeat, or follows one that was lost, and a
+		// transaction's second outcome comes too late. Such a record is made void
+		// here, where the order of the log is decided.
+		if void = void && isEcho(r) || !f.inTurn(r); void {
 			r.RollBack()
 		}
 		r.Stamp(f.advance(r), pos, f.tail.storeTime)
+		f.tail.settled.note(r)
 		pos += int64(len(r))
 	}
 }
@@ -46,6 +51,7 @@ func (f *FSM) Observe(records []byte) {
 		var r record.Record
 		r, records = record.Cut(records)
 		f.advance(r)
+		f.tail.settled.note(r)
 		f.tail.storeTime = max(f.tail.storeTime, r.StoreTime())
 	}
 }

@@ -7,12 +7,14 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"time"
 
 	"dlnode/cq"
 	"dlnode/fsm"
+	"dlnode/internal/fault"
+	"dlnode/internal/pending"
 	"dlnode/internal/record"
+	"dlnode/internal/wait"
 )
 
 const (
@@ -28,8 +30,6 @@ const (
 	// One round takes at most this much from each level.
 	roundMessages = 256
 	roundBytes    = 512 << 10
-	// strayTopic takes a delayed message that names no valid queue. dlnode writes none.
-	strayTopic = "%DLQ%" + ScheduleTopic
 )
 
 // ParseDelayLevels reads a messageDelayLevel value, such as "1s 5s 1m 2h 1d".
@@ -73,27 +73,15 @@ func delayLevel(m *Message) (int, error) {
 	return int(max(level, 0)), nil
 }
 
-// park turns a message into the one that waits in its place.
-func (s *Store) park(m *Message, level int) {
-	m.Properties = m.Properties.With("REAL_TOPIC", m.Topic).With("REAL_QID", strconv.Itoa(int(m.QueueID)))
-	m.Topic, m.QueueID = ScheduleTopic, int32(min(level, len(s.opts.DelayLevels))-1)
-}
-
-// unpark is the inverse of park. The copy is never larger than what waited.
+// unpark makes the delivery of a delayed message. It is never larger than what waited.
 func unpark(m *Message) {
 	mark := fsm.DeliveryProperty + record.NameEnd + fsm.DeliveryMark(m.QueueID, m.QueueOffset) + record.ValueEnd
-	queue, err := strconv.ParseUint(m.Properties.Get("REAL_QID"), 10, 31)
-	if m.Topic, m.QueueID = m.Properties.Get("REAL_TOPIC"), int32(queue); err != nil || CheckTopic(m.Topic) != nil {
-		m.Topic, m.QueueID = strayTopic, 0
-	}
-	rest := m.Properties.Without("DELAY").Without("REAL_TOPIC").Without("REAL_QID")
-	if m.Properties = Properties(mark) + rest; rest != "" && !strings.HasSuffix(string(rest), record.ValueEnd) {
-		m.Properties += record.ValueEnd
-	}
+	restore(m, ScheduleTopic)
+	m.Properties = withMark(mark, m.Properties.Without("DELAY"))
 }
 
-// heldFrom is the position of the oldest message that still waits. Retention stops there.
-func (s *Store) heldFrom() int64 {
+// oldestDelayed is the position of the oldest delayed message that still waits.
+func (s *Store) oldestDelayed() int64 {
 	held := int64(math.MaxInt64)
 	for queue := range int32(maxDelayLevels) {
 		if from, to := s.fsm.Undelivered(queue); from < to {
@@ -107,16 +95,12 @@ func (s *Store) heldFrom() int64 {
 	return held
 }
 
-// courier delivers delayed messages while its node takes writes. It keeps no
-// progress of its own: the fsm has that, and voids a delivery out of turn.
+// courier delivers delayed or timed messages while its node takes writes. It keeps
+// no progress of its own: the fsm has that, and voids a delivery out of turn.
 type courier struct {
-	s         *Store
-	levels    [maxDelayLevels]level
-	round     sync.WaitGroup
-	mu        sync.Mutex
-	sentUpTo  int64 // where the last delivery ends in the log
-	failure   error // of this round
-	complaint string
+	s      *Store
+	levels [maxDelayLevels]level
+	writes writeGroup
 }
 
 // level is what the courier remembers of one queue.
@@ -139,7 +123,7 @@ type sighting struct {
 func (l *level) sight(from, to int64, delay time.Duration) {
 	l.sightings = slices.DeleteFunc(l.sightings, func(s sighting) bool { return s.end <= from || s.end > to })
 	if n := len(l.sightings); from < to && (n == 0 || l.sightings[n-1].end < to && time.Since(l.sightings[n-1].at) > delay/100) {
-		l.sightings = append(l.sightings, sighting{to, time.Now()})
+		l.sightings = append(l.sightings, sighting{to, fault.Now()})
 	}
 }
 
@@ -155,45 +139,43 @@ func (l *level) storedBy(m *Message) time.Time {
 }
 
 func (s *Store) deliverDelayed() {
-	c := &courier{s: s}
-	timer := time.NewTimer(0)
-	defer timer.Stop()
-	for {
-		select {
-		case <-s.ctx.Done():
-			return
-		case <-timer.C:
-		}
-		wait := delayPoll
+	s.wg.Go(func() { s.runCourier("timed", (*courier).deliverTimers) })
+	s.runCourier("delayed", (*courier).deliverLevels)
+}
+
+// runCourier makes round after round. Each returns when the next is due.
+func (s *Store) runCourier(what string, round func(c *courier, now time.Time) time.Time) {
+	c, complaint := &courier{s: s}, ""
+	for pause := time.Duration(0); wait.Sleep(s.ctx, pause); {
+		pause = delayPoll
 		// Deliveries that are stored but not applied yet would only be made again, and voided.
-		if _, self, err := s.WaitLeader(s.ctx); self && err == nil && (s.fsm.Applied() >= c.sentUpTo || s.log.End() < c.sentUpTo) {
-			wait = c.deliverRound()
+		if _, self, err := s.WaitLeader(s.ctx); !self || err != nil || s.fsm.Applied() < c.writes.upTo && s.log.End() >= c.writes.upTo {
+			continue
 		}
-		timer.Reset(wait)
+		next := round(c, fault.Now())
+		if err := c.writes.wait(); err == nil {
+			complaint, pause = "", min(next.Sub(fault.Now()), delayPoll)
+		} else if text := err.Error(); text != complaint && !errors.Is(err, ErrNotLeader) && s.ctx.Err() == nil {
+			complaint = text
+			s.opts.Logger.Warn(what+" messages are held up", "error", err)
+		}
 	}
 }
 
-// deliverRound returns how long to wait before the next.
-func (c *courier) deliverRound() time.Duration {
-	now := time.Now()
+// send does not go through put: a disk past its watermark must not hold up what holds up retention.
+func (c *courier) send(m *Message) bool {
+	return c.writes.add(func(done pending.Done) error { return c.s.append(c.s.appendRecord(nil, m), done) })
+}
+
+func (c *courier) deliverLevels(now time.Time) time.Time {
 	next := now.Add(delayPoll)
-	c.failure = nil
 	for queue := range int32(maxDelayLevels) {
 		due, err := c.deliverLevel(queue, now)
-		if c.note(nil, err); !due.IsZero() && due.Before(next) {
+		if c.writes.note(nil, err); !due.IsZero() && due.Before(next) {
 			next = due
 		}
 	}
-	c.round.Wait() // every write gets an outcome, at the latest when the store closes
-	if c.failure == nil {
-		c.complaint = ""
-		return time.Until(next)
-	}
-	if text := c.failure.Error(); text != c.complaint && !errors.Is(c.failure, ErrNotLeader) && c.s.ctx.Err() == nil {
-		c.complaint = text
-		c.s.opts.Logger.Warn("delayed messages are held up", "error", c.failure)
-	}
-	return delayPoll
+	return next
 }
 
 // deliverLevel sends what is due. It returns when there is more to do, or zero if nothing waits.
@@ -222,30 +204,9 @@ func (c *courier) deliverLevel(queue int32, now time.Time) (time.Time, error) {
 			return due, nil
 		}
 		unpark(&m)
-		c.round.Add(1)
-		done := func(stamped []byte, err error) {
-			c.note(stamped, err)
-			c.round.Done()
-		}
-		// Not through put: a disk past its watermark must not hold up what holds up retention.
-		if err := s.append(s.appendRecord(nil, &m), done); err != nil {
-			done(nil, err)
-			break
-		}
-		if size += len(r); size > roundBytes {
+		if size += len(r); !c.send(&m) || size > roundBytes {
 			break
 		}
 	}
 	return now, err
-}
-
-// note records the outcome of a delivery. One with stamps is in the log, whatever its error.
-func (c *courier) note(stamped record.Record, err error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if stamped != nil {
-		c.sentUpTo = stamped.Pos() + int64(len(stamped))
-	} else if c.failure == nil {
-		c.failure = err
-	}
 }

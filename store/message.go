@@ -28,6 +28,13 @@ type Message struct {
 	// PreparedPos is the position of the half message that this one commits.
 	PreparedPos int64
 
+	// These two hold a put back, and are not set in a message that is read.
+
+	// Half makes the message wait for EndTransaction. It needs the property PGROUP.
+	Half bool
+	// DeliverAt, if it is in the future, makes the message wait until then. DELAY overrides it.
+	DeliverAt time.Time
+
 	// The store sets the rest, and ignores it in a put.
 
 	QueueOffset int64

@@ -18,7 +18,8 @@ import (
 // A message with a DELAY property waits on ScheduleTopic for that level's
 // delay, and its Receipt is for there. With WAIT=false a classic node answers
 // without waiting for its disk or slave. A prepared or rolled-back message takes
-// no offset in its queue.
+// no offset in its queue. A Half message, or one with a DeliverAt, waits on a topic
+// of the store's own too.
 func (s *Store) Put(ctx context.Context, m *Message) (Receipt, error) {
 	w := waiters.Get().(*waiter)
 	var call putCall
@@ -100,6 +101,9 @@ func (s *Store) put(call *putCall, done pending.Done, messages ...Message) error
 		wait = wait || !strings.Contains(string(m.Properties), "WAIT"+record.NameEnd) || !strings.EqualFold(m.Properties.Get("WAIT"), "false")
 	}
 	call.describe(messages[0].Topic, len(messages), len(*buf))
+	if messages[0].Half {
+		return s.appendHalf(*buf, done)
+	}
 	if !wait {
 		return s.write(s.appendNoWait, *buf, done)
 	}
@@ -114,6 +118,9 @@ func (s *Store) check(messages []Message) error {
 	first := &messages[0]
 	if err := CheckTopic(first.Topic); err != nil {
 		return err
+	}
+	if ownTopic(first.Topic) {
+		return fmt.Errorf("%w topic %s: it is the store's own", ErrInvalid, first.Topic)
 	}
 	if first.QueueID < 0 {
 		return fmt.Errorf("%w queue id %d: want 0 or more", ErrInvalid, first.QueueID)
@@ -145,13 +152,19 @@ func (s *Store) prepare(m *Message, batched bool) error {
 	if err != nil {
 		return err
 	}
-	if batched && (level > 0 || m.SysFlag&record.TransactionMask != 0) {
+	held := m.Half || !m.DeliverAt.IsZero()
+	if batched && (level > 0 || held || m.SysFlag&record.TransactionMask != 0) {
 		return errors.New("a batch cannot be delayed or transactional")
 	}
-	if level > 0 {
-		s.park(m, level)
+	if disarm(m); held {
+		if err := s.parkDeferred(m, level); err != nil {
+			return err
+		}
 	}
-	if len(m.Properties) == len(given) {
+	if level > 0 {
+		divert(m, ScheduleTopic, int32(min(level, len(s.opts.DelayLevels))-1))
+	}
+	if m.Properties == given {
 		return nil
 	}
 	return record.CheckProperties(string(m.Properties))

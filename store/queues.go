@@ -70,7 +70,7 @@ func (s *Store) OffsetByTime(topic string, queueID int32, t time.Time) (int64, e
 }
 
 // CleanUnusedTopics deletes the queues of the topics that keep rejects, on
-// every member, and returns how many. ScheduleTopic stays. A queue that is put to
+// every member, and returns how many. The store's own topics stay. A queue that is put to
 // again starts at offset zero. The messages leave the log with their segments.
 func (s *Store) CleanUnusedTopics(ctx context.Context, keep func(topic string) bool) (int, error) {
 	return s.dropQueues(ctx, func(q QueueInfo) (bool, int64) { return !keep(q.Topic), 0 })
@@ -95,7 +95,7 @@ func (s *Store) dropQueues(ctx context.Context, pick func(QueueInfo) (drop bool,
 	}
 	var drops []fsm.Drop
 	for _, q := range s.Queues() {
-		if drop, ifEnd := pick(q); drop && q.Topic != ScheduleTopic {
+		if drop, ifEnd := pick(q); drop && !ownTopic(q.Topic) {
 			drops = append(drops, fsm.Drop{Queue: cq.ID{Topic: q.Topic, Queue: q.QueueID}, IfEnd: ifEnd})
 		}
 	}

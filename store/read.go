@@ -70,7 +70,7 @@ func (s *Store) readUnit(dst []byte, id cq.ID, offset int64, unit cq.Unit) ([]by
 		return damaged(errors.New("another record is there"), errWrongUnit)
 	}
 	// A consumer that filters would pass over a message whose tag is damaged.
-	if id.Topic != ScheduleTopic && record.TagCode(record.ReadLabels(record.Text(properties)).Tag) != unit.TagCode {
+	if !ownTopic(id.Topic) && record.TagCode(record.ReadLabels(record.Text(properties)).Tag) != unit.TagCode {
 		return damaged(errors.New("it has another tag"), errWrongUnit)
 	}
 	if err := r.CheckBody(); err != nil {

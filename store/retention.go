@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"dlnode/cq"
-	"dlnode/fsm"
+	"dlnode/internal/deferred"
 	"dlnode/internal/disk"
 	"dlnode/internal/fault"
 	policy "dlnode/internal/retention"
@@ -171,7 +171,7 @@ func (s *Store) deleteOldest(due, mayForce bool) (gone bool, err error) {
 	}
 	if held := s.heldFrom(); held < next {
 		if force {
-			return false, fmt.Errorf("the disk is filling, but the delayed message at pos %d is not delivered yet", held)
+			return false, fmt.Errorf("the disk is filling, but the delayed, timed or half message at pos %d is not delivered yet", held)
 		}
 		return false, nil
 	}
@@ -213,11 +213,11 @@ func (s *Store) TrackReaders(next func(topic string, queueID int32) (offset int6
 	s.retention.readers.Store(&next)
 }
 
-// firstOffsets leaves out the delay levels' queues: what is deleted from them has been delivered.
+// firstOffsets leaves out the queues that messages wait in: what is deleted from them has been settled.
 func (s *Store) firstOffsets() map[cq.ID]int64 {
 	firsts := map[cq.ID]int64{}
 	for _, id := range s.fsm.Queues() {
-		if id.Topic != fsm.ScheduleTopic {
+		if !ownTopic(id.Topic) || id.Topic == deferred.DiscardTopic {
 			firsts[id], _ = s.fsm.Offsets(id)
 		}
 	}
@@ -245,7 +245,7 @@ func (s *Store) countDeleted(before map[cq.ID]int64) (messages, unread int64) {
 
 // Trim deletes the segments that end at or before pos, read or not, with their
 // part of the queues and the index. The segment of the newest message stays,
-// and so do those from the oldest undelivered delayed message on.
+// and so do those from the oldest delayed, timed or half message that waits.
 // In a group it acts on this member alone; one that turns out to need what the
 // leader has deleted starts again from the leader's oldest segment.
 func (s *Store) Trim(pos int64) error {

@@ -115,6 +115,7 @@ func (s *Store) RuntimeInfo() map[string]string {
 			info[fmt.Sprint("scheduleMessageOffset_", queue+1)] = fmt.Sprintf("%d,%d", from, to)
 		}
 	}
+	s.deferredInfo(info)
 	st.describePutTimes(info)
 	s.diskInfo(info)
 	return info

@@ -72,6 +72,7 @@ type Store struct {
 	classic   *ha.Node       // the mode otherwise
 	retention retention
 	stats     stats
+	halves    halves
 	hotBytes  int64       // see ReadOptions
 	parts     []io.Closer // closed last to first
 

@@ -65,6 +65,9 @@ type Options struct {
 	IdleTimeout         time.Duration // how long a connection may stay silent; default 120 s, negative for ever
 	OffsetFlushInterval time.Duration // how long offsets that came inside pulls gather before they are stored
 
+	Transactions TransactionOptions
+	Timers       TimerOptions
+
 	DisableAutoCreateTopic bool
 	DisableAutoCreateGroup bool
 	DisableFailoverRoutes  bool
@@ -165,6 +168,7 @@ func Open(opts Options) (*Broker, error) {
 	b.accepting.Go(b.acceptLoop)
 	b.background.Go(b.sweepLoop)
 	b.background.Go(b.sampleLoop)
+	b.background.Go(b.checkLoop)
 	return b, nil
 }
 

@@ -146,7 +146,7 @@ func (j *job) settle(resp *remoting.Command, err error) {
 		j.recall(err)
 	case errors.Is(err, store.ErrInvalid):
 		j.finish(&remoting.Command{Code: remoting.MessageIllegal, Remark: err.Error()})
-	case errors.Is(err, store.ErrDiskFull) && j.kind.write:
+	case errors.Is(err, store.ErrDiskFull) && j.kind.write, errors.Is(err, store.ErrTooManyTransactions):
 		j.finish(&remoting.Command{Code: remoting.ServiceNotAvailable, Remark: err.Error()})
 	default: // this store is closed or has failed; another node may take over
 		j.giveUp(err)

@@ -38,7 +38,6 @@ var absentFeatures = map[int32]string{
 	401: "POP consumption", 200050: "POP consumption", 200051: "POP consumption", 200052: "POP consumption",
 	200053: "POP consumption", 200054: "POP consumption", 200055: "POP consumption", 200151: "POP consumption",
 
-	37:  "transactions",
 	41:  "queue locks",
 	42:  "queue locks",
 	46:  "SQL92 filters",

@@ -49,6 +49,7 @@ type send struct {
 	batch          []store.Message // nil for one message
 	template       string          // the topic to create a missing one from
 	templateQueues int32
+	deferral       deferral
 	text           []byte       // the properties as they are stored, then the message ids
 	print          repeat.Print // while it has a pending copy in the table of repeats
 }
@@ -101,8 +102,6 @@ func (s *send) parse(req *remoting.Command, opts *Options) error {
 		return f.err
 	case reserved(m.Topic):
 		return refuse(remoting.NoPermission, "topic %s is reserved for the broker", m.Topic)
-	case m.SysFlag&record.TransactionMask != 0:
-		return illegal("transactions are not supported")
 	case m.SysFlag&innerBatchMask != 0:
 		return illegal("inner batches are not supported")
 	case len(m.Body) > opts.MaxMessageSize:
@@ -116,8 +115,10 @@ func (s *send) parse(req *remoting.Command, opts *Options) error {
 		return s.parseBatch(opts)
 	}
 	var err error
-	s.msg.Properties, err = s.endProperties(0, opts)
-	return err
+	if s.msg.Properties, err = s.endProperties(0, opts); err != nil {
+		return err
+	}
+	return s.deferral.apply(&s.msg, opts)
 }
 
 // addProperties appends to s.text the properties that are to be stored, and
@@ -142,16 +143,16 @@ func (s *send) addProperties(properties string, inBatch, ofBatch bool) error {
 				continue
 			}
 		case "DELAY":
-			if level, err := strconv.ParseInt(value, 10, 32); err != nil {
+			level, err := strconv.ParseInt(value, 10, 32)
+			if err != nil {
 				return illegal("DELAY is %.40q: want a level's number", value)
-			} else if level > 0 && inBatch {
+			}
+			if s.deferral.delayed = level > 0; level > 0 && inBatch {
 				return illegal("a batch cannot be delayed")
 			}
-		case "TIMER_DELAY_SEC", "TIMER_DELAY_MS", "TIMER_DELIVER_MS":
-			return illegal("timed messages are not supported")
-		case "TRAN_MSG":
-			if strings.EqualFold(value, "true") {
-				return illegal("transactions are not supported")
+		default:
+			if err := s.deferral.note(name, value); err != nil {
+				return err
 			}
 		}
 		s.text = append(append(append(append(s.text, name...), nameEnd...), value...), valueEnd...)
@@ -175,7 +176,7 @@ func errProperties(size int) error {
 // parseBatch splits the body. Each message gets the header's properties, which
 // s.text holds, and then its own, which therefore win.
 func (s *send) parseBatch(opts *Options) error {
-	shared, stored := len(s.text), 0
+	shared, stored, ofHeader := len(s.text), 0, s.deferral
 	for rest := s.msg.Body; len(rest) > 0 || s.batch == nil; {
 		entry, after, err := remoting.CutBatchEntry(rest)
 		if err != nil {
@@ -183,7 +184,8 @@ func (s *send) parseBatch(opts *Options) error {
 		}
 		start := len(s.text)
 		s.text = append(s.text, s.text[:shared]...)
-		if err := s.addProperties(entry.Properties, true, false); err != nil {
+		s.deferral = ofHeader
+		if err := cmp.Or(s.addProperties(entry.Properties, true, false), s.deferral.checkBatched(&s.msg)); err != nil {
 			return err
 		}
 		m := s.msg

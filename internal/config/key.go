@@ -75,6 +75,7 @@ var (
 		{"Addresses and names", nodeKeys},
 		{"Topics, groups and clients", slices.Concat(brokerKeys, tolerant(topicKeys))},
 		{"Name servers", tolerant(nameServerKeys)},
+		{"Transactions and timed messages", tolerant(deferredKeys)},
 		{"Raft", raftKeys},
 		{"Classic master and slave", classicKeys},
 		{"Files", fileKeys},

@@ -33,6 +33,12 @@ var effects = map[string]func(*Config){
 	"traceOn=false":                       func(c *Config) { c.Broker.Topics.NoTrace = true },
 	"regionId=east":                       func(c *Config) { c.Broker.Topics.Region = "east" },
 	"duplicateWindow=0":                   func(c *Config) { c.Broker.DuplicateWindow = -1 },
+	"rejectTransactionMessage=true":       func(c *Config) { c.Broker.Transactions.Reject = true },
+	"transactionTimeOut=7":                func(c *Config) { c.Broker.Transactions.Timeout = 7 * ms },
+	"transactionCheckInterval=7":          func(c *Config) { c.Broker.Transactions.CheckInterval = 7 * ms },
+	"transactionCheckMax=7":               func(c *Config) { c.Broker.Transactions.CheckMax = 7 },
+	"timerWheelEnable=false":              func(c *Config) { c.Broker.Timers.Disabled = true },
+	"timerMaxDelaySec=7":                  func(c *Config) { c.Broker.Timers.MaxDelay = 7 * time.Second },
 	"brokerPermission=4":                  func(c *Config) { c.Broker.Permission = 4 },
 	"brokerPermission=0":                  func(c *Config) { c.Broker.Permission = -1 },
 	"maxMessageSize=1000":                 func(c *Config) { c.Store.MaxMessageSize, c.Broker.MaxMessageSize = 1000, 1000 },
@@ -197,8 +203,8 @@ func TestKeysThatDoNothingAreNamedAndChangeNothing(t *testing.T) {
 		putMsgIndexHightWater=1 checkCRCOnRecover=false deleteConsumeQueueFilesInterval=1 destroyMapedFileIntervalForcibly=1
 		redeleteHangedFileInterval=1 messageIndexSafe=false flushDelayOffsetInterval=1 preferredLeaderId=n0 enableBatchPush=true
 		enableScheduleMessageStats=true enableScheduleAsyncDeliver=true scheduleAsyncDeliverMaxPendingLimit=1
-		enablePropertyFilter=true rejectTransactionMessage=false transactionTimeOut=1 transactionCheckInterval=1
-		transactionCheckMax=1 forceRegister=true sendMessageThreadPoolNums=1 adminBrokerThreadPoolNums=1
+		enablePropertyFilter=true checkTransactionMessageEnable=true
+		timerPrecisionMs=1000 forceRegister=true sendMessageThreadPoolNums=1 adminBrokerThreadPoolNums=1
 		sendThreadPoolQueueCapacity=1 waitTimeMillsInSendQueue=1 serverWorkerThreads=1 serverOnewaySemaphoreValue=1
 		serverPooledByteBufAllocatorEnable=true useEpollNativeSelector=true transferMsgByHeap=true rocketmqHome=/opt
 		haMasterAddress= dLegerGroup= storePathCommitLog= brokerId=3 transientStorePoolSize=2 slaveTimeout=1`) {

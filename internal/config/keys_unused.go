@@ -27,9 +27,7 @@ var fixedKeys = []key{
 
 	fixed("checkCRCOnRecover", "true", Ignored, "recovery always checks CRCs"),
 	fixed("messageIndexSafe", "true", Ignored, "recovery always makes the index whole"),
-	fixed("rejectTransactionMessage", "true", Ignored, noTransactions),
 	fixed("enablePropertyFilter", "false", Ignored, noSQL),
-	fixed("timerWheelEnable", "false", Ignored, "dlnode has delay levels only, and refuses each timed message with an error"),
 	fixed("enableSlaveActingMaster", "false", Ignored, "a slave takes over only when it is promoted"),
 	fixed("disableConsumeIfConsumerReadSlowly", "false", Ignored, "dlnode never shuts a slow group out"),
 }
@@ -39,7 +37,6 @@ const (
 	noTLS          = "dlnode has no TLS, so traffic would be in the clear"
 	noLMQ          = "dlnode has no light message queues, so their consumers would get nothing"
 	noReplicaCount = "an ack would not mean that many copies; a SYNC_MASTER waits for one slave, and a Raft group for a majority"
-	noTransactions = "dlnode has no transactions, and refuses each such send with an error"
 	noSQL          = "dlnode has no SQL92 or class filters, and refuses each such subscription with an error"
 )
 
@@ -70,7 +67,9 @@ var ignored = []struct{ why, names string }{
 	{"dlnode registers in one way, and only with the name servers in namesrvAddr",
 		`fetchNamesrvAddrByAddressServer forceRegister compressedRegister
 		rmqAddressServerDomain rmqAddressServerSubGroup`},
-	{noTransactions, "transactionTimeOut transactionCheckInterval transactionCheckMax checkTransactionMessageEnable"},
+	{"open transactions are always checked", "checkTransactionMessageEnable"},
+	{"it tunes Java's timer wheel; dlnode keeps each time to the millisecond",
+		"timerPrecisionMs timerRollWindowSlot timerFlushIntervalMs timer*ThreadNum timerCongestNumEachSlot mappedFileSizeTimerLog"},
 	{noSQL, `filterServerNums filterSupportRetry filterDataCleanTimeSpan enableCalcFilterBitMap expectConsumerNumUseFilter
 		maxErrorRateOfBloomFilter`},
 	{"RocketMQ itself overwrites it", "bitMapLengthConsumeQueueExt"},

@@ -33,6 +33,7 @@ const (
 const (
 	TransactionMask = 0xC
 	Prepared        = 0x4
+	Committed       = 0x8
 	RolledBack      = 0xC
 	bornHostV6      = 0x10
 	storeHostV6     = 0x20

@@ -13,7 +13,9 @@ const (
 	ViewMessageByID      = 33
 	Heartbeat            = 34
 	UnregisterClient     = 35
+	EndTransaction       = 37
 	GetConsumerList      = 38
+	CheckTransaction     = 39 // from the broker to a producer
 	ConsumersChanged     = 40 // from the broker to a client
 	GetRoute             = 105
 	GetClusterInfo       = 106

@@ -108,10 +108,10 @@ func TestRefusedSendsFailAndStoreNothing(t *testing.T) {
 	half := message("x")
 	half.WithProperty(primitive.PropertyTransactionPrepared, "true")
 	for want, m := range map[string]*primitive.Message{
-		"timed messages are not supported": message("x").WithDelayTimestamp(time.Now().Add(time.Hour)),
-		"transactions are not supported":   half,
-		"maxMessageSize is 1000":           message(strings.Repeat("x", 1001)),
-		`"../x"`:                           primitive.NewMessage("../x", []byte("x")),
+		"timerMaxDelaySec is 259200": message("x").WithDelayTimestamp(time.Now().Add(73 * time.Hour)),
+		"needs its producer group":   half,
+		"maxMessageSize is 1000":     message(strings.Repeat("x", 1001)),
+		`"../x"`:                     primitive.NewMessage("../x", []byte("x")),
 	} {
 		if _, err := p.SendSync(s.ctx, m); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want an error with %s", err, want)

@@ -1,0 +1,155 @@
+package fsm
+
+import (
+	"fmt"
+	"maps"
+
+	"dlnode/internal/deferred"
+	"dlnode/internal/record"
+)
+
+// A checkpoint holds the view's ledger as the one value of a table. A release
+// that knows no ledger carries the table along unchanged, and the position in it
+// then gives that away.
+const ledgerTable, ledgerKey = OwnTables + "deferred", "ledger"
+
+func (v *view) hasDeferred() bool {
+	firstHalf, halves := v.queues.Offsets(deferred.Halves)
+	firstTimer, timers := v.queues.Offsets(deferred.Timers)
+	return firstHalf < halves || firstTimer < timers
+}
+
+// saveDeferred adds the ledger to a checkpoint. The caller holds applyMu.
+func (v *view) saveDeferred(s *state) {
+	if v.hasDeferred() {
+		s.meta[ledgerTable] = map[string]string{ledgerKey: string(v.ledger.Encode(s.pos))}
+	}
+}
+
+// takeLedger removes the ledger from a state's tables.
+func (s *state) takeLedger() []byte {
+	defer delete(s.meta, ledgerTable)
+	return []byte(s.meta[ledgerTable][ledgerKey])
+}
+
+// loadDeferred gives a view that was opened from the checkpoint at pos its ledger.
+func (v *view) loadDeferred(ledger []byte, pos int64) error {
+	if v.hasDeferred() && !v.ledger.Decode(ledger, pos) {
+		return fmt.Errorf("the checkpoint is from a release that kept no track of transactions and timers: %w", ErrCorrupt)
+	}
+	return nil
+}
+
+// Transaction is a half message without an outcome.
+type Transaction struct {
+	Offset, Pos int64
+	Size        int32
+	// Checks is how often a producer was asked, last at the store time CheckedAt.
+	Checks    int32
+	CheckedAt int64
+}
+
+func transactionOf(t deferred.Transaction) Transaction {
+	return Transaction{t.Offset, t.Pos, t.Size, t.Checks, t.CheckedAt}
+}
+
+// Transactions returns up to limit of the open ones, from an offset on, and how many there are in all.
+func (f *FSM) Transactions(from int64, limit int) (some []Transaction, all int) {
+	f.viewMu.RLock()
+	defer f.viewMu.RUnlock()
+	open, all := f.view.ledger.Transactions(f.view.queues, from, limit)
+	for _, t := range open {
+		some = append(some, transactionOf(t))
+	}
+	return some, all
+}
+
+// Timer is a timed message that is due.
+type Timer struct {
+	Offset, Pos int64
+	Size        int32
+	// Mark is what the properties of its delivery must begin with.
+	Mark string
+}
+
+// DueTimers returns up to limit of the timers that are due by a time, in the order
+// in which they must be delivered, and when the next is due, or math.MaxInt64.
+func (f *FSM) DueTimers(by int64, limit int) (timers []Timer, next int64, err error) {
+	var due []deferred.Timer
+	err = f.read(func(v *view) (err error) {
+		due, next, err = v.ledger.DueTimers(v.queues, by, limit)
+		return err
+	})
+	for _, t := range due {
+		timers = append(timers, Timer{t.Offset, t.Pos, t.Size, t.Before("")})
+	}
+	return timers, next, err
+}
+
+// PendingTimers is how many timed messages wait.
+func (f *FSM) PendingTimers() int64 {
+	f.viewMu.RLock()
+	defer f.viewMu.RUnlock()
+	return f.view.ledger.PendingTimers()
+}
+
+// OldestTimer returns the position of the first that waits, or math.MaxInt64.
+func (f *FSM) OldestTimer() (pos int64, err error) {
+	err = f.read(func(v *view) (err error) {
+		pos, err = v.ledger.OldestTimer(v.queues)
+		return err
+	})
+	return pos, err
+}
+
+// settlements are the marked records that are stamped. Each counts until it is
+// applied, and has its position for that.
+type settlements struct {
+	outcomes      map[int64]int64 // by the half's offset
+	turn, turnPos int64           // after the last delivery of a timer, if turnPos is not 0
+}
+
+func (s *settlements) forget(applied int64) {
+	maps.DeleteFunc(s.outcomes, func(_, pos int64) bool { return pos < applied })
+	if s.turnPos < applied {
+		s.turnPos = 0
+	}
+}
+
+// note takes a stamped record.
+func (s *settlements) note(r record.Record) {
+	switch m := deferred.MarkOf(r); m.Kind {
+	case deferred.Outcome:
+		s.outcomes[m.Offset] = r.Pos()
+	case deferred.Delivery:
+		s.turn, s.turnPos = m.NextTurn(), r.Pos()
+	}
+}
+
+// inTurn reports whether a record that is about to be stamped may take effect.
+func (f *FSM) inTurn(r record.Record) bool {
+	if queue, offset, ok := delivered(r); ok {
+		return offset == f.nextDelivery(queue)
+	}
+	m, stamped := deferred.MarkOf(r), &f.tail.settled
+	if m.Kind == deferred.Unmarked {
+		return true
+	}
+	f.viewMu.RLock()
+	defer f.viewMu.RUnlock()
+	if m.Kind == deferred.Outcome {
+		_, decided := stamped.outcomes[m.Offset]
+		return !decided && f.view.ledger.IsOpen(f.view.queues, m.Offset, r.PreparedPos())
+	}
+	turn, waits := f.view.ledger.Turn(f.view.queues, m)
+	if stamped.turnPos != 0 {
+		turn = stamped.turn
+	}
+	return waits && m.Turn == turn
+}
+
+// isEcho reports whether r is the op record that tells the Java broker of the outcome before it.
+func isEcho(r record.Record) bool {
+	topic, _ := r.Tail()
+	return string(topic) == deferred.OpTopic && deferred.MarkOf(r).Kind == deferred.Unmarked
+}

@@ -1,0 +1,44 @@
+package store
+
+import (
+	"errors"
+	"strconv"
+	"time"
+
+	"dlnode/cq"
+	"dlnode/internal/deferred"
+)
+
+// roundTimers is the most that one round delivers.
+const roundTimers = 2048
+
+// parkTimer turns a message into the one that waits for its time, which is rounded up.
+func parkTimer(m *Message) {
+	due := m.DeliverAt.Add(time.Millisecond - 1).UnixMilli()
+	m.Properties = m.Properties.With(deferred.DueTime, strconv.FormatInt(due, 10))
+	divert(m, deferred.TimerTopic, 0)
+}
+
+// deliverTimers sends the timed messages that are due. It returns when there is more to do.
+func (c *courier) deliverTimers(now time.Time) time.Time {
+	s := c.s
+	timers, next, err := s.fsm.DueTimers(now.UnixMilli(), roundTimers)
+	if err != nil {
+		c.writes.note(nil, err)
+		return now
+	}
+	size := 0
+	for _, t := range timers {
+		m, err := s.readWaiting(deferred.Timers, t.Offset, cq.Unit{Pos: t.Pos, Size: t.Size})
+		if err != nil {
+			c.writes.note(nil, errors.Join(err, s.fsm.CheckQueue(deferred.Timers)))
+			return now
+		}
+		restore(&m, deferred.TimerTopic)
+		m.Properties = withMark(t.Mark, m.Properties)
+		if size += int(t.Size); !c.send(&m) || size > 2*roundBytes {
+			return now
+		}
+	}
+	return time.UnixMilli(min(next, now.Add(delayPoll).UnixMilli()))
+}
