@@ -4,6 +4,7 @@ go 1.26.0
 
 require (
 	dlnode v0.0.0
+	github.com/anishathalye/porcupine v1.3.1
 	github.com/apache/rocketmq-client-go/v2 v2.1.3-0.20251226070945-2173d070fd1b
 )
 

@@ -60,6 +60,9 @@ func (n *Node) Start() error {
 	defer func() { _ = log.Close() }() // the child has its own descriptor
 
 	args := []string{"--id", n.ID, "--store", n.Store, "--listen", n.Listen, "--stop-on-eof"}
+	if n.Advertise != "" {
+		args = append(args, "--advertise", n.Advertise)
+	}
 	if n.Peers != "" {
 		args = append(args, "--peers", n.Peers)
 	}
