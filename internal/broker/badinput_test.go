@@ -130,7 +130,7 @@ func badRequests() []badRequest {
 		{resetReq("topic", "Known", "queueId", 4), system, "queues 0 to 3"},
 		{resetReq("timestamp", -2), system, "timestamp"},
 		{resetReq("offset", -2), system, "offset"},
-		{request(41), absent, "queue locks"},
+		{request(remoting.LockQueues), system, "lock request"},
 		{request(31999), absent, "31999"},
 	}
 }

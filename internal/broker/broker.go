@@ -22,6 +22,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -80,6 +81,13 @@ type Options struct {
 	NameServers     NameServerOptions
 	Settings        map[string]string // what tools are shown as the node's configuration
 
+	PropertyFilter bool          // consumers may subscribe with SQL92
+	FilterRetries  bool          // and their retries are held to that too
+	DropReplies    bool          // a reply is delivered, and not stored
+	LockLife       time.Duration // how long a queue lock lasts unless it is renewed; default 60 s
+
+	limits         consumeLimits
+	resetGrace     time.Duration // how long a push consumer has to act on the notice of a reset
 	heartbeatLimit time.Duration // how long a consumer stays in its groups without one
 	holdLimit      time.Duration // how long a request waits for a leader; clients give a send 3 s
 }
@@ -103,6 +111,7 @@ func (o Options) withDefaults() (Options, error) {
 	}
 	o.DuplicateWindow = cmp.Or(o.DuplicateWindow, 2*time.Minute)
 	o.Topics.Max, o.Topics.Region = cmp.Or(o.Topics.Max, 50_000), cmp.Or(o.Topics.Region, "DefaultRegion")
+	o.limits, o.resetGrace = o.limits.withDefaults(), cmp.Or(o.resetGrace, defaultResetGrace)
 	o.heartbeatLimit = cmp.Or(o.heartbeatLimit, 120*time.Second)
 	o.holdLimit = cmp.Or(o.holdLimit, 2*time.Second)
 	switch {
@@ -133,6 +142,8 @@ type Broker struct {
 	repeats      repeats
 	registrar    *namesrv.Registrar
 	offsets      *offsetWriter
+	locks        *lockKeeper
+	parked       atomic.Int64 // the cost of all parked pulls
 
 	serving context.Context // ends when Close begins: no new work is taken
 	stop    context.CancelFunc
@@ -160,6 +171,7 @@ func Open(opts Options) (*Broker, error) {
 	b.rates.add(b.sample())
 	b.startRegistering()
 	b.startOffsetWriter()
+	b.startLockKeeper()
 	b.groups.notifies = func(name string) bool {
 		g, _, _ := b.group(name)
 		return g.Notify
@@ -243,6 +255,7 @@ func (b *Broker) connections() []*conn {
 // sweepLoop watches the deadlines that are too many to have a timer each.
 func (b *Broker) sweepLoop() {
 	var last leader
+	var reset string
 	var registered standing
 	for wait.Sleep(b.ctx, sweepPeriod) {
 		now, current := time.Now(), b.leader()
@@ -251,6 +264,7 @@ func (b *Broker) sweepLoop() {
 			c.sweepMembership(now, current.known() && current != last)
 		}
 		last = current
+		b.wakeResetPulls(&reset)
 		b.repeats.sweep(now, b.opts.DuplicateWindow)
 		b.watchStanding(&registered)
 	}

@@ -41,6 +41,7 @@ type conn struct {
 	membership atomic.Pointer[membership] // written under groupTable.mu
 	swept      time.Time                  // when sweepMembership last announced it
 	commits    recentCommits
+	resets     resetNotes
 	creating   sync.Map   // the groups that this connection's pulls are creating
 	largeReply sync.Mutex // orders parked pulls that compete for room in out
 }

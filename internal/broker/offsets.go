@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"strconv"
 	"sync"
 	"time"
@@ -46,12 +47,6 @@ func (b *Broker) offsetToChange(key string) (v storedOffset, logged bool) {
 
 func (v storedOffset) change(key string) store.MetaChange {
 	return store.MetaChange{Table: offsetsTable, Key: key, Value: string(toJSON(v))}
-}
-
-// resetChange sets an offset on an operator's word. Call it within offsetWriter.exclusively.
-func (b *Broker) resetChange(q queueOfGroup, offset int64) store.MetaChange {
-	old, _ := b.offsetToChange(q.key())
-	return storedOffset{offset, old.Resets + 1, old.Created}.change(q.key())
 }
 
 type queueOfGroup struct {
@@ -116,33 +111,52 @@ func (c *conn) raiseOffset(q queueOfGroup, offset int64) {
 	if stored, ok, _ := c.b.storedOffset(q.key()); ok && stored >= offset {
 		return
 	}
-	req := remoting.Command{Code: remoting.UpdateConsumerOffset}
+	c.ask(&updateOffsetJob, raiseRequest(q, offset), ignore)
+}
+
+func offsetRequest(code int32, q queueOfGroup) *remoting.Command {
+	req := &remoting.Command{Code: code}
 	req.Add("consumerGroup", q.group)
 	req.Add("topic", q.topic)
 	req.AddInt("queueId", int64(q.id))
+	return req
+}
+
+func raiseRequest(q queueOfGroup, offset int64) *remoting.Command {
+	req := offsetRequest(remoting.UpdateConsumerOffset, q)
 	req.AddInt("commitOffset", offset)
 	req.Add(raiseField, "true")
-	c.ask(&updateOffsetJob, &req, ignore)
+	return req
 }
 
 var updateOffsetJob = jobKind{write: true, lead: func(j *job) func() {
 	b, f := j.c.b, fields{req: &j.req}
 	q := f.queueOfGroup()
-	update := offsetUpdate{f.int64("commitOffset"), j.req.Get(raiseField) != ""}
-	if b.checkQueue(q.topic, q.id) == nil {
+	update := offsetUpdate{offset: f.int64("commitOffset"), raiseOnly: j.req.Get(raiseField) != ""}
+	if b.checkOffset(q) == nil {
 		b.offsets.update(j, q.key(), update)
 		return nil
 	}
 	return func() {
 		if b.store.ConfirmLeader(b.ctx) != nil {
 			j.recall(store.ErrNotLeader)
-		} else if err := b.checkQueue(q.topic, q.id); err != nil {
+		} else if err := b.checkOffset(q); err != nil {
 			j.settle(nil, err)
 		} else {
 			b.offsets.update(j, q.key(), update)
 		}
 	}
 }}
+
+// checkOffset reports whether this replica would store an offset for q.
+func (b *Broker) checkOffset(q queueOfGroup) error {
+	if most := b.opts.limits.offsets; b.store.MetaCount(offsetsTable) >= most {
+		if _, stored := b.store.Meta(offsetsTable, q.key()); !stored {
+			return refuse(remoting.SystemError, "%d consumer offsets are stored, which is the limit: delete unused groups or topics", most)
+		}
+	}
+	return b.checkQueue(q.topic, q.id)
+}
 
 func (c *conn) queryOffset(req *remoting.Command) error {
 	f := fields{req: req}
@@ -167,8 +181,8 @@ var queryOffsetJob = jobKind{leaderless: unanswered, lead: func(j *job) func() {
 }}
 
 // answerOffsetQuery needs a replica that is known to be current.
-func (b *Broker) answerOffsetQuery(req *remoting.Command) (*remoting.Command, error) {
-	f := fields{req: req}
+func (c *conn) answerOffsetQuery(req *remoting.Command) (*remoting.Command, error) {
+	b, f := c.b, fields{req: req}
 	q := f.queueOfGroup()
 	offset, ok, err := b.storedOffset(q.key())
 	if err == nil && !ok && req.Get("setZeroIfNotFound") != "false" {
@@ -181,7 +195,13 @@ func (b *Broker) answerOffsetQuery(req *remoting.Command) (*remoting.Command, er
 	case !ok:
 		return nil, refuse(remoting.QueryNotFound, "group %s has no offset in queue %d of topic %s", q.group, q.id, q.topic)
 	}
-	return offsetResponse(offset), nil
+	resp := offsetResponse(offset)
+	if reset := b.pendingReset(q.key()).Reset; req.Get(resetField) != "" {
+		resp.AddInt(resetField, reset)
+	} else if reset != 0 {
+		c.resets.learn(q.key(), reset)
+	}
+	return resp, nil
 }
 
 // isYoung reports whether a queue is empty, or whole and recent. A new group
@@ -199,6 +219,7 @@ func (b *Broker) isYoung(q queueOfGroup) (bool, error) {
 type offsetUpdate struct {
 	offset    int64
 	raiseOnly bool
+	reset     int64 // the pending one that its sender knows of
 }
 
 func (u offsetUpdate) changes(stored int64, ok bool) bool {
@@ -234,6 +255,8 @@ func (b *Broker) startOffsetWriter() {
 // update takes over j.
 func (w *offsetWriter) update(j *job, key string, u offsetUpdate) {
 	raise := u.raiseOnly
+	var outdated bool
+	u.reset, outdated = j.c.knownReset(key, &j.req)
 	w.mu.Lock()
 	if w.updates == nil {
 		w.updates = make(map[string]offsetUpdate)
@@ -241,10 +264,13 @@ func (w *offsetWriter) update(j *job, key string, u offsetUpdate) {
 			time.AfterFunc(cmp.Or(w.b.opts.OffsetFlushInterval, raiseDelay), w.signal)
 		}
 	}
-	if earlier, ok := w.updates[key]; ok && raise {
-		u = offsetUpdate{max(u.offset, earlier.offset), earlier.raiseOnly}
+	// An earlier update that a reset has outdated counts for nothing.
+	if earlier, ok := w.updates[key]; ok && raise && earlier.reset >= u.reset {
+		u.offset, u.raiseOnly = max(u.offset, earlier.offset), earlier.raiseOnly
 	}
-	w.updates[key] = u
+	if !outdated {
+		w.updates[key] = u
+	}
 	if !raise {
 		w.waiters = append(w.waiters, j)
 		w.signal()
@@ -301,8 +327,13 @@ func (w *offsetWriter) round() {
 	// Only a current replica can tell that a value is unchanged, or answer a query.
 	b := w.b
 	var err error
+	leads := b.store.ConfirmLeader(b.ctx) == nil
+	maps.DeleteFunc(updates, func(key string, u offsetUpdate) bool {
+		reset := b.pendingReset(key).Reset
+		return reset != 0 && reset != u.reset
+	})
 	switch {
-	case b.store.ConfirmLeader(b.ctx) == nil:
+	case leads:
 		if err = w.storeKept(); err == nil {
 			err = w.store(updates)
 		}
@@ -321,7 +352,7 @@ func (w *offsetWriter) round() {
 		case err != nil:
 			j.recall(err)
 		default:
-			j.settle(b.answerOffsetQuery(&j.req))
+			j.settle(j.c.answerOffsetQuery(&j.req))
 		}
 	}
 }
@@ -331,7 +362,10 @@ func (w *offsetWriter) store(updates map[string]offsetUpdate) error {
 	for key, u := range updates {
 		v, ok := w.b.offsetToChange(key)
 		if !u.changes(v.Offset, ok) {
-			continue
+			if w.b.pendingReset(key).Reset == 0 {
+				continue
+			}
+			u.offset = v.Offset // storing it ends the reset
 		}
 		if u.offset < v.Offset {
 			v.Resets++

@@ -159,13 +159,17 @@ func (c *conn) checkOffline(group string) error {
 	if ids := c.b.groups.clientIDs(group); len(ids) > 0 {
 		return refuse(remoting.SystemError, "group %s has consumers online (%d, such as %q): %s", group, len(ids), ids[0], why)
 	}
-	for _, other := range c.b.connections() {
-		if other != c && other.ctx.Err() == nil && other.commits.has(group) {
-			return refuse(remoting.SystemError, "group %s has consumers online (a client has committed for it in the last %v and is still connected): %s",
-				group, commitMemory, why)
-		}
+	if c.othersCommit(group) {
+		return refuse(remoting.SystemError, "group %s has consumers online (a client has committed for it in the last %v and is still connected): %s",
+			group, commitMemory, why)
 	}
 	return nil
+}
+
+func (c *conn) othersCommit(group string) bool {
+	return slices.ContainsFunc(c.b.connections(), func(other *conn) bool {
+		return other != c && other.ctx.Err() == nil && other.commits.has(group)
+	})
 }
 
 type reset struct {
@@ -195,42 +199,41 @@ func parseReset(f *fields) reset {
 	return r
 }
 
-// resetOffsets answers with the new offsets. A preview stores nothing, and says
-// in its remark why the reset itself would be refused.
+// resetOffsets answers with the new offsets. A preview stores nothing.
 func (c *conn) resetOffsets(r reset) (resp *remoting.Command, err error) {
 	b := c.b
 	// A consumer that joins after the check asks for its offset after the change.
 	b.offsets.exclusively(func() {
 		var entries []remoting.QueueEntry[int64]
+		if entries, err = b.planReset(r); err != nil {
+			return
+		}
+		if resp, err = offsetTable("", entries); err != nil || r.preview {
+			return
+		}
+		online := b.groups.sharesQueues(r.group) || c.othersCommit(r.group)
 		var changes []store.MetaChange
-		if entries, changes, err = b.planReset(r); err != nil {
-			return
+		for _, e := range entries {
+			changes = append(changes, b.resetChangeIf(queueOfGroup{r.group, r.topic, e.ID}, e.Value, online))
 		}
-		if resp, err = offsetTable("", entries); err != nil {
-			return
+		if online {
+			changes = append(changes, b.lastResetChange())
 		}
-		switch online := c.checkOffline(r.group); {
-		case r.preview && online != nil:
-			resp.Remark = online.Error()
-		case r.preview:
-		case online != nil:
-			err = online
-		default:
-			if err = b.updateMeta(b.ctx, changes); err == nil {
-				b.log.Info("reset a group's offsets", "group", r.group, "topic", r.topic, "queues", len(changes))
-			}
+		if err = b.updateMeta(b.ctx, changes); err == nil {
+			b.log.Info("reset a group's offsets", "group", r.group, "topic", r.topic, "queues", len(entries), "online", online)
+			b.announceReset(r, resp.Body)
 		}
 	})
 	return resp, err
 }
 
-func (b *Broker) planReset(r reset) (entries []remoting.QueueEntry[int64], changes []store.MetaChange, err error) {
+func (b *Broker) planReset(r reset) (entries []remoting.QueueEntry[int64], err error) {
 	t, err := b.topic(r.topic)
 	if err == nil {
 		err = t.checkQueue(r.topic, r.id)
 	}
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	_, known := b.store.Meta(groupsTable, r.group)
 	for id := range t.queues() {
@@ -241,17 +244,17 @@ func (b *Broker) planReset(r reset) (entries []remoting.QueueEntry[int64], chang
 		}
 		offset, err := b.resetTarget(r, id)
 		if err != nil {
-			return nil, nil, err
+			return nil, err
 		}
 		if stored && !r.forwards {
 			offset = min(offset, old)
 		}
-		entries, changes = append(entries, entry(b, r.topic, id, offset)), append(changes, b.resetChange(q, offset))
+		entries = append(entries, entry(b, r.topic, id, offset))
 	}
 	if !known {
-		return nil, nil, refuse(remoting.GroupNotExist, "group %s does not exist", r.group)
+		return nil, refuse(remoting.GroupNotExist, "group %s does not exist", r.group)
 	}
-	return entries, changes, nil
+	return entries, nil
 }
 
 func (b *Broker) resetTarget(r reset, id int32) (int64, error) {

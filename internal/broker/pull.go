@@ -26,7 +26,6 @@ const (
 	// parkedBudget bounds one connection's parked pulls, in bytes: about 8,000 of them.
 	parkedBudget = 32 << 20
 	parkedCost   = 4 << 10
-	tagCost      = 32 // beside its bytes
 )
 
 var pullBuffers = sync.Pool{New: func() any { return new([]byte) }}
@@ -35,16 +34,49 @@ var pullBuffers = sync.Pool{New: func() any { return new([]byte) }}
 type parking struct {
 	wg   sync.WaitGroup
 	cost atomic.Int64
+
+	mu    sync.Mutex
+	waits map[*pull]context.CancelFunc
+}
+
+func (k *parking) add(p *pull, wake context.CancelFunc) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.waits == nil {
+		k.waits = map[*pull]context.CancelFunc{}
+	}
+	k.waits[p] = wake
+}
+
+func (k *parking) remove(p *pull) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	delete(k.waits, p)
+}
+
+func (k *parking) wake(pick func(queueOfGroup) bool) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	for p, wake := range k.waits {
+		if pick(p.queue()) {
+			wake()
+		}
+	}
 }
 
 type pull struct {
-	to        caller
-	get       store.GetRequest
-	asked     int64         // the client's offset; get.Offset passes messages that do not match
-	suspend   time.Duration // zero if it may not wait
-	group     groupConfig
-	broadcast bool
+	to      caller
+	get     store.GetRequest
+	asked   int64         // the client's offset; get.Offset passes messages that do not match
+	suspend time.Duration // zero if it may not wait
+	group   groupConfig
+	commit  int64 // the offset that the client says it has consumed up to, or -1
+	cost    int64 // of its filter, if it is parked
+
+	broadcast, takesResets bool
 }
+
+func (p *pull) queue() queueOfGroup { return queueOfGroup{p.get.Group, p.get.Topic, p.get.QueueID} }
 
 func (c *conn) pull(req *remoting.Command) error {
 	f := fields{req: req}
@@ -64,7 +96,8 @@ func (c *conn) pull(req *remoting.Command) error {
 	if c.b.opts.DisableLongPolling {
 		p.suspend = min(p.suspend, shortSuspend)
 	}
-	commit, version := f.int64Or("commitOffset", -1), f.int64Or("subVersion", 0)
+	p.commit = f.int64Or("commitOffset", -1)
+	version := f.int64Or("subVersion", 0)
 	if f.err != nil {
 		return f.err
 	}
@@ -75,26 +108,24 @@ func (c *conn) pull(req *remoting.Command) error {
 	if err != nil {
 		return err
 	}
-	if flags&remoting.PullSubscription != 0 {
-		p.get.Filter.Tags, err = parseFilter(req.Get("expressionType"), req.Get("subscription"), flags&remoting.PullClassFilter != 0)
-	} else {
-		p.get.Filter.Tags, err = c.subscribedTags(group, p.get.Topic, version)
-	}
-	if err != nil {
+	if err = c.selectFor(&p, req, flags, version); err != nil {
 		return err
 	}
-	if own := c.membership.Load().all()[group]; own != nil {
-		p.broadcast = own.data.Model == "BROADCASTING"
+	if m := c.membership.Load(); m.all()[group] != nil {
+		p.broadcast, p.takesResets = m.groups[group].broadcasts(), m.groups[group].takesResets(m.sender)
 	}
 	var create bool
 	p.group, create, err = c.b.mayConsume(group, p.broadcast)
 	doubt := err != nil || c.b.inDoubt(&p)
+	if !doubt {
+		_, doubt = c.missedReset(&p)
+	}
 	if create && !doubt {
 		c.createOnUse(group)
 	}
 	// An offset from before a topic was deleted or a queue dropped comes with a pull in doubt.
-	if flags&remoting.PullCommitOffset != 0 && commit >= 0 && !doubt {
-		c.raiseOffset(queueOfGroup{group, p.get.Topic, p.get.QueueID}, commit)
+	if flags&remoting.PullCommitOffset != 0 && p.commit >= 0 && !doubt {
+		c.raiseOffset(p.queue(), p.commit)
 	}
 	if !doubt && c.tryPull(&p, p.suspend > 0, false) {
 		return nil
@@ -122,36 +153,59 @@ func (b *Broker) inDoubt(p *pull) bool {
 }
 
 func (c *conn) park(p pull, doubt bool) error {
-	cost := int64(parkedCost)
+	cost := parkedCost + p.cost
+	here, everywhere := c.parked.cost.Add(cost), c.b.parked.Add(cost)
+	refund := func() {
+		c.parked.cost.Add(-cost)
+		c.b.parked.Add(-cost)
+	}
+	if here > parkedBudget {
+		refund()
+		return refuse(remoting.SystemBusy, "too many pulls are waiting on this connection")
+	} else if everywhere > c.b.opts.limits.parked {
+		refund()
+		return refuse(remoting.SystemBusy, "too many pulls are waiting on this node")
+	}
 	var tags []string
 	for _, tag := range p.get.Filter.Tags {
 		tags = append(tags, strings.Clone(tag))
-		cost += int64(len(tag)) + tagCost
-	}
-	if c.parked.cost.Add(cost) > parkedBudget {
-		c.parked.cost.Add(-cost)
-		return refuse(remoting.SystemBusy, "too many pulls are waiting on this connection")
 	}
 	p.get.Group, p.get.Topic, p.get.Filter.Tags = strings.Clone(p.get.Group), strings.Clone(p.get.Topic), tags
+	generation := c.b.store.QueueGeneration(p.get.Topic, p.get.QueueID)
 	c.parked.wg.Go(func() {
-		defer c.parked.cost.Add(-cost)
-		ctx, cancel := context.WithTimeout(c.ctx, p.suspend)
-		defer cancel()
-		if doubt {
-			if resp := c.checkWithLeader(&p); resp != nil {
-				c.reply(p.to, resp)
-				return
-			}
-		}
-		for answered := false; !answered; {
-			err := c.b.store.WaitMessage(ctx, p.get.Topic, p.get.QueueID, p.get.Offset)
-			c.largeReply.Lock()
-			c.out.WaitRoom()
-			answered = c.tryPull(&p, err == nil && ctx.Err() == nil, true)
-			c.largeReply.Unlock()
+		defer refund()
+		if resp := c.await(&p, doubt, generation); resp != nil {
+			c.reply(p.to, resp)
 		}
 	})
 	return nil
+}
+
+// await answers a parked pull, or returns the answer that refuses it.
+func (c *conn) await(p *pull, doubt bool, generation string) *remoting.Command {
+	ctx, cancel := context.WithTimeout(c.ctx, p.suspend)
+	defer cancel()
+	c.parked.add(p, cancel)
+	defer c.parked.remove(p)
+	resp := c.refuseAfterReset(p)
+	if resp == nil && doubt {
+		resp = c.checkWithLeader(p)
+	}
+	for answered := false; resp == nil && !answered; {
+		err := c.b.store.WaitMessage(ctx, p.get.Topic, p.get.QueueID, p.get.Offset)
+		if resp = c.refuseAfterReset(p); resp != nil {
+			break
+		}
+		// A pull in doubt may be ahead of this replica, and so from after the deletion.
+		if !doubt && p.get.Offset > 0 && c.b.store.QueueGeneration(p.get.Topic, p.get.QueueID) != generation {
+			return c.b.offsetMoved(p, 0, store.OffsetOverflowBadly.String())
+		}
+		c.largeReply.Lock()
+		c.out.WaitRoom()
+		answered = c.tryPull(p, err == nil && ctx.Err() == nil, true)
+		c.largeReply.Unlock()
+	}
+	return resp
 }
 
 // checkWithLeader returns the answer to a pull that is in doubt, or nil if the
@@ -188,6 +242,9 @@ func (c *conn) checkWithLeader(p *pull) *remoting.Command {
 	switch low, _ := c.b.store.Offsets(p.get.Topic, p.get.QueueID); {
 	case p.asked < facts.MinOffset:
 		res.Status, res.NextOffset = store.OffsetTooSmall, facts.MinOffset
+	case p.asked > facts.MaxOffset && c.b.store.QueueGeneration(p.get.Topic, p.get.QueueID) != "":
+		// The offset is from before the queue was deleted, so all that it has now is new.
+		res.Status, res.NextOffset = store.OffsetOverflowBadly, facts.MinOffset
 	case p.asked > facts.MaxOffset:
 		res.Status, res.NextOffset = store.OffsetOverflowBadly, facts.MaxOffset
 	case p.asked < low:

@@ -37,12 +37,6 @@ var absentFeatures = map[int32]string{
 	400: "assignment of queues by the broker, for POP",
 	401: "POP consumption", 200050: "POP consumption", 200051: "POP consumption", 200052: "POP consumption",
 	200053: "POP consumption", 200054: "POP consumption", 200055: "POP consumption", 200151: "POP consumption",
-
-	41:  "queue locks",
-	42:  "queue locks",
-	46:  "SQL92 filters",
-	324: "request and reply",
-	325: "request and reply",
 }
 
 func unsupported(code int32) error {

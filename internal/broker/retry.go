@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"strconv"
 	"strings"
+	"time"
 
 	"dlnode/internal/remoting"
 	"dlnode/store"
@@ -91,14 +92,48 @@ func (b *Broker) putRetry(m *store.Message, group string, g groupConfig, dead bo
 	return b.store.Put(b.ctx, m)
 }
 
+// A new group's consumers ask for its retry topic's route just before the heartbeat
+// that creates the topic, and would not ask again for 30 s.
+
+// showRetryTopic makes a group's Java consumers rebalance twice: the first time they
+// fetch a route that they lack, and the second time they use it.
+func (b *Broker) showRetryTopic(group string) {
+	for _, after := range []time.Duration{time.Second, 3 * time.Second} {
+		time.AfterFunc(after, func() {
+			for _, o := range b.groups.clients(&b.groups.members, group) {
+				if o.sender.Language == "JAVA" && b.groups.notifies(group) {
+					req := remoting.Command{Code: remoting.ConsumersChanged, Encoding: o.encoding}
+					req.Add("consumerGroup", group)
+					o.conn.notify(&req)
+				}
+			}
+		})
+	}
+}
+
+// comingRetryTopic returns the retry topic that a heartbeat would create, for a route
+// ahead of time. Only the Go client gets one: nothing else makes it ask again, and
+// mqadmin tells by this route whether a group exists.
+func (b *Broker) comingRetryTopic(name string, asker remoting.Sender) (topic, bool) {
+	group, isRetry := strings.CutPrefix(name, retryPrefix)
+	if !isRetry || !asker.IsStockGo() || CheckGroup(group) != nil {
+		return topic{}, false
+	}
+	g, _, err := b.group(group)
+	queues := max(g.RetryQueues, 1)
+	return topic{ReadQueues: queues, WriteQueues: queues, Perm: permRead | permWrite}, err == nil
+}
+
 // retrySendJob is a plain send to a retry topic, which is how clients hand a
 // message back when a send-back fails or an orderly consumer gives up.
 var retrySendJob = jobKind{write: true, lead: func(j *job) func() {
 	return func() {
 		b, m := j.c.b, j.send.msg // a copy, since the job may be tried again
 		group := strings.TrimPrefix(m.Topic, retryPrefix)
-		if b.store.ConfirmLeader(b.ctx) != nil {
-			j.recall(store.ErrNotLeader)
+		// An orderly consumer retries in place. A retry topic would bring the message back out of order.
+		orderly, err := b.locks.orderly(group)
+		if err != nil {
+			j.recall(err)
 			return
 		}
 		g, _, err := b.group(group)
@@ -107,7 +142,7 @@ var retrySendJob = jobKind{write: true, lead: func(j *job) func() {
 			return
 		}
 		limit, _ := retryLimit(&j.req)
-		receipt, err := b.putRetry(&m, group, g, g.exhausted(m.ReconsumeTimes, limit))
+		receipt, err := b.putRetry(&m, group, g, orderly || g.exhausted(m.ReconsumeTimes, limit))
 		j.send.msg.QueueID = m.QueueID
 		j.stored(receipt, err)
 	}

@@ -74,7 +74,16 @@ func (b *Broker) group(name string) (g groupConfig, create bool, err error) {
 	case b.opts.DisableAutoCreateGroup:
 		return defaultGroup, false, refuse(remoting.GroupNotExist, "group %s does not exist, and autoCreateSubscriptionGroup is off", name)
 	}
-	return defaultGroup, true, nil
+	err = b.roomForGroup(name, 0)
+	return defaultGroup, err == nil, err
+}
+
+// roomForGroup refuses a new group if there are too many, with those about to be stored.
+func (b *Broker) roomForGroup(name string, coming int) error {
+	if most := b.opts.limits.groups; b.store.MetaCount(groupsTable)+coming >= most {
+		return refuse(remoting.GroupNotExist, "group %s cannot be created: there are %d groups, which is the limit", name, most)
+	}
+	return nil
 }
 
 // mayConsume reports whether this replica lets a group pull.
@@ -135,6 +144,11 @@ func (c *conn) createGroup(u groupUpdate) (*remoting.Command, error) {
 	b := c.b
 	if _, create, err := b.group(u.Name); u.onUse && !create {
 		return new(remoting.Command), err
+	}
+	if _, exists := b.store.Meta(groupsTable, u.Name); !exists {
+		if err := b.roomForGroup(u.Name, 0); err != nil {
+			return nil, refuse(remoting.SystemError, "%v", err)
+		}
 	}
 	return new(remoting.Command), b.store.UpdateMeta(b.ctx, u.change(u.Name, u.onUse))
 }

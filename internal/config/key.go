@@ -73,7 +73,7 @@ type section struct {
 var (
 	honouredSections = []section{
 		{"Addresses and names", nodeKeys},
-		{"Topics, groups and clients", slices.Concat(brokerKeys, tolerant(topicKeys))},
+		{"Topics, groups and clients", slices.Concat(brokerKeys, tolerant(topicKeys, consumeKeys))},
 		{"Name servers", tolerant(nameServerKeys)},
 		{"Transactions and timed messages", tolerant(deferredKeys)},
 		{"Raft", raftKeys},

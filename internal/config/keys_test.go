@@ -44,6 +44,9 @@ var effects = map[string]func(*Config){
 	"maxMessageSize=1000":                 func(c *Config) { c.Store.MaxMessageSize, c.Broker.MaxMessageSize = 1000, 1000 },
 	"messageDelayLevel=2s 1d":             func(c *Config) { c.Store.DelayLevels = []time.Duration{2 * time.Second, 24 * time.Hour} },
 	"longPollingEnable=false":             func(c *Config) { c.Broker.DisableLongPolling = true },
+	"enablePropertyFilter=false":          func(c *Config) { c.Broker.PropertyFilter = false },
+	"filterSupportRetry=true":             func(c *Config) { c.Broker.FilterRetries = true },
+	"storeReplyMessageEnable=false":       func(c *Config) { c.Broker.DropReplies = true },
 	"slaveReadEnable=true":                func(c *Config) { c.Broker.SlaveRead = true },
 	"flushConsumerOffsetInterval=7":       func(c *Config) { c.Broker.OffsetFlushInterval = 7 * ms },
 	"serverChannelMaxIdleTimeSeconds=7":   func(c *Config) { c.Broker.IdleTimeout = 7 * time.Second },
@@ -97,6 +100,8 @@ var effects = map[string]func(*Config){
 	"diskSpaceWarningLevelRatio=95":       func(c *Config) { c.Store.Retention.FullPercent = 95 },
 	"cleanResourceInterval=7":             func(c *Config) { c.Store.Retention.Interval = 7 * ms },
 	"deleteCommitLogFilesInterval=0":      func(c *Config) { c.Store.Retention.SegmentPause = -1 },
+
+	"rocketmq.broker.rebalance.lockMaxLiveTime=70000": func(c *Config) { c.Broker.LockLife = 70_000 * ms },
 }
 
 var classicEffects = map[string]func(*Config){
@@ -144,7 +149,7 @@ func TestEveryKeyActsOrSaysWhyNot(t *testing.T) {
 	tested := map[string]bool{"enableDLegerCommitLog": true}
 	for _, mode := range []string{"false", "true"} {
 		base := strings.Fields(`storePathRootDir=d brokerRole=SLAVE dLegerSelfId=n0 flushDiskType=ASYNC_FLUSH transientStorePoolEnable=true
-			namesrvAddr=a:1 traceTopicEnable=true
+			namesrvAddr=a:1 traceTopicEnable=true enablePropertyFilter=true
 			warmMapedFileEnable=true enableConsumeQueueExt=true flushConsumeQueueLeastPages=1 dLegerPeers=` + peers + " enableDLegerCommitLog=" + mode)
 		for _, group := range []struct {
 			acts    bool
@@ -203,7 +208,7 @@ func TestKeysThatDoNothingAreNamedAndChangeNothing(t *testing.T) {
 		putMsgIndexHightWater=1 checkCRCOnRecover=false deleteConsumeQueueFilesInterval=1 destroyMapedFileIntervalForcibly=1
 		redeleteHangedFileInterval=1 messageIndexSafe=false flushDelayOffsetInterval=1 preferredLeaderId=n0 enableBatchPush=true
 		enableScheduleMessageStats=true enableScheduleAsyncDeliver=true scheduleAsyncDeliverMaxPendingLimit=1
-		enablePropertyFilter=true checkTransactionMessageEnable=true
+		enableCalcFilterBitMap=true checkTransactionMessageEnable=true
 		timerPrecisionMs=1000 forceRegister=true sendMessageThreadPoolNums=1 adminBrokerThreadPoolNums=1
 		sendThreadPoolQueueCapacity=1 waitTimeMillsInSendQueue=1 serverWorkerThreads=1 serverOnewaySemaphoreValue=1
 		serverPooledByteBufAllocatorEnable=true useEpollNativeSelector=true transferMsgByHeap=true rocketmqHome=/opt

@@ -27,7 +27,6 @@ var fixedKeys = []key{
 
 	fixed("checkCRCOnRecover", "true", Ignored, "recovery always checks CRCs"),
 	fixed("messageIndexSafe", "true", Ignored, "recovery always makes the index whole"),
-	fixed("enablePropertyFilter", "false", Ignored, noSQL),
 	fixed("enableSlaveActingMaster", "false", Ignored, "a slave takes over only when it is promoted"),
 	fixed("disableConsumeIfConsumerReadSlowly", "false", Ignored, "dlnode never shuts a slow group out"),
 }
@@ -37,7 +36,6 @@ const (
 	noTLS          = "dlnode has no TLS, so traffic would be in the clear"
 	noLMQ          = "dlnode has no light message queues, so their consumers would get nothing"
 	noReplicaCount = "an ack would not mean that many copies; a SYNC_MASTER waits for one slave, and a Raft group for a majority"
-	noSQL          = "dlnode has no SQL92 or class filters, and refuses each such subscription with an error"
 )
 
 func fixed(name, always string, otherwise Verdict, why string) key {
@@ -70,8 +68,9 @@ var ignored = []struct{ why, names string }{
 	{"open transactions are always checked", "checkTransactionMessageEnable"},
 	{"it tunes Java's timer wheel; dlnode keeps each time to the millisecond",
 		"timerPrecisionMs timerRollWindowSlot timerFlushIntervalMs timer*ThreadNum timerCongestNumEachSlot mappedFileSizeTimerLog"},
-	{noSQL, `filterServerNums filterSupportRetry filterDataCleanTimeSpan enableCalcFilterBitMap expectConsumerNumUseFilter
-		maxErrorRateOfBloomFilter`},
+	{"dlnode has no class filters, and refuses each such subscription with an error", "filterServerNums"},
+	{"an SQL92 filter is applied as messages are pulled, and nothing is computed ahead or kept",
+		"filterDataCleanTimeSpan enableCalcFilterBitMap expectConsumerNumUseFilter maxErrorRateOfBloomFilter"},
 	{"RocketMQ itself overwrites it", "bitMapLengthConsumeQueueExt"},
 	{"any member may lead; dlnode prefers none", "preferredLeaderId"},
 	{"Raft replication always sends in batches", "enableBatchPush isEnableBatchPush"},
@@ -91,7 +90,6 @@ var ignored = []struct{ why, names string }{
 	{"dlnode is one file, and logs to standard error", "rocketmqHome brokerConfigPath isolateLogEnable"},
 	{"dlnode's settings cannot be changed over the network", "configBlackList"},
 	{"dlnode has no light message queues", "maxLmqConsumeQueueNum"},
-	{"dlnode has no request and reply", "storeReplyMessageEnable"},
 	{"without long polling a pull waits 1 s at most", "shortPollingTimeMills"},
 	{"consumers are always told when their group changes", "notifyConsumerIdsChangedEnable"},
 	{"dlnode never shuts a slow group out", "consumerFallbehindThreshold"},

@@ -11,6 +11,9 @@ import (
 // message scanned is compared with its tags.
 const maxExpression = 32 << 10
 
+// javaTrim leaves Unicode spaces alone.
+func javaTrim(s string) string { return strings.TrimFunc(s, func(r rune) bool { return r <= ' ' }) }
+
 // Tags returns the tags that an expression such as "paid || shipped" selects,
 // sorted and without repeats, or nil if it selects every message. They are
 // substrings of expr.
@@ -23,8 +26,7 @@ func Tags(expr string) ([]string, error) {
 	}
 	var tags []string
 	for tag := range strings.SplitSeq(expr, "||") {
-		// Java's trim, which leaves Unicode spaces alone.
-		if tag = strings.TrimFunc(tag, func(r rune) bool { return r <= ' ' }); tag != "" {
+		if tag = javaTrim(tag); tag != "" {
 			tags = append(tags, tag)
 		}
 	}

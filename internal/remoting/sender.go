@@ -11,6 +11,9 @@ type Sender struct {
 	Version  int32  `json:"version"`  // the ordinal of a RocketMQ release
 }
 
+// IsStockGo reports whether s is RocketMQ's Go client, and not dlnode, which is in Go too.
+func (s Sender) IsStockGo() bool { return s.Language == "GO" && s.Version != version }
+
 const otherLanguage = "OTHER"
 
 // languages is in the order of the binary header's numbers.

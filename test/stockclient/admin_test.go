@@ -1,9 +1,7 @@
 package stockclient_test
 
 import (
-	"fmt"
 	"os/exec"
-	"strings"
 	"testing"
 
 	"github.com/apache/rocketmq-client-go/v2/admin"
@@ -11,25 +9,27 @@ import (
 	"dlnode/internal/remoting"
 )
 
-func TestResetWaitsForConsumersToLeave(t *testing.T) {
+func TestResetMovesARunningConsumer(t *testing.T) {
 	s := start(t, 3)
-	bodies := s.sendMany(s.producer(), "m", 8)
+	p := s.producer()
+	bodies := s.sendMany(p, "m", 8)
 	in := s.consume(everything)
 	s.awaitBodies(bodies, in)
 	s.awaitCommitted()
-	reset := func() error {
-		out, err := exec.CommandContext(s.ctx, binary, "group", "reset", "--server", s.Others(s.leader())[0].Listen,
-			"--group", group, "--topic", topic, "--to", "first").CombinedOutput()
-		if err != nil {
-			return fmt.Errorf("%w: %s", err, out)
+	reset := func() {
+		if out, err := exec.CommandContext(s.ctx, binary, "group", "reset", "--server", s.Others(s.leader())[0].Listen,
+			"--group", group, "--topic", topic, "--to", "first").CombinedOutput(); err != nil {
+			t.Fatalf("%v: %s", err, out)
 		}
-		return nil
 	}
-	if err := reset(); err == nil || !strings.Contains(err.Error(), "consumers online") {
-		t.Fatalf("a reset under a running consumer gave %v", err)
-	}
+	in.forget()
+	reset()
+	s.awaitBodies(bodies, in)
+	s.awaitCommitted()
+
+	// This consumer commits its old offsets as it stops, before it has acted on the reset.
+	reset()
 	check(t, in.Shutdown())
-	s.await(reset)
 	check(t, s.leader().Kill())
 	s.leader()
 	s.awaitBodies(bodies, s.consume(everything))

@@ -163,6 +163,12 @@ func (in *inbox) messages() []*primitive.MessageExt {
 	return slices.Clone(in.msgs)
 }
 
+func (in *inbox) forget() {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	in.msgs = nil
+}
+
 // awaitBodies waits until the inboxes between them have every body, and returns all they have by body.
 func (s *site) awaitBodies(bodies []string, inboxes ...*inbox) (got map[string]*primitive.MessageExt) {
 	s.t.Helper()

@@ -1,0 +1,23 @@
+package broker
+
+import "cmp"
+
+// consumeLimits bound what consumers and producers can make a node keep. Tests lower them.
+type consumeLimits struct {
+	groups  int
+	offsets int
+	locks   int
+	// These two are in bytes, for all connections together.
+	parked      int64
+	memberships int64
+}
+
+func (l consumeLimits) withDefaults() consumeLimits {
+	return consumeLimits{
+		groups:      cmp.Or(l.groups, 50_000),
+		offsets:     cmp.Or(l.offsets, 1_000_000),
+		locks:       cmp.Or(l.locks, 100_000),
+		parked:      cmp.Or(l.parked, 512<<20),
+		memberships: cmp.Or(l.memberships, 512<<20),
+	}
+}
