@@ -1,0 +1,72 @@
+import java.io.BufferedReader;
+import java.io.InputStreamReader;
+import java.nio.charset.StandardCharsets;
+import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
+import org.apache.rocketmq.client.consumer.listener.ConsumeConcurrentlyStatus;
+import org.apache.rocketmq.client.consumer.listener.MessageListenerConcurrently;
+import org.apache.rocketmq.client.producer.DefaultMQProducer;
+import org.apache.rocketmq.client.producer.SendResult;
+import org.apache.rocketmq.common.consumer.ConsumeFromWhere;
+import org.apache.rocketmq.common.message.Message;
+import org.apache.rocketmq.tools.command.MQAdminStartup;
+
+/**
+ * Runs mqadmin's commands in one JVM: one for each line of standard input, with
+ * tabs between its words. Those that begin with '#' are the clients that mqadmin looks at.
+ */
+public final class AdminShell {
+    private static DefaultMQProducer producer;
+    private static DefaultMQPushConsumer consumer;
+
+    public static void main(String[] args) throws Exception {
+        System.setErr(System.out);
+        BufferedReader in = new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8));
+        for (String line = in.readLine(); line != null; line = in.readLine()) {
+            try {
+                run(line.split("\t"));
+            } catch (Exception e) {
+                e.printStackTrace();
+            }
+            System.out.println("\n#done");
+        }
+        Runtime.getRuntime().halt(0);
+    }
+
+    private static void run(String[] words) throws Exception {
+        switch (words[0]) {
+            case "#send":
+                send(words[1], words[2], words[3]);
+                break;
+            case "#consume":
+                consume(words[1], words[2]);
+                break;
+            case "#stop":
+                consumer.shutdown();
+                break;
+            default:
+                MQAdminStartup.main0(words, null);
+        }
+    }
+
+    private static void send(String topic, String key, String body) throws Exception {
+        if (producer == null) {
+            producer = new DefaultMQProducer("shell-producers");
+            producer.setSendMsgTimeout(30_000);
+            producer.start();
+        }
+        SendResult r = producer.send(new Message(topic, "tag", key, body.getBytes(StandardCharsets.UTF_8)));
+        producer.getDefaultMQProducerImpl().getmQClientFactory().sendHeartbeatToAllBrokerWithLock();
+        System.out.println(String.join(" ", r.getSendStatus().name(), r.getMsgId(), r.getOffsetMsgId(),
+            r.getMessageQueue().getBrokerName(), "" + r.getMessageQueue().getQueueId(), "" + r.getQueueOffset()));
+    }
+
+    private static void consume(String group, String topic) throws Exception {
+        consumer = new DefaultMQPushConsumer(group);
+        consumer.setInstanceName("shell-consumer");
+        consumer.setConsumeFromWhere(ConsumeFromWhere.CONSUME_FROM_FIRST_OFFSET);
+        consumer.setPersistConsumerOffsetInterval(100);
+        consumer.subscribe(topic, "*");
+        consumer.registerMessageListener((MessageListenerConcurrently) (messages, context) -> ConsumeConcurrentlyStatus.CONSUME_SUCCESS);
+        consumer.start();
+    }
+}
