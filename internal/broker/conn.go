@@ -71,6 +71,9 @@ func (c *conn) serve() {
 	})()
 	if err := c.readLoop(); errors.Is(err, remoting.ErrMalformed) {
 		c.b.log.Warn("closing a client's connection", "client", c.socket.RemoteAddr(), "error", err)
+		if errors.Is(err, remoting.ErrGRPC) {
+			_ = remoting.RefuseGRPC(c.socket) // it is closed either way
+		}
 	}
 	defer time.AfterFunc(drainLimit, c.socket.cut).Stop()
 	c.cancel()

@@ -105,9 +105,9 @@ var exporterKeys = map[string]string{
 		pageCacheLockTimeMills earliestMessageTimeStamp brokerVersion bootTimestamp commitLogMinOffset commitLogMaxOffset
 		dispatchBehindBytes dispatchMaxBuffer putMessageEntireTimeMax getMessageEntireTimeMax putMessageTimesTotal putMessageSizeTotal
 		startAcceptSendRequestTimeStamp remainTransientStoreBufferNumbs`,
-	decimal:                     `commitLogDiskRatio consumeQueueDiskRatio putMessageAverageSize`,
+	decimal: `commitLogDiskRatio consumeQueueDiskRatio putMessageAverageSize`,
 	`(` + decimal + `)? (` + decimal + `)? (` + decimal + `)?`: `putTps getTransferr?edTps getFoundTps getMissTps getTotalTps`,
-	size:                        `remainHowManyDataToFlush`,
+	size: `remainHowManyDataToFlush`,
 	`Total : ` + size + `, Free : ` + size + `\.`: `commitLogDirCapacity`,
 	`(\[[^\]]+\]:\d+ ?){13}`:                      `putMessageDistributeTime`,
 }
