@@ -86,8 +86,13 @@ func (l *Ledger) beginScan() progress {
 	return p
 }
 
-// chunkTimers is how many units are read at once, and share an entry of a schedule's chunks.
-const chunkTimers = 4096
+// These are variables for tests.
+var (
+	// chunkTimers is how many units are read at once, and share an entry of a schedule's chunks.
+	chunkTimers int64 = 4096
+	// soonTimers is how many timers a schedule keeps in order. It holds up to twice as many.
+	soonTimers = 16 << 10
+)
 
 // eachWaiting visits the timers between two offsets that are not delivered, until visit returns false.
 func eachWaiting(queues Queues, p *progress, from, to int64, visit func(timer) bool) error {
@@ -127,9 +132,6 @@ func (l *Ledger) OldestTimer(queues Queues) (int64, error) {
 	l.oldest = oldest
 	return pos, nil
 }
-
-// soonTimers is how many timers a schedule keeps in order. It holds up to twice as many.
-const soonTimers = 16 << 10
 
 // schedule finds the soonest timers without holding them all. The queue's units
 // have the due times; it remembers the soonest few, and where to look for more.
