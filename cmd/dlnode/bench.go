@@ -36,7 +36,7 @@ func runBench(c *cli.Context) error {
 		load.Options{InFlight: c.Int("inflight"), Duration: c.Duration("duration"), Count: c.Int64("count")},
 		load.Target{
 			Addr: c.String("server"), Topic: c.String("topic"), BodySize: c.Int("size"),
-			Connections: c.Int("connections"), Patience: c.Duration("timeout"),
+			Connections: c.Int("connections"), Patience: c.Duration("timeout"), Dial: dialer(c),
 		})
 	if err != nil {
 		return err

@@ -24,11 +24,11 @@ const maxBody = broker.MessageSizeLimit
 
 // clientFlags returns the flags of every command that talks to a node, and more.
 func clientFlags(more ...cli.Flag) []cli.Flag {
-	return append(more,
+	return append(append(more,
 		&cli.StringFlag{Name: "server", Value: devAddr, Usage: "the client `ADDR` of any node"},
 		&cli.DurationFlag{Name: "timeout", Value: 10 * time.Second, Usage: "how long to wait for an answer", Action: positive[time.Duration]("timeout")},
 		&cli.BoolFlag{Name: "json", Usage: "print JSON, one object to a line", DisableDefaultText: true},
-	)
+	), securityFlags()...)
 }
 
 func topicFlag(byDefault string) cli.Flag {
@@ -61,7 +61,7 @@ func between(flag string, lowest, highest int) func(*cli.Context, int) error {
 // connect returns a client of --server, and a context that ends at --timeout.
 func connect(c *cli.Context) (ctx context.Context, node *client.Client, done func()) {
 	ctx, cancel := context.WithTimeout(c.Context, c.Duration("timeout"))
-	node = client.New(c.String("server"))
+	node = newClient(c, c.String("server"))
 	return ctx, node, func() {
 		cancel()
 		node.Close()
@@ -204,7 +204,7 @@ func runConsume(c *cli.Context) error {
 	if c.Bool("no-wait") && from != "first" {
 		return usagef("--no-wait would print nothing: it needs --from first")
 	}
-	node := client.New(c.String("server"))
+	node := newClient(c, c.String("server"))
 	defer node.Close()
 	errEnough := errors.New("enough")
 	var printed int64

@@ -102,7 +102,7 @@ type Rules struct {
 	white    addresses
 	accounts map[string]*Account
 	ordered  []*Account
-	secrets  []string // that make a node
+	secrets  []string        // that make a node
 	filled   map[string]bool // the files that were not empty
 }
 

@@ -27,6 +27,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"dlnode/internal/acl"
 	"dlnode/internal/namesrv"
 	"dlnode/internal/remoting"
 	"dlnode/internal/wait"
@@ -88,6 +89,10 @@ type Options struct {
 
 	limits         consumeLimits
 	resetGrace     time.Duration // how long a push consumer has to act on the notice of a reset
+	Security       Security
+	MaxConnections int // of clients; default 50,000, or what the limit on open files allows
+
+	greetingLimit  time.Duration // from a connection's first byte to the end of its handshake, or of its first header
 	heartbeatLimit time.Duration // how long a consumer stays in its groups without one
 	holdLimit      time.Duration // how long a request waits for a leader; clients give a send 3 s
 }
@@ -112,6 +117,7 @@ func (o Options) withDefaults() (Options, error) {
 	o.DuplicateWindow = cmp.Or(o.DuplicateWindow, 2*time.Minute)
 	o.Topics.Max, o.Topics.Region = cmp.Or(o.Topics.Max, 50_000), cmp.Or(o.Topics.Region, "DefaultRegion")
 	o.limits, o.resetGrace = o.limits.withDefaults(), cmp.Or(o.resetGrace, defaultResetGrace)
+	o.greetingLimit = cmp.Or(o.greetingLimit, 10*time.Second)
 	o.heartbeatLimit = cmp.Or(o.heartbeatLimit, 120*time.Second)
 	o.holdLimit = cmp.Or(o.holdLimit, 2*time.Second)
 	switch {
@@ -153,6 +159,9 @@ type Broker struct {
 	mu    sync.Mutex
 	conns map[*conn]struct{}
 
+	seats      seats
+	complained atomic.Int64 // Unix second
+
 	accepting, connected, background sync.WaitGroup
 	closeOnce                        sync.Once
 	closeErr                         error
@@ -169,6 +178,7 @@ func Open(opts Options) (*Broker, error) {
 	b.serving, b.stop = context.WithCancel(b.ctx)
 	b.topics.builtin = b.builtinTopics()
 	b.rates.add(b.sample())
+	b.setLimits()
 	b.startRegistering()
 	b.startOffsetWriter()
 	b.startLockKeeper()
@@ -234,11 +244,13 @@ func (b *Broker) acceptLoop() {
 			continue
 		}
 		c := newConn(b, nc)
+		b.seats.enter(c)
 		b.mu.Lock()
 		b.conns[c] = struct{}{}
 		b.mu.Unlock()
 		b.connected.Go(func() {
 			c.serve()
+			b.seats.move(c, waitingSeat)
 			b.mu.Lock()
 			delete(b.conns, c)
 			b.mu.Unlock()
@@ -255,6 +267,7 @@ func (b *Broker) connections() []*conn {
 // sweepLoop watches the deadlines that are too many to have a timer each.
 func (b *Broker) sweepLoop() {
 	var last leader
+	var judged *acl.Rules
 	var reset string
 	var registered standing
 	for wait.Sleep(b.ctx, sweepPeriod) {
@@ -264,6 +277,8 @@ func (b *Broker) sweepLoop() {
 			c.sweepMembership(now, current.known() && current != last)
 		}
 		last = current
+		b.sweepGates(now)
+		b.revoke(&judged)
 		b.wakeResetPulls(&reset)
 		b.repeats.sweep(now, b.opts.DuplicateWindow)
 		b.watchStanding(&registered)

@@ -21,6 +21,8 @@ type conn struct {
 	b      *Broker
 	socket *socket
 	out    *remoting.Writer
+	gate   gate
+	access access
 	lane   lane
 	parked parking
 	sender sender
@@ -54,7 +56,8 @@ func newConn(b *Broker, nc net.Conn) *conn {
 	c.ctx, c.cancel = context.WithCancel(b.serving)
 	c.lane.init(c)
 	c.sender.id = b.repeats.table.Open()
-	c.out = remoting.NewWriter(c.socket, func(err error) {
+	c.gate.stream, c.gate.opened = c.socket, time.Now()
+	c.out = remoting.NewWriter(&c.gate, func(err error) {
 		// After any other failure, oneway sends may still be waiting to be read.
 		if errors.Is(err, os.ErrDeadlineExceeded) {
 			c.socket.cut()
@@ -87,7 +90,10 @@ func (c *conn) serve() {
 }
 
 func (c *conn) readLoop() error {
-	r := remoting.NewReader(c.socket, max(c.b.opts.MaxMessageSize, minBodyLimit))
+	r, err := c.open()
+	if err != nil {
+		return err
+	}
 	for {
 		c.lane.waitRoom()
 		c.out.WaitRoom()
@@ -97,15 +103,17 @@ func (c *conn) readLoop() error {
 			c.calls.end(req.Opaque, req, err)
 		case errors.Is(err, remoting.ErrBodyTooLarge):
 			err = refuse(remoting.MessageIllegal, "%v: maxMessageSize is %d", err, c.b.opts.MaxMessageSize)
-		case err != nil:
+		case req == nil:
 			return err
-		default:
+		case err == nil:
 			err = c.handle(req)
 		}
-		if err != nil {
+		if err != nil && !errors.Is(err, errUnanswered) {
 			c.reply(callerOf(req), failure(err))
 		}
-		c.greeted = true
+		if !c.greeted && req.Code != remoting.ProveNode {
+			c.greeted = true
+		}
 	}
 }
 
@@ -137,10 +145,22 @@ type socket struct {
 	net.Conn
 	idleLimit time.Duration
 	stopped   atomic.Bool
+
+	// Only the reader uses these.
+	unread []byte
+	hurry  time.Time // if set, a deadline that reads do not put off
 }
 
 func (s *socket) Read(p []byte) (int, error) {
-	if err := s.SetReadDeadline(time.Now().Add(s.idleLimit)); err != nil {
+	if n := copy(p, s.unread); n > 0 {
+		s.unread = s.unread[n:]
+		return n, nil
+	}
+	deadline := time.Now().Add(s.idleLimit)
+	if !s.hurry.IsZero() && s.hurry.Before(deadline) {
+		deadline = s.hurry
+	}
+	if err := s.SetReadDeadline(deadline); err != nil {
 		return 0, err
 	}
 	if s.stopped.Load() { // checked second, or stopReading's deadline could be overwritten
@@ -150,7 +170,7 @@ func (s *socket) Read(p []byte) (int, error) {
 }
 
 func (s *socket) Write(p []byte) (int, error) {
-	if err := s.SetWriteDeadline(time.Now().Add(s.idleLimit)); err != nil {
+	if err := s.SetWriteDeadline(time.Now().Add(min(s.idleLimit, stallLimit))); err != nil {
 		return 0, err
 	}
 	return s.Conn.Write(p)

@@ -26,5 +26,9 @@ func (c *conn) handle(req *remoting.Command) error {
 	if h == nil {
 		return unsupported(req.Code)
 	}
+	if err := c.authorize(req); err != nil {
+		c.b.complain("refused a request", "client", c.bornHost, "code", req.Code, "why", err)
+		return err
+	}
 	return h(c, req)
 }

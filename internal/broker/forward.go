@@ -4,9 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"net/netip"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"dlnode/internal/remoting"
@@ -36,17 +36,21 @@ type upstream struct {
 func (l *lane) dial(j *job, addr string) {
 	ctx, cancel := context.WithDeadline(l.c.b.ctx, j.deadline)
 	defer cancel()
-	nc, err := (&net.Dialer{Timeout: dialLimit}).DialContext(ctx, "tcp", addr)
+	security := &l.c.b.opts.Security
+	ctx, cancel = context.WithTimeout(ctx, security.dialLimit())
+	defer cancel()
+	var dialled atomic.Pointer[remoting.Client]
+	client, err := security.dialNode(ctx, addr, func(req *remoting.Command) {
+		if client := dialled.Load(); client != nil { // before that, the leader has no client to call
+			l.c.relay(client, req)
+		}
+	}, l.c.b.notBelieved)
 	if err != nil {
 		j.recall(fmt.Errorf("cannot reach the leader: %w", err))
 		return
 	}
-	up, made := &upstream{since: time.Now()}, make(chan struct{})
-	up.client = remoting.NewClient(nc, func(req *remoting.Command) {
-		<-made
-		l.c.relay(up.client, req)
-	})
-	close(made)
+	dialled.Store(client)
+	up := &upstream{client: client, since: time.Now()}
 	l.mu.Lock()
 	l.upstream = up
 	l.mu.Unlock()
@@ -56,13 +60,16 @@ func (l *lane) dial(j *job, addr string) {
 	hello.Add("bornHost", l.c.bornHost.String())
 	_ = up.client.Go(&hello, nil)
 	if m := l.c.membership.Load(); m != nil {
-		_ = up.client.Go(&remoting.Command{Code: remoting.Heartbeat, Body: m.encode()}, nil)
+		_ = up.client.Go(l.c.own(&remoting.Command{Code: remoting.Heartbeat, Body: m.encode()}), nil)
 	}
 	up.reportGone(l.c)
 	up.forward(j)
 }
 
 func (u *upstream) forward(j *job) {
+	if j.req.Remark = ""; j.then != nil { // a client's remark must not pass for this node's
+		j.c.own(&j.req)
+	}
 	if j.req.Code == remoting.Heartbeat {
 		j.req.Body = j.c.membership.Load().encode() // as of now, so that no retry brings back an older one
 	}

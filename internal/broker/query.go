@@ -6,6 +6,7 @@ import (
 	"math"
 	"time"
 
+	"dlnode/internal/acl"
 	"dlnode/internal/remoting"
 	"dlnode/store"
 )
@@ -13,18 +14,18 @@ import (
 // query finds messages by something other than their queue offset.
 type query struct {
 	// run answers from this replica. missed means that a newer one might find more.
-	run func(*Broker, *remoting.Command) (resp *remoting.Command, missed bool)
+	run func(*conn, *remoting.Command) (resp *remoting.Command, missed bool)
 	job jobKind
 }
 
 var (
-	keyQuery = newQuery((*Broker).findByKey)
-	idQuery  = newQuery((*Broker).findByID)
+	keyQuery = newQuery((*conn).findByKey)
+	idQuery  = newQuery((*conn).findByID)
 )
 
-func newQuery(run func(*Broker, *remoting.Command) (*remoting.Command, bool)) query {
+func newQuery(run func(*conn, *remoting.Command) (*remoting.Command, bool)) query {
 	answer := func(j *job) *remoting.Command {
-		resp, _ := run(j.c.b, &j.req)
+		resp, _ := run(j.c, &j.req)
 		return resp
 	}
 	return query{run, jobKind{replyCost: largeReplyCost, lead: confirmed(answer), leaderless: answer}}
@@ -33,7 +34,7 @@ func newQuery(run func(*Broker, *remoting.Command) (*remoting.Command, bool)) qu
 // find asks the leader for what this replica lacks, so that a message can be
 // found on any node as soon as its send is acknowledged.
 func (c *conn) find(req *remoting.Command, q *query) error {
-	if resp, missed := q.run(c.b, req); !missed || c.b.leader().local {
+	if resp, missed := q.run(c, req); !missed || c.b.leader().local {
 		c.reply(callerOf(req), resp)
 	} else {
 		c.lane.add(c.newJob(&q.job, req))
@@ -41,7 +42,8 @@ func (c *conn) find(req *remoting.Command, q *query) error {
 	return nil
 }
 
-func (b *Broker) findByKey(req *remoting.Command) (resp *remoting.Command, missed bool) {
+func (c *conn) findByKey(req *remoting.Command) (resp *remoting.Command, missed bool) {
+	b := c.b
 	f := fields{req: req}
 	q := store.Query{
 		Topic:    f.topic("topic"),
@@ -74,7 +76,8 @@ func (b *Broker) findByKey(req *remoting.Command) (resp *remoting.Command, misse
 	return resp, res.Count == 0 && !viaAlias
 }
 
-func (b *Broker) findByID(req *remoting.Command) (resp *remoting.Command, missed bool) {
+func (c *conn) findByID(req *remoting.Command) (resp *remoting.Command, missed bool) {
+	b := c.b
 	f := fields{req: req}
 	pos := f.intIn("offset", 0, math.MaxInt64)
 	if f.err != nil {
@@ -83,6 +86,9 @@ func (b *Broker) findByID(req *remoting.Command) (resp *remoting.Command, missed
 	records, err := b.store.Lookup(pos)
 	if err != nil {
 		return failure(err), errors.Is(err, store.ErrNotFound)
+	}
+	if err := c.checkRecord(req, records, acl.Sub); err != nil {
+		return failure(err), false
 	}
 	return &remoting.Command{Body: records}, false
 }

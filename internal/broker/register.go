@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"dlnode/internal/namesrv"
+	"dlnode/internal/remoting"
 	"dlnode/store"
 )
 
@@ -25,6 +26,7 @@ func (b *Broker) startRegistering() {
 	b.registrar = namesrv.Start(b.serving, &b.background, namesrv.Options{
 		Addrs: o.Addrs, Period: o.Period, Timeout: o.Timeout, Logger: b.log,
 		Cluster: b.opts.ClusterName, Name: b.opts.BrokerName, Addr: b.opts.Advertise, HAAddr: o.HAAddr,
+		Dial:     func(ctx context.Context, addr string) (*remoting.Client, error) { return b.dial(ctx, addr, nameServer) },
 		Describe: b.registration, MasterIs: b.masterIs,
 	})
 }

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"dlnode/internal/acl"
 	"dlnode/internal/remoting"
 	"dlnode/store"
 )
@@ -25,10 +26,11 @@ type sendBack struct {
 	pos      int64
 	level    int32 // 0 leaves the delay to the broker, and less gives up on the message
 	maxTimes int32 // less than 0 leaves it to the group's settings
+	req      *remoting.Command
 }
 
 func parseSendBack(f *fields) sendBack {
-	s := sendBack{f.text("group"), f.intIn("offset", 0, math.MaxInt64), f.int32Or("delayLevel", 0), f.int32Or("maxReconsumeTimes", -1)}
+	s := sendBack{f.text("group"), f.intIn("offset", 0, math.MaxInt64), f.int32Or("delayLevel", 0), f.int32Or("maxReconsumeTimes", -1), f.req}
 	f.check(CheckGroup(s.group))
 	return s
 }
@@ -48,6 +50,9 @@ func (c *conn) sendBack(s sendBack) (*remoting.Command, error) {
 	if errors.Is(err, store.ErrNotFound) || errors.Is(err, store.ErrCorrupt) {
 		return nil, refuse(remoting.SystemError, "%v", err)
 	} else if err != nil {
+		return nil, err
+	}
+	if err := c.checkRecord(s.req, records, acl.Sub); err != nil {
 		return nil, err
 	}
 	found, err := records.Messages()

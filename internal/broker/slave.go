@@ -149,7 +149,7 @@ func (w *offsetWriter) handOver(up *upstream, addr string) *upstream {
 	ctx, cancel := context.WithTimeout(b.serving, handOverLimit)
 	defer cancel()
 	if up == nil {
-		client, err := remoting.Dial(ctx, addr)
+		client, err := b.dial(ctx, addr, otherNode)
 		if err != nil {
 			return nil // its store starts before its broker, and stops after it
 		}

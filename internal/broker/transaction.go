@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"dlnode/internal/acl"
 	"dlnode/internal/deferred"
 	"dlnode/internal/record"
 	"dlnode/internal/remoting"
@@ -58,6 +59,19 @@ var endingJob = jobKind{lead: func(j *job) func() {
 		j.finish(new(remoting.Command))
 		return nil
 	}
+	if j.c.b.opts.Security.Rules == nil {
+		return j.end(e)
+	}
+	return func() {
+		if err := j.c.checkHalf(&j.req, e.Pos); err != nil {
+			j.settle(nil, err)
+		} else if blocking := j.end(e); blocking != nil {
+			blocking()
+		}
+	}
+}}
+
+func (j *job) end(e ending) (blocking func()) {
 	switch err := j.c.b.store.EndTransactionAsync(e.Transaction, e.outcome == record.Committed, j.ended); {
 	case errors.Is(err, store.ErrNoTransaction): // it may have begun under a successor
 		return confirmed(func(*job) *remoting.Command { return failure(err) })(j)
@@ -65,7 +79,7 @@ var endingJob = jobKind{lead: func(j *job) func() {
 		j.ended(err)
 	}
 	return nil
-}}
+}
 
 func (j *job) ended(err error) {
 	switch _, stored := storedCode(err); {
@@ -123,7 +137,7 @@ func (r *checkRound) ask(half *store.Message) bool {
 	if len(producers) > 0 && r.b.serving.Err() == nil {
 		req := r.b.checkRequest(half)
 		for _, i := range rand.Perm(len(producers)) {
-			if !producers[i].notify(req) {
+			if !producers[i].memberMay(acl.Topic(half.Topic, acl.Pub)) || !producers[i].notify(req) {
 				continue
 			}
 			if r.asked++; r.asked%checkBurst == 0 {

@@ -70,7 +70,9 @@ func AsPeer(config *tls.Config, hosts []string) error {
 	}
 	// Where one authority signs for clients too, theirs are often for client use only.
 	roots := config.RootCAs
-	config.VerifyConnection = func(s tls.ConnectionState) error { return verify(s.PeerCertificates, roots, x509.ExtKeyUsageServerAuth) }
+	config.VerifyConnection = func(s tls.ConnectionState) error {
+		return verify(s.PeerCertificates, roots, x509.ExtKeyUsageServerAuth)
+	}
 	for _, usage := range []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth} {
 		if err := verify(chain, roots, usage); err != nil {
 			return fmt.Errorf("peers would refuse this node's certificate, which must be good for server and client use: %w", err)

@@ -25,6 +25,7 @@ const group = "TOOLS_CONSUMER"
 // after its connection has ended.
 type Client struct {
 	Encoding remoting.Encoding // of headers; set it before the first request
+	Dial     Dialer            // likewise
 
 	addr   string
 	mu     sync.Mutex
@@ -32,8 +33,11 @@ type Client struct {
 	closed bool
 }
 
+// A Dialer makes a connection, and sees to its TLS and its signatures.
+type Dialer func(ctx context.Context, addr string) (*remoting.Client, error)
+
 // New returns a client of the node at addr.
-func New(addr string) *Client { return &Client{addr: addr} }
+func New(addr string) *Client { return &Client{addr: addr, Dial: remoting.Dial} }
 
 // Close fails the requests in flight, and all later ones.
 func (c *Client) Close() {
@@ -52,7 +56,7 @@ func (c *Client) connect(ctx context.Context) (*remoting.Client, error) {
 		return nil, net.ErrClosed
 	}
 	if c.conn == nil || c.conn.Err() != nil {
-		conn, err := remoting.Dial(ctx, c.addr)
+		conn, err := c.Dial(ctx, c.addr)
 		if err != nil {
 			return nil, err
 		}

@@ -2,7 +2,7 @@
 // its store and broker.
 //
 // Every setting gets a verdict for the chosen mode, and only an honoured one
-// reaches the options. Load and Check read the file and may list the store's
+// reaches the options. Load and Check read the files and may list the store's
 // directories. They create nothing, open no socket and resolve no name.
 package config
 
@@ -34,6 +34,7 @@ type Config struct {
 	Remarks []Finding
 
 	given         []Finding
+	security      securitySettings
 	raft          bool
 	bindAddress   string
 	listenPort    int

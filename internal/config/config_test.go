@@ -67,7 +67,7 @@ func TestRefusals(t *testing.T) {
 		{Flags{Peers: peers, ID: "n3"}, "want one of n0, n1, n2"},
 		{Flags{Peers: "n0", ID: "n0"}, "--peers: dLegerPeers"},
 		{Flags{Set: []string{"fromAnotherVersion=1"}}, "--set: fromAnotherVersion: dlnode knows no such key"},
-		{Flags{Set: []string{"aclEnable=TRUE"}}, `aclEnable: "TRUE": want false: dlnode has no access control`},
+		{Flags{Set: []string{"authorizationEnabled=TRUE"}}, `authorizationEnabled: "TRUE": want false: dlnode has no ACL 2.0`},
 		{Flags{Set: []string{"aclEnable=yes"}}, "want true or false"},
 		{Flags{Set: []string{"enableLmq=true"}}, "enableLmq"},
 		{Flags{Set: []string{"enableMultiDispatch=true"}}, "enableMultiDispatch"},

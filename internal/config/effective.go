@@ -6,7 +6,7 @@ import (
 	"slices"
 )
 
-var isSecret = regexp.MustCompile(`(?i)secret|password|credentials`).MatchString
+var isSecret = regexp.MustCompile(`(?i)secret|password|credentials|initAuthenticationUser`).MatchString
 
 // Effective returns the settings that act, with the defaults that are plain
 // values, and without secrets. It is what mqadmin's getBrokerConfig shows.

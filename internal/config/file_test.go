@@ -72,7 +72,7 @@ func TestBadFiles(t *testing.T) {
 	}
 	for content, want := range map[string]string{
 		"# nothing yet":                      "has no settings",
-		"aclEnable=true # on":                "no access control",
+		"authenticationEnabled=true # on":    "no ACL 2.0",
 		"storePathRootDir=/data # disk 1":    "a comment cannot be told from the path",
 		"storePathCommitLog=/data // disk 1": "a comment cannot be told from the path",
 		"fileReservedTime=48 // hours":       `fileReservedTime: "48 // hours": want 0 to`,

@@ -60,11 +60,14 @@ func (l *loader) gather(f Flags) error {
 	if s := l.byKey["brokerIP1"]; s != nil {
 		l.brokerIP1, _ = cutComment(s.Value)
 	}
+	if err := l.addTLSFile(); err != nil {
+		return fmt.Errorf("%s: %w", tlsConfigFile, err)
+	}
 	return l.addFlags(f)
 }
 
 func (l *loader) add(source, name, value string) {
-	name, value = strings.TrimSpace(name), strings.TrimSpace(value)
+	name, value = hide(strings.TrimSpace(name), strings.TrimSpace(value))
 	s := l.byKey[name]
 	if s == nil {
 		s = &setting{key: findKey(name)}

@@ -54,7 +54,11 @@ func (l *loader) judge() *Report {
 	if slices.ContainsFunc(r.Findings, func(f Finding) bool { return f.Verdict == Refused }) {
 		return r // what is missing for it would only add false problems
 	}
-	if err := l.finish(c); err != nil {
+	err := l.finish(c)
+	if err == nil {
+		err = l.judgeSecurity(r)
+	}
+	if err != nil {
 		r.Problems = strings.Split(err.Error(), "\n")
 	}
 	r.OK = len(r.Problems) == 0
@@ -141,7 +145,7 @@ func (s *setting) judgeUnknown() {
 		s.Reason += "; did you mean " + meant.name + "?"
 	}
 	switch {
-	case s.Source != fromFile, isTypo && !meant.inert && !meant.lenient:
+	case s.Source != fromFile, isTLSKey(s.Key), isTypo && !meant.inert && !meant.lenient:
 		s.Verdict = Refused
 	case looksMangled(s.Key):
 		s.refuse("the line is not key=value; a comment starts with #, and a value goes on after a \\")
@@ -154,7 +158,7 @@ func nearestKey(name string) (nearest *key, isTypo bool) {
 	name = strings.NewReplacer("_", "", "-", "", ".", "").Replace(strings.ToLower(name))
 	least := len(name)/3 + 1
 	for k := range allKeys {
-		known := strings.ToLower(k.name)
+		known := strings.ToLower(strings.ReplaceAll(k.name, ".", ""))
 		if k.family != nil || max(len(known)-len(name), len(name)-len(known)) >= least {
 			continue
 		}

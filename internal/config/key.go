@@ -76,6 +76,7 @@ var (
 		{"Topics, groups and clients", slices.Concat(brokerKeys, tolerant(topicKeys, consumeKeys))},
 		{"Name servers", tolerant(nameServerKeys)},
 		{"Transactions and timed messages", tolerant(deferredKeys)},
+		{"Security", slices.Concat(securityKeys, tolerant(limitKeys))},
 		{"Raft", raftKeys},
 		{"Classic master and slave", classicKeys},
 		{"Files", fileKeys},
@@ -83,7 +84,7 @@ var (
 		{"Queues, index and reads", queueKeys},
 		{"Retention", retentionKeys},
 	}
-	sections = slices.Concat(honouredSections, []section{{keys: fixedKeys}, {keys: ignoredKeys()}})
+	sections = slices.Concat(honouredSections, []section{{keys: fixedKeys}, {keys: []key{homeKey}}, {keys: ignoredKeys()}})
 )
 
 func allKeys(yield func(*key) bool) {

@@ -25,6 +25,7 @@ var effects = map[string]func(*Config){
 	"namesrvAddr=a:1; [::1]:2;":           func(c *Config) { c.Broker.NameServers.Addrs = []string{"a:1", "[::1]:2"} },
 	"registerNameServerPeriod=90000":      func(c *Config) { c.Broker.NameServers.Period = time.Minute },
 	"registerBrokerTimeoutMills=7":        func(c *Config) { c.Broker.NameServers.Timeout = 7 * ms },
+	"maxConnections=7":                    func(c *Config) { c.Broker.MaxConnections = 7 },
 	"maxTopics=7":                         func(c *Config) { c.Broker.Topics.Max = 7 },
 	"clusterTopicEnable=false":            func(c *Config) { c.Broker.Topics.NoClusterTopic = true },
 	"brokerTopicEnable=false":             func(c *Config) { c.Broker.Topics.NoBrokerTopic = true },
@@ -147,6 +148,9 @@ func verdict(t *testing.T, f Flags, key string) Finding {
 // modes. In the other it requires no change, and a remark.
 func TestEveryKeyActsOrSaysWhyNot(t *testing.T) {
 	tested := map[string]bool{"enableDLegerCommitLog": true}
+	for _, k := range securityKeys { // they need files: see TestEverySecurityKeyActs
+		tested[k.name] = true
+	}
 	for _, mode := range []string{"false", "true"} {
 		base := strings.Fields(`storePathRootDir=d brokerRole=SLAVE dLegerSelfId=n0 flushDiskType=ASYNC_FLUSH transientStorePoolEnable=true
 			namesrvAddr=a:1 traceTopicEnable=true enablePropertyFilter=true

@@ -9,13 +9,10 @@ import (
 // is refused if to ignore it would be unsafe or would break applications
 // unnoticed, and is otherwise ignored.
 var fixedKeys = []key{
-	fixed("aclEnable", "false", Refused, noACL),
-	fixed("authenticationEnabled", "false", Refused, noACL),
-	fixed("authorizationEnabled", "false", Refused, noACL),
-	fixed("useTLS", "false", Refused, noTLS),
-	fixed("tlsEnable", "false", Refused, noTLS),
-	fixed("tls.enable", "false", Refused, noTLS),
-	fixed("tls.server.mode", "disabled", Refused, noTLS),
+	fixed("authenticationEnabled", "false", Refused, noACL2),
+	fixed("authorizationEnabled", "false", Refused, noACL2),
+	fixed("tls.server.keyPassword", "", Refused, noKeyPassword),
+	fixed("tls.client.keyPassword", "", Refused, noKeyPassword),
 	fixed("enableLmq", "false", Refused, noLMQ),
 	fixed("enableMultiDispatch", "false", Refused, noLMQ),
 	fixed("messageStorePlugIn", "", Refused, "dlnode cannot load a Java plug-in"),
@@ -25,6 +22,7 @@ var fixedKeys = []key{
 	fixed("minInSyncReplicas", "1", Refused, noReplicaCount),
 	fixed("allAckInSyncStateSet", "false", Refused, noReplicaCount),
 
+	fixed("tls.server.authClient", "true", Ignored, "a certificate that tls.server.need.client.auth asks for is always verified"),
 	fixed("checkCRCOnRecover", "true", Ignored, "recovery always checks CRCs"),
 	fixed("messageIndexSafe", "true", Ignored, "recovery always makes the index whole"),
 	fixed("enableSlaveActingMaster", "false", Ignored, "a slave takes over only when it is promoted"),
@@ -32,8 +30,8 @@ var fixedKeys = []key{
 }
 
 const (
-	noACL          = "dlnode has no access control, so every client would be let in"
-	noTLS          = "dlnode has no TLS, so traffic would be in the clear"
+	noACL2         = "dlnode has no ACL 2.0, so every client would be let in; aclEnable=true takes a plain_acl.yml"
+	noKeyPassword  = "dlnode reads no encrypted key; decrypt it with openssl pkey"
 	noLMQ          = "dlnode has no light message queues, so their consumers would get nothing"
 	noReplicaCount = "an ack would not mean that many copies; a SYNC_MASTER waits for one slave, and a Raft group for a majority"
 )
@@ -71,6 +69,9 @@ var ignored = []struct{ why, names string }{
 	{"dlnode has no class filters, and refuses each such subscription with an error", "filterServerNums"},
 	{"an SQL92 filter is applied as messages are pulled, and nothing is computed ahead or kept",
 		"filterDataCleanTimeSpan enableCalcFilterBitMap expectConsumerNumUseFilter maxErrorRateOfBloomFilter"},
+	{"it acts only in ACL 2.0, which dlnode does not have",
+		`authConfigPath authentication*Provider authorization*Provider authenticationStrategy authorizationStrategy authenticationWhitelist
+		authorizationWhitelist initAuthenticationUser innerClientAuthenticationCredentials migrateAuthFromV1Enabled`},
 	{"RocketMQ itself overwrites it", "bitMapLengthConsumeQueueExt"},
 	{"any member may lead; dlnode prefers none", "preferredLeaderId"},
 	{"Raft replication always sends in batches", "enableBatchPush isEnableBatchPush"},
@@ -87,7 +88,7 @@ var ignored = []struct{ why, names string }{
 		`server*Threads server*SemaphoreValue serverPooledByteBufAllocatorEnable serverSocket* useEpollNativeSelector transferMsgByHeap
 		writeBuffer*WaterMark client*Threads client*SemaphoreValue clientSocket* clientPooledByteBufAllocatorEnable
 		clientChannelMaxIdleTimeSeconds clientCloseSocketIfTimeout connectTimeoutMillis channelNotActiveInterval`},
-	{"dlnode is one file, and logs to standard error", "rocketmqHome brokerConfigPath isolateLogEnable"},
+	{"dlnode is one file, and logs to standard error", "brokerConfigPath isolateLogEnable"},
 	{"dlnode's settings cannot be changed over the network", "configBlackList"},
 	{"dlnode has no light message queues", "maxLmqConsumeQueueNum"},
 	{"without long polling a pull waits 1 s at most", "shortPollingTimeMills"},

@@ -18,6 +18,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/hashicorp/go-hclog"
+
 	"dlnode/internal/config"
 	"dlnode/internal/ports"
 )
@@ -60,16 +62,28 @@ func (o Options) Validate() ([]config.Finding, error) {
 			return nil, fmt.Errorf("%s: dev sets this key itself, for each node", key)
 		}
 	}
-	cfg, err := config.Load(config.Flags{Peers: "n0-127.0.0.1:1", ID: "n0", Store: "n0", Set: slices.Concat(smallFiles, o.Set)})
+	cfg, err := o.load()
 	if err != nil {
 		return nil, err
 	}
 	return cfg.Remarks, nil
 }
 
+func (o Options) load() (*config.Config, error) {
+	return config.Load(config.Flags{Peers: "n0-127.0.0.1:1;n1-127.0.0.1:2", ID: "n0", Store: "n0", Set: slices.Concat(smallFiles, o.Set)})
+}
+
 // Run supervises the group until ctx ends, then stops every node. A node that
 // ends before the group has formed fails the run; later, it is only reported.
 func Run(ctx context.Context, o Options) (err error) {
+	cfg, err := o.load()
+	if err != nil {
+		return err
+	}
+	security, err := cfg.LoadSecurity()
+	if err != nil {
+		return err
+	}
 	ln, err := net.Listen("tcp", o.Listen)
 	if err != nil {
 		return fmt.Errorf("%w (--listen chooses another address)", err)
@@ -96,13 +110,14 @@ func Run(ctx context.Context, o Options) (err error) {
 	defer watchers.Wait()
 	defer cancel()
 	defer func() { err = errors.Join(err, g.stop()) }()
+	watchers.Go(func() { security.Watch(ctx, hclog.NewNullLogger()) }) // the nodes log the same
 	for _, m := range members {
 		n := newNode(m, members, g.Options)
 		g.nodes = append(g.nodes, n)
 		if err := n.start(g.exits); err != nil {
 			return err
 		}
-		watchers.Go(func() { n.watch(ctx, g.views) })
+		watchers.Go(func() { n.watch(ctx, security.DialNode, g.views) })
 	}
 	return g.supervise(ctx)
 }

@@ -121,8 +121,9 @@ type view struct {
 
 // watch asks the node for its role until ctx ends. A node that refuses or drops
 // the connection is starting or ending, which the supervisor knows already.
-func (n *node) watch(ctx context.Context, views chan<- view) {
+func (n *node) watch(ctx context.Context, dial client.Dialer, views chan<- view) {
 	c := client.New(n.ClientAddr)
+	c.Dial = dial
 	defer c.Close()
 	tick := time.NewTicker(pollInterval)
 	defer tick.Stop()

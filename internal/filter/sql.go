@@ -56,7 +56,7 @@ func (s *SQL) Matcher() func(properties string) bool {
 
 // operand is a parsed part of an expression, and what is known of it before any message.
 type operand struct {
-	eval                        evaluator
+	eval                         evaluator
 	literal, property, isBoolean bool
 }
 

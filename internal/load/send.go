@@ -19,6 +19,7 @@ type Target struct {
 	BodySize    int
 	Connections int
 	Encoding    remoting.Encoding
+	Dial        client.Dialer // nil for neither TLS nor signatures
 	Patience    time.Duration // how long answers are awaited after the run's end
 }
 
@@ -34,7 +35,9 @@ func Send(ctx context.Context, o Options, t Target) (Result, error) {
 	var clients []*client.Client
 	for range t.Connections {
 		c := client.New(t.Addr)
-		c.Encoding = t.Encoding
+		if c.Encoding = t.Encoding; t.Dial != nil {
+			c.Dial = t.Dial
+		}
 		defer c.Close()
 		clients = append(clients, c)
 	}

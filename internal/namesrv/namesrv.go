@@ -48,6 +48,7 @@ type Options struct {
 	Addrs           []string
 	Period, Timeout time.Duration // default 30 s and 6 s
 	Logger          hclog.Logger
+	Dial            func(ctx context.Context, addr string) (*remoting.Client, error)
 
 	Cluster, Name, Addr, HAAddr string
 	// Describe is called before each request. A node that is not listed withdraws.
@@ -178,7 +179,7 @@ func (l *link) register(ctx context.Context) (err error) {
 	defer cancel()
 	if l.client == nil || l.client.Err() != nil {
 		l.hangUp()
-		if l.client, err = remoting.Dial(ctx, l.addr); err != nil {
+		if l.client, err = l.opts.Dial(ctx, l.addr); err != nil {
 			return err
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"slices"
 	"strconv"
+	"sync"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -31,6 +32,16 @@ func Run(ctx context.Context, cfg *config.Config, log hclog.Logger) error {
 	for _, r := range cfg.Remarks {
 		log.Warn("setting "+string(r.Verdict), "key", hclog.Quote(r.Key), "why", hclog.Quote(r.Reason))
 	}
+	security, err := cfg.LoadSecurity()
+	if err != nil {
+		return err
+	}
+	watching, stopWatching := context.WithCancel(context.Background())
+	var watcher sync.WaitGroup
+	defer watcher.Wait()
+	defer stopWatching()
+	watcher.Go(func() { security.Watch(watching, log) })
+
 	// The ports come first: a node that cannot have them leaves no store behind.
 	ln, err := net.Listen("tcp", cfg.Listen())
 	if err != nil {
@@ -52,6 +63,8 @@ func Run(ctx context.Context, cfg *config.Config, log hclog.Logger) error {
 	storeOptions.Host = netip.AddrPortFrom(resolved.AddrPort().Addr().Unmap(), resolved.AddrPort().Port())
 	storeOptions.Classic.Listen = cfg.HAListen(bound)
 	storeOptions.Classic.Name = broker.PairName(cfg.Broker)
+	storeOptions.PeerTLS = security.PeerTLS
+	warnIfExposed(log, security, ln.Addr(), storeOptions)
 	if err := tryReplicationPort(storeOptions); err != nil {
 		return err
 	}
@@ -67,6 +80,7 @@ func Run(ctx context.Context, cfg *config.Config, log hclog.Logger) error {
 	brokerOptions.Settings["listenPort"] = strconv.Itoa(bound)
 	brokerOptions.NameServers.HAAddr = cfg.HAAdvertise(bound)
 	brokerOptions.NameServers.FindMaster = storeOptions.Classic.MasterAddr == ""
+	brokerOptions.Security = security.Security
 	b, err := broker.Open(brokerOptions)
 	if err != nil {
 		return errors.Join(fmt.Errorf("open the broker: %w", err), s.Close())

@@ -12,6 +12,9 @@ import (
 // Client is one pipelined connection, safe for concurrent use. Requests are
 // sent in call order. It does not reconnect: once Err is set, dial again.
 type Client struct {
+	// Sign, if set before the first request, completes a shallow copy of each.
+	Sign func(*Command)
+
 	conn      net.Conn
 	out       *Writer
 	onRequest func(*Command)
@@ -60,6 +63,11 @@ func (c *Client) Go(req *Command, done func(*Command, error)) error {
 }
 
 func (c *Client) start(req *Command, done func(*Command, error)) (opaque int32, err error) {
+	if c.Sign != nil {
+		signed := *req
+		c.Sign(&signed)
+		req = &signed
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.err != nil {

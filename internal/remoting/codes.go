@@ -60,6 +60,9 @@ const (
 	Promote   = 9005 // makes a classic slave a master
 )
 
+// ProveNode is dlnode's own: a node asks another for a challenge, and then answers it.
+const ProveNode = 9050
+
 // Response codes.
 const (
 	Success                 = 0

@@ -21,6 +21,12 @@ var ErrBodyTooLarge = errors.New("body too large")
 // Reader cuts a stream into commands, as many to a read as have arrived. Its
 // buffer grows only when bytes have filled it, never because a length says so.
 type Reader struct {
+	// Screen, if set, sees each header before its body is read. Its error is
+	// returned as ErrBodyTooLarge is.
+	Screen func(header *Command, bodySize int) error
+	// MaxHeader, if set, gives the size above which a header is malformed.
+	MaxHeader func() int
+
 	src      io.Reader
 	maxBody  int
 	buf      []byte
@@ -64,8 +70,17 @@ func (r *Reader) Next() (*Command, error) {
 	if bodyAt > size {
 		return nil, malformed("a header of %d bytes in a frame of %d", bodyAt-prefixSize, size)
 	}
+	if r.MaxHeader != nil && bodyAt-prefixSize > r.MaxHeader() {
+		return nil, malformed("a header of %d bytes: want at most %d", bodyAt-prefixSize, r.MaxHeader())
+	}
 	if err := r.header(enc, bodyAt, bodyAt); err != nil {
 		return nil, err
+	}
+	if r.Screen != nil {
+		if err := r.Screen(&r.cmd, size-bodyAt); err != nil {
+			r.skip = size
+			return &r.cmd, err
+		}
 	}
 	if bodySize := size - bodyAt; bodySize > r.maxBody {
 		r.skip = size

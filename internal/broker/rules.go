@@ -1,0 +1,164 @@
+package broker
+
+import (
+	"encoding/json"
+	"fmt"
+
+	"dlnode/internal/acl"
+	"dlnode/internal/remoting"
+)
+
+// audience is who may make a request at all.
+type audience int
+
+const (
+	nobody    audience = iota
+	anyone             // signed or not
+	accounts           // any account that has the rule's rights
+	operators          // the same, or any admin
+	admins
+	nodes
+)
+
+// A rule says what a request needs while access control is on. A signature covers
+// neither the code nor the fields' names, so needs must read exactly what the
+// handler acts on. What a stored record needs, its handler checks: see checkRecord.
+type rule struct {
+	who   audience
+	needs needs
+	// lasting marks a request that goes on having effect, and so must be revocable.
+	lasting bool
+}
+
+// needs appends to rights those that req needs.
+type needs func(b *Broker, req *remoting.Command, rights []acl.Right) ([]acl.Right, error)
+
+var (
+	anyAccount = rule{who: accounts}
+	adminOnly  = rule{who: admins}
+	consuming  = rule{who: accounts, needs: named("consumerGroup", "topic", acl.Sub)}
+	pulling    = rule{who: accounts, needs: consuming.needs, lasting: true}
+	locking    = rule{who: accounts, needs: lockNeeds}
+	ofGroup    = rule{who: operators, needs: named("consumerGroup", "", 0)}
+	ofTopic    = rule{who: operators, needs: named("", "topic", acl.Pub|acl.Sub)}
+	resetting  = rule{who: operators, needs: named("group", "topic", acl.Sub)}
+)
+
+// rules must have every request in handlers. One that it lacks is refused.
+var rules = map[int32]rule{
+	// A RocketMQ name server checks nothing, and stock clients count on that for these two.
+	remoting.GetRoute:     {who: anyone},
+	remoting.GetTopicList: {who: anyone},
+	remoting.ProveNode:    {who: anyone},
+
+	remoting.SendMessage:          {who: accounts, needs: named("", longNames.topic, acl.Pub)},
+	remoting.SendMessageV2:        {who: accounts, needs: named("", shortNames.topic, acl.Pub)},
+	remoting.SendBatch:            {who: accounts, needs: named("", shortNames.topic, acl.Pub)},
+	remoting.PullMessage:          pulling,
+	remoting.LitePullMessage:      pulling,
+	remoting.QueryConsumerOffset:  consuming,
+	remoting.UpdateConsumerOffset: consuming,
+	remoting.Heartbeat:            {who: accounts, needs: heartbeatNeeds, lasting: true},
+	remoting.UnregisterClient:     anyAccount, // it acts on the sender's own connection
+	remoting.SendBack:             {who: accounts, needs: named("group", "", 0)},
+	remoting.QueryMessage:         {who: accounts, needs: named("", "topic", acl.Sub)},
+	remoting.ViewMessageByID:      anyAccount,
+	remoting.EndTransaction:       anyAccount,
+	remoting.SendReply:            {who: accounts, needs: replyNeeds(longNames.topic)},
+	remoting.SendReplyV2:          {who: accounts, needs: replyNeeds(shortNames.topic)},
+	remoting.LockQueues:           locking,
+	remoting.UnlockQueues:         locking,
+	remoting.CheckFilter:          anyAccount, // it only parses
+
+	remoting.GetConsumerList:        ofGroup,
+	remoting.GetConsumeStats:        ofGroup,
+	remoting.GetConsumerConnections: ofGroup,
+	remoting.GetQueue:               ofTopic,
+	remoting.GetMinOffset:           ofTopic,
+	remoting.GetMaxOffset:           ofTopic,
+	remoting.SearchOffset:           ofTopic,
+	remoting.GetEarliestTime:        ofTopic,
+	remoting.GetTopicStats:          ofTopic,
+	remoting.GetTopicConfig:         ofTopic,
+	remoting.GetTopicConsumers:      ofTopic,
+	remoting.ResetOffsets:           resetting,
+	remoting.PreviewReset:           resetting,
+
+	remoting.GetClusterInfo:   anyAccount,
+	remoting.GetClusterTopics: anyAccount,
+	remoting.GetSystemTopics:  anyAccount,
+	remoting.GetRuntimeInfo:   anyAccount,
+	remoting.GetStatus:        anyAccount,
+
+	remoting.GetProducerConnections: adminOnly,
+	remoting.GetConsumerInfo:        adminOnly,
+	remoting.ConsumeDirectly:        adminOnly,
+	remoting.GetTopicConfigs:        adminOnly,
+	remoting.GetGroupConfigs:        adminOnly,
+	remoting.GetBrokerConfig:        adminOnly,
+	remoting.ViewStats:              adminOnly,
+	remoting.GetKV:                  adminOnly,
+	remoting.ListKV:                 adminOnly,
+	remoting.PutKV:                  adminOnly,
+	remoting.DeleteKV:               adminOnly,
+	remoting.CreateTopic:            adminOnly,
+	remoting.DeleteTopic:            adminOnly,
+	remoting.DeleteTopicRoute:       adminOnly,
+	remoting.CreateGroup:            adminOnly,
+	remoting.DeleteGroup:            adminOnly,
+	remoting.CleanExpiredQueues:     adminOnly,
+	remoting.CleanUnusedTopics:      adminOnly,
+	remoting.DeleteExpiredLog:       adminOnly,
+	remoting.Promote:                adminOnly,
+
+	remoting.Forward:  {who: nodes},
+	remoting.HandOver: {who: nodes},
+}
+
+// named needs the group and the topic that are in these fields, of which either may be "".
+func named(groupField, topicField string, perm acl.Perm) needs {
+	return func(_ *Broker, req *remoting.Command, rights []acl.Right) ([]acl.Right, error) {
+		if groupField != "" {
+			rights = append(rights, acl.Group(req.Get(groupField)))
+		}
+		if topicField != "" {
+			rights = append(rights, acl.Topic(req.Get(topicField), perm))
+		}
+		return rights, nil
+	}
+}
+
+func heartbeatNeeds(_ *Broker, req *remoting.Command, rights []acl.Right) ([]acl.Right, error) {
+	var hb heartbeatBody
+	if len(req.Body) > maxHeartbeat {
+		return nil, fmt.Errorf("heartbeat of %d bytes: want at most %d", len(req.Body), maxHeartbeat)
+	}
+	if err := json.Unmarshal(req.Body, &hb); err != nil {
+		return nil, fmt.Errorf("heartbeat: %w", err)
+	}
+	for _, c := range hb.Consumers {
+		rights = append(rights, acl.Group(c.Group))
+		for _, s := range c.Subscriptions {
+			rights = append(rights, acl.Topic(s.Topic, acl.Sub))
+		}
+	}
+	return rights, nil
+}
+
+// replyNeeds does not ask for the reply topic to be listed, since RocketMQ checks nothing there.
+func replyNeeds(topicField string) needs {
+	return func(b *Broker, req *remoting.Command, rights []acl.Right) ([]acl.Right, error) {
+		right := acl.Topic(req.Get(topicField), acl.Pub)
+		right.Implied = req.Get(topicField) == b.replyTopic()
+		return append(rights, right), nil
+	}
+}
+
+func lockNeeds(_ *Broker, req *remoting.Command, rights []acl.Right) ([]acl.Right, error) {
+	f := fields{req: req}
+	r := parseLockRequest(&f)
+	for _, q := range r.Queues {
+		rights = append(rights, acl.Topic(q.Topic, acl.Sub))
+	}
+	return append(rights, acl.Group(r.Group)), f.err
+}
