@@ -238,6 +238,9 @@ func (t *Table) writeRun(starts []int64, durable int64) error {
 		sector := raw[i*disk.SectorSize:][:disk.SectorSize]
 		p, _ := decode(start, sector)
 		t.mu.RLock()
+		if cached := *t.cacheSlot(start); cached != nil && cached.pos == start {
+			*p = *cached // the file may have been damaged since
+		}
 		for slot, sum := range t.fresh[start].slots {
 			if sum != 0 && start+int64(slot+1)*Stride <= durable {
 				p.slots[slot] = sum
@@ -353,12 +356,12 @@ func (t *Table) Trim(start int64) error {
 	})
 }
 
-// Scrub reads the pages of the segment at pos from the disk itself. Those that
+// Scrub reads the pages of the segment at pos, up to end, from the disk itself. Those that
 // have lost sums get what the cache has of them at the next Write, and the rest
 // stay unknown until they are added again. It reports whether there were any.
-func (t *Table) Scrub(pos int64) (damaged bool, err error) {
+func (t *Table) Scrub(pos, end int64) (damaged bool, err error) {
 	const chunk = 2048 // pages
-	for end := pos + t.segmentSize; pos < end && err == nil; pos += chunk * pageSpan {
+	for end = min(end, pos+t.segmentSize); pos < end && err == nil; pos += chunk * pageSpan {
 		var found bool
 		found, err = t.scrubPages(pos, min(chunk, (end-pos+pageSpan-1)/pageSpan))
 		damaged = damaged || found
