@@ -199,5 +199,5 @@ func (s *Set) Check(id ID) error {
 	if q == nil {
 		return nil
 	}
-	return errors.Join(q.units.check(), q.ext.check())
+	return errors.Join(q.units.check(disk.ReadOnly, nil), q.ext.check(disk.ReadOnly, nil))
 }

@@ -103,7 +103,7 @@ func (s *stream) read(pos, n int64) ([]byte, error) {
 	var raw []byte
 	var err error
 	if v.blocks == nil {
-		v, err = s.checkFile(pos)
+		v, err = s.checkFile(pos, disk.ReadOnly)
 	}
 	if err == nil && v.blocks != nil {
 		raw, err = v.read(pos%s.fileSize, n)
@@ -127,9 +127,9 @@ func (s *stream) view(pos int64) fileView {
 	return fileView{s.files[s.fileIndex(pos)], s.path(pos), max(s.first-start, 0), min(s.written-start, s.fileSize)}
 }
 
-func (v fileView) readRaw(from, to int64) ([]byte, error) {
+func (v fileView) readRaw(from, to int64, mode disk.Mode) ([]byte, error) {
 	raw := make([]byte, to-from)
-	return raw, disk.MissingIsCorrupt(disk.With(v.path, disk.ReadOnly, func(f disk.File) error {
+	return raw, disk.MissingIsCorrupt(disk.With(v.path, mode, func(f disk.File) error {
 		_, err := f.ReadAt(raw, from)
 		return err
 	}))
@@ -139,7 +139,7 @@ func (v fileView) readRaw(from, to int64) ([]byte, error) {
 func (v fileView) read(at, n int64) ([]byte, error) {
 	end := min(at+n, v.to)
 	from, to := max(v.from, at-at%blockSize), min(v.to, (end+blockSize-1)/blockSize*blockSize)
-	raw, err := v.readRaw(from, to)
+	raw, err := v.readRaw(from, to, disk.ReadOnly)
 	for block := from; err == nil && block < to; block += blockSize - block%blockSize {
 		data := raw[block-from : min(to, block+blockSize-block%blockSize)-from]
 		if crc32.Checksum(data, disk.Castagnoli) != v.blocks[block/blockSize] {
@@ -152,12 +152,18 @@ func (v fileView) read(at, n int64) ([]byte, error) {
 	return raw[at-from : end-from], nil
 }
 
-func (s *stream) check() error {
+// check calls spend, if it is set, before it reads each file.
+func (s *stream) check(mode disk.Mode, spend func(int64) error) error {
 	s.mu.Lock()
 	first, written := s.first, s.written
 	s.mu.Unlock()
 	for pos := first; pos < written; pos = s.fileEnd(pos) {
-		if _, err := s.checkFile(pos); err != nil {
+		if spend != nil {
+			if err := spend(min(written, s.fileEnd(pos)) - pos); err != nil {
+				return err
+			}
+		}
+		if _, err := s.checkFile(pos, mode); err != nil {
 			return err
 		}
 	}
@@ -166,7 +172,7 @@ func (s *stream) check() error {
 
 // checkFile compares the file that holds pos with its checksum, and returns it
 // with its blocks' checksums. It returns no blocks if the file has been trimmed.
-func (s *stream) checkFile(pos int64) (fileView, error) {
+func (s *stream) checkFile(pos int64, mode disk.Mode) (fileView, error) {
 	s.mu.Lock()
 	if pos < s.first {
 		s.mu.Unlock()
@@ -180,7 +186,7 @@ func (s *stream) checkFile(pos int64) (fileView, error) {
 	var err error
 	for at := v.from; at < v.to && err == nil; at += chunk {
 		var raw []byte
-		raw, err = v.readRaw(at, min(at+chunk, v.to))
+		raw, err = v.readRaw(at, min(at+chunk, v.to), mode)
 		found.add(at, raw)
 	}
 	if err == nil && found.sum != v.sum {

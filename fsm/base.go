@@ -56,7 +56,7 @@ func (f *FSM) Restore(base []byte, resetLog func(pos int64, mark []byte) error) 
 	if err := resetLog(s.pos, s.mark); err != nil {
 		return err
 	}
-	if err := errors.Join(f.writeBase(s), f.allowStart(s.pos)); err != nil {
+	if err := errors.Join(f.cutSums(0), f.writeBase(s), f.allowStart(s.pos)); err != nil {
 		return f.fail(err)
 	}
 	if err := f.writeState(f.checkpointPath(), s); err != nil {
@@ -70,6 +70,13 @@ func (f *FSM) Restore(base []byte, resetLog func(pos int64, mark []byte) error) 
 	return f.derive()
 }
 
+func (f *FSM) cutSums(pos int64) error {
+	if f.opts.Sums == nil {
+		return nil
+	}
+	return f.opts.Sums.Cut(pos)
+}
+
 // Rewind takes the state back to at or before pos, and calls cutLog, which
 // must cut the log there. The caller then applies the log from Position on,
 // and calls Lead. Going back past applied records rebuilds the queues and the index.
@@ -81,8 +88,14 @@ func (f *FSM) Rewind(pos int64, cutLog func() error) error {
 	}
 	f.applyMu.Lock()
 	defer f.applyMu.Unlock()
-	if pos >= f.pos.Load() {
+	cut := func() error {
+		if err := f.cutSums(pos); err != nil {
+			return err
+		}
 		return cutLog()
+	}
+	if pos >= f.pos.Load() {
+		return cut()
 	}
 	base, err := f.readBase(pos - pos%f.opts.SegmentSize)
 	if err != nil {
@@ -100,7 +113,7 @@ func (f *FSM) Rewind(pos int64, cutLog func() error) error {
 		return !isBase || at <= base.pos
 	})
 	if err = errors.Join(err, disk.For(f.stateDir()).SyncDir(f.stateDir())); err == nil {
-		err = cutLog()
+		err = cut()
 	}
 	if err != nil {
 		return f.fail(err)

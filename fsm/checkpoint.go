@@ -95,7 +95,9 @@ func (f *FSM) save() error {
 	f.dropped = false
 	var writeDerived func() error
 	s.derived, writeDerived = f.view.snapshot()
-	f.view.saveDeferred(s)
+	if f.view.saveDeferred(s); f.view.partial {
+		f.view.asPartial(s)
+	}
 	f.unsaved.bytes, f.unsaved.records = 0, 0
 	select {
 	case <-f.due: // this checkpoint answers it

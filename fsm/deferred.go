@@ -3,6 +3,7 @@ package fsm
 import (
 	"fmt"
 	"maps"
+	"math"
 
 	"dlnode/internal/deferred"
 	"dlnode/internal/record"
@@ -58,6 +59,9 @@ func (f *FSM) Transactions(from int64, limit int) (some []Transaction, all int) 
 	f.viewMu.RLock()
 	defer f.viewMu.RUnlock()
 	open, all := f.view.ledger.Transactions(f.view.queues, from, limit)
+	if f.view.unsettled {
+		return nil, all
+	}
 	for _, t := range open {
 		some = append(some, transactionOf(t))
 	}
@@ -77,6 +81,9 @@ type Timer struct {
 func (f *FSM) DueTimers(by int64, limit int) (timers []Timer, next int64, err error) {
 	var due []deferred.Timer
 	err = f.read(func(v *view) (err error) {
+		if next = math.MaxInt64; v.unsettled {
+			return nil
+		}
 		due, next, err = v.ledger.DueTimers(v.queues, by, limit)
 		return err
 	})
@@ -137,6 +144,9 @@ func (f *FSM) inTurn(r record.Record) bool {
 	}
 	f.viewMu.RLock()
 	defer f.viewMu.RUnlock()
+	if f.view.unsettled {
+		return false
+	}
 	if m.Kind == deferred.Outcome {
 		_, decided := stamped.outcomes[m.Offset]
 		return !decided && f.view.ledger.IsOpen(f.view.queues, m.Offset, r.PreparedPos())

@@ -65,6 +65,14 @@ type Options struct {
 	Scattered bool
 	// BeforeRebuild, if set, is called before a rebuild that holds up Apply.
 	BeforeRebuild func()
+	// Sums, if set, is given the records as they are applied, and told before any are replaced.
+	Sums interface {
+		Add(pos int64, records []byte)
+		Cut(pos int64) error
+	}
+	// Salvage, if set, is Log.Replay for a rebuild that has met damage. It
+	// repairs what it can, and calls hole in place of the rest.
+	Salvage func(from, to int64, visit func(pos int64, records []byte) error, hole func(from, to int64)) error
 	// Logger may be nil.
 	Logger hclog.Logger
 }
@@ -89,7 +97,10 @@ type FSM struct {
 	savedAt   int64      // position of the last checkpoint, or -1 if it is outdated
 	forgotten int64      // the log's start, as far as the view knows
 	loaded    derivedState
-	ledger    []byte // from the same checkpoint
+	adopted   *state // until there is a view of it
+
+	rewrites, rebuilds atomic.Int64
+	ledger             []byte // from the same checkpoint
 
 	applyMu   sync.Mutex
 	pos       atomic.Int64 // written under applyMu, as is storeTime
@@ -142,7 +153,7 @@ func (f *FSM) adopt(s *state) {
 	f.pos.Store(s.pos)
 	f.storeTime.Store(s.storeTime)
 	f.mark, f.loaded, f.newBases, f.savedAt = slices.Clone(s.mark), s.derived, nil, -1
-	f.ledger = s.takeLedger()
+	f.ledger, f.adopted = s.takeLedger(), s
 	f.metaMu.Lock()
 	defer f.metaMu.Unlock()
 	f.meta = s.meta
@@ -161,7 +172,8 @@ func (f *FSM) Start(log Log) error {
 	} else if f.view, err = f.openView(f.loaded, false); err == nil {
 		err = f.view.loadDeferred(f.ledger, f.pos.Load())
 	}
-	if err == nil {
+	// A lost base state takes no rebuild: another replica has it, and the next checkpoint then tries again.
+	if _, lost := f.readBase(log.Start()); err == nil && !errors.Is(lost, ErrCorrupt) {
 		// A crash may have come between deleting segments and saving that.
 		err = f.forget(log.Start())
 	}
@@ -171,7 +183,7 @@ func (f *FSM) Start(log Log) error {
 	if err != nil {
 		return f.fail(err)
 	}
-	f.loaded, f.ledger = derivedState{}, nil
+	f.loaded, f.ledger, f.adopted = derivedState{}, nil, nil
 	f.wg.Go(f.checkpointLoop)
 	return nil
 }
@@ -234,6 +246,9 @@ func (f *FSM) Apply(pos int64, records, mark []byte) error {
 	})
 	if err != nil {
 		return f.fail(err)
+	}
+	if f.opts.Sums != nil {
+		f.opts.Sums.Add(pos, records)
 	}
 	f.storeTime.Store(storeTime)
 	f.mark = append(f.mark[:0], mark...)

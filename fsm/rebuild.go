@@ -14,6 +14,7 @@ import (
 func (f *FSM) rebuild(cause error) error {
 	began, work := time.Now(), f.pos.Load()-f.log.Start()
 	if work > 0 {
+		f.rebuilds.Add(1)
 		f.opts.Logger.Warn("rebuilding the queues and the index from the log", "bytes", work, "cause", cause)
 		if f.opts.BeforeRebuild != nil {
 			f.opts.BeforeRebuild()
@@ -43,24 +44,36 @@ func (f *FSM) derive() (err error) {
 			err = f.fail(fmt.Errorf("rebuild the queues and the index: %w", err))
 		}
 	}()
-	start, end := f.log.Start(), f.pos.Load()
-	base, err := f.readBase(start)
-	if err != nil {
-		return err
-	}
 	// Whatever the derived files come to hold must be in the log after a crash.
-	if err := f.log.Sync(end); err != nil {
+	if err := f.log.Sync(f.pos.Load()); err != nil {
 		return err
 	}
+	var v *view
+	base, err := f.readBase(f.log.Start())
+	if err == nil {
+		v, err = f.replay(base, f.log.Replay, nil)
+	}
+	if disk.IsDamage(err) && f.opts.Salvage != nil {
+		f.opts.Logger.Warn("the rebuild has met damage", "error", err)
+		v, err = f.salvage()
+	}
+	if err == nil {
+		f.view, f.savedAt, f.forgotten, f.adopted = v, -1, f.log.Start(), nil
+	}
+	return err
+}
+
+// replay makes a view from a base state and the records after it. If prepare is set, it sees each message first.
+func (f *FSM) replay(base *state, records func(from, to int64, visit func(int64, []byte) error) error, prepare func(*view, record.Record) error) (*view, error) {
 	v, err := f.openView(derivedState{}, false)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	if err := v.trim(base); err != nil {
-		return err
+		return nil, err
 	}
 	unwritten := 0
-	err = f.log.Replay(start, end, func(pos int64, records []byte) error {
+	return v, records(base.pos, f.pos.Load(), func(pos int64, records []byte) error {
 		if max(int64(unwritten), v.newKeys) > checkpointRecords {
 			unwritten = 0
 			_, write := v.snapshot()
@@ -74,14 +87,15 @@ func (f *FSM) derive() (err error) {
 				_, err := v.drop(r)
 				return err
 			}
+			if prepare != nil {
+				if err := prepare(v, r); err != nil {
+					return err
+				}
+			}
 			_, err := f.dispatch(v, r)
 			return err
 		})
 	})
-	if err == nil {
-		f.view, f.savedAt, f.forgotten = v, -1, start
-	}
-	return err
 }
 
 // read runs call on the view. If that finds damage, it rebuilds the view and runs call once more.

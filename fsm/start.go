@@ -30,16 +30,32 @@ func (f *FSM) allowStart(pos int64) error {
 	return disk.For(f.stateDir()).SyncDir(f.stateDir())
 }
 
+// starts returns the furthest start that was allowed, and the position of the oldest base state. Either may be 0.
+func (f *FSM) starts() (allowed, oldestBase int64, err error) {
+	entries, err := disk.List(f.stateDir())
+	for _, e := range entries {
+		if pos, ok := startPos(e.Name); ok {
+			allowed = max(allowed, pos)
+		} else if pos, ok := basePos(e.Name); ok && oldestBase == 0 {
+			oldestBase = pos
+		}
+	}
+	return allowed, oldestBase, err
+}
+
+// Kept returns where the log starts if it has lost no segment. It may be called before Start.
+func (f *FSM) Kept() (int64, error) {
+	allowed, oldestBase, err := f.starts()
+	if allowed == 0 && oldestBase > f.opts.SegmentSize { // the file that said so is lost
+		return oldestBase, err
+	}
+	return allowed, err
+}
+
 // checkStart refuses a log whose oldest segments are gone without a Trim, unless that is allowed.
 func (f *FSM) checkStart(start int64) error {
-	entries, err := disk.List(f.stateDir())
-	if err != nil || start == 0 {
+	if allowed, _, err := f.starts(); err != nil || allowed >= start {
 		return err
-	}
-	for _, e := range entries {
-		if pos, ok := startPos(e.Name); ok && pos >= start {
-			return nil
-		}
 	}
 	if f.opts.Scattered {
 		return fmt.Errorf("the log's segments before pos %d are missing: is one of its directories not mounted? If they are gone for good, create the empty file %s",

@@ -3,6 +3,8 @@ package index
 import (
 	"encoding/binary"
 	"fmt"
+	"hash/crc32"
+	"io"
 	"math"
 	"path/filepath"
 	"strings"
@@ -66,6 +68,20 @@ type file struct {
 	entrySum uint32 // of the written entries
 	pending  []byte // appended to or replaced, never overwritten
 	checked  bool   // it has matched its sums since Open, or was created since
+
+	writtenSlotSum uint64 // slotSum when the last of the written entries was added
+}
+
+// checkEntries compares the written entries with their checksum.
+func (f *file) checkEntries(from disk.File) error {
+	sum, entries := crc32.New(disk.Castagnoli), io.NewSectionReader(from, f.entryAt(1), int64(f.written-1)*entrySize)
+	if _, err := io.CopyBuffer(sum, entries, make([]byte, min(entries.Size(), 1<<20))); err != nil {
+		return err
+	}
+	if sum.Sum32() != f.entrySum {
+		return fmt.Errorf("%s: crc %08x, want %08x: %w", f.path(), sum.Sum32(), f.entrySum, ErrCorrupt)
+	}
+	return nil
 }
 
 func (f *file) name() string {

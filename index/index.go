@@ -152,8 +152,8 @@ func (x *Index) check(f *file) error {
 	if v.written == 1 {
 		return nil
 	}
-	if err := disk.CheckRange(f.path(), f.entryAt(1), int64(v.written-1)*entrySize, v.entrySum); err != nil {
-		return err
+	if err := disk.With(f.path(), disk.ReadOnly, v.checkEntries); err != nil {
+		return disk.MissingIsCorrupt(err)
 	}
 	if v.slotsOnDisk { // otherwise they were checked as they were loaded
 		if err := f.readSlots(nil); err != nil {

@@ -50,33 +50,34 @@ func slotTerm(slot, number int32) uint64 {
 // readSlots compares the slots, as of the header, with their checksum, and
 // loads them into a table if one is given. Nothing may be adding to the file.
 func (f *file) readSlots(into *table) error {
+	return disk.MissingIsCorrupt(disk.With(f.path(), disk.ReadOnly, func(from disk.File) error { return f.readSlotsFrom(from, into) }))
+}
+
+func (f *file) readSlotsFrom(from disk.File, into *table) error {
 	var sum uint64
-	err := disk.With(f.path(), disk.ReadOnly, func(from disk.File) error {
-		buf := make([]byte, min(chunkPages*pageSlots, f.opts.Slots)*slotSize)
-		for slot := int32(0); slot < f.opts.Slots; {
-			chunk := buf[:min(int64(len(buf)), int64(f.opts.Slots-slot)*slotSize)]
-			if _, err := from.ReadAt(chunk, f.slotAt(slot)); err != nil {
-				return err
-			}
-			for raw := range slices.Chunk(chunk, pageSlots*slotSize) {
-				if !bytes.Equal(raw, emptyPage[:len(raw)]) {
-					page, terms, err := f.parsePage(from, slot, raw)
-					if sum += terms; err != nil {
-						return err
-					}
-					if into != nil {
-						into.pages[slot/pageSlots], into.dirty[slot/pageSlots] = page, true
-					}
-				}
-				slot += int32(len(raw) / slotSize)
-			}
+	buf := make([]byte, min(chunkPages*pageSlots, f.opts.Slots)*slotSize)
+	for slot := int32(0); slot < f.opts.Slots; {
+		chunk := buf[:min(int64(len(buf)), int64(f.opts.Slots-slot)*slotSize)]
+		if _, err := from.ReadAt(chunk, f.slotAt(slot)); err != nil {
+			return err
 		}
-		return nil
-	})
-	if err == nil && sum != f.slotSum {
-		err = fmt.Errorf("%s: the slots do not match their checksum: %w", f.path(), ErrCorrupt)
+		for raw := range slices.Chunk(chunk, pageSlots*slotSize) {
+			if !bytes.Equal(raw, emptyPage[:len(raw)]) {
+				page, terms, err := f.parsePage(from, slot, raw)
+				if sum += terms; err != nil {
+					return err
+				}
+				if into != nil {
+					into.pages[slot/pageSlots], into.dirty[slot/pageSlots] = page, true
+				}
+			}
+			slot += int32(len(raw) / slotSize)
+		}
 	}
-	return disk.MissingIsCorrupt(err)
+	if sum != f.slotSum {
+		return fmt.Errorf("%s: the slots do not match their checksum: %w", f.path(), ErrCorrupt)
+	}
+	return nil
 }
 
 var emptyPage [pageSlots * slotSize]byte

@@ -47,7 +47,7 @@ func (x *Index) load(r *wire.Reader) error {
 			break
 		}
 		f.header = parseHeader(raw)
-		f.written = f.header.next
+		f.written, f.writtenSlotSum = f.header.next, f.slotSum
 		if err := f.recover(raw); err != nil {
 			return err
 		}
@@ -93,6 +93,7 @@ type delta struct {
 	from     int32
 	entries  []byte
 	entrySum uint32
+	slotSum  uint64
 	pages    []int32
 }
 
@@ -105,7 +106,7 @@ func (x *Index) Snapshot() (state []byte, write func() error) {
 	state = wire.AppendInt(nil, int64(x.opts.Slots), int64(x.opts.Entries), int64(len(x.files)))
 	var deltas []delta
 	for _, f := range x.files {
-		d := delta{file: f, header: f.header, from: f.written, entries: f.pending}
+		d := delta{file: f, header: f.header, from: f.written, entries: f.pending, slotSum: f.slotSum}
 		d.entrySum = crc32.Update(f.entrySum, disk.Castagnoli, d.entries)
 		state = wire.AppendUint(state, uint64(f.created), f.slotSum, uint64(d.entrySum))
 		state = wire.AppendBytes(state, f.header.appendTo(nil))
@@ -171,7 +172,7 @@ func (x *Index) retire(d delta) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	f := d.file
-	f.written, f.entrySum = d.header.next, d.entrySum
+	f.written, f.entrySum, f.writtenSlotSum = d.header.next, d.entrySum, d.slotSum
 	f.pending = append([]byte(nil), f.pending[len(d.entries):]...)
 	clear(f.table.dirty)
 	for raw := range slices.Chunk(f.pending, entrySize) {

@@ -7,6 +7,7 @@ import (
 	"hash/crc32"
 	"io"
 	"io/fs"
+	"syscall"
 )
 
 // ErrCorrupt marks stored bytes that are not what was written. The public
@@ -30,24 +31,12 @@ func Unseal(sealed []byte) (content []byte, ok bool) {
 	return sealed[:n], true
 }
 
-// MissingIsCorrupt marks the error of a missing or short file as damage.
+// MissingIsCorrupt marks the error of a missing, short or unreadable file as damage.
 func MissingIsCorrupt(err error) error {
-	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, io.EOF) {
+	failed, _ := errors.AsType[*fs.PathError](err)
+	unreadable := failed != nil && failed.Op == "read" && errors.Is(err, syscall.EIO)
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, io.EOF) || unreadable {
 		return fmt.Errorf("%w: %w", err, ErrCorrupt)
 	}
 	return err
-}
-
-// CheckRange compares n bytes of a file, from off on, with their checksum.
-func CheckRange(path string, off, n int64, want uint32) error {
-	return MissingIsCorrupt(With(path, ReadOnly, func(f File) error {
-		sum := crc32.New(Castagnoli)
-		if _, err := io.Copy(sum, io.NewSectionReader(f, off, n)); err != nil {
-			return err
-		}
-		if sum.Sum32() != want {
-			return fmt.Errorf("%s: crc %08x, want %08x: %w", path, sum.Sum32(), want, ErrCorrupt)
-		}
-		return nil
-	}))
 }

@@ -381,7 +381,17 @@ func (p *pass) skip(bad frame) (next int64, err error) {
 	if !p.opts.Format.Sealed {
 		return next, nil
 	}
-	return next, p.salvage(h, answering)
+	if err := p.salvage(h, answering); err != nil || p.Records == nil {
+		return next, err
+	}
+	for pos := range p.stamps(p.own, h.From, h.To, recordStampAt) {
+		if raw, sound := p.record(p.own, pos); sound && p.opts.Sums.Check(pos, raw) == sums.Sound {
+			if err := p.Records(pos, raw); err != nil {
+				return 0, err
+			}
+		}
+	}
+	return next, nil
 }
 
 // salvage puts single records right, by their sums, in an entry that is lost as a whole.

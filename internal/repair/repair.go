@@ -186,7 +186,8 @@ type Walk struct {
 	Stored bool
 	// Spend, if set, is told of each read first, and can end the pass.
 	Spend func(bytes int64) error
-	// Records, if set, sees the records of each sound or repaired frame, and Hole each hole, in order.
+	// Records, if set, sees the records of each sound or repaired frame, and Hole
+	// each hole, in order. Records then sees those in the hole that their sums vouch for.
 	Records func(pos int64, records []byte) error
 	Hole    func(from, to int64)
 }
