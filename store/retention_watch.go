@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -149,6 +150,11 @@ func (s *Store) diskInfo(info map[string]string) {
 		for i, dir := range s.log.Dirs() {
 			best, info["commitLogDiskRatio_"+dir] = min(best, d.Log[i].Ratio()), ratio(d.Log[i].Ratio())
 		}
+		var total, free int64
+		for _, volume := range slices.Compact(slices.Clone(d.Log)) { // directories on one volume have equal figures
+			total, free = total+volume.Used+volume.Available, free+volume.Available
+		}
+		info["commitLogDirCapacity"] = fmt.Sprintf("Total : %s, Free : %s.", binarySize(total), binarySize(free))
 		info["commitLogDiskRatio"], info["consumeQueueDiskRatio"] = ratio(best), ratio(d.Root.Ratio())
 	}
 	info["diskFull"] = strconv.FormatBool(s.diskFull())

@@ -2,6 +2,8 @@ package store
 
 import (
 	"fmt"
+	"math"
+	"math/bits"
 	"strconv"
 	"strings"
 	"sync"
@@ -100,8 +102,12 @@ func (s *Store) RuntimeInfo() map[string]string {
 		"putMessageTimesTotal": now.totals[messagesPut], "putMessageFailedTimes": st.putsFailed.Load(), "putMessageSizeTotal": st.bytesPut.Load(),
 		"putMessageEntireTimeMax": st.slowestPut.Load(), "getMessageEntireTimeMax": st.slowestGet.Load(),
 		"commitLogMinOffset": s.log.Start(), "commitLogMaxOffset": s.log.End(), "dispatchBehindBytes": s.DispatchLag(),
-		"dispatchMaxBuffer":      0, // there is no such buffer, upstream either
-		"pageCacheLockTimeMills": s.log.Stalled().Milliseconds(),
+		"dispatchMaxBuffer":               0,             // there is no such buffer, upstream either
+		"remainTransientStoreBufferNumbs": math.MaxInt32, // RocketMQ's word for enough
+		"pageCacheLockTimeMills":          s.log.Stalled().Milliseconds(),
+	}
+	if s.log.PoolEmpty() {
+		numbers["remainTransientStoreBufferNumbs"] = 0
 	}
 	for when, then := range map[string]sample{"YesterdayMorning": h.yesterday, "TodayMorning": h.today, "TodayNow": now} {
 		numbers["msgPutTotal"+when], numbers["msgGetTotal"+when] = then.totals[messagesPut], then.totals[messagesGot]
@@ -116,9 +122,19 @@ func (s *Store) RuntimeInfo() map[string]string {
 		}
 	}
 	s.deferredInfo(info)
+	info["remainHowManyDataToFlush"] = binarySize(max(s.log.End()-s.log.Durable(), 0))
 	st.describePutTimes(info)
 	s.diskInfo(info)
 	return info
+}
+
+// binarySize is a size as RocketMQ's tools parse it.
+func binarySize(n int64) string {
+	if n < 1024 {
+		return fmt.Sprintf("%d B", n)
+	}
+	power := (bits.Len64(uint64(n)) - 1) / 10
+	return fmt.Sprintf("%.1f %ciB", float64(n)/float64(int64(1)<<(10*power)), "KMGTPE"[power-1])
 }
 
 var latencyLabels = [len(latencyBounds) + 1]string{

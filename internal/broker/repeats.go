@@ -117,7 +117,7 @@ func (s *send) fingerprint() repeat.Print {
 		m = &s.batch[0]
 	}
 	key := m.Properties.Get("UNIQ_KEY")
-	if key == "" || exempt(m.Topic) || m.SysFlag&record.TransactionMask != 0 || m.Properties.Get("TRAN_MSG") != "" {
+	if key == "" || exempt(m.Topic) || m.Half || s.resent {
 		return 0
 	}
 	return repeat.PrintOf(m.Topic, key, record.BodyCRC(m.Body))

@@ -75,6 +75,10 @@ func TestARetryAfterAClosedConnectionIsStoredOnce(t *testing.T) {
 
 		first = sendAndLeave(t, n, writer, sendReq("D", "later", "queueId", 2, "properties", "UNIQ_KEY\x01d\x02DELAY\x0118"))
 		wantSameAnswer(t, c, sendReq("D", "later", "properties", "DELAY\x0118\x02UNIQ_KEY\x01d"), first)
+
+		timed := "t\x02TIMER_DELAY_SEC\x013600"
+		first = sendAndLeave(t, n, writer, keyed("D", timed, "much later", "queueId", 3))
+		wantSameAnswer(t, c, keyed("D", timed, "much later"), first)
 	})
 }
 
@@ -111,6 +115,9 @@ func TestDifferentMessagesAreNeverMerged(t *testing.T) {
 		sendAndLeave(t, n, n, keyed("%RETRY%g", "k", "again", "maxReconsumeTimes", 16))
 	}
 	wantCount(t, n, "%RETRY%g", 2)
+	sendAndLeave(t, n, n, keyed("R", "k", "resent by an operator"))
+	sendAndLeave(t, n, n, keyed("R", "k\x02CLUSTER\x01DefaultCluster", "resent by an operator"))
+	wantCount(t, n, "R", 2)
 }
 
 func TestAMessageSentTwiceOnPurposeIsStoredTwice(t *testing.T) {

@@ -89,8 +89,12 @@ func (c *conn) route(req *remoting.Command) error {
 		return nil
 	}
 	name = strings.Clone(name)
+	asker := req.Sender
 	c.askLeader(name, 0, func(facts queueFacts, err error) {
 		if t, localErr := c.b.topic(name); localErr == nil && hasCode(err, remoting.ServiceNotAvailable) {
+			facts.Topic, err = t, nil
+		}
+		if t, ok := c.b.comingRetryTopic(name, asker); ok && hasCode(err, remoting.TopicNotExist) {
 			facts.Topic, err = t, nil
 		}
 		if err != nil {

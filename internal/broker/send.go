@@ -51,6 +51,7 @@ type send struct {
 	templateQueues int32
 	deferral       deferral
 	text           []byte       // the properties as they are stored, then the message ids
+	resent         bool         // it was read from a broker, as by mqadmin's queryMsgById -s
 	print          repeat.Print // while it has a pending copy in the table of repeats
 }
 
@@ -131,6 +132,7 @@ func (s *send) addProperties(properties string, inBatch, ofBatch bool) error {
 	for name, value := range record.Properties(properties) {
 		switch name {
 		case "CLUSTER": // the broker's to name
+			s.resent = true
 			continue
 		case "WAIT":
 			if !strings.EqualFold(value, "false") { // the default is not worth its bytes
