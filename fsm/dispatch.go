@@ -75,6 +75,7 @@ func (f *FSM) applyRecord(r record.Record) error {
 	if isMeta(r) {
 		return f.applyMeta(r)
 	}
+	f.applyRestart(r)
 	id, err := f.dispatch(f.view, r)
 	if err != nil {
 		return err

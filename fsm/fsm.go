@@ -73,6 +73,9 @@ type Options struct {
 	// Salvage, if set, is Log.Replay for a rebuild that has met damage. It
 	// repairs what it can, and calls hole in place of the rest.
 	Salvage func(from, to int64, visit func(pos int64, records []byte) error, hole func(from, to int64)) error
+	// Foreign, if set, says whether the log may hold records of the Java broker's,
+	// which deletes a queue without a record: the next one is then at offset zero.
+	Foreign func() bool
 	// Logger may be nil.
 	Logger hclog.Logger
 }

@@ -87,7 +87,7 @@ func (f *FSM) replay(base *state, records func(from, to int64, visit func(int64,
 				_, err := v.drop(r)
 				return err
 			}
-			if prepare != nil {
+			if f.restartQueue(v, r); prepare != nil {
 				if err := prepare(v, r); err != nil {
 					return err
 				}

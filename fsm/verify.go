@@ -63,7 +63,7 @@ func (f *FSM) Verify(ctx context.Context, log Log, end int64) (messages int64, q
 			id, unit, _ := f.describe(r)
 			name, offset := id.String(), r.QueueOffset()
 			// A log that was seeded from the Java broker starts with no queue known.
-			if _, known := next[name]; !known && log.Start() > 0 {
+			if _, known := next[name]; !known && log.Start() > 0 || offset == 0 && f.foreign() {
 				next[name] = offset
 			}
 			if offset != next[name] {

@@ -6,10 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"math"
 	"net"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"time"
@@ -112,7 +110,18 @@ var errHeld = fmt.Errorf("%w: it may lack the end of its log, and waits for its 
 // openClassic recovers the log of a node without peers.
 func (s *Store) openClassic(readOnly bool) (err error) {
 	o, c := &s.opts, &s.opts.Classic
+	var adopting *adoption
+	var whole int64
+	if !readOnly {
+		if adopting, err = s.beginAdoption(); err != nil {
+			return err
+		}
+	}
+	if adopting != nil {
+		whole = adopting.Whole
+	}
 	s.classic, err = ha.Open(ha.Options{
+		Whole: whole, Foreign: adopting != nil, Recovered: func() error { return s.recovered(adopting) }, Inherit: s.inherit,
 		Dir: o.Dir, Log: s.log, StateMachine: s.fsm, Logger: o.Logger, MetaTopic: metaTopic, ErrSlave: errSlave, ErrHeld: errHeld, Name: c.Name,
 		Self: ha.Identity{ID: o.ID, ClientAddr: o.Advertise}, Role: ha.Role(c.Role), Listen: c.Listen, MasterAddr: c.MasterAddr,
 		ReadOnly: readOnly, SyncFlush: o.Flush == SyncFlush, ManualConfirm: c.ManualConfirm, TLS: o.PeerTLS,
@@ -132,12 +141,17 @@ func checkMetaBody(body []byte) error {
 	return err
 }
 
-// cleanStop removes the abort file if the store has closed with nothing left to recover.
+// cleanStop readies the store for the Java broker and removes the abort file, if it has closed with nothing left to recover.
 type cleanStop struct{ *Store }
 
 func (c cleanStop) Close() error {
 	if c.fsm.Close() != nil || c.log.Close() != nil { // they repeat what they said
 		return nil
+	}
+	if c.java.ready {
+		if err := errors.Join(c.exportConfig(), c.exportExpiredQueues()); err != nil {
+			c.opts.Logger.Warn("the store is not ready for the Java broker", "error", err)
+		}
 	}
 	return c.classic.MarkStopped()
 }
@@ -221,19 +235,11 @@ func (s *Store) ResetWriteOffset(pos int64) error {
 	return s.classicOnly("reset of the write offset", func() error { return s.classic.Rewind(pos) })
 }
 
-func (s *Store) localMetaPath() string { return filepath.Join(s.opts.Dir, "state", "local") }
+const localMetaFile = "state/local"
 
 // LocalMeta returns what SetLocalMeta last saved, or nil.
 func (s *Store) LocalMeta() ([]byte, error) {
-	sealed, err := disk.ReadFile(s.localMetaPath())
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	}
-	data, ok := disk.Unseal(sealed)
-	if err == nil && !ok {
-		err = fmt.Errorf("%s: bad checksum: %w", s.localMetaPath(), ErrCorrupt)
-	}
-	return data, err
+	return s.readSealed(localMetaFile)
 }
 
 // SetLocalMeta durably replaces one value that belongs to this node alone: it is
@@ -244,9 +250,9 @@ func (s *Store) SetLocalMeta(data []byte) error {
 		return context.Cause(s.ctx)
 	}
 	if len(data) == 0 {
-		return disk.Remove(s.localMetaPath())
+		return disk.Remove(s.path(localMetaFile))
 	}
-	return disk.WriteFile(s.localMetaPath(), disk.Seal(slices.Clip(data)))
+	return disk.WriteFile(s.path(localMetaFile), disk.Seal(slices.Clip(data)))
 }
 
 // QueueGeneration changes whenever a queue is deleted, and is the same on every

@@ -67,6 +67,7 @@ func (s *Store) fsmOptions() fsm.Options {
 		Scattered:         max(len(o.LogDirs), 1)+len(o.ReadOnlyLogDirs) > 1,
 		// A rebuild holds up writes, so a leader lets another take them.
 		BeforeRebuild: func() { _ = s.Handover(s.ctx) },
+		Foreign:       func() bool { return s.classic != nil && s.classic.Foreign() },
 	}
 	if d.Bitmap != nil {
 		opts.Bitmap = func(r []byte) []byte { return d.Bitmap(new(decode(r))) }

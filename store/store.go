@@ -73,6 +73,7 @@ type Store struct {
 	retention retention
 	stats     stats
 	halves    halves
+	java      javaState
 	hotBytes  int64       // see ReadOptions
 	parts     []io.Closer // closed last to first
 
@@ -114,6 +115,7 @@ func Open(opts Options) (*Store, error) {
 	s.wg.Go(s.watch)
 	s.wg.Go(s.deliverDelayed)
 	s.wg.Go(s.sampleStats)
+	s.wg.Go(s.tendJava)
 	s.startRetention()
 	return s, nil
 }

@@ -83,6 +83,8 @@ type Options struct {
 	Whole int64
 	// Foreign says that the Java broker has written to the log.
 	Foreign bool
+	// Recovered, if set, is called by Start once the log has been applied, before the node takes a role.
+	Recovered func() error
 	// Inherit, if set, is called as the node becomes a master, and may write ahead of all others.
 	Inherit func(write func(records []byte) error) error
 	// TLS, if set, turns on mutual TLS between master and slave.
@@ -216,6 +218,11 @@ func (n *Node) acceptLoop() {
 func (n *Node) startRole(starting bool) error {
 	if err := n.commitTo(n.log.End()); err != nil {
 		return err
+	}
+	if starting && n.opts.Recovered != nil {
+		if err := n.opts.Recovered(); err != nil {
+			return err
+		}
 	}
 	if n.role != Slave {
 		n.sm.Lead()

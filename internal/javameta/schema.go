@@ -1,0 +1,230 @@
+package javameta
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"dlnode/internal/record"
+)
+
+const (
+	maxQueues = 1024
+	halfTopic = "RMQ_SYS_TRANS_HALF_TOPIC"
+)
+
+// Internal reports whether a topic belongs to a broker's own workings.
+func Internal(topic string) bool {
+	switch topic {
+	case "TBW102", "SCHEDULE_TOPIC_XXXX", halfTopic, "RMQ_SYS_TRANS_OP_HALF_TOPIC", "SELF_TEST_TOPIC", "OFFSET_MOVED_EVENT":
+		return true
+	}
+	return strings.HasPrefix(topic, "rmq_sys_")
+}
+
+var groupName = regexp.MustCompile(`^[%|a-zA-Z0-9_-]{1,255}$`)
+
+// topicFields are those that both sides name alike.
+type topicFields struct {
+	ReadQueues  int32 `json:"readQueueNums"`
+	WriteQueues int32 `json:"writeQueueNums"`
+	Perm        int32 `json:"perm"`
+	SysFlag     int32 `json:"topicSysFlag,omitempty"`
+	Order       bool  `json:"order,omitempty"`
+}
+
+type storedTopic struct {
+	topicFields
+	MessageType string `json:"messageType,omitempty"`
+}
+
+type javaTopic struct {
+	Name string `json:"topicName"`
+	topicFields
+	FilterType string            `json:"topicFilterType"`
+	Attributes map[string]string `json:"attributes,omitempty"`
+}
+
+func readTopic(name string, value json.RawMessage, into Table) error {
+	t := javaTopic{topicFields: topicFields{ReadQueues: 16, WriteQueues: 16, Perm: 6}}
+	switch err := json.Unmarshal(value, &t); {
+	case err != nil:
+		return err
+	case Internal(name) || name == "TRANS_CHECK_MAX_TIME_TOPIC":
+		return nil
+	case record.CheckTopic(name) != nil: // such as the broker's own name, if that has dots
+		return errUnusable
+	case t.Attributes["queue.type"] == "BatchCQ":
+		return errors.New("it has batch queues (queue.type=BatchCQ), which dlnode lacks")
+	case t.Attributes["cleanup.policy"] == "COMPACTION":
+		return errors.New("it is compacted (cleanup.policy=COMPACTION), which dlnode cannot do")
+	case min(t.ReadQueues, t.WriteQueues) < 0 || max(t.ReadQueues, t.WriteQueues) > maxQueues:
+		return fmt.Errorf("it has %d read and %d write queues: want 0 to %d", t.ReadQueues, t.WriteQueues, maxQueues)
+	}
+	t.Perm &= 7
+	into[name] = encode(storedTopic{t.topicFields, t.Attributes["message.type"]})
+	return nil
+}
+
+func topicEntries(table Table) map[string]string {
+	entries := map[string]string{}
+	for name, text := range table {
+		var t storedTopic
+		if json.Unmarshal([]byte(text), &t) != nil {
+			continue
+		}
+		out := javaTopic{Name: name, topicFields: t.topicFields, FilterType: "SINGLE_TAG"}
+		if t.MessageType != "" {
+			out.Attributes = map[string]string{"message.type": t.MessageType}
+		}
+		entries[encode(name)] = encode(out)
+	}
+	return entries
+}
+
+type group struct {
+	Name          string `json:"groupName,omitempty"`
+	Consume       bool   `json:"consumeEnable"`
+	FromMin       bool   `json:"consumeFromMinEnable"`
+	Broadcast     bool   `json:"consumeBroadcastEnable"`
+	Notify        bool   `json:"notifyConsumerIdsChangedEnable"`
+	RetryQueues   int32  `json:"retryQueueNums"`
+	RetryMaxTimes int32  `json:"retryMaxTimes"`
+	BrokerID      int64  `json:"brokerId"`
+	SlowBrokerID  int64  `json:"whichBrokerWhenConsumeSlowly"`
+}
+
+func parseGroup(text []byte) (group, error) {
+	g := group{Consume: true, FromMin: true, Broadcast: true, Notify: true, RetryQueues: 1, RetryMaxTimes: 16, SlowBrokerID: 1}
+	err := json.Unmarshal(text, &g)
+	return g, err
+}
+
+func readGroup(name string, value json.RawMessage, into Table) error {
+	g, err := parseGroup(value)
+	switch {
+	case err != nil:
+		return err
+	case !groupName.MatchString(name):
+		return errUnusable
+	case g.RetryQueues < 0 || g.RetryQueues > maxQueues:
+		return fmt.Errorf("retryQueueNums is %d: want 0 to %d", g.RetryQueues, maxQueues)
+	}
+	g.Name = ""
+	into[name] = encode(g)
+	return nil
+}
+
+func groupEntries(table Table) map[string]string {
+	entries := map[string]string{}
+	for name, text := range table {
+		if g, err := parseGroup([]byte(text)); err == nil {
+			g.Name = name
+			entries[encode(name)] = encode(g)
+		}
+	}
+	return entries
+}
+
+type storedOffset struct {
+	Offset  int64 `json:"offset"`
+	Resets  int64 `json:"resets,omitempty"`
+	Created int64 `json:"created,omitempty"`
+}
+
+// AddChecker adds to a table of offsets the one from which the Java broker is to
+// check transactions. It takes that from a store's runtime info.
+func AddChecker(offsets Table, info map[string]string) {
+	if offset, err := strconv.ParseInt(info["transactionHalfOffset"], 10, 64); err == nil {
+		offsets["CID_RMQ_SYS_TRANS/"+halfTopic+"/0"] = encode(storedOffset{Offset: offset})
+	}
+}
+
+// MoveOffset returns a stored offset with the position of another, and its own history.
+func MoveOffset(old, to string) string {
+	var was, v storedOffset
+	if errors.Join(json.Unmarshal([]byte(old), &was), json.Unmarshal([]byte(to), &v)) != nil {
+		return to
+	}
+	if v.Offset < was.Offset {
+		was.Resets++
+	}
+	was.Offset = v.Offset
+	return encode(was)
+}
+
+func readOffsets(key string, value json.RawMessage, into Table) error {
+	var queues map[string]*int64
+	topic, name, ok := strings.Cut(key, "@")
+	switch err := json.Unmarshal(value, &queues); {
+	case err != nil:
+		return err
+	case !ok:
+		return errors.New("want topic@group")
+	case Internal(topic):
+		return nil
+	case record.CheckTopic(topic) != nil || !groupName.MatchString(name):
+		return errUnusable
+	}
+	for queue, offset := range queues {
+		id, err := parseID(queue, 0)
+		if err != nil {
+			return fmt.Errorf("queue %w", err)
+		}
+		if offset != nil && *offset >= 0 {
+			into[fmt.Sprint(name, "/", topic, "/", id)] = encode(storedOffset{Offset: *offset})
+		}
+	}
+	return nil
+}
+
+func offsetEntries(table Table) map[string]string {
+	queues := map[string]map[string]string{}
+	for key, text := range table {
+		var v storedOffset
+		parts := strings.Split(key, "/")
+		if len(parts) != 3 || json.Unmarshal([]byte(text), &v) != nil {
+			continue
+		}
+		if _, err := parseID(parts[2], 0); err != nil {
+			continue
+		}
+		name := encode(parts[1] + "@" + parts[0])
+		if queues[name] == nil {
+			queues[name] = map[string]string{}
+		}
+		queues[name][parts[2]] = strconv.FormatInt(v.Offset, 10)
+	}
+	entries := map[string]string{}
+	for name, offsets := range queues {
+		entries[name] = string(appendObject(nil, offsets, ""))
+	}
+	return entries
+}
+
+// readDelay turns a level into its queue.
+func readDelay(level string, value json.RawMessage, into Table) error {
+	id, err := parseID(level, 1)
+	if err != nil {
+		return fmt.Errorf("level %w", err)
+	}
+	offset, err := strconv.ParseUint(string(value), 10, 63)
+	if err != nil {
+		return fmt.Errorf("offset %.40q: want a number from 0 up", value)
+	}
+	into[strconv.FormatInt(id-1, 10)] = strconv.FormatUint(offset, 10)
+	return nil
+}
+
+func delayEntries(table Table) map[string]string {
+	entries := map[string]string{}
+	for queue, offset := range table {
+		if id, err := parseID(queue, 0); err == nil {
+			entries[strconv.FormatInt(id+1, 10)] = offset
+		}
+	}
+	return entries
+}
