@@ -10,6 +10,7 @@ import (
 
 	"dlnode/commitlog"
 	"dlnode/internal/pending"
+	"dlnode/internal/wait"
 	"dlnode/internal/wire"
 )
 
@@ -61,15 +62,22 @@ type applier struct {
 func (a *applier) Apply(committed *raft.Log) any {
 	g := a.g
 	for g.applied.index < committed.Index && g.Err() == nil {
+		g.health.applying.begin()
 		if err := a.applyNext(); err != nil {
 			g.fail(err)
 		}
+		g.health.applying.end()
 	}
 	g.ledger.release(g.applied.index)
 	if g.applied.term != g.leadTerm.Load() {
 		g.beginTerm(g.applied.term)
 	}
 	return nil
+}
+
+// StoreConfiguration has Raft report a committed configuration too.
+func (a *applier) StoreConfiguration(index uint64, _ raft.Configuration) {
+	a.Apply(&raft.Log{Index: index})
 }
 
 func (a *applier) applyNext() error {
@@ -121,11 +129,20 @@ func (a *applier) apply(h header, body []byte) error {
 		return err
 	}
 	g.setApplied(m)
+	if h.kind == raft.LogConfiguration {
+		c := g.roster.Load().applied
+		g.who.learn(c)
+		g.noteConfig(c.index, c.has(g.opts.ID))
+		wait.Wake(g.news)
+	}
 	return nil
 }
 
 // setApplied is for the applier, or for others while Raft is stopped.
 func (g *Group) setApplied(m mark) {
+	if m.configIndex != g.applied.configIndex {
+		g.refreshRoster(new(parseConfig(m.configIndex, m.config)))
+	}
 	g.applied = m
 	g.appliedIndex.Store(m.index)
 }

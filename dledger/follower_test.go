@@ -47,11 +47,12 @@ func newScript(t *testing.T) *script {
 	s.follower.start(t)
 	var err error
 	s.tr, err = transport.Open(transport.Options{
-		ID: "n0", Peers: s.follower.opts.Peers, Group: s.follower.identity(), SegmentSize: testSegment, Timeout: testutil.Patience, Replica: s,
+		ID: "n0", Peers: s.follower.opts.Peers, Group: s.follower.groupName(), SegmentSize: testSegment, Timeout: testutil.Patience, Replica: s,
 	})
 	testutil.Must(t, err)
 	t.Cleanup(s.tr.Stop)
 	s.tr.Probe(context.Background(), func(map[string]transport.Status) bool { return false })
+	testutil.Eventually(t, "the follower runs", func() bool { return s.follower.Status().Voting })
 	first, err := s.follower.ledger.header(1)
 	testutil.Must(t, err)
 	s.log, s.encoded, s.offsets = []header{{}, first}, [][]byte{nil, nil}, []int64{0, 0}

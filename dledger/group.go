@@ -7,6 +7,8 @@
 //     runs beside replication.
 //   - Replicas are byte-identical up to the commit index.
 //   - A replica that may have forgotten something does not vote until it has caught up.
+//   - Members change one at a time, and a newcomer votes only once it has caught up.
+//   - A replica whose disk hangs does not lead while a majority's disks answer.
 //   - A failed write or sync stops the replica for good, and closes its peer port.
 package dledger
 
@@ -24,6 +26,7 @@ import (
 	"github.com/hashicorp/raft"
 
 	"dlnode/commitlog"
+	"dlnode/internal/disk"
 	"dlnode/internal/pending"
 	"dlnode/transport"
 )
@@ -51,9 +54,16 @@ type Options struct {
 	Dir string
 	// Log is open and not yet recovered. The caller closes it, after the group.
 	Log *commitlog.Log
-	// ID is this replica's key in Peers, which maps every member's id to its host:port.
+	// ID is this replica's key in Peers, which maps ids to host:port. They found the
+	// group; from then on the log says who its members are, and Peers only where.
 	ID    string
 	Peers map[string]string
+	// A replica with an empty log founds a group if all its Peers have one too, but
+	// never with Join, and only after FoundingWait: a group that it belongs to may call.
+	Join         bool
+	FoundingWait time.Duration
+	// PreferredLeader, if set, is given the lead whenever it is up and level.
+	PreferredLeader string
 	// Group names the group. Members of another are refused.
 	Group string
 	// Announce is passed to the other members: see Member.
@@ -82,13 +92,22 @@ type Group struct {
 	sm        StateMachine
 	ledger    ledger
 	votes     *voteFile
+	who       identity
+	witness   witness
 	guard     guard
+	health    health
 	transport *transport.Transport
 	handlers  map[string]handler
 
-	lifeMu sync.Mutex // held while Raft starts or stops
-	raft   atomic.Pointer[raft.Raft]
-	stale  atomic.Bool // Raft's idea of the log is wrong until it restarts
+	rosterMu sync.Mutex // held while roster is replaced
+	roster   atomic.Pointer[roster]
+	joined   atomic.Uint64 // see noteConfig
+	changing chan struct{} // full while the leader changes the group
+
+	guardMu sync.Mutex // held while the guard advances; taken before lifeMu
+	lifeMu  sync.Mutex // held while Raft starts or stops
+	raft    atomic.Pointer[raft.Raft]
+	stale   atomic.Bool // Raft's idea of the log is wrong until it restarts
 
 	applied      mark // see setApplied
 	appliedIndex atomic.Uint64
@@ -106,6 +125,9 @@ type Group struct {
 
 	proposals chan struct{}
 	changes   chan struct{}
+	news      chan struct{} // for keepGuard
+	reprobe   chan struct{}
+	rounds    chan map[string]transport.Status
 	// ctx ends, with the cause, when the replica fails or closes.
 	ctx      context.Context
 	cancel   context.CancelCauseFunc
@@ -127,7 +149,14 @@ func Open(opts Options) (*Group, error) {
 		handlers:  map[string]handler{},
 		proposals: make(chan struct{}, 1),
 		changes:   make(chan struct{}, 1),
+		news:      make(chan struct{}, 1),
+		reprobe:   make(chan struct{}, 1),
+		changing:  make(chan struct{}, 1),
+		rounds:    make(chan map[string]transport.Status),
 	}
+	g.who = identity{founders: g.listedIDs(), met: map[string]transport.Identity{}, foreign: map[string]bool{}}
+	g.roster.Store(&roster{})
+	g.Handle(orderSubject, g.answerOrder)
 	g.ctx, g.cancel = context.WithCancelCause(context.Background())
 	g.closeErr = sync.OnceValue(g.close)
 	g.gathering.timer = time.AfterFunc(maxLinger, g.stopExpecting)
@@ -143,6 +172,8 @@ func Open(opts Options) (*Group, error) {
 	if damage != nil {
 		opts.Logger.Warn("ignoring a damaged vote file", "error", damage)
 	}
+	notes, _ := g.votes.get()
+	g.witness.load(notes)
 	if err := g.recover(); err != nil {
 		return nil, errors.Join(err, g.votes.close())
 	}
@@ -163,50 +194,93 @@ func (g *Group) recover() error {
 	if err != nil {
 		return err
 	}
-	if err := g.ledger.recover(base.at(g.log.Start()), applied.at(pos)); err != nil || g.opts.ReadOnly {
+	if err := g.ledger.recover(base.at(g.log.Start()), applied.at(pos)); err != nil {
 		return err
+	}
+	return g.takeStock()
+}
+
+// takeStock decides, from the recovered log and the vote file, who this replica is and what it may have forgotten.
+func (g *Group) takeStock() error {
+	g.refreshRoster(nil)
+	if g.opts.ReadOnly {
+		return nil
 	}
 	if err := g.ledger.dropTrailingBlank(); err != nil {
 		return err
 	}
 	v, known := g.votes.get()
-	empty := g.ledger.last().index == 0
-	g.guard.unsure = !known || v.unsure || empty
-	if known {
-		if err := g.votes.open(); err != nil {
-			return err
-		}
-		if err := g.votes.update(func(v *vote) { v.unsure = g.guard.unsure || g.opts.AsyncFlush }); err != nil {
-			return err
-		}
+	empty, r := g.ledger.last().index == 0, g.roster.Load()
+	if v.left != 0 && !empty {
+		return v.left
 	}
-	if empty {
-		return g.writeFirstEntry()
+	w := &g.who
+	w.mu.Lock()
+	if w.blank = empty; empty {
+		w.founders = g.listedIDs()
+	} else {
+		w.uid, w.epoch = cmp.Or(v.uid, r.applied.uid), max(v.epoch, r.epoch)
+		g.joined.Store(v.joined)
 	}
-	return nil
+	w.mu.Unlock()
+	if r.firm && r.has(g.opts.ID) {
+		g.noteConfig(r.index, true)
+	}
+	birth := disk.Birth(g.votes.path)
+	copied := v.birth != 0 && birth != 0 && v.birth != birth
+	if copied {
+		g.opts.Logger.Warn("this store is a copy, and may be older than the member was")
+	}
+	if g.guard.unsure = v.unsure; !known || empty || copied || v.outdated {
+		g.guard.doubtVote()
+	}
+	if !known {
+		return nil
+	}
+	if err := g.votes.open(); err != nil {
+		return err
+	}
+	return g.votes.update(func(v *vote) {
+		v.unsure, v.outdated, v.birth = g.guard.unsure || g.opts.AsyncFlush, g.guard.noVote, birth
+	})
 }
 
 // Start opens the peer port and joins the group. The state machine must be ready for Apply.
-func (g *Group) Start() (err error) {
+func (g *Group) Start() error {
 	if g.opts.ReadOnly {
 		return errors.New("a read-only replica cannot start")
 	}
 	g.lifeMu.Lock() // a peer's first request may need the transport
 	defer g.lifeMu.Unlock()
-	g.transport, err = transport.Open(transport.Options{
-		ID: g.opts.ID, Peers: g.opts.Peers, Group: g.identity(), SegmentSize: g.log.SegmentSize(),
-		Announce: g.opts.Announce, Timeout: g.opts.ElectionTimeout, Replica: replica{g}, Logger: g.opts.Logger,
-		Answer: g.answer, TLS: g.opts.TLS,
-	})
-	if err != nil {
+	if err := g.listen(); err != nil {
 		return err
 	}
-	g.wg.Go(g.supervise)
-	g.wg.Go(g.proposeLoop)
-	if _, known := g.votes.get(); known {
+	return g.join()
+}
+
+func (g *Group) listen() (err error) {
+	g.rosterMu.Lock()
+	defer g.rosterMu.Unlock()
+	g.transport, err = transport.Open(transport.Options{
+		ID: g.opts.ID, Peers: g.opts.Peers, Group: g.groupName(), SegmentSize: g.log.SegmentSize(),
+		Announce: g.opts.Announce, Timeout: g.opts.ElectionTimeout, Replica: replica{g}, Logger: g.opts.Logger,
+		Introduce: g.introduce, Meet: g.meet, StartSync: g.startSync,
+		Answer: g.answer, TLS: g.opts.TLS,
+	})
+	if err == nil {
+		g.tellTransport()
+	}
+	return err
+}
+
+// join starts all but the transport. The caller holds lifeMu.
+func (g *Group) join() (err error) {
+	if !g.guard.lostVote() {
 		err = g.startRaft()
 	}
-	g.wg.Go(g.watchPeers)
+	for _, loop := range []func(){g.supervise, g.proposeLoop, g.keepGuard, g.watchPeers, g.watchDisk, g.tendGroup} {
+		g.wg.Go(loop)
+	}
 	return err
 }
 
@@ -242,10 +316,13 @@ func (g *Group) close() (err error) {
 	g.cancel(commitlog.ErrClosed)
 	g.wg.Wait()
 	if err := g.Err(); !errors.Is(err, commitlog.ErrClosed) {
-		return fmt.Errorf("replica had stopped: %w", err)
+		return errors.Join(fmt.Errorf("replica had stopped: %w", err), g.saveDeparture())
 	}
-	if _, known := g.votes.get(); !known || g.opts.ReadOnly || !g.guard.sure() {
+	if g.transport == nil {
 		return nil
+	}
+	if err := g.saveNotes(true); err != nil || !g.guard.sure() {
+		return err
 	}
 	if err := g.log.Sync(g.log.End()); err != nil {
 		return err

@@ -3,6 +3,7 @@ package dledger
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/hashicorp/raft"
@@ -79,17 +80,12 @@ func (g *Group) ConfirmLeader(ctx context.Context) error {
 	if term == 0 {
 		return ErrNotLeader
 	}
-	majority := func(heard map[string]transport.Status) bool {
-		inTerm := 1
-		for _, s := range heard {
-			if s.Term == term {
-				inTerm++
-			}
-		}
-		return inTerm > len(g.opts.Peers)/2
+	voters := g.roster.Load().voters
+	confirmed := func(heard map[string]transport.Status) bool {
+		return majority(voters, func(id string) bool { return id == g.opts.ID || heard[id].Term == term })
 	}
 	// Its own term is checked last: it may have voted for another meanwhile.
-	if !majority(g.transport.Probe(ctx, majority)) || g.replicaStatus().Term != term {
+	if !confirmed(g.transport.Probe(ctx, confirmed)) || g.replicaStatus().Term != term {
 		return errors.Join(ErrNotLeader, ctx.Err())
 	}
 	return nil
@@ -97,12 +93,15 @@ func (g *Group) ConfirmLeader(ctx context.Context) error {
 
 // Handover gives leadership to a follower that has the whole log. Writes wait
 // meanwhile, and fail with ErrNotLeader if it succeeds. It returns nil at once
-// on a replica that does not lead or has no peers.
+// on a replica that does not lead or is the only voter.
 //
 // Raft's own transfer is not used: it refuses writes, and can leave the leader
 // refusing them for good if a replicator has stopped.
-func (g *Group) Handover(ctx context.Context) error {
-	if g.leadTerm.Load() == 0 || len(g.opts.Peers) == 1 {
+func (g *Group) Handover(ctx context.Context) error { return g.handOver(ctx, "") }
+
+// handOver takes only that follower, unless to is empty.
+func (g *Group) handOver(ctx context.Context, to string) error {
+	if g.leadTerm.Load() == 0 || len(g.roster.Load().voters) == 1 {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, handoverTime)
@@ -115,25 +114,31 @@ func (g *Group) Handover(ctx context.Context) error {
 	for g.leadTerm.Load() != 0 {
 		var heir string
 		own := g.replicaStatus()
-		// A follower with a full disk is the last resort.
-		findHeir := func(heard map[string]transport.Status) (hasRoom bool) {
+		// A follower with a full or slow disk is the last resort.
+		findHeir := func(heard map[string]transport.Status) (fit bool) {
 			for id, s := range heard {
-				if s.Voting && s.Term == own.Term && lastOf(s) == lastOf(own) && !hasRoom {
-					heir, hasRoom = id, !s.Full
+				able := s.Voting && !s.Learner && !s.Sick && (to == "" || to == id)
+				if able && s.Term == own.Term && lastOf(s) == lastOf(own) && !fit {
+					heir, fit = id, to == id || !s.Full && s.Stall < sickAfter/4
 				}
 			}
-			return hasRoom
+			return fit
 		}
-		heard := g.transport.Probe(ctx, findHeir)
+		round, endRound := context.WithTimeout(ctx, handoverTime/8) // a silent member is not waited for
+		heard := g.transport.Probe(round, findHeir)
+		late := round.Err() != nil
+		endRound()
 		if findHeir(heard); heir != "" && g.transport.TimeoutNow(raft.ServerID(heir), "", nil, nil) == nil {
 			break
 		}
-		if len(heard) == 0 || !wait.Sleep(ctx, drainPoll) {
+		if len(heard) == 0 && !late || !wait.Sleep(ctx, drainPoll) {
 			return errors.New("handover: no follower is reachable and up to date")
 		}
 	}
-	_, err := g.awaitLeader(ctx, func(id string) bool { return id != "" && id != g.opts.ID })
-	return err
+	if _, err := g.awaitLeader(ctx, func(id string) bool { return id != "" && id != g.opts.ID }); err != nil {
+		return fmt.Errorf("%w: handover: no new leader yet: %w", ErrUnknownOutcome, err)
+	}
+	return nil
 }
 
 func (g *Group) holdWrites(delta int) {

@@ -3,6 +3,7 @@ package dledger
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 
@@ -85,6 +86,18 @@ func (l *ledger) add(h header, body []byte) {
 	if h.kind == raft.LogConfiguration {
 		l.configs[h.index] = slices.Clone(body)
 	}
+}
+
+// configsAfter returns the configurations in the log past an applied index, in order.
+func (l *ledger) configsAfter(index uint64) (configs []config) {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	for _, at := range slices.Sorted(maps.Keys(l.configs)) {
+		if at > index {
+			configs = append(configs, parseConfig(at, l.configs[at]))
+		}
+	}
+	return configs
 }
 
 func (l *ledger) first() uint64 {
@@ -172,6 +185,7 @@ func (l *ledger) append(h header, encoded []byte) error {
 func (l *ledger) cut(index uint64) error {
 	l.mu.Lock()
 	l.tail = l.tail[:min(index-l.anchor.index-1, uint64(len(l.tail)))]
+	maps.DeleteFunc(l.configs, func(at uint64, _ []byte) bool { return at >= index })
 	l.mu.Unlock()
 	return l.log.Truncate(l.last().end)
 }

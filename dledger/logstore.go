@@ -1,8 +1,10 @@
 package dledger
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/hashicorp/raft"
@@ -52,11 +54,23 @@ func (s *logStore) StoreLog(entry *raft.Log) error { return s.StoreLogs([]*raft.
 // not by Raft's state, which can change beside this call.
 func (s *logStore) StoreLogs(entries []*raft.Log) error {
 	g := s.g
+	g.health.storing.begin()
+	defer g.health.storing.end()
+	store := s.storeLeading
 	if len(entries[0].Extensions) > 0 {
-		return s.storeReplicated(entries)
+		store = s.storeReplicated
 	}
-	// Where no follower's reply stands between this copy and the commit, it is synced here.
-	inline := len(g.opts.Peers) == 1 && !g.opts.AsyncFlush
+	err := store(entries)
+	if !slices.ContainsFunc(entries, func(e *raft.Log) bool { return e.Type == raft.LogConfiguration }) {
+		return err
+	}
+	// Whatever the flush mode, a configuration is on disk before it is in force.
+	g.refreshRoster(nil)
+	return cmp.Or(err, g.log.Sync(g.log.End()))
+}
+
+func (s *logStore) storeLeading(entries []*raft.Log) error {
+	g := s.g
 	for i, entry := range entries {
 		if err := s.storeOwn(entry); err != nil {
 			if i > 0 {
@@ -64,24 +78,31 @@ func (s *logStore) StoreLogs(entries []*raft.Log) error {
 			}
 			return err
 		}
-		inline = inline || entry.Type == raft.LogConfiguration
 	}
-	if inline {
+	// Where no follower's reply stands between this copy and the commit, it is synced here.
+	if len(g.roster.Load().voters) == 1 && !g.opts.AsyncFlush {
 		return g.log.Sync(g.log.End())
 	}
+	g.startSync()
+	return nil
+}
+
+func (g *Group) startSync() {
 	if !g.opts.AsyncFlush {
 		g.log.StartSync()
 	}
-	return nil
 }
 
 func (s *logStore) storeOwn(entry *raft.Log) error {
 	g := s.g
 	end, body := g.ledger.last().end, entry.Data
 	h := header{index: entry.Index, term: entry.Term, kind: entry.Type}
-	if entry.Type == raft.LogCommand {
-		f := flight{index: h.index, term: h.term, batch: g.takeBatch(h.term, end), began: time.Now()}
-		defer g.launch(f)
+	f := flight{index: h.index, term: h.term, began: time.Now()}
+	switch entry.Type {
+	case raft.LogConfiguration:
+		body = g.sign(body)
+	case raft.LogCommand:
+		f.batch = g.takeBatch(h.term, end)
 		if f.batch != nil {
 			body = f.batch.Data
 			g.sm.Stamp(place(g.log, end, headerSize+int64(len(body)))+headerSize, body)
@@ -89,6 +110,9 @@ func (s *logStore) storeOwn(entry *raft.Log) error {
 	}
 	h.pos = place(g.log, end, headerSize+int64(len(body)))
 	s.scratch = appendEntry(s.scratch[:0], &h, body)
+	if entry.Type == raft.LogCommand {
+		g.launch(f) // first, so that its writers get an outcome even if the disk hangs
+	}
 	return g.ledger.append(h, s.scratch)
 }
 
@@ -114,6 +138,7 @@ func (s *logStore) DeleteRange(from, to uint64) error {
 		return fmt.Errorf("cut entries %d to %d of a log that ends at %d and is applied up to %d: %w",
 			from, to, last, applied, errors.ErrUnsupported)
 	}
+	defer g.refreshRoster(nil)
 	return g.ledger.cut(from)
 }
 

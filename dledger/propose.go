@@ -33,7 +33,7 @@ func (g *Group) Append(records []byte, done func(stamped []byte, err error)) err
 		return fmt.Errorf("%d bytes are %w of %d", len(records), pending.ErrTooLarge, g.log.SegmentSize())
 	}
 	if g.leadTerm.Load() != 0 {
-		if err := g.log.Reserve(g.log.End() + size + reserve(g.log)); err != nil {
+		if err := g.reserveRoom(g.log.End() + size + reserve(g.log)); err != nil {
 			return err
 		}
 	}
@@ -95,7 +95,7 @@ func (g *Group) takeBatch(term uint64, end int64) *pending.Batch {
 		return nil
 	}
 	size := headerSize + int64(len(b.Data))
-	if err := g.log.Reserve(place(g.log, end, size) + size + reserve(g.log)); err != nil {
+	if err := g.reserveRoom(place(g.log, end, size) + size + reserve(g.log)); err != nil {
 		g.finish(b, err) // an error from StoreLogs would depose the leader
 		return nil
 	}

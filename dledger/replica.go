@@ -3,6 +3,7 @@ package dledger
 import (
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/hashicorp/raft"
 
@@ -14,38 +15,53 @@ var errNotRunning = errors.New("raft is starting or stopping")
 // replica is the group as its transport sees it.
 type replica struct{ *Group }
 
-// raftState reads Raft's term and state as of one moment.
-func raftState(r *raft.Raft) (term uint64, state raft.RaftState, leader string) {
+// raftState reads Raft's term and state as of one moment. A leader that has resigned is a follower.
+func (g *Group) raftState(r *raft.Raft) (term uint64, state raft.RaftState, leader string) {
 	for {
 		term, state = r.CurrentTerm(), r.State()
 		if _, id := r.LeaderWithID(); term == r.CurrentTerm() {
+			if state == raft.Leader && term == g.health.resigned.Load() {
+				return term, raft.Follower, ""
+			}
 			return term, state, string(id)
 		}
 	}
 }
 
+// replicaStatus never waits for the disk. A replica that cannot trust its term reports none.
 func (g *Group) replicaStatus() transport.Status {
-	s := transport.Status{FirstIndex: g.ledger.first(), Voting: g.guard.sure() && g.Err() == nil}
-	s.Full = g.opts.Full != nil && g.opts.Full()
-	if r := g.raft.Load(); r != nil {
+	r, h := g.roster.Load(), &g.health
+	s := transport.Status{
+		FirstIndex: g.ledger.first(), Voting: g.guard.sure() && g.Err() == nil, Full: g.opts.Full != nil && g.opts.Full(),
+		Members: r.members, Counted: r.counted, ConfigIndex: r.index, ConfigCommitted: r.firm, Learner: !r.votes(g.opts.ID),
+		Stall: time.Duration(h.lately.Load()), Sick: h.sick.Load(), Prefers: g.opts.PreferredLeader,
+	}
+	switch lib := g.raft.Load(); {
+	case g.guard.lostVote():
+	case lib != nil:
 		var state raft.RaftState
-		s.Term, state, s.Leader = raftState(r)
-		s.Leading, s.Campaigning, s.CommitIndex = state == raft.Leader, state == raft.Candidate, r.CommitIndex()
-	} else {
+		s.Term, state, s.Leader = g.raftState(lib)
+		s.Leading, s.Campaigning, s.CommitIndex = state == raft.Leader, state == raft.Candidate, lib.CommitIndex()
+	default:
 		v, _ := g.votes.get()
 		s.Term = v.term
 	}
+	held := g.ledger.upTo(s.CommitIndex)
+	if held.end > g.log.Durable() || held.index > s.CommitIndex {
+		held.index = 0
+	}
+	own := g.witness.own(held.index)
 	last := g.ledger.last() // after the term: a leader's log is then at least what it was elected with
-	s.LastIndex, s.LastTerm = last.index, last.term
+	s.LastIndex, s.LastTerm, s.End, s.Life, s.Held = last.index, last.term, last.end, own.life, min(own.held, last.index)
 	return s
 }
 
 func (r replica) Status() transport.Status            { return r.replicaStatus() }
-func (r replica) Heard(id string, s transport.Status) { r.guard.hear(id, s) }
+func (r replica) Heard(id string, s transport.Status) { r.heard(id, s) }
 func (r replica) Install(base []byte) error           { return r.install(base) }
 
 func (r replica) MayVote(lastIndex, lastTerm uint64) bool {
-	return r.Err() == nil && !r.stale.Load() && r.guard.allows(point{index: lastIndex, term: lastTerm})
+	return r.Err() == nil && !r.stale.Load() && r.witnessed() && r.guard.allows(point{index: lastIndex, term: lastTerm})
 }
 
 func (r replica) Holds(index, term uint64) bool {
@@ -90,7 +106,7 @@ func (r replica) Admit(entries []*raft.Log) error {
 	if err := r.Err(); err != nil {
 		return err
 	}
-	if r.stale.Load() || r.raft.Load() == nil {
+	if r.stale.Load() || r.raft.Load() == nil || r.guard.lostVote() {
 		return errNotRunning
 	}
 	if len(entries) == 0 || entries[0].Index > r.ledger.last().index+1 {
@@ -105,7 +121,7 @@ func (r replica) Admit(entries []*raft.Log) error {
 			end = r.ledger.upTo(entry.Index).end
 		}
 	}
-	return r.log.Reserve(end)
+	return r.reserveRoom(end)
 }
 
 func (r replica) Sync(index uint64) error {

@@ -120,6 +120,8 @@ func (g *Group) restore(base []byte) (began bool, err error) {
 		began = true
 		g.ledger.reset(m.at(pos), m.at(pos))
 		g.setApplied(m)
+		g.refreshRoster(nil)
+		g.who.learn(g.roster.Load().applied)
 		return g.log.Reset(pos)
 	})
 	if err != nil {

@@ -1,5 +1,7 @@
 package dledger
 
+import "dlnode/transport"
+
 // Status is a replica's view of itself and its group.
 type Status struct {
 	Term uint64
@@ -7,44 +9,80 @@ type Status struct {
 	Leader string
 	// Campaigning is set from the start of an election until its winner takes writes.
 	Campaigning bool
-	// Voting is false while the replica may have forgotten something.
+	// Voting is false while the replica is a learner, or may have forgotten something.
 	Voting bool
+	// Problem says why it is not Voting, or will not lead.
+	Problem string
 	// FirstIndex and LastIndex span the entries in the log.
 	FirstIndex, LastIndex uint64
-	Members               []Member
+	// Members are in the order of their ids.
+	Members []Member
 }
 
 // Member is one replica of the group, this one included.
 type Member struct {
-	ID, Addr string
+	ID   string `json:"id"`
+	Addr string `json:"addr"`
 	// Announced is the member's Options.Announce, or "" until it has been heard from.
-	Announced string
-	Reachable bool
-	// Full is what its Options.Full last said. Status alone sets it.
-	Full bool
+	Announced string `json:"announced"`
+	Reachable bool   `json:"reachable"`
+	// Learner is set until it has caught up after AddMember.
+	Learner bool `json:"learner"`
+
+	// The rest is what it last said.
+
+	// Full is from its Options.Full.
+	Full    bool `json:"full"`
+	Leading bool `json:"leading"`
+	Voting  bool `json:"voting"`
+	// Sick means that its disk does not answer.
+	Sick bool `json:"sick"`
+	// End is the position where its log ends. An earlier release does not say.
+	End int64 `json:"end"`
 }
 
 // Status never waits for the disk or the network.
 func (g *Group) Status() Status {
-	own := g.replicaStatus()
-	s := Status{Term: own.Term, Leader: g.leader.Load().id, Voting: own.Voting, FirstIndex: own.FirstIndex, LastIndex: own.LastIndex}
+	own, r := g.replicaStatus(), g.roster.Load()
+	s := Status{
+		Term: own.Term, Leader: g.leader.Load().id, Voting: own.Voting && !own.Learner, Problem: g.guard.problem(),
+		FirstIndex: own.FirstIndex, LastIndex: own.LastIndex,
+	}
 	s.Campaigning = s.Leader == "" && s.Voting && (own.Campaigning || own.Leading)
-	for _, id := range g.founders() {
-		m := g.member(id)
-		g.guard.mu.Lock()
-		m.Full = id == g.opts.ID && own.Full || g.guard.heard[id].Full
-		g.guard.mu.Unlock()
-		s.Members = append(s.Members, m)
+	switch {
+	case own.Sick:
+		s.Problem = "its disk does not answer"
+	case own.Learner && s.Problem == "":
+		s.Problem = "it is a learner, and votes once it has caught up"
+	}
+	for _, id := range g.knownIDs(r) {
+		said := own
+		if id != g.opts.ID {
+			said = g.guard.lastHeard(id)
+		}
+		s.Members = append(s.Members, g.describe(r, id, said))
 	}
 	return s
 }
 
+func (g *Group) describe(r *roster, id string, said transport.Status) Member {
+	m := g.member(id)
+	m.Learner = r.has(id) && !r.votes(id)
+	m.Full, m.Leading, m.Voting, m.Sick, m.End = said.Full, said.Leading, said.Voting && r.votes(id), said.Sick, said.End
+	return m
+}
+
+// member says where a member is.
 func (g *Group) member(id string) Member {
 	m := Member{ID: id, Addr: g.opts.Peers[id]}
 	if id == g.opts.ID {
 		m.Announced, m.Reachable = g.opts.Announce, true
 	} else if g.transport != nil {
+		m.Addr = g.transport.PeerAddr(id)
 		m.Announced, m.Reachable = g.transport.Peer(id)
 	}
 	return m
 }
+
+// PeerAddr returns the host:port at which a member is dialled, or "". It is cheap.
+func (g *Group) PeerAddr(id string) string { return g.member(id).Addr }

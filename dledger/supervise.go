@@ -120,9 +120,20 @@ func (g *Group) supervise() {
 		if r := g.raft.Load(); leading && term != announcedTerm && r != nil {
 			// The applier sees this entry only after all of the earlier terms': see beginTerm.
 			announcedTerm = term
-			r.Apply(nil, 0)
+			g.announceTerm(r)
 		}
 	}
+}
+
+// announceTerm asks for a term's first entry. In a group that has no uid yet that
+// is its configuration over again, which is signed with one as it is stored.
+func (g *Group) announceTerm(lib *raft.Raft) {
+	r := g.roster.Load()
+	if self, listed := r.find(g.opts.ID); r.uid == "" && listed {
+		g.wg.Go(func() { lib.AddVoter(self.ID, self.Address, r.index, 0) }) // it waits for Raft's own first entry
+		return
+	}
+	lib.Apply(nil, 0)
 }
 
 func (g *Group) shutDown() {
@@ -147,12 +158,15 @@ func (g *Group) observe() (term uint64, leading, deposed bool) {
 	var leader string
 	if r := g.raft.Load(); r != nil {
 		var state raft.RaftState
-		term, state, leader = raftState(r)
+		term, state, leader = g.raftState(r)
 		leading = state == raft.Leader
 	}
 	if led := g.leadTerm.Load(); led != 0 && (!leading || term != led) {
 		g.leadTerm.Store(0)
 		deposed = true
+	}
+	if said := g.health.leader.Load(); g.health.sick.Load() && said != nil {
+		leader = *said // Raft's loop may be stuck, and the node's clients need to know
 	}
 	if leader == g.opts.ID && g.leadTerm.Load() == 0 {
 		leader = "" // not until it takes writes
@@ -171,7 +185,7 @@ func (g *Group) beginTerm(appliedTerm uint64) {
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if term, state, _ := raftState(r); state == raft.Leader && term == appliedTerm && g.Err() == nil {
+	if term, state, _ := g.raftState(r); state == raft.Leader && term == appliedTerm && g.Err() == nil {
 		g.sm.Lead()
 		g.asked = 0
 		g.leadTerm.Store(term)

@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"path/filepath"
 	"sync"
+	"time"
 
 	"dlnode/internal/disk"
 	"dlnode/internal/wire"
@@ -20,6 +21,26 @@ type vote struct {
 	votedFor  string
 	// unsure is set while the log may lack entries that this replica acknowledged.
 	unsure bool
+
+	// The rest lies where an earlier release reads no more, and writes zeros.
+
+	outdated bool   // the store was rolled back, so the term and vote prove nothing
+	birth    uint64 // of the file itself: see disk.Birth
+	life     uint64
+	traces   string // of the other members: see witness
+	uid      string
+	epoch    uint64
+	// The indexes of the last committed configuration, and of the last that listed this replica.
+	firmConfig, joined uint64
+	left               departure
+}
+
+func (v vote) encode() []byte {
+	b := wire.AppendUint(nil, voteVersion, v.term, v.votedTerm)
+	b = wire.AppendBool(wire.AppendBytes(b, v.votedFor), v.unsure, v.outdated)
+	b = wire.AppendUint(b, v.birth, v.life, v.epoch, v.firmConfig, v.joined, uint64(v.left))
+	b = wire.AppendBytes(wire.AppendBytes(b, v.uid), v.traces)
+	return disk.Seal(append(b, make([]byte, disk.SectorSize-4-len(b))...))
 }
 
 // voteFile is the raft.StableStore: one sector, rewritten in place. That is
@@ -28,11 +49,15 @@ type voteFile struct {
 	path string
 	fail func(error)
 
+	writeMu sync.Mutex // held during a write, which may hang; taken before mu
+	file    disk.File  // kept open once written: clients may take every descriptor
+	writing meter
+
 	mu     sync.Mutex
-	file   disk.File // kept open once written: clients may take every descriptor
+	took   [2]time.Duration // the last writes
 	vote   vote
 	known  bool   // the file was there and sound, or has been written since
-	staged uint64 // the term of a vote whose candidate is still to come
+	staged uint64 // the term of a vote whose candidate is still to come; writeMu guards it
 }
 
 // load reads the file. It returns the damage of one that is there but unsound.
@@ -52,7 +77,12 @@ func (v *voteFile) load() (damage, err error) {
 	if version := r.Uint(); version != voteVersion {
 		return nil, fmt.Errorf("%s has version %d: %w", v.path, version, errVersion)
 	}
-	v.vote, v.known = vote{r.Uint(), r.Uint(), r.Text(), r.Bool()}, true
+	v.known = true
+	v.vote = vote{
+		term: r.Uint(), votedTerm: r.Uint(), votedFor: r.Text(), unsure: r.Bool(), outdated: r.Bool(),
+		birth: r.Uint(), life: r.Uint(), epoch: r.Uint(), firmConfig: r.Uint(), joined: r.Uint(), left: departure(r.Uint()),
+		uid: r.Text(), traces: r.Text(),
+	}
 	return nil, r.Err()
 }
 
@@ -64,21 +94,30 @@ func (v *voteFile) get() (vote, bool) {
 
 // update changes the vote durably. A failure stops the group.
 func (v *voteFile) update(change func(*vote)) error {
-	v.mu.Lock()
-	defer v.mu.Unlock()
+	v.writeMu.Lock()
+	defer v.writeMu.Unlock()
 	next := v.vote
 	if change(&next); next == v.vote && v.known {
 		return nil
 	}
-	b := wire.AppendUint(nil, voteVersion, next.term, next.votedTerm)
-	b = wire.AppendBool(wire.AppendBytes(b, next.votedFor), next.unsure)
-	b = disk.Seal(append(b, make([]byte, disk.SectorSize-4-len(b))...))
-	if err := v.write(b); err != nil {
+	v.writing.begin()
+	defer v.writing.end()
+	began := time.Now()
+	if err := v.write(next.encode()); err != nil {
 		v.fail(err)
 		return err
 	}
-	v.vote, v.known = next, true
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.vote, v.known, v.took = next, true, [2]time.Duration{time.Since(began), v.took[0]}
 	return nil
+}
+
+// pace is how long a write takes. One slow write does not count.
+func (v *voteFile) pace() time.Duration {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	return min(v.took[0], v.took[1])
 }
 
 func (v *voteFile) write(sector []byte) error {
@@ -101,8 +140,8 @@ func (v *voteFile) open() (err error) {
 }
 
 func (v *voteFile) close() error {
-	v.mu.Lock()
-	defer v.mu.Unlock()
+	v.writeMu.Lock()
+	defer v.writeMu.Unlock()
 	if v.file == nil {
 		return nil
 	}
@@ -125,8 +164,8 @@ func (v *voteFile) SetUint64(key []byte, value uint64) error {
 	case "LastVoteTerm":
 		// Written with its candidate. Alone, after a crash, it would pass for a
 		// vote in this term for the candidate of the last.
-		v.mu.Lock()
-		defer v.mu.Unlock()
+		v.writeMu.Lock()
+		defer v.writeMu.Unlock()
 		v.staged = value
 	default:
 		return fmt.Errorf("stable store key %q: %w", key, errors.ErrUnsupported)

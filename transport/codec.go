@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/hashicorp/raft"
 
@@ -22,16 +23,17 @@ const (
 
 type hello struct {
 	version, segmentSize uint64
-	group, from, to      string
-	announce             string
+	Identity
+	from, to, announce string
+	addr, refusal      string
 }
 
 func (h hello) appendTo(b []byte) []byte {
 	b = wire.AppendUint(append(b, helloMagic...), h.version, h.segmentSize)
-	for _, text := range [...]string{h.group, h.from, h.to, h.announce} {
+	for _, text := range [...]string{h.Group, h.from, h.to, h.announce, h.addr, h.refusal, h.UID} {
 		b = wire.AppendBytes(b, text)
 	}
-	return b
+	return wire.AppendBool(wire.AppendUint(b, h.Epoch, h.Life, h.Held), h.Blank)
 }
 
 func decodeHello(payload []byte) (hello, error) {
@@ -40,20 +42,32 @@ func decodeHello(payload []byte) (hello, error) {
 		return hello{}, errors.New("no dlnode handshake")
 	}
 	r := wire.NewReader(payload)
-	h := hello{r.Uint(), r.Uint(), r.Text(), r.Text(), r.Text(), r.Text()}
+	h := hello{version: r.Uint(), segmentSize: r.Uint(), Identity: Identity{Group: r.Text()}, from: r.Text(), to: r.Text(), announce: r.Text()}
+	if h.Earlier = h.version < 2; !h.Earlier {
+		h.addr, h.refusal, h.UID = r.Text(), r.Text(), r.Text()
+		h.Epoch, h.Life, h.Held, h.Blank = r.Uint(), r.Uint(), r.Uint(), r.Bool()
+	}
 	return h, r.Err()
 }
 
 func appendStatus(b []byte, s Status) []byte {
 	b = wire.AppendUint(b, s.Term, s.FirstIndex, s.CommitIndex, s.LastIndex, s.LastTerm)
-	return wire.AppendBytes(wire.AppendBool(b, s.Leading, s.Campaigning, s.Voting, s.Full), s.Leader)
+	b = wire.AppendBytes(wire.AppendBool(b, s.Leading, s.Campaigning, s.Voting, s.Full), s.Leader)
+	b = wire.AppendInt(wire.AppendUint(b, s.Life, s.Held, s.ConfigIndex), s.End, int64(s.Stall))
+	b = wire.AppendBool(b, s.Learner, s.Sick, s.Silent, s.ConfigCommitted)
+	return wire.AppendBytes(wire.AppendBytes(wire.AppendBytes(b, s.Members), s.Counted), s.Prefers)
 }
 
 func readStatus(r *wire.Reader) Status {
-	return Status{
+	s := Status{
 		Term: r.Uint(), FirstIndex: r.Uint(), CommitIndex: r.Uint(), LastIndex: r.Uint(), LastTerm: r.Uint(),
 		Leading: r.Bool(), Campaigning: r.Bool(), Voting: r.Bool(), Full: r.Bool(), Leader: r.Text(),
 	}
+	later := *r // version 1 ends here, and the rest reads as zero
+	s.Life, s.Held, s.ConfigIndex, s.End, s.Stall = later.Uint(), later.Uint(), later.Uint(), later.Int(), time.Duration(later.Int())
+	s.Learner, s.Sick, s.Silent, s.ConfigCommitted = later.Bool(), later.Bool(), later.Bool(), later.Bool()
+	s.Members, s.Counted, s.Prefers = later.Text(), later.Text(), later.Text()
+	return s
 }
 
 func rpcHeader(id string) raft.RPCHeader {

@@ -26,12 +26,14 @@ type reign struct {
 type leaderWatch struct {
 	last       atomic.Pointer[reign]
 	suspecting atomic.Bool
+	heardAt    atomic.Int64 // see silence
 
 	ballotMu                sync.Mutex // held while a vote is decided, or a campaign begun
 	grantedTerm, deniedTerm uint64
 }
 
 func (w *leaderWatch) follow(leader string, term uint64) {
+	w.hear()
 	if last := w.last.Load(); last == nil || last.term < term {
 		w.last.Store(&reign{leader, term})
 	}
@@ -39,7 +41,7 @@ func (w *leaderWatch) follow(leader string, term uint64) {
 
 // suspect runs when a connection from p has ended. If p was the leader and its
 // port now refuses, its process is gone and there is no timeout to wait for.
-// Silence proves nothing, and is left to Raft.
+// Silence is left to watchSilence.
 func (t *Transport) suspect(p *peer) {
 	lost := t.watch.last.Load()
 	if lost == nil || lost.leader != p.id || !t.watch.suspecting.CompareAndSwap(false, true) {
@@ -50,7 +52,7 @@ func (t *Transport) suspect(p *peer) {
 		return
 	}
 	c := succession{lost: lost, since: time.Now()}
-	for id := range t.peers {
+	for _, id := range t.roster.Load().voters {
 		if id != p.id && id < t.opts.ID {
 			c.rank++
 		}
@@ -126,7 +128,7 @@ func (t *Transport) Campaign(term uint64) error {
 // campaign returns the term of the election.
 func (t *Transport) campaign(term uint64) (uint64, error) {
 	s := t.replica.Status()
-	if s.Term != term || s.Leading || !t.replica.MayVote(s.LastIndex, s.LastTerm) {
+	if s.Term != term || s.Leading || s.Learner || s.Sick || !t.replica.MayVote(s.LastIndex, s.LastTerm) {
 		return 0, fmt.Errorf("%s cannot campaign from term %d", t.opts.ID, term)
 	}
 	if s.Campaigning {

@@ -45,7 +45,7 @@ func TestBadInputIsToldWhyAndClosed(t *testing.T) {
 		"negative length":        {frame(kindHello, 1<<32-1, nil), "the limit is 2048"},
 		"no handshake":           {wellFramed(kindVote, ballot{}.appendTo(nil)), "no dlnode handshake"},
 		"handshake cut short":    {wellFramed(kindHello, []byte(helloMagic+"\x01")), "cut short"},
-		"another group":          {greeting(func(h *hello) { h.group = "other\n" }), `group "other\n"`},
+		"another group":          {greeting(func(h *hello) { h.Group = "other\n" }), `group "other\n"`},
 		"another segment size":   {greeting(func(h *hello) { h.segmentSize = 8192 }), "segments of 8192 bytes"},
 		"a stranger":             {greeting(func(h *hello) { h.from = "z" }), `"z" is not a peer`},
 		"meant for another":      {greeting(func(h *hello) { h.to = "c" }), `wants "c"`},
@@ -115,7 +115,7 @@ func FuzzReceive(f *testing.F) {
 func FuzzDecode(f *testing.F) {
 	seed, _ := encodeAppend(nil, entries(3, 5), &fake{})
 	f.Add(seed)
-	f.Add(hello{1, 4096, "g", "a", "b", "addr"}.appendTo(nil))
+	f.Add(hello{version: 2, segmentSize: 4096, Identity: Identity{Group: "g", UID: "u"}, from: "a", to: "b"}.appendTo(nil))
 	f.Add(appendStatus(nil, Status{Term: 1, Leader: "a"}))
 	f.Fuzz(func(t *testing.T, payload []byte) {
 		if req, err := decodeAppend(payload, "a", &fake{}); err == nil {

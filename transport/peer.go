@@ -1,15 +1,14 @@
 package transport
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"net"
 	"os"
+	"slices"
 	"sync"
 	"time"
 
-	"dlnode/internal/certs"
 	"dlnode/internal/wire"
 )
 
@@ -21,79 +20,34 @@ const (
 // peer is another member. Each call has a connection to itself, so a heartbeat
 // never queues behind entries.
 type peer struct {
-	id, addr string
+	id       string
+	served   bool // it is or was a member; Transport.peersMu guards this
 	probes   chan struct{}
 	progress progress
 
 	mu        sync.Mutex
 	idle      []*conn
+	addrs     []string
+	lastGood  string // of addrs
+	told      string // its own word for its address
 	announced string
 	reachable bool
 	complaint string // the last problem that was logged
 }
 
-func newPeer(id, addr string) *peer {
-	return &peer{id: id, addr: addr, probes: make(chan struct{}, maxProbes), progress: progress{moved: make(chan struct{}, 1)}}
+func newPeer(id string) *peer {
+	return &peer{id: id, probes: make(chan struct{}, maxProbes), progress: progress{moved: make(chan struct{}, 1)}}
 }
 
-func (t *Transport) peer(id string) (*peer, error) {
-	if p := t.peers[id]; p != nil {
-		return p, nil
+// addresses returns at least one, which is empty if none is known.
+func (p *peer) addresses() []string {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if len(p.addrs) == 0 {
+		return []string{p.told}
 	}
-	return nil, fmt.Errorf("%q is not a peer of %s", id, t.opts.ID)
-}
-
-func (t *Transport) greeting(to string) hello {
-	return hello{protocolVersion, uint64(t.opts.SegmentSize), t.opts.Group, t.opts.ID, to, t.opts.Announce}
-}
-
-// checkGreeting returns the peer that sent h, if it belongs to this group.
-func (t *Transport) checkGreeting(h hello) (*peer, error) {
-	switch {
-	case h.version < 1:
-		return nil, fmt.Errorf("peer protocol version %d", h.version)
-	case h.group != t.opts.Group:
-		return nil, fmt.Errorf("%q is of group %q, but %s is of group %q", h.from, h.group, t.opts.ID, t.opts.Group)
-	case h.segmentSize != uint64(t.opts.SegmentSize):
-		return nil, fmt.Errorf("%q has segments of %d bytes, but %s has %d: set mappedFileSizeCommitLog alike",
-			h.from, h.segmentSize, t.opts.ID, t.opts.SegmentSize)
-	case h.to != t.opts.ID:
-		return nil, fmt.Errorf("%q wants %q, but this address is %s's", h.from, h.to, t.opts.ID)
-	}
-	p, err := t.peer(h.from)
-	if err == nil {
-		p.mu.Lock()
-		p.announced, p.reachable = h.announce, true
-		p.mu.Unlock()
-	}
-	return p, err
-}
-
-func (t *Transport) dial(p *peer) (*conn, error) {
-	ctx, cancel := context.WithTimeout(t.ctx, t.shortCall())
-	defer cancel()
-	socket, err := certs.Dial(ctx, p.addr, t.opts.TLS)
-	if err != nil {
-		return nil, err
-	}
-	c, err := t.track(socket, true)
-	if err != nil {
-		return nil, err
-	}
-	payload, err := c.exchange(t.greeting(p.id).appendTo(c.begin(kindHello)), t.shortCall())
-	var h hello
-	if err == nil {
-		h, err = decodeHello(payload)
-	}
-	if err == nil {
-		_, err = t.checkGreeting(h)
-	}
-	if err != nil {
-		t.drop(c)
-		return nil, fmt.Errorf("handshake with %s: %w", p.addr, err)
-	}
-	c.greeted, c.version = true, h.version
-	return c, nil
+	i := max(slices.Index(p.addrs, p.lastGood), 0)
+	return slices.Concat(p.addrs[i:], p.addrs[:i])
 }
 
 // shortCall is how long a call may take that moves no entries.
@@ -144,7 +98,7 @@ func (t *Transport) call(p *peer, k kind, encode func([]byte) ([]byte, error), d
 		timeout := t.shortCall()
 		if k == kindInstall || k == kindAppend && len(frame) > 48 { // more than a heartbeat
 			timeout = transferTime(len(frame))
-		} else if k == kindAsk {
+		} else if k == kindAsk || k == kindVote { // a vote takes the voter two syncs
 			timeout = transferTime(maxAnswer)
 		}
 		payload, err := c.exchange(frame, timeout)
@@ -158,12 +112,16 @@ func (t *Transport) call(p *peer, k kind, encode func([]byte) ([]byte, error), d
 			return t.note(p, true, err)
 		}
 		t.drop(c)
-		for c := p.takeIdle(); c != nil; c = p.takeIdle() { // they have most likely gone the same way
-			t.drop(c)
-		}
+		t.dropIdle(p) // they have most likely gone the same way
 		if !reused || errors.Is(err, os.ErrDeadlineExceeded) || errors.Is(err, net.ErrClosed) {
 			return t.note(p, false, err)
 		}
+	}
+}
+
+func (t *Transport) dropIdle(p *peer) {
+	for c := p.takeIdle(); c != nil; c = p.takeIdle() {
+		t.drop(c)
 	}
 }
 

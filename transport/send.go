@@ -15,6 +15,8 @@ import (
 const (
 	firstRetry = time.Millisecond
 	lastRetry  = 25 * time.Millisecond
+	// lastRefusedRetry spares the leader sending megabytes to a follower whose disk takes nothing.
+	lastRefusedRetry = 250 * time.Millisecond
 )
 
 func (t *Transport) leads(term uint64) bool {
@@ -22,7 +24,7 @@ func (t *Transport) leads(term uint64) bool {
 	return s.Leading && s.Term == term
 }
 
-// callAsLeader repeats a call for as long as this replica leads in that term.
+// callAsLeader repeats a call for as long as this replica leads in that term, and p is a member.
 // Raft's own back-off grows to ten seconds, which a returning follower would sit out.
 func (t *Transport) callAsLeader(p *peer, term uint64, k kind, encode func([]byte) ([]byte, error)) (answer reply, err error) {
 	encodeChecked := func(b []byte) ([]byte, error) {
@@ -33,9 +35,16 @@ func (t *Transport) callAsLeader(p *peer, term uint64, k kind, encode func([]byt
 		}
 		return b, err
 	}
-	for delay := firstRetry; ; delay = min(2*delay, lastRetry) {
+	for delay := firstRetry; ; delay *= 2 {
 		err := t.call(p, k, encodeChecked, answer.read)
+		if _, refused := errors.AsType[refusal](err); !refused {
+			delay = min(delay, lastRetry)
+		}
+		delay = min(delay, lastRefusedRetry)
 		if _, local := errors.AsType[localError](err); err == nil || local || !t.leads(term) || !wait.Sleep(t.ctx, delay) {
+			return answer, err
+		}
+		if _, err := t.member(p.id); err != nil {
 			return answer, err
 		}
 	}
@@ -43,7 +52,7 @@ func (t *Transport) callAsLeader(p *peer, term uint64, k kind, encode func([]byt
 
 // AppendEntries implements raft.Transport. It may shorten req.Entries.
 func (t *Transport) AppendEntries(id raft.ServerID, _ raft.ServerAddress, req *raft.AppendEntriesRequest, resp *raft.AppendEntriesResponse) error {
-	p, err := t.peer(string(id))
+	p, err := t.member(string(id))
 	if err != nil {
 		return err
 	}
@@ -81,7 +90,7 @@ func (t *Transport) AppendEntries(id raft.ServerID, _ raft.ServerAddress, req *r
 
 // InstallSnapshot implements raft.Transport.
 func (t *Transport) InstallSnapshot(id raft.ServerID, _ raft.ServerAddress, req *raft.InstallSnapshotRequest, resp *raft.InstallSnapshotResponse, data io.Reader) error {
-	p, err := t.peer(string(id))
+	p, err := t.member(string(id))
 	if err != nil {
 		return err
 	}
@@ -113,8 +122,8 @@ func (t *Transport) RequestPreVote(id raft.ServerID, _ raft.ServerAddress, req *
 }
 
 func (t *Transport) askForVote(id raft.ServerID, k kind, v ballot) (answer reply, err error) {
-	p, err := t.peer(string(id))
-	if err != nil || !t.replica.MayVote(v.lastIndex, v.lastTerm) {
+	p, err := t.member(string(id))
+	if err != nil || !t.replica.MayVote(v.lastIndex, v.lastTerm) || t.replica.Status().Sick {
 		return reply{}, err
 	}
 	err = t.call(p, k, func(b []byte) ([]byte, error) { return v.appendTo(b), nil }, answer.read)
@@ -124,7 +133,7 @@ func (t *Transport) askForVote(id raft.ServerID, k kind, v ballot) (answer reply
 // TimeoutNow implements raft.Transport: it asks the peer to campaign at once.
 // The peer does so only if it is still in this replica's term.
 func (t *Transport) TimeoutNow(id raft.ServerID, _ raft.ServerAddress, _ *raft.TimeoutNowRequest, _ *raft.TimeoutNowResponse) error {
-	p, err := t.peer(string(id))
+	p, err := t.member(string(id))
 	if err != nil {
 		return err
 	}
@@ -132,7 +141,7 @@ func (t *Transport) TimeoutNow(id raft.ServerID, _ raft.ServerAddress, _ *raft.T
 	return t.call(p, kindTimeoutNow, func(b []byte) ([]byte, error) { return wire.AppendUint(b, term), nil }, func(*wire.Reader) {})
 }
 
-// Probe exchanges statuses with every peer at once, until enough says that the
+// Probe exchanges statuses with every member at once, until enough says that the
 // answers so far will do. It returns them by id.
 func (t *Transport) Probe(ctx context.Context, enough func(map[string]Status) bool) map[string]Status {
 	type answer struct {
@@ -142,8 +151,9 @@ func (t *Transport) Probe(ctx context.Context, enough func(map[string]Status) bo
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	answers := make(chan answer, len(t.peers))
-	for _, p := range t.peers {
+	others := t.roster.Load().others
+	answers := make(chan answer, len(others))
+	for _, p := range others {
 		started := t.spawn(func() {
 			s, err := t.probe(ctx, p)
 			answers <- answer{p.id, s, err}
@@ -153,7 +163,7 @@ func (t *Transport) Probe(ctx context.Context, enough func(map[string]Status) bo
 		}
 	}
 	heard := map[string]Status{}
-	for range t.peers {
+	for range others {
 		if enough(heard) {
 			break
 		}
@@ -187,7 +197,7 @@ func (t *Transport) probe(ctx context.Context, p *peer) (s Status, err error) {
 		return s, ctx.Err()
 	}
 	err = t.call(p, kindProbe,
-		func(b []byte) ([]byte, error) { return appendStatus(b, t.replica.Status()), nil },
+		func(b []byte) ([]byte, error) { return appendStatus(b, t.status()), nil },
 		func(r *wire.Reader) { s = readStatus(r) })
 	if err == nil {
 		t.replica.Heard(p.id, s)

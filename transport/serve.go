@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 	"time"
 
 	"github.com/hashicorp/raft"
@@ -45,16 +46,16 @@ func (t *Transport) serve(c *conn) {
 		if err != nil && !bad {
 			break
 		}
-		frame := c.begin(kindReply)
+		frame, explained := c.begin(kindReply), false
 		switch {
 		case bad:
 		case from == nil:
 			from, frame, err = t.greet(k, payload, frame)
-			c.greeted = err == nil
+			c.greeted, explained = err == nil, frame != nil
 		default:
 			frame, err = t.handle(from.id, k, payload, frame)
 		}
-		if err != nil {
+		if err != nil && !explained {
 			text := err.Error()
 			frame = append(c.begin(kindError), text[:min(len(text), maxSmallFrame)]...)
 		}
@@ -72,23 +73,6 @@ func (t *Transport) serve(c *conn) {
 	if from != nil {
 		t.suspect(from)
 	}
-}
-
-func (t *Transport) greet(k kind, payload, frame []byte) (*peer, []byte, error) {
-	h, err := decodeHello(payload)
-	if k != kindHello {
-		err = errors.New("no dlnode handshake")
-	}
-	var p *peer
-	if err == nil {
-		p, err = t.checkGreeting(h)
-	}
-	if err != nil {
-		return nil, nil, badInput{err}
-	}
-	answer := t.greeting(p.id)
-	answer.version = min(answer.version, h.version)
-	return p, answer.appendTo(frame), nil
 }
 
 // handle appends the reply to one request to frame.
@@ -116,7 +100,7 @@ func (t *Transport) handle(from string, k kind, payload, frame []byte) ([]byte, 
 	case kindProbe:
 		if s := readStatus(r); r.Err() == nil {
 			t.replica.Heard(from, s)
-			return appendStatus(frame, t.replica.Status()), nil
+			return appendStatus(frame, t.status()), nil
 		}
 	default:
 		return nil, badInput{fmt.Errorf("frame kind %d is no request", k)}
@@ -128,7 +112,12 @@ func (t *Transport) handle(from string, k kind, payload, frame []byte) ([]byte, 
 	return answer.appendTo(frame), err
 }
 
-var errRaftBusy = errors.New("raft is not taking requests")
+const maxAppending = 8
+
+var (
+	errRaftBusy   = errors.New("raft is not taking requests")
+	errDiskBehind = errors.New("its disk has not finished the earlier requests")
+)
 
 // dispatch hands a request to Raft's main loop and waits for its answer.
 func (t *Transport) dispatch(command any) (any, error) {
@@ -180,17 +169,26 @@ func (t *Transport) serveAppend(req *raft.AppendEntriesRequest) (reply, error) {
 		if s.Term != req.Term || s.Leading {
 			return t.dispatchAppend(req)
 		}
+		t.watch.hear()
 		select {
 		case t.heartbeats <- req:
 		default:
 		}
 		return reply{term: s.Term, lastIndex: s.LastIndex, ok: true}, nil
 	}
+	// The leader repeats a request that times out, and each would wait for a hung disk, buffer and all.
+	defer t.appending.Add(-1)
+	if t.appending.Add(1) > maxAppending {
+		return reply{}, errDiskBehind
+	}
 	verified, _ := lastEntry(req)
+	catchingUp := req.LeaderCommitIndex > verified && len(req.Entries) > 0 && t.opts.StartSync != nil
 	// Raft would commit up to its last entry, which may be a stale one.
 	req.LeaderCommitIndex = min(req.LeaderCommitIndex, verified)
 	answer, err := t.storeEntries(req)
-	if err == nil && answer.ok {
+	if err == nil && answer.ok && catchingUp {
+		t.opts.StartSync() // no commit can rest on this reply, so the next request need not wait for the disk
+	} else if err == nil && answer.ok {
 		// Also when Raft had the entries already, and stored nothing: they may be unsynced.
 		err = t.replica.Sync(verified)
 	}
@@ -229,12 +227,20 @@ func (t *Transport) serveInstall(from string, term, index, indexTerm uint64, sna
 }
 
 func (t *Transport) serveVote(from string, k kind, v ballot) (reply, error) {
-	if !t.replica.MayVote(v.lastIndex, v.lastTerm) {
-		return reply{term: t.replica.Status().Term}, nil
+	s, voters := t.replica.Status(), t.roster.Load().voters
+	stranger := len(voters) > 0 && !slices.Contains(voters, from)
+	if !t.replica.MayVote(v.lastIndex, v.lastTerm) || stranger && !s.behind(v.lastIndex, v.lastTerm) {
+		return reply{term: s.Term}, nil
+	}
+	header := rpcHeader(from)
+	if stranger {
+		// It may have joined while this replica was away, and be the only one that
+		// can win. Raft checks the id against its configuration, and votes for the address.
+		header.ID = []byte(voters[0])
 	}
 	if k == kindPreVote {
 		answer, err := t.dispatch(&raft.RequestPreVoteRequest{
-			RPCHeader: rpcHeader(from), Term: v.term, LastLogIndex: v.lastIndex, LastLogTerm: v.lastTerm,
+			RPCHeader: header, Term: v.term, LastLogIndex: v.lastIndex, LastLogTerm: v.lastTerm,
 		})
 		if err != nil {
 			return reply{}, err
@@ -245,7 +251,7 @@ func (t *Transport) serveVote(from string, k kind, v ballot) (reply, error) {
 	t.watch.ballotMu.Lock()
 	defer t.watch.ballotMu.Unlock()
 	answer, err := t.dispatch(&raft.RequestVoteRequest{
-		RPCHeader: rpcHeader(from), Term: v.term, LastLogIndex: v.lastIndex, LastLogTerm: v.lastTerm, LeadershipTransfer: v.urgent,
+		RPCHeader: header, Term: v.term, LastLogIndex: v.lastIndex, LastLogTerm: v.lastTerm, LeadershipTransfer: v.urgent,
 	})
 	if err != nil {
 		return reply{}, err

@@ -7,14 +7,17 @@
 // safety argument:
 //
 //   - A leader sees a follower's success only once its own log is durable up to
-//     that request, and a follower reports success only once its own is.
+//     that request, and a follower reports success only once its own is,
+//     unless later entries are committed already.
 //   - Entries are sent only if the node still leads in that term after reading them.
 //   - A follower commits no further than the request has verified.
 //   - Heartbeats never bypass Raft's main loop to change its state.
 //   - A snapshot that the log already covers is not installed.
 //   - A replica that may have forgotten something neither votes nor asks for votes.
+//   - A candidate that is no voter here gets a vote only if its log is the later one.
 //
-// It also starts an election at once when the leader's port refuses connections.
+// It also starts an election at once when the leader's port refuses connections,
+// or a majority finds the leader silent.
 package transport
 
 import (
@@ -44,6 +47,28 @@ type Status struct {
 
 	FirstIndex, CommitIndex uint64
 	LastIndex, LastTerm     uint64
+
+	// A peer of protocol version 1 leaves the rest zero.
+
+	End int64 // the position after its last entry
+	// Life grows with each start, and Held is an index that its log will always
+	// reach. A replica that comes back with less has been rolled back.
+	Life, Held uint64
+	// Members are the ids in its latest configuration, and Counted those of them,
+	// or of the one before, whose votes may count. Both are joined by commas.
+	Members, Counted string
+	ConfigIndex      uint64
+	ConfigCommitted  bool
+	Learner          bool          // it is no voter in that configuration
+	Stall            time.Duration // how long its disk is, or lately was, in answering
+	Sick             bool          // a majority's disks are far quicker, so it does not campaign
+	Silent           bool          // it has heard no leader for the election timeout; the transport sets this
+	Prefers          string        // the id that it is set to prefer as leader
+}
+
+// behind reports whether a log that ends so would beat this one in an election.
+func (s Status) behind(lastIndex, lastTerm uint64) bool {
+	return s.LastTerm < lastTerm || s.LastTerm == lastTerm && s.LastIndex < lastIndex
 }
 
 // Replica is the local node. Its methods are called concurrently.
@@ -74,11 +99,18 @@ type Replica interface {
 type Options struct {
 	// ID is this replica's key in Peers. The transport listens on that address.
 	ID string
-	// Peers maps every member's id to its host:port.
+	// Peers maps every member's id to its host:port, until SetMembers is called.
 	Peers map[string]string
 	// Group and SegmentSize must be the same on both ends of a connection.
 	Group       string
 	SegmentSize int64
+	// Introduce and Meet, if set, take Group's place. The one says who this replica
+	// is to a peer; the other judges a peer, which need not be a member.
+	Introduce func(to string) Identity
+	Meet      func(id string, peer Identity) error
+	// StartSync, if set, begins a sync and does not wait. It takes the place of
+	// Replica.Sync for entries that were committed without this replica.
+	StartSync func()
 	// Announce is passed to every peer: see Peer.
 	Announce string
 	// Timeout is Raft's election timeout. Those of the transport follow from it.
@@ -98,11 +130,15 @@ type Transport struct {
 	opts     Options
 	replica  Replica
 	listener net.Listener
-	peers    map[string]*peer // all but this replica
+
+	peersMu sync.Mutex
+	peers   map[string]*peer // members, former ones and strangers; never this replica
+	roster  atomic.Pointer[roster]
 
 	rpcs       chan raft.RPC // unbuffered, so Raft answers whatever it takes
 	heartbeats chan *raft.AppendEntriesRequest
-	inboundMu  sync.Mutex // a check of the log and the change it permits are one step
+	inboundMu  sync.Mutex   // a check of the log and the change it permits are one step
+	appending  atomic.Int32 // requests with entries that are not answered yet
 	watch      leaderWatch
 	rejections atomic.Int64 // Unix second of the last rejection that was logged
 
@@ -142,14 +178,12 @@ func Open(opts Options) (*Transport, error) {
 		conns:      map[*conn]struct{}{},
 	}
 	t.ctx, t.cancel = context.WithCancel(context.Background())
+	var members []Member
 	for id, addr := range opts.Peers {
-		if id != opts.ID {
-			t.peers[id] = newPeer(id, addr)
-		}
+		members = append(members, Member{id, []string{addr}, true})
 	}
-	for _, p := range t.peers {
-		t.wg.Go(func() { t.announceCommits(p) })
-	}
+	t.SetMembers(members)
+	t.wg.Go(t.watchSilence)
 	t.wg.Go(t.relayHeartbeats)
 	t.wg.Go(t.accept)
 	return t, nil
@@ -157,8 +191,8 @@ func Open(opts Options) (*Transport, error) {
 
 // Peer returns what a peer last announced, and whether the last exchange with it worked.
 func (t *Transport) Peer(id string) (announced string, reachable bool) {
-	p := t.peers[id]
-	if p == nil {
+	p, err := t.peer(id)
+	if err != nil {
 		return "", false
 	}
 	p.mu.Lock()
@@ -168,11 +202,13 @@ func (t *Transport) Peer(id string) (announced string, reachable bool) {
 
 // Interrupt breaks the calls in progress, so that a Raft instance that is
 // shutting down need not wait for a silent peer.
-func (t *Transport) Interrupt() {
+func (t *Transport) Interrupt() { t.interrupt(false) }
+
+func (t *Transport) interrupt(inboundToo bool) {
 	t.connsMu.Lock()
 	defer t.connsMu.Unlock()
 	for c := range t.conns {
-		if c.outbound {
+		if c.outbound || inboundToo {
 			c.interrupted.Store(true)
 			_ = c.Close()
 			delete(t.conns, c)

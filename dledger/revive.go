@@ -1,0 +1,124 @@
+package dledger
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/hashicorp/raft"
+
+	"dlnode/internal/wait"
+)
+
+// PlanRecovery returns the members that Recover would fence, and this one, or
+// why it would refuse. It changes nothing.
+func (g *Group) PlanRecovery(ctx context.Context) ([]Member, error) {
+	heard, r, last := g.poll(ctx), g.roster.Load(), g.ledger.last()
+	if err := g.Err(); err != nil {
+		return nil, err
+	}
+	if last.index == 0 {
+		return nil, errors.New("this store is empty: recover on a member that has the log")
+	}
+	if leader, _ := g.Leader(); leader != "" {
+		return nil, fmt.Errorf("the group has a leader, %s, and needs no recovery", leader)
+	}
+	for id, s := range heard {
+		if s.Leading {
+			return nil, fmt.Errorf("the group has a leader, %s, and needs no recovery", id)
+		}
+	}
+	all := r.votes(g.opts.ID)
+	for _, id := range splitIDs(r.counted) {
+		_, up := heard[id]
+		all = all && up
+	}
+	if all || majority(r.voters, func(id string) bool { return heard[id].Voting }) {
+		return nil, errors.New("enough members are up to elect a leader: the group needs no recovery")
+	}
+	for id, s := range heard {
+		if last.before(lastOf(s)) {
+			return nil, fmt.Errorf("%s has more of the log: recover there", id)
+		}
+	}
+	members := g.Status().Members
+	for i, m := range members {
+		_, members[i].Reachable = heard[m.ID]
+	}
+	return members, nil
+}
+
+// Recover makes this replica the only member of a group that has lost its
+// majority, provided that its log still ends at end. Whatever only the others
+// hold is lost, acknowledged or not. They are refused from then on, and stop
+// with ErrRemoved when they reach any member.
+func (g *Group) Recover(ctx context.Context, end int64) error {
+	if _, err := g.PlanRecovery(ctx); err != nil {
+		return err
+	}
+	if err := g.beginEpoch(end); err != nil {
+		return err
+	}
+	wait.Wake(g.news)
+	for tried := false; g.leadTerm.Load() == 0; {
+		if !tried && g.guard.sure() {
+			tried = g.transport.Campaign(g.replicaStatus().Term) == nil
+		}
+		if !wait.Sleep(ctx, drainPoll) || g.Err() != nil {
+			return fmt.Errorf("%w: the node has recovered the group, but does not lead it yet", ErrUnknownOutcome)
+		}
+	}
+	return nil
+}
+
+// beginEpoch appends a configuration of this replica alone. That one entry is
+// the recovery: a restart finds the epoch in it.
+func (g *Group) beginEpoch(end int64) error {
+	g.guardMu.Lock()
+	defer g.guardMu.Unlock()
+	g.lifeMu.Lock()
+	defer g.lifeMu.Unlock()
+	running := g.raft.Load() != nil
+	g.stopRaft()
+	err := g.reserveRoom(g.log.End() + reserve(g.log))
+	if now := g.ledger.last().end; now != end {
+		err = fmt.Errorf("the log ends at %d by now, not at %d: look at the plan again", now, end)
+	}
+	if err != nil {
+		if running {
+			err = errors.Join(err, g.startRaft())
+		}
+		return err
+	}
+	own, _ := g.votes.get()
+	term := max(own.term, g.ledger.last().term) + 1
+	if err := g.votes.update(func(v *vote) {
+		v.term, v.votedTerm, v.votedFor, v.outdated = term, term, nobody, g.guard.lostVote()
+	}); err != nil {
+		return err
+	}
+	self := raft.Server{ID: raft.ServerID(g.opts.ID), Address: raft.ServerAddress(g.opts.ID)}
+	if s, ok := g.roster.Load().find(g.opts.ID); ok {
+		self.Address = s.Address
+	}
+	g.who.mu.Lock()
+	// A time, so that two members that are recovered apart do not pass for one group.
+	g.who.epoch = max(g.who.epoch+1, uint64(max(time.Now().UnixMilli(), 0)))
+	clear(g.who.met)
+	g.who.mu.Unlock()
+	g.transport.Disconnect()
+	g.guard.forget(func(string) bool { return true })
+	if err := g.writeConfig(term, g.sign(raft.EncodeConfiguration(raft.Configuration{Servers: []raft.Server{self}}))); err != nil {
+		g.fail(err)
+		return fmt.Errorf("%w: %s", ErrUnknownOutcome, err.Error())
+	}
+	g.opts.Logger.Warn("the group has been recovered: this node is its only member", "pos", end)
+	g.guard.mu.Lock()
+	g.guard.floor = nil
+	g.guard.mu.Unlock()
+	if !running {
+		return nil // the guard starts Raft, now that there is nobody to wait for
+	}
+	return g.startRaft()
+}

@@ -1,0 +1,140 @@
+package transport
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+
+	"dlnode/internal/certs"
+)
+
+// maxRefusal keeps a handshake that says why it is refused within a small frame.
+const maxRefusal = 350
+
+var validID = regexp.MustCompile(`^[A-Za-z0-9_.]{1,64}$`)
+
+// Identity is what a replica says in a handshake, before anything else passes.
+type Identity struct {
+	// Group names the group and its founders, UID tells it from others like it,
+	// and Epoch grows when it is recovered. A Blank replica has yet to learn them.
+	Group, UID string
+	Epoch      uint64
+	Blank      bool
+	// Life and Held are the most that the sender has seen in the receiver's Status.
+	Life, Held uint64
+	// Earlier is set on receipt if the sender's release says nothing but Group.
+	Earlier bool
+}
+
+func (t *Transport) greeting(to string) hello {
+	h := hello{
+		version: protocolVersion, segmentSize: uint64(t.opts.SegmentSize), Identity: Identity{Group: t.opts.Group},
+		from: t.opts.ID, to: to, announce: t.opts.Announce, addr: t.opts.Peers[t.opts.ID],
+	}
+	if t.opts.Introduce != nil {
+		h.Identity = t.opts.Introduce(to)
+	}
+	return h
+}
+
+// checkGreeting returns the peer that sent h, if it belongs to this group.
+func (t *Transport) checkGreeting(h hello) (p *peer, err error) {
+	switch {
+	case h.version < 1:
+		return nil, fmt.Errorf("peer protocol version %d", h.version)
+	case t.opts.Meet == nil && h.Group != t.opts.Group:
+		return nil, fmt.Errorf("%q is of group %q, but %s is of group %q", h.from, h.Group, t.opts.ID, t.opts.Group)
+	case h.segmentSize != uint64(t.opts.SegmentSize):
+		return nil, fmt.Errorf("%q has segments of %d bytes, but %s has %d: set mappedFileSizeCommitLog alike",
+			h.from, h.segmentSize, t.opts.ID, t.opts.SegmentSize)
+	case h.to != t.opts.ID:
+		return nil, fmt.Errorf("%q wants %q, but this address is %s's", h.from, h.to, t.opts.ID)
+	case t.opts.Meet == nil || h.from == t.opts.ID || !validID.MatchString(h.from):
+		p, err = t.peer(h.from)
+	default:
+		if err = t.opts.Meet(h.from, h.Identity); err == nil {
+			p = t.welcome(h.from)
+		}
+	}
+	if err == nil && h.refusal != "" {
+		err = refusal(h.refusal)
+	}
+	if err != nil {
+		return nil, err
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.announced, p.told, p.reachable = h.announce, h.addr, true
+	return p, nil
+}
+
+// greet answers the first frame of a connection. A peer that can read it is
+// refused in a greeting, from which it learns whether it has been fenced.
+func (t *Transport) greet(k kind, payload, frame []byte) (*peer, []byte, error) {
+	h, err := decodeHello(payload)
+	if k != kindHello {
+		err = errors.New("no dlnode handshake")
+	}
+	if err != nil {
+		return nil, nil, badInput{err}
+	}
+	p, err := t.checkGreeting(h)
+	if err != nil && (h.Earlier || t.opts.Meet == nil || h.to != t.opts.ID || !validID.MatchString(h.from)) {
+		return nil, nil, badInput{err}
+	}
+	answer := t.greeting(h.from)
+	if answer.version = min(answer.version, h.version); err != nil {
+		answer.refusal = fmt.Sprintf("%.*s", maxRefusal, err)
+		err = badInput{err}
+	}
+	return p, answer.appendTo(frame), err
+}
+
+// dial tries each of a peer's addresses, and reports the first one's failure.
+func (t *Transport) dial(p *peer) (*conn, error) {
+	var first error
+	for _, addr := range p.addresses() {
+		c, err := t.dialAddr(p, addr)
+		if err == nil {
+			p.mu.Lock()
+			p.lastGood = addr
+			p.mu.Unlock()
+			return c, nil
+		}
+		if first == nil {
+			first = err
+		}
+	}
+	return nil, first
+}
+
+func (t *Transport) dialAddr(p *peer, addr string) (*conn, error) {
+	if addr == "" {
+		return nil, fmt.Errorf("no address of %s is known: list it in dLegerPeers", p.id)
+	}
+	ctx, cancel := context.WithTimeout(t.ctx, t.shortCall())
+	defer cancel()
+	socket, err := certs.Dial(ctx, addr, t.opts.TLS)
+	if err != nil {
+		return nil, err
+	}
+	c, err := t.track(socket, true)
+	if err != nil {
+		return nil, err
+	}
+	payload, err := c.exchange(t.greeting(p.id).appendTo(c.begin(kindHello)), t.shortCall())
+	var h hello
+	if err == nil {
+		h, err = decodeHello(payload)
+	}
+	if err == nil {
+		_, err = t.checkGreeting(h)
+	}
+	if err != nil {
+		t.drop(c)
+		return nil, fmt.Errorf("handshake with %s: %w", addr, err)
+	}
+	c.greeted, c.version = true, h.version
+	return c, nil
+}

@@ -1,0 +1,123 @@
+package transport
+
+import (
+	"fmt"
+	"slices"
+)
+
+// maxStrangers bounds the peers that are remembered though they have never been members.
+const maxStrangers = 32
+
+// Member is one replica of the group, as SetMembers takes it.
+type Member struct {
+	ID string
+	// Addrs are tried in turn, the last one that worked first. Without any, the
+	// address is the one that the member gave when it last connected.
+	Addrs []string
+	Voter bool
+}
+
+// roster is the group's members at one time.
+type roster struct {
+	others []*peer
+	voters []string // this replica too, if it is one
+}
+
+// majority reports whether the voters for which counts holds are one.
+func (r *roster) majority(counts func(id string) bool) bool {
+	n := 0
+	for _, id := range r.voters {
+		if counts(id) {
+			n++
+		}
+	}
+	return n > len(r.voters)/2
+}
+
+// SetMembers replaces Options.Peers as the list of those that get probes and
+// Raft's calls. Calls that are being repeated to any other end.
+func (t *Transport) SetMembers(members []Member) {
+	t.peersMu.Lock()
+	defer t.peersMu.Unlock()
+	next := &roster{}
+	for _, m := range members {
+		if m.Voter {
+			next.voters = append(next.voters, m.ID)
+		}
+		if m.ID == t.opts.ID {
+			continue
+		}
+		p := t.peers[m.ID]
+		if p == nil {
+			p = newPeer(m.ID)
+			t.peers[m.ID] = p
+		}
+		p.mu.Lock()
+		if !slices.Equal(p.addrs, m.Addrs) {
+			p.addrs, p.lastGood = m.Addrs, ""
+		}
+		p.mu.Unlock()
+		if !p.served {
+			p.served = true
+			t.spawn(func() { t.announceCommits(p) })
+		}
+		next.others = append(next.others, p)
+	}
+	t.roster.Store(next)
+}
+
+// peer finds a member, or anyone else who has connected.
+func (t *Transport) peer(id string) (*peer, error) {
+	t.peersMu.Lock()
+	defer t.peersMu.Unlock()
+	if p := t.peers[id]; p != nil {
+		return p, nil
+	}
+	return nil, t.notPeer(id)
+}
+
+func (t *Transport) member(id string) (*peer, error) {
+	for _, p := range t.roster.Load().others {
+		if p.id == id {
+			return p, nil
+		}
+	}
+	return nil, t.notPeer(id)
+}
+
+func (t *Transport) notPeer(id string) error {
+	return fmt.Errorf("%q is not a peer of %s", id, t.opts.ID)
+}
+
+// welcome is peer for an id that Options.Meet has accepted. A replica that has
+// been away may not know of its leader yet, and a removed one must be told.
+func (t *Transport) welcome(id string) *peer {
+	t.peersMu.Lock()
+	defer t.peersMu.Unlock()
+	if p := t.peers[id]; p != nil {
+		return p
+	}
+	var strangers []*peer
+	for _, p := range t.peers {
+		if !p.served {
+			strangers = append(strangers, p)
+		}
+	}
+	if len(strangers) >= maxStrangers {
+		delete(t.peers, strangers[0].id)
+		t.dropIdle(strangers[0])
+	}
+	t.peers[id] = newPeer(id)
+	return t.peers[id]
+}
+
+// PeerAddr returns the address at which a peer is dialled first, or "".
+func (t *Transport) PeerAddr(id string) string {
+	if p, err := t.peer(id); err == nil {
+		return p.addresses()[0]
+	}
+	return ""
+}
+
+// Disconnect closes every connection, so that each peer has to shake hands again.
+func (t *Transport) Disconnect() { t.interrupt(true) }
