@@ -15,6 +15,8 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-hclog"
+
+	"dlnode/dledger"
 )
 
 // FlushMode says when a put is acknowledged: RocketMQ's flushDiskType.
@@ -98,7 +100,8 @@ type Options struct {
 	Classic   ClassicOptions
 
 	// Peers (dLegerPeers) lists the members of a Raft group, this one included.
-	// Without any the store is one classic node.
+	// Without any the store is one classic node. Once the group exists its log
+	// says who the members are, and Peers only where to reach them.
 	Peers []Peer
 	// ID (dLegerSelfId) says which of the peers this is.
 	ID string
@@ -106,6 +109,13 @@ type Options struct {
 	Group string
 	// ElectionTimeout is how long a silent leader is waited for. Default 300 ms, at least 100.
 	ElectionTimeout time.Duration
+	// PreferredLeader (preferredLeaderId) is given the lead whenever it is up and has caught up.
+	PreferredLeader string
+	// A member on an empty directory founds a group if all its Peers are as new as it is,
+	// but never with Join (dLegerJoin), and only after FoundingWait: if it was emptied,
+	// its group calls meanwhile. Default 300 ms; negative for none.
+	Join         bool
+	FoundingWait time.Duration
 
 	// PeerTLS, if set, turns on mutual TLS between the members of a group, and
 	// between a master and its slaves. It is called for each connection, so
@@ -116,7 +126,7 @@ type Options struct {
 }
 
 const (
-	maxPeers = 9
+	maxPeers = dledger.MaxMembers
 	// recordAllowance is what a record or batch may have on top of MaxMessageSize.
 	recordAllowance = 64 << 10
 	maxMessageLimit = 16 << 20
@@ -142,6 +152,7 @@ func (o Options) withDefaults() Options {
 	o.IndexEntries = cmp.Or(o.IndexEntries, 20_000_000)
 	o.MaxMessageSize = cmp.Or(o.MaxMessageSize, 4<<20)
 	o.ElectionTimeout = cmp.Or(o.ElectionTimeout, 300*time.Millisecond)
+	o.FoundingWait = cmp.Or(o.FoundingWait, 300*time.Millisecond)
 	o.SyncFlushTimeout = cmp.Or(o.SyncFlushTimeout, 5*time.Second)
 	o.BusyTimeout = cmp.Or(o.BusyTimeout, time.Second)
 	if o.DelayLevels = slices.Clone(o.DelayLevels); len(o.DelayLevels) == 0 {
@@ -175,6 +186,7 @@ func (o Options) Validate() error {
 		inRange("maxIndexNum", o.IndexEntries, 2, 100_000_000),
 		inRange("maxMessageSize", o.MaxMessageSize, 1, maxMessageLimit),
 		inRange("election timeout", o.ElectionTimeout, 100*time.Millisecond, time.Minute),
+		inRange("length of preferredLeaderId", len(o.PreferredLeader), 0, 64),
 		inRange("length of dLegerGroup", len(o.Group), 0, 255),
 		inRange("length of the advertised address", len(o.Advertise), 0, 300),
 		inRange("syncFlushTimeout", o.SyncFlushTimeout, time.Millisecond, time.Hour),

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync/atomic"
 
+	"dlnode/dledger"
 	"dlnode/internal/disk"
 	policy "dlnode/internal/retention"
 )
@@ -90,13 +91,13 @@ func (s *Store) watchDisks() (p policy.Pressure) {
 // diskFull is what this node tells the other members.
 func (s *Store) diskFull() bool { return s.retention.full.Load() }
 
-// surveyMembers returns the ids of the other members that are full, and whether the
+// surveyMembers returns the ids of the other voters that are full, and whether the
 // reachable ones with room, this one included, are a majority.
 func (s *Store) surveyMembers() (full []string, enough bool) {
 	if s.group == nil {
 		return nil, true
 	}
-	members, roomy := s.group.Status().Members, 0
+	members, roomy := slices.DeleteFunc(s.group.Status().Members, func(m dledger.Member) bool { return m.Learner }), 0
 	for _, m := range members {
 		if m.Full && m.ID != s.opts.ID {
 			full = append(full, m.ID)

@@ -37,6 +37,8 @@ type Member struct {
 	ClientAddr string
 	// Reachable says whether the last exchange with it worked.
 	Reachable bool
+	// Learner is set from AddMember until it has caught up.
+	Learner bool
 }
 
 // Status is a node's view of itself and its group.
@@ -53,6 +55,7 @@ type Status struct {
 	Voting bool
 	// SlaveState is set on a slave. If that is not following, Problem says why.
 	// A master has a Problem while it takes no writes, since a slave may have more than it does.
+	// A member has one while it is not Voting, or its disk does not answer.
 	SlaveState SlaveState
 	Problem    string
 }
@@ -68,14 +71,14 @@ func (s *Store) Status() Status {
 		return s.classicStatus(st)
 	}
 	g := s.group.Status()
-	st.Role, st.Leader, st.Term, st.Voting = RoleFollower, g.Leader, g.Term, g.Voting
+	st.Role, st.Leader, st.Term, st.Voting, st.Problem = RoleFollower, g.Leader, g.Term, g.Voting, g.Problem
 	if g.Leader == st.ID {
 		st.Role = RoleLeader
 	} else if g.Campaigning {
 		st.Role = RoleCandidate
 	}
 	for _, m := range g.Members {
-		st.Members = append(st.Members, Member{ID: m.ID, PeerAddr: m.Addr, ClientAddr: m.Announced, Reachable: m.Reachable})
+		st.Members = append(st.Members, groupMember(m))
 	}
 	return st
 }
@@ -135,12 +138,10 @@ func (s *Store) WaitLeader(ctx context.Context) (leader Member, self bool, err e
 }
 
 func (s *Store) leaderMember(id, announced string) Member {
-	for _, p := range s.opts.Peers {
-		if p.ID == id {
-			return Member{ID: id, PeerAddr: p.Addr, ClientAddr: announced, Reachable: true}
-		}
+	if id == "" {
+		return Member{}
 	}
-	return Member{}
+	return Member{ID: id, PeerAddr: s.group.PeerAddr(id), ClientAddr: announced, Reachable: true}
 }
 
 // ConfirmLeader returns nil if this node takes writes and has applied every

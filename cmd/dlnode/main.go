@@ -60,7 +60,8 @@ func newApp() *cli.App {
 		Action:      runNode,
 		Commands: []*cli.Command{
 			devCommand(), statusCommand(), sendCommand(), consumeCommand(), queryCommand(),
-			topicCommand(), groupCommand(), promoteCommand(), dumpCommand(), verifyCommand(), benchCommand(), configCommand(),
+			topicCommand(), groupCommand(), memberCommand(), transferCommand(), recoverCommand(), promoteCommand(),
+			dumpCommand(), verifyCommand(), benchCommand(), configCommand(),
 		},
 		DisableSliceFlagSeparator: true, // a value of --set may hold commas
 		OnUsageError:              onUsageError,

@@ -45,14 +45,19 @@ func settingFlags() []cli.Flag {
 		&cli.StringFlag{Name: "advertise", Usage: "tell clients and peers to dial `ADDR`", DefaultText: "the --listen address"},
 		&cli.StringFlag{Name: "peers", Usage: "the Raft group, as a `LIST` like 'n0-host:40911;n1-host:40912;n2-host:40913'"},
 		&cli.StringFlag{Name: "id", Usage: "this node's `ID` in --peers"},
+		&cli.BoolFlag{Name: "join", Usage: "on an empty store, wait for an existing group and never found one", DisableDefaultText: true},
 		setFlag(),
 	}
 }
 
 func nodeSettings(c *cli.Context) config.Flags {
+	set := c.StringSlice("set")
+	if c.Bool("join") {
+		set = append(set, "dLegerJoin=true")
+	}
 	return config.Flags{
 		File: c.String("config"), Peers: c.String("peers"), ID: c.String("id"), Store: c.String("store"),
-		Listen: c.String("listen"), Advertise: c.String("advertise"), Set: c.StringSlice("set"),
+		Listen: c.String("listen"), Advertise: c.String("advertise"), Set: set,
 	}
 }
 

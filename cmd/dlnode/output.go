@@ -60,7 +60,7 @@ func printStatus(s client.Status) error {
 	default:
 		fmt.Fprintf(w, "leader\t%s\nterm\t%d\nvoting\t%t\n", orDash(s.Leader), s.Term, s.Voting)
 		for _, m := range s.Members {
-			fmt.Fprintf(w, "member\t%s\tpeer %s\tclient %s\treachable %t\n", text(m.ID), text(m.PeerAddr), orDash(m.ClientAddr), m.Reachable)
+			fmt.Fprintf(w, "member\t%s\tpeer %s\tclient %s\treachable %t\n", text(m.ID), orDash(m.PeerAddr), orDash(m.ClientAddr), m.Reachable)
 		}
 	}
 	if s.SlaveLag != 0 {

@@ -109,6 +109,12 @@ var rules = map[int32]rule{
 	remoting.CleanExpiredQueues:     adminOnly,
 	remoting.CleanUnusedTopics:      adminOnly,
 	remoting.DeleteExpiredLog:       adminOnly,
+	remoting.ListMembers:            adminOnly,
+	remoting.AddMember:              adminOnly,
+	remoting.RemoveMember:           adminOnly,
+	remoting.TransferLeader:         adminOnly,
+	remoting.PlanRecovery:           adminOnly,
+	remoting.Recover:                adminOnly,
 	remoting.Promote:                adminOnly,
 
 	remoting.Forward:  {who: nodes},

@@ -26,6 +26,7 @@ type memberStatus struct {
 	PeerAddr   string `json:"peerAddr"`
 	ClientAddr string `json:"clientAddr"`
 	Reachable  bool   `json:"reachable"`
+	Learner    bool   `json:"learner,omitempty"`
 }
 
 func (b *Broker) status() *remoting.Command {
@@ -35,7 +36,7 @@ func (b *Broker) status() *remoting.Command {
 		body.SlaveLag = b.store.SlaveLag()
 	}
 	for _, m := range s.Members {
-		body.Members = append(body.Members, memberStatus{m.ID, m.PeerAddr, m.ClientAddr, m.Reachable})
+		body.Members = append(body.Members, memberStatus{m.ID, m.PeerAddr, m.ClientAddr, m.Reachable, m.Learner})
 	}
 	return &remoting.Command{Body: toJSON(body)}
 }

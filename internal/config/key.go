@@ -77,7 +77,7 @@ var (
 		{"Name servers", tolerant(nameServerKeys)},
 		{"Transactions and timed messages", tolerant(deferredKeys)},
 		{"Security", slices.Concat(securityKeys, tolerant(limitKeys))},
-		{"Raft", raftKeys},
+		{"Raft", slices.Concat(raftKeys, membershipKeys)},
 		{"Classic master and slave", classicKeys},
 		{"Files", fileKeys},
 		{"Flushing", flushKeys},

@@ -125,6 +125,8 @@ var classicEffects = map[string]func(*Config){
 var raftEffects = map[string]func(*Config){
 	"dLegerPeers=n0-localhost:1":  func(c *Config) { c.Store.Peers = []store.Peer{{ID: "n0", Addr: "localhost:1"}} },
 	"dLegerGroup=g":               func(c *Config) { c.Store.Group = "g" },
+	"preferredLeaderId=n1":        func(c *Config) { c.Store.PreferredLeader = "n1" },
+	"dLegerJoin=true":             func(c *Config) { c.Store.Join = true },
 	"dLegerElectionTimeout=150":   func(c *Config) { c.Store.ElectionTimeout = 150 * ms },
 	"failoverRoutes=false":        func(c *Config) { c.Broker.DisableFailoverRoutes = true },
 	"storePathDLedgerCommitLog=x": func(c *Config) { c.Store.LogDirs = []string{"x"} },
@@ -210,7 +212,7 @@ func TestTheEndsOfEveryRangeAreAccepted(t *testing.T) {
 func TestKeysThatDoNothingAreNamedAndChangeNothing(t *testing.T) {
 	for setting := range strings.FieldsSeq(`bitMapLengthConsumeQueueExt=64 useReentrantLockWhenPutMessage=true debugLockEnable=true
 		putMsgIndexHightWater=1 checkCRCOnRecover=false deleteConsumeQueueFilesInterval=1 destroyMapedFileIntervalForcibly=1
-		redeleteHangedFileInterval=1 messageIndexSafe=false flushDelayOffsetInterval=1 preferredLeaderId=n0 enableBatchPush=true
+		redeleteHangedFileInterval=1 messageIndexSafe=false flushDelayOffsetInterval=1 enableBatchPush=true
 		enableScheduleMessageStats=true enableScheduleAsyncDeliver=true scheduleAsyncDeliverMaxPendingLimit=1
 		enableCalcFilterBitMap=true checkTransactionMessageEnable=true
 		timerPrecisionMs=1000 forceRegister=true sendMessageThreadPoolNums=1 adminBrokerThreadPoolNums=1

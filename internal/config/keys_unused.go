@@ -73,7 +73,6 @@ var ignored = []struct{ why, names string }{
 		`authConfigPath authentication*Provider authorization*Provider authenticationStrategy authorizationStrategy authenticationWhitelist
 		authorizationWhitelist initAuthenticationUser innerClientAuthenticationCredentials migrateAuthFromV1Enabled`},
 	{"RocketMQ itself overwrites it", "bitMapLengthConsumeQueueExt"},
-	{"any member may lead; dlnode prefers none", "preferredLeaderId"},
 	{"Raft replication always sends in batches", "enableBatchPush isEnableBatchPush"},
 	{"the progress of delayed messages is stored with each delivery", "flushDelayOffsetInterval"},
 	{"it tunes Java's delivery of delayed messages", "enableScheduleMessageStats enableScheduleAsyncDeliver scheduleAsyncDeliver*"},

@@ -96,6 +96,9 @@ func Run(ctx context.Context, cfg *config.Config, log hclog.Logger) error {
 	case <-time.After(stopLimit):
 		err = fmt.Errorf("not stopped after %v; the next start will recover the store", stopLimit)
 	}
+	if errors.Is(failure, store.ErrRemoved) {
+		return failure
+	}
 	if !errors.Is(failure, context.Canceled) {
 		return fmt.Errorf("the store failed: %w", failure) // closing can only repeat it
 	}

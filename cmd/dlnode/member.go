@@ -1,0 +1,152 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/urfave/cli/v2"
+
+	"dlnode/internal/client"
+	"dlnode/internal/remoting"
+	"dlnode/internal/wait"
+	"dlnode/store"
+)
+
+const (
+	progressPeriod = 250 * time.Millisecond
+	// absentAfter is how long member add waits for a newcomer that does not answer.
+	absentAfter = 3 * time.Second
+)
+
+func memberCommand() *cli.Command {
+	return family("member", "list, add and remove the members of a group",
+		&cli.Command{Name: "list", Usage: "list the members, and how far each has got", Flags: clientFlags(), Action: func(c *cli.Context) error {
+			ctx, node, done := connect(c)
+			defer done()
+			return showMembers(ctx, c, node)
+		}},
+		&cli.Command{
+			Name: "add", Usage: "add a node and follow it as it catches up, or give a member a new address", ArgsUsage: "ID-HOST:PORT",
+			Flags:  clientFlags(&cli.BoolFlag{Name: "no-wait", Usage: "do not wait for it to catch up", DisableDefaultText: true}),
+			Action: addMember,
+		},
+		&cli.Command{Name: "remove", Usage: "remove a member, which then stops", ArgsUsage: "ID", Flags: clientFlags(), Action: removeMember},
+	)
+}
+
+func showMembers(ctx context.Context, c *cli.Context, node *client.Client) error {
+	members, err := node.Members(ctx)
+	if err != nil {
+		return err
+	}
+	return printRows(c, members, "ID\tROLE\tSTATE\tPEER\tCLIENT\tLAG\tPROGRESS", func(m remoting.MemberState) []any {
+		return []any{m.ID, m.Role, memberCondition(m), m.PeerAddr, m.ClientAddr, m.Lag, fmt.Sprint(m.Progress, "%")}
+	})
+}
+
+func memberCondition(m remoting.MemberState) string {
+	switch {
+	case !m.Reachable:
+		return "unreachable"
+	case m.DiskStalled:
+		return "disk-stalled"
+	case !m.Voting:
+		return "catching-up"
+	}
+	return "voting"
+}
+
+func addMember(c *cli.Context) error {
+	if c.NArg() != 1 {
+		return usagef("add takes one argument, after its flags: the node as in --peers, such as n3-10.0.0.4:40911")
+	}
+	peers, err := store.ParsePeers(c.Args().First())
+	if err != nil {
+		return usageError{err}
+	}
+	if len(peers) > 1 {
+		return usagef("add takes one node at a time, but got %d", len(peers))
+	}
+	ctx, node, done := connect(c)
+	defer done()
+	if err := node.AddMember(ctx, peers[0].ID, peers[0].Addr); err != nil {
+		return err
+	}
+	if !c.Bool("no-wait") {
+		if err := followLearner(c, node, peers[0]); err != nil {
+			return fmt.Errorf("%s is added, and becomes a voter once it has caught up; following it failed: %w", peers[0].ID, err)
+		}
+	}
+	ctx, cancel := context.WithTimeout(c.Context, c.Duration("timeout"))
+	defer cancel()
+	return showMembers(ctx, c, node)
+}
+
+// followLearner reports progress for as long as the node is a learner and answers.
+func followLearner(c *cli.Context, node *client.Client, p store.Peer) error {
+	shown := -1
+	for seen := time.Now(); ; {
+		ctx, cancel := context.WithTimeout(c.Context, c.Duration("timeout"))
+		members, err := node.Members(ctx)
+		if cancel(); err != nil {
+			return err
+		}
+		i := slices.IndexFunc(members, func(m remoting.MemberState) bool { return m.ID == p.ID })
+		if i < 0 {
+			return fmt.Errorf("%s has been removed again", p.ID)
+		}
+		switch m := members[i]; {
+		case m.Role != "learner":
+			return nil
+		case m.Reachable:
+			if seen = time.Now(); m.Progress != shown {
+				shown = m.Progress
+				fmt.Fprintf(os.Stderr, "dlnode: %s has %d%% of the log, and %d bytes to go\n", p.ID, m.Progress, m.Lag)
+			}
+		case time.Since(seen) > absentAfter:
+			fmt.Fprintf(os.Stderr, "dlnode: %s is a learner, but does not answer at %s as one of this group. Start it on an empty store, "+
+				"with --join and --peers that list it and the members. It becomes a voter once it has caught up.\n", p.ID, p.Addr)
+			return nil
+		}
+		if !wait.Sleep(c.Context, progressPeriod) {
+			return c.Err()
+		}
+	}
+}
+
+func removeMember(c *cli.Context) error {
+	if c.NArg() != 1 {
+		return usagef("remove takes one argument, after its flags: the member's id")
+	}
+	ctx, node, done := connect(c)
+	defer done()
+	if err := node.RemoveMember(ctx, c.Args().First()); err != nil {
+		return err
+	}
+	if c.Bool("json") {
+		return printJSON(map[string]string{"removed": c.Args().First()})
+	}
+	_, err := fmt.Println("removed", text(c.Args().First()))
+	return err
+}
+
+func transferCommand() *cli.Command {
+	return &cli.Command{
+		Name: "transfer-leader", Usage: "make a member the leader, or without an id any other than the present one", ArgsUsage: "[ID]",
+		Flags: clientFlags(),
+		Action: func(c *cli.Context) error {
+			if c.NArg() > 1 {
+				return usagef("transfer-leader takes at most one argument, after its flags: the new leader's id")
+			}
+			ctx, node, done := connect(c)
+			defer done()
+			if err := node.TransferLeader(ctx, c.Args().First()); err != nil {
+				return err
+			}
+			return showMembers(ctx, c, node)
+		},
+	}
+}

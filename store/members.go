@@ -1,0 +1,157 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"dlnode/dledger"
+	"dlnode/internal/record"
+)
+
+// ErrRemoved stops a member that was removed from its group, or fenced by a
+// recovery. Wait returns it, and so does every later Open of that store.
+var ErrRemoved = dledger.ErrRemoved
+
+var errNoGroup = fmt.Errorf("%w: this node is not in a Raft group", ErrInvalid)
+
+// MemberState is a member and what it last said of itself.
+type MemberState struct {
+	Member
+	Leading bool
+	// Voting is false for a learner, and for a member that may have lost writes.
+	Voting bool
+	// DiskStalled says that its disk does not answer.
+	DiskStalled bool
+	// MaxPos is where its log ends, or 0 if it has not said.
+	MaxPos int64
+}
+
+func groupMember(m dledger.Member) Member {
+	return Member{ID: m.ID, PeerAddr: m.Addr, ClientAddr: m.Announced, Reachable: m.Reachable, Learner: m.Learner}
+}
+
+func memberStates(members []dledger.Member) (states []MemberState) {
+	for _, m := range members {
+		states = append(states, MemberState{groupMember(m), m.Leading, m.Voting, m.Sick, m.End})
+	}
+	return states
+}
+
+// Members lists the group as its leader sees it now. Like the calls that change
+// the group it works on any member, and waits up to 5 s for a leader.
+func (s *Store) Members(ctx context.Context) ([]MemberState, error) {
+	if s.group == nil {
+		return nil, errNoGroup
+	}
+	members, err := s.group.Members(ctx)
+	return memberStates(members), err
+}
+
+// AddMember makes a node a learner. It gets the log once it is up, and becomes a
+// voter by itself when it has caught up. Open it on an empty directory, with
+// Peers that list it and at least one member. For a member, AddMember records a
+// new address. After any error but ErrUnknownOutcome the group is unchanged.
+func (s *Store) AddMember(ctx context.Context, p Peer) error {
+	if s.group == nil {
+		return errNoGroup
+	}
+	if err := checkPeers([]Peer{p}); err != nil {
+		return fmt.Errorf("%w: %w", ErrInvalid, err)
+	}
+	return s.group.AddMember(ctx, p.ID, p.Addr)
+}
+
+// RemoveMember takes a member out, the leader too. It refuses if the voters that
+// are left would have no majority that is up and voting. The member stops with ErrRemoved.
+func (s *Store) RemoveMember(ctx context.Context, id string) error {
+	if err := s.checkMemberID(id); err != nil {
+		return err
+	}
+	return s.group.RemoveMember(ctx, id)
+}
+
+// TransferLeader makes that voter the leader or, if id is empty, any other than the present one.
+func (s *Store) TransferLeader(ctx context.Context, id string) error {
+	if err := s.checkMemberID(id); err != nil && (id != "" || s.group == nil) {
+		return err
+	}
+	return s.group.Transfer(ctx, id)
+}
+
+func (s *Store) checkMemberID(id string) error {
+	if s.group == nil {
+		return errNoGroup
+	}
+	if !validID.MatchString(id) {
+		return fmt.Errorf("%w: member id %.70q: want 1 to 64 letters, digits, dots and underscores", ErrInvalid, id)
+	}
+	return nil
+}
+
+// RecoveryPlan is what Recover would do. All that the group stored after MaxPos
+// would be lost, acknowledged or not, and only the other members can say how much that is.
+type RecoveryPlan struct {
+	// MaxPos is where this node's log ends. All of it is kept, though what lies
+	// past CommittedPos may never have been acknowledged.
+	MaxPos, CommittedPos int64
+	// NewestRecord is the store time of the log's last record, if it has one.
+	NewestRecord time.Time
+	// Fenced are the other members.
+	Fenced []MemberState
+}
+
+// PlanRecovery changes nothing. It fails where Recover would: while the group can
+// elect a leader, and if a member that answers has more of the log.
+func (s *Store) PlanRecovery(ctx context.Context) (plan RecoveryPlan, err error) {
+	if s.group == nil {
+		return plan, errNoGroup
+	}
+	members, err := s.group.PlanRecovery(ctx)
+	if err != nil {
+		return plan, err
+	}
+	for _, m := range memberStates(members) {
+		if m.ID == s.opts.ID {
+			plan.MaxPos = m.MaxPos
+		} else {
+			plan.Fenced = append(plan.Fenced, m)
+		}
+	}
+	plan.CommittedPos = s.fsm.Applied()
+	plan.NewestRecord, err = s.newestRecord(plan.MaxPos)
+	return plan, err
+}
+
+// newestRecord reads the segments before end, last to first, until one has a record.
+func (s *Store) newestRecord(end int64) (newest time.Time, err error) {
+	for err == nil && newest.IsZero() && end > s.log.Start() {
+		start := (end - 1) - (end-1)%s.opts.SegmentSize
+		err = s.mode.Replay(start, end, func(_ int64, records []byte) (err error) {
+			for len(records) > 0 && err == nil {
+				var r record.Record
+				if r, records, err = record.Parse(records); err == nil {
+					newest = time.UnixMilli(r.StoreTime())
+				}
+			}
+			return err
+		})
+		end = start
+	}
+	if errors.Is(err, ErrCorrupt) { // damage is no reason to leave a group dead
+		return time.Time{}, nil
+	}
+	return newest, err
+}
+
+// Recover revives a group that has lost its majority for good, with this node as
+// its only member, and returns once it leads. It refuses if the log no longer
+// ends at the plan's MaxPos. The fenced members stop with ErrRemoved as soon as
+// they reach any member; emptied, they can be added again.
+func (s *Store) Recover(ctx context.Context, plan RecoveryPlan) error {
+	if s.group == nil {
+		return errNoGroup
+	}
+	return s.group.Recover(ctx, plan.MaxPos)
+}
