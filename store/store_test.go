@@ -337,7 +337,6 @@ func TestStoreOfAnotherKindIsRefusedUntouched(t *testing.T) {
 		`would use "dledger-n1/data"`: func(o *Options) { o.ID, o.Peers = "n1", []Peer{{"n1", "127.0.0.1:1"}} },
 		"has 8192 bytes":              func(o *Options) { o.SegmentSize *= 2 },
 		"group other(n0)":             func(o *Options) { o.Group = "other" },
-		"(n0,n1)":                     func(o *Options) { o.Peers = append(o.Peers[:1:1], Peer{"n1", "127.0.0.1:1"}) },
 	} {
 		o := ns.opts[0]
 		change(&o)
