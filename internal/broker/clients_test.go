@@ -68,7 +68,9 @@ func TestToolsQuestionAConsumer(t *testing.T) {
 	}
 	answer = tool.start(directly(tool.ok(sendReq("T", "again")).Get("msgId")))
 	asked = check(t, receive(t, consumer.requests), remoting.ConsumeDirectly, "brokerName", "broker-a")
-	wantBodies(t, asked, "again")
+	if got := bodies(t, asked); got != "again" {
+		t.Errorf("the consumer got %q", got)
+	}
 	consumer.answer(asked, &remoting.Command{Code: remoting.SystemError, Remark: "no listener"})
 	if got := check(t, receive(t, answer), remoting.SystemError); got.Remark != "no listener" {
 		t.Errorf("the tool got %q", got.Remark)
