@@ -30,7 +30,7 @@ func groupCommand() *cli.Command {
 	return family("group", "list consumer groups, show their lag, reset their offsets",
 		&cli.Command{Name: "list", Usage: "list the groups, with their consumers and total lag", Flags: clientFlags(), Action: listGroups},
 		&cli.Command{Name: "lag", Usage: "show a group's offset and lag in each queue", Flags: clientFlags(groupFlag(), topicFlag("")), Action: showLag},
-		&cli.Command{Name: "reset", Usage: "move the offsets of a group that has no consumer online", Action: resetGroup, Flags: clientFlags(
+		&cli.Command{Name: "reset", Usage: "move a group's offsets, with its consumers running or not", Action: resetGroup, Flags: clientFlags(
 			groupFlag(), topicFlag(""),
 			&cli.StringFlag{Name: "to", Usage: "`WHERE`: first, last, an offset, a time (2006-01-02T15:04:05Z) or an age (90m)"},
 			&cli.IntFlag{Name: "queue", Usage: "only the queue with this `ID`", DefaultText: "all", Action: between("queue", 0, math.MaxInt32)},
@@ -239,7 +239,7 @@ func resetGroup(c *cli.Context) error {
 	if err == nil && !c.Bool("json") {
 		_, err = fmt.Printf(outcome, changed, len(views))
 	}
-	if obstacle != "" {
+	if obstacle != "" { // from a node that resets no running group
 		fmt.Fprintln(os.Stderr, "dlnode: the reset would be refused now:", text(obstacle))
 	}
 	return err

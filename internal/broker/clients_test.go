@@ -1,8 +1,7 @@
 package broker
 
 import (
-	"fmt"
-	"io"
+	"encoding/binary"
 	"net"
 	"strings"
 	"testing"
@@ -11,13 +10,17 @@ import (
 	"dlnode/store"
 )
 
-// joinAs sends a heartbeat in another client's name for itself, and returns its connection.
-func joinAs(t *testing.T, n *node, language, version string, heartbeat *remoting.Command) net.Conn {
+// joinAs sends a first request with another language and version than dlnode's own.
+func joinAs(t *testing.T, n *node, language, version string, req *remoting.Command) net.Conn {
 	nc := must(net.Dial("tcp", n.addr))(t)
 	t.Cleanup(func() { _ = nc.Close() })
-	frame := string(heartbeat.AppendFrame(nil))
-	frame = strings.Replace(frame, `"extFields":{},"flag":0,"language":"GO"`, fmt.Sprintf(`%-39s`, `"language":"`+language+`"`), 1)
-	must(io.WriteString(nc, strings.Replace(frame, `"version":409`, `"version":`+version, 1)))(t)
+	const prefixSize = 8
+	frame := req.AppendFrame(nil)
+	header := string(frame[prefixSize : len(frame)-len(req.Body)])
+	header = strings.NewReplacer(`"GO"`, `"`+language+`"`, `"version":409`, `"version":`+version).Replace(header)
+	frame = binary.BigEndian.AppendUint32(nil, uint32(4+len(header)+len(req.Body)))
+	frame = binary.BigEndian.AppendUint32(frame, uint32(len(header)))
+	must(nc.Write(append(append(frame, header...), req.Body...)))(t)
 	return nc
 }
 
@@ -131,6 +134,18 @@ func TestReplyNeedNotBeStored(t *testing.T) {
 	c.answer(receive(t, c.requests), request(remoting.Success))
 	check(t, receive(t, answer), remoting.Success, "msgId", 0, "queueId", 0, "queueOffset", 0)
 	c.want(remoting.PullNotFound, pullReq("DefaultCluster_REPLY_TOPIC", 0))
+}
+
+func TestOnlyTheGoClientGetsARetryRouteAheadOfItsHeartbeat(t *testing.T) {
+	everywhere(t, func(t *testing.T, n, writer *node) {
+		for sender, want := range map[[2]string]int32{{"GO", "317"}: remoting.Success, {"JAVA", "409"}: remoting.TopicNotExist, {"GO", "409"}: remoting.TopicNotExist} {
+			nc := joinAs(t, n, sender[0], sender[1], request(remoting.GetRoute, "topic", "%RETRY%g"))
+			check(t, must(remoting.NewReader(nc, remoting.MaxFrameSize).Next())(t), want)
+		}
+		if writer.broker.hasTopic("%RETRY%g") {
+			t.Error("a route created its topic")
+		}
+	})
 }
 
 func TestJavaConsumerOfANewGroupIsMadeToFindItsRetryTopic(t *testing.T) {

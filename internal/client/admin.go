@@ -193,7 +193,7 @@ func (r Reset) request(code int32) *remoting.Command {
 	return req
 }
 
-// ResetOffsets returns the new offsets. It is refused while the group has consumers online.
+// ResetOffsets returns the new offsets. Consumers that are online move to them.
 func (c *Client) ResetOffsets(ctx context.Context, r Reset) ([]remoting.QueueEntry[int64], error) {
 	return offsetTable[int64](c.write(ctx, r.request(remoting.ResetOffsets)))
 }

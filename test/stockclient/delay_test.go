@@ -34,8 +34,6 @@ func TestDelayedMessages(t *testing.T) {
 // the dead-letter topic. Its queue's offset does not wait for it.
 func TestFailedConsumptionIsRetried(t *testing.T) {
 	inBothModes(t, func(t *testing.T, s *site) {
-		// The client would otherwise find the retry topic at its next route refresh, in 30 s.
-		check(t, s.leader().Client.CreateTopic(s.ctx, "%RETRY%"+group, 1))
 		bodies := s.sendMany(s.producer(), "m", 8)
 		s.extra = []consumer.Option{consumer.WithMaxReconsumeTimes(2)}
 		var hopeless []int32
