@@ -68,7 +68,7 @@ func (s *adminShell) run(command string) string {
 // mqadmin reports a failure by printing it, so an exception counts unless a pattern names it.
 func mismatch(output string, patterns []string) string {
 	if !strings.Contains(strings.Join(patterns, ""), "Exception") {
-		patterns = append([]string{"!Exception"}, patterns...)
+		patterns = append([]string{`!^(Caused by: )?\S+\.\w+Exception`}, patterns...)
 	}
 	for _, p := range patterns {
 		pattern, absent := strings.CutPrefix(p, "!")

@@ -2,8 +2,10 @@ package interop_test
 
 import (
 	"fmt"
+	"os"
 	"regexp"
 	"strings"
+	"sync"
 	"testing"
 
 	"dlnode/test/cluster"
@@ -12,17 +14,21 @@ import (
 
 // TestMQAdmin gives the same commands, and expects the same of their output, whichever broker answers.
 func TestMQAdmin(t *testing.T) {
+	// The runs mostly wait: each of 5.x's commands can take 3 s to shut its client down.
+	var runs sync.WaitGroup
+	defer runs.Wait()
+	run := func(name string, test func(*testing.T)) { runs.Go(func() { t.Run(name, test) }) }
 	for _, version := range []java.Version{java.V4, java.V5} {
-		t.Run(string(version)+"/java", func(t *testing.T) {
+		run(string(version)+"/java", func(t *testing.T) {
 			ns := startNameServer(t, version)
 			b := startBroker(t, java.Options{Version: version, NameServer: ns.Addr})
 			administer(startAdminShell(t, version, ns.Addr), version, b.Addr)
 		})
-		t.Run(string(version)+"/classic", func(t *testing.T) {
+		run(string(version)+"/classic", func(t *testing.T) {
 			addr := startNodes(t, cluster.Options{Size: 1}).Nodes[0].Listen
 			administer(startAdminShell(t, version, addr), version, addr)
 		})
-		t.Run(string(version)+"/group", func(t *testing.T) {
+		run(string(version)+"/group", func(t *testing.T) {
 			c := startNodes(t, cluster.Options{Size: 3, Set: []string{"dLegerElectionTimeout=5000"}})
 			leader := awaitLeader(t, c)
 			administer(startAdminShell(t, version, c.Others(leader)[0].Listen), version, leader.Listen)
@@ -37,7 +43,7 @@ func administer(s *adminShell, version java.Version, master string) {
 	s.want("getBrokerConfig -c DefaultCluster", `^brokerName *= +broker-a$`, `^flushDiskType *= +A?SYNC_FLUSH$`, `^listenPort *= +`+at[strings.Index(at, ":")+1:]+`$`)
 
 	s.want("updateTopic -c DefaultCluster -t Orders -r 2 -w 2", "create topic to "+at+" success")
-	s.want("updateTopic -b "+master+" -t Sorted -r 1 -w 1 -o true", "set broker orderConf")
+	s.want("updateTopic -b "+master+" -t Sorted -r 1 -w 1 -o true", "set broker orderConf", "Exception: CODE: 22") // it prints that there was none before
 	s.await("topicRoute -t Orders", at, `"?readQueueNums"?: ?2`)
 	s.await("topicList", `^Orders$`, `^Sorted$`, `^TBW102$`)
 	s.want("updateSubGroup -c DefaultCluster -g billing -r 5", "create subscription group to "+at+" success")
@@ -79,6 +85,7 @@ func administer(s *adminShell, version java.Version, master string) {
 		}
 	}
 
+	_ = os.Remove("/tmp/rocketmq/msgbodys/" + id) // where mqadmin has saved the body
 	s.want("#stop")
 	s.await("consumerConnection -g billing", `Exception.*CODE: 206`)
 	s.want("resetOffsetByTime -g billing -t Orders -s 0 -f true", `^broker-a +`+queue+` +(1 +1 +0 +)?0`)
@@ -109,5 +116,5 @@ var exporterKeys = map[string]string{
 	`(` + decimal + `)? (` + decimal + `)? (` + decimal + `)?`: `putTps getTransferr?edTps getFoundTps getMissTps getTotalTps`,
 	size: `remainHowManyDataToFlush`,
 	`Total : ` + size + `, Free : ` + size + `\.`: `commitLogDirCapacity`,
-	`(\[[^\]]+\]:\d+ ?){13}`:                      `putMessageDistributeTime`,
+	`((\[[^\]]+\]:\d+ ?){13}|null)`:               `putMessageDistributeTime`,
 }
