@@ -59,7 +59,7 @@ var rules = map[int32]rule{
 	remoting.QueryConsumerOffset:  consuming,
 	remoting.UpdateConsumerOffset: consuming,
 	remoting.Heartbeat:            {who: accounts, needs: heartbeatNeeds, lasting: true},
-	remoting.UnregisterClient:     anyAccount, // it acts on the sender's own connection
+	remoting.UnregisterClient:     {who: accounts, needs: unregisterNeeds},
 	remoting.SendBack:             {who: accounts, needs: named("group", "", 0)},
 	remoting.QueryMessage:         {who: accounts, needs: named("", "topic", acl.Sub)},
 	remoting.ViewMessageByID:      anyAccount,
@@ -167,4 +167,11 @@ func lockNeeds(_ *Broker, req *remoting.Command, rights []acl.Right) ([]acl.Righ
 		rights = append(rights, acl.Topic(q.Topic, acl.Sub))
 	}
 	return append(rights, acl.Group(r.Group)), f.err
+}
+
+func unregisterNeeds(_ *Broker, req *remoting.Command, rights []acl.Right) ([]acl.Right, error) {
+	if group := req.Get("consumerGroup"); group != "" {
+		rights = append(rights, acl.Group(group))
+	}
+	return rights, nil
 }
