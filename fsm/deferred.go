@@ -48,10 +48,12 @@ type Transaction struct {
 	// Checks is how often a producer was asked, last at the store time CheckedAt.
 	Checks    int32
 	CheckedAt int64
+	// Retry, unless zero, is the offset of a half that its producer sent again in this one's place.
+	Retry int64
 }
 
 func transactionOf(t deferred.Transaction) Transaction {
-	return Transaction{t.Offset, t.Pos, t.Size, t.Checks, t.CheckedAt}
+	return Transaction{t.Offset, t.Pos, t.Size, t.Checks, t.CheckedAt, t.Retry}
 }
 
 // Transactions returns up to limit of the open ones, from an offset on, and how many there are in all.

@@ -19,7 +19,7 @@ const (
 	// markRoom is kept free in the properties of a half or timer, and settleRoom in
 	// its segment, so that whatever settles it can be stored.
 	markRoom   = 128
-	settleRoom = 512
+	settleRoom = 1024
 )
 
 // ownTopic reports whether a topic's queues are the store's, so that nobody may put to them or delete them.

@@ -497,3 +497,30 @@ func deferredPowerCuts(t *rapid.T, size int) {
 		testutil.Must(t, err)
 	}
 }
+
+func TestRetriedHalfIsDeliveredOnce(t *testing.T) {
+	ns, _ := simulated(t, 0, WriteDefault)
+	s, policy := ns.open(), CheckPolicy{Timeout: -time.Second, Max: 9}
+	retry := func(i int, of Transaction) Transaction {
+		m := half(i)
+		m.Properties = m.Properties.With(deferred.Repeats, strconv.FormatInt(of.Pos, 10))
+		return mustPut(t, s, m)
+	}
+	committed := retry(0, retry(0, mustPut(t, s, half(0))))
+	rolledBack := retry(1, mustPut(t, s, half(1)))
+	impostor := retry(3, mustPut(t, s, half(2)))
+	s = ns.changeWriter()
+	var asked []Transaction
+	testutil.Must(t, s.CheckTransactions(ctx, policy, func(m *Message) bool {
+		asked = append(asked, Transaction{"p", m.Pos, m.QueueOffset})
+		return false
+	}))
+	if !slices.Equal(asked, []Transaction{committed, rolledBack, impostor}) {
+		t.Errorf("asked about %v", asked)
+	}
+	testutil.Must(t, errors.Join(s.EndTransaction(ctx, committed, true), s.EndTransaction(ctx, rolledBack, false), s.EndTransaction(ctx, impostor, true)))
+	expectQueued(t, s, 0, 3)
+	if got := fmt.Sprint(checkAll(t, s, policy, false)); got != "map[1:1 2:1]" {
+		t.Errorf("still open: %s", got)
+	}
+}

@@ -1,9 +1,11 @@
 package store
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"time"
 
@@ -95,8 +97,34 @@ func (s *Store) endTransaction(t Transaction, commit bool, done pending.Done) er
 	}
 	m := half
 	restore(&m, deferred.HalfTopic)
-	m.Properties, m.SysFlag = m.Properties.Without("TRAN_MSG"), m.SysFlag|record.Committed
-	return s.decide(&half, &m, done)
+	m.Properties, m.SysFlag = m.Properties.Without("TRAN_MSG").Without(deferred.Repeats), m.SysFlag|record.Committed
+	return s.decide(&half, &m, done, s.earlierTries(half)...)
+}
+
+// maxTries is how many halves one commit settles. Stock producers try three times.
+const maxTries = 3
+
+// earlierTries returns the offsets of the open halves that a retry stands in for. Its
+// commit rolls them back: asked about one, the producer would commit the message again.
+func (s *Store) earlierTries(half Message) (offsets []int64) {
+	for len(offsets)+1 < maxTries {
+		pos, err := strconv.ParseInt(half.Properties.Get(deferred.Repeats), 10, 64)
+		if err != nil {
+			break
+		}
+		r, err := s.readAt(pos)
+		if err != nil {
+			break // which costs a duplicate at most
+		}
+		earlier, err := s.readHalf(r.QueueOffset(), pos)
+		if err != nil || pos >= half.Pos || !bytes.Equal(earlier.Body, half.Body) || slices.ContainsFunc(
+			[]string{"UNIQ_KEY", deferred.Group, deferred.RealTopic},
+			func(name string) bool { return earlier.Properties.Get(name) != half.Properties.Get(name) }) {
+			break
+		}
+		offsets, half = append(offsets, earlier.QueueOffset), earlier
+	}
+	return offsets
 }
 
 func noTransaction(offset, pos int64) error {
@@ -120,7 +148,7 @@ func (s *Store) readHalf(offset, pos int64) (Message, error) {
 // RocketMQ's op record, which is otherwise there for the Java broker alone.
 //
 // Not through put: a disk past its watermark must not hold up what holds up retention.
-func (s *Store) decide(half, itsCopy *Message, done pending.Done) error {
+func (s *Store) decide(half, itsCopy *Message, done pending.Done, withdrawn ...int64) error {
 	op := opRecord(deferred.DecidedTag, strconv.AppendInt(nil, half.QueueOffset, 10))
 	marked := itsCopy
 	if marked == nil {
@@ -131,6 +159,9 @@ func (s *Store) decide(half, itsCopy *Message, done pending.Done) error {
 	records := s.appendRecord(nil, marked)
 	if marked != op {
 		records = s.appendRecord(records, op)
+	}
+	for _, offset := range withdrawn {
+		records = s.appendRecord(records, opRecord(deferred.DecidedTag, strconv.AppendInt(nil, offset, 10)))
 	}
 	offset, pos := half.QueueOffset, half.Pos
 	return s.append(records, func(stamped []byte, err error) {
@@ -187,6 +218,9 @@ func (s *Store) CheckTransactions(ctx context.Context, policy CheckPolicy, ask f
 		var asked []byte
 		var writes writeGroup
 		for _, t := range open {
+			if retry, _ := s.fsm.Transactions(t.Retry, 1); t.Retry > 0 && len(retry) > 0 && retry[0].Offset == t.Retry {
+				continue // its retry is asked about first
+			}
 			half, err := s.readHalf(t.Offset, t.Pos)
 			switch {
 			case errors.Is(err, ErrNoTransaction):

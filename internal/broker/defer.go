@@ -110,3 +110,9 @@ func (d *deferral) due(opts TimerOptions) (time.Time, error) {
 	}
 	return from.Add(time.Duration(n) * unit), nil
 }
+
+// retriesHalf ties a half to its first copy, which is in doubt. It is stored all the
+// same: the copy may have had its receipt, and a rollback be on its way.
+func (s *send) retriesHalf(first *store.Message) {
+	s.msg.Properties = s.msg.Properties.With(deferred.Repeats, strconv.FormatInt(first.Pos, 10))
+}

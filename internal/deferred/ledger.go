@@ -85,7 +85,7 @@ func (l *Ledger) Encode(pos int64) []byte {
 	b = wire.AppendInt(b, int64(l.transactions.count()))
 	for _, t := range l.transactions.list {
 		if !t.closed {
-			b = wire.AppendUint(wire.AppendInt(b, t.Offset, t.Pos, int64(t.Size), int64(t.Checks), t.CheckedAt), t.identity)
+			b = wire.AppendUint(wire.AppendInt(b, t.Offset, t.Pos, int64(t.Size), int64(t.Checks), t.CheckedAt, t.Retry), t.identity)
 		}
 	}
 	return b
@@ -102,7 +102,9 @@ func (l *Ledger) Decode(data []byte, pos int64) bool {
 		timers.steps = append(timers.steps, step{r.Int(), key{r.Int(), r.Int()}})
 	}
 	for range r.Count() {
-		open.list = append(open.list, Transaction{Offset: r.Int(), Pos: r.Int(), Size: r.Int32(), Checks: r.Int32(), CheckedAt: r.Int(), identity: r.Uint()})
+		open.list = append(open.list, Transaction{
+			Offset: r.Int(), Pos: r.Int(), Size: r.Int32(), Checks: r.Int32(), CheckedAt: r.Int(), Retry: r.Int(), identity: r.Uint(),
+		})
 	}
 	if r.Err() != nil {
 		return false

@@ -34,7 +34,10 @@ const (
 	CheckTimes = "TRANSACTION_CHECK_TIMES"
 	// FirstOffset is on a half that the Java broker stored again during its immunity.
 	FirstOffset = "TRAN_PREPARED_QUEUE_OFFSET"
-	DueTime     = "TIMER_OUT_MS"
+	// Repeats is on a half that is a retry. It has the position of the half before, whose
+	// receipt may never have arrived. It counts only if the two are the same message.
+	Repeats = "DLN_REPEATS"
+	DueTime = "TIMER_OUT_MS"
 	// MarkProperty counts only as a record's first. Delay levels use it too, with
 	// a value that begins with a digit. Every release removes it from what
 	// clients send, so no member of a half-upgraded group lets a forgery in.

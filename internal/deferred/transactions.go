@@ -18,6 +18,8 @@ type Transaction struct {
 	// Checks is how often a producer was asked, last at the store time CheckedAt.
 	Checks    int32
 	CheckedAt int64
+	// Retry, unless zero, is the offset of a half that Repeats this one.
+	Retry int64
 
 	identity uint64
 	closed   bool
@@ -112,6 +114,11 @@ func (ts *transactions) open(r record.Record) {
 	checks, _ := strconv.ParseUint(property(r, CheckTimes), 10, 30)
 	if checks > 0 || property(r, FirstOffset) != "" {
 		ts.close(ts.original(r))
+	}
+	if pos, err := strconv.ParseInt(property(r, Repeats), 10, 64); err == nil {
+		if i := ts.search(pos, posOf); i >= 0 {
+			ts.list[i].Retry = r.QueueOffset()
+		}
 	}
 	ts.list = append(ts.list, Transaction{Offset: r.QueueOffset(), Pos: r.Pos(), Size: int32(len(r)), Checks: int32(checks), identity: identify(r)})
 }
