@@ -3,7 +3,6 @@ package fsm
 import (
 	"fmt"
 	"maps"
-	"math"
 
 	"dlnode/internal/deferred"
 	"dlnode/internal/record"
@@ -41,6 +40,17 @@ func (v *view) loadDeferred(ledger []byte, pos int64) error {
 	return nil
 }
 
+// Unsettled returns an error while outcomes or deliveries may lie in damaged parts
+// of the log. What seems to wait may then have been settled, so Stamp voids all that would settle it.
+func (f *FSM) Unsettled() error {
+	f.viewMu.RLock()
+	defer f.viewMu.RUnlock()
+	if f.view.unsettled {
+		return fmt.Errorf("transactions and timers are held until the log is repaired: %w", ErrCorrupt)
+	}
+	return nil
+}
+
 // Transaction is a half message without an outcome.
 type Transaction struct {
 	Offset, Pos int64
@@ -61,9 +71,6 @@ func (f *FSM) Transactions(from int64, limit int) (some []Transaction, all int) 
 	f.viewMu.RLock()
 	defer f.viewMu.RUnlock()
 	open, all := f.view.ledger.Transactions(f.view.queues, from, limit)
-	if f.view.unsettled {
-		return nil, all
-	}
 	for _, t := range open {
 		some = append(some, transactionOf(t))
 	}
@@ -83,9 +90,6 @@ type Timer struct {
 func (f *FSM) DueTimers(by int64, limit int) (timers []Timer, next int64, err error) {
 	var due []deferred.Timer
 	err = f.read(func(v *view) (err error) {
-		if next = math.MaxInt64; v.unsettled {
-			return nil
-		}
 		due, next, err = v.ledger.DueTimers(v.queues, by, limit)
 		return err
 	})

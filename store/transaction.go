@@ -49,10 +49,10 @@ func parkHalf(m *Message) error {
 // appendHalf counts the halves that are on their way too, so the limit is never passed.
 func (s *Store) appendHalf(half []byte, done pending.Done) error {
 	arriving := s.halves.arriving.Add(1)
-	var err error
+	err := s.fsm.Unsettled() // or the producer would go on to a commit that cannot be stored
 	if _, open := s.fsm.Transactions(0, 0); int64(open)+arriving > maxOpenTransactions {
 		err = fmt.Errorf("%w: the limit is %d", ErrTooManyTransactions, maxOpenTransactions)
-	} else {
+	} else if err == nil {
 		err = s.append(half, func(stamped []byte, err error) {
 			s.halves.arriving.Add(-1)
 			done(stamped, err)
@@ -136,6 +136,9 @@ func (s *Store) readHalf(offset, pos int64) (Message, error) {
 	open, _ := s.fsm.Transactions(offset, 1)
 	if len(open) == 0 || open[0].Offset != offset || open[0].Pos != pos {
 		return Message{}, noTransaction(offset, pos)
+	}
+	if err := s.fsm.Unsettled(); err != nil {
+		return Message{}, err
 	}
 	r, err := s.readWaiting(deferred.Halves, offset, cq.Unit{Pos: pos, Size: open[0].Size})
 	if err != nil && pos < s.log.Start() { // decided, and then deleted
