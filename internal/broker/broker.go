@@ -53,7 +53,8 @@ const (
 type Options struct {
 	Store     *store.Store
 	Listener  net.Listener
-	Advertise string // the address that clients dial; by default the listener's
+	VIP       net.Listener // a second client port, or nil
+	Advertise string       // the address that clients dial; by default the listener's
 	Logger    hclog.Logger
 
 	ClusterName        string // default DefaultCluster
@@ -61,6 +62,7 @@ type Options struct {
 	DefaultTopicQueues int    // the most queues that a topic created by a send gets; default 8
 	MaxMessageSize     int    // of a body or a batch, in bytes; default 4 MiB
 
+	MasterAddr          string        // a Java master's client port, for its slave
 	BrokerID            int64         // of a classic slave in routes
 	Permission          int           // 4 lets clients pull and 2 send; default 6, negative for neither
 	UniqueKeyQueryCount int           // the most hits of a query by unique key; default 32
@@ -148,6 +150,7 @@ type Broker struct {
 	repeats      repeats
 	registrar    *namesrv.Registrar
 	offsets      *offsetWriter
+	namedMaster  atomic.Pointer[string] // the client address that a name server has given a slave
 	locks        *lockKeeper
 	parked       atomic.Int64 // the cost of all parked pulls
 
@@ -187,7 +190,11 @@ func Open(opts Options) (*Broker, error) {
 		return g.Notify
 	}
 	b.store.TrackReaders((&slowestReaders{b: b}).offset)
-	b.accepting.Go(b.acceptLoop)
+	b.accepting.Go(func() { b.acceptLoop(opts.Listener) })
+	if opts.VIP != nil {
+		b.accepting.Go(func() { b.acceptLoop(opts.VIP) })
+	}
+	b.background.Go(b.mirrorLoop)
 	b.background.Go(b.sweepLoop)
 	b.background.Go(b.sampleLoop)
 	b.background.Go(b.checkLoop)
@@ -200,7 +207,9 @@ func (b *Broker) Close() error {
 	b.closeOnce.Do(func() {
 		defer time.AfterFunc(drainLimit, b.abort).Stop()
 		b.stop()
-		b.closeErr = b.opts.Listener.Close()
+		if b.closeErr = b.opts.Listener.Close(); b.opts.VIP != nil {
+			b.closeErr = errors.Join(b.closeErr, b.opts.VIP.Close())
+		}
 		b.accepting.Wait()
 		conns := b.connections()
 		for _, c := range conns {
@@ -232,9 +241,9 @@ func (b *Broker) permits(perm int) error {
 	return refuse(remoting.NoPermission, "this broker takes no %s: its brokerPermission is %d", what, b.opts.Permission)
 }
 
-func (b *Broker) acceptLoop() {
+func (b *Broker) acceptLoop(ln net.Listener) {
 	for {
-		nc, err := b.opts.Listener.Accept()
+		nc, err := ln.Accept()
 		if err != nil {
 			if b.serving.Err() != nil || errors.Is(err, net.ErrClosed) {
 				return

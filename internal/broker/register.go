@@ -95,7 +95,10 @@ func (b *Broker) registration(ctx context.Context) (r namesrv.Registration, list
 	return r, true, b.store.ConfirmLeader(ctx)
 }
 
-func (b *Broker) masterIs(_, haAddr string) {
+func (b *Broker) masterIs(addr, haAddr string) {
+	if addr != "" {
+		b.namedMaster.Store(&addr)
+	}
 	if !b.opts.NameServers.FindMaster || !b.onSlave() || haAddr == "" {
 		return
 	}

@@ -39,7 +39,8 @@ type Config struct {
 	bindAddress   string
 	listenPort    int
 	advertiseHost string
-	advertisePort int  // 0: the port that is listened on
+	advertisePort int // 0: the port that is listened on
+	vipPort       bool
 	wantsHAPort   bool // brokerRole or haListenPort is set
 	haHost        string
 	haPort        int // 0: the one after the client port

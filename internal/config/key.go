@@ -74,6 +74,7 @@ var (
 	honouredSections = []section{
 		{"Addresses and names", nodeKeys},
 		{"Topics, groups and clients", slices.Concat(brokerKeys, tolerant(topicKeys, consumeKeys))},
+		{"Beside Java brokers", tolerant(javaKeys)},
 		{"Name servers", tolerant(nameServerKeys)},
 		{"Transactions and timed messages", tolerant(deferredKeys)},
 		{"Security", slices.Concat(securityKeys, tolerant(limitKeys))},

@@ -13,7 +13,7 @@ import (
 
 var nodeKeys = []key{
 	{
-		name: "listenPort", byDefault: "10911", help: "the client port; 0 takes any free one. Java's VIP port, two below, is not opened",
+		name: "listenPort", byDefault: "10911", help: "the client port; 0 takes any free one",
 		value: number(0, math.MaxUint16, func(c *Config, v int) { c.listenPort = v }),
 	},
 	{
@@ -163,7 +163,7 @@ var classicKeys = []key{
 			&condition{"while bindAddress is a single address", func(c *Config) bool { return !isWildcard(c.bindAddress) }}),
 	},
 	{
-		name: "haMasterAddress", help: "the master's HA port. A slave needs it, since dlnode asks no name server",
+		name: "haMasterAddress", help: "the master's HA port. Without it a slave follows the master that namesrvAddr names",
 		value: text("host:port", isHostPort, func(c *Config, v string) { c.Store.Classic.MasterAddr = v }).orEmpty(),
 		needs: only(inClassicMode, onASlave),
 	},

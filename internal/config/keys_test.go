@@ -14,6 +14,7 @@ const ms = time.Millisecond
 
 // effects gives each key a value, and names all that this changes.
 var effects = map[string]func(*Config){
+	"vipChannelEnabled=true":              func(c *Config) { c.vipPort = true },
 	"listenPort=0":                        func(c *Config) { c.listenPort = 0 },
 	"bindAddress=::1":                     func(c *Config) { c.bindAddress, c.advertiseHost = "::1", "::1" },
 	"brokerIP1=127.0.0.2":                 func(c *Config) { c.bindAddress, c.advertiseHost = "127.0.0.2", "127.0.0.2" },
@@ -108,6 +109,7 @@ var effects = map[string]func(*Config){
 var classicEffects = map[string]func(*Config){
 	"brokerRole=SYNC_MASTER":        func(c *Config) { c.Store.Classic.Role, c.Broker.BrokerID = store.SyncMaster, 0 },
 	"brokerId=7":                    func(c *Config) { c.Broker.BrokerID = 7 },
+	"masterAddress=[::1]:7":         func(c *Config) { c.Broker.MasterAddr = "[::1]:7" },
 	"haListenPort=7":                func(c *Config) { c.haPort = 7 },
 	"brokerIP2=::1":                 func(c *Config) { c.haHost = "::1" },
 	"haMasterAddress=[::1]:7":       func(c *Config) { c.Store.Classic.MasterAddr = "[::1]:7" },

@@ -50,6 +50,13 @@ func Run(ctx context.Context, cfg *config.Config, log hclog.Logger) error {
 	defer func() { _ = ln.Close() }() // for the paths on which no broker came to own it
 
 	bound := ln.Addr().(*net.TCPAddr).Port
+	var vip net.Listener
+	if addr := cfg.VIPListen(bound); addr != "" {
+		if vip, err = net.Listen("tcp", addr); err != nil {
+			return fmt.Errorf("second client port (vipChannelEnabled): %w", err)
+		}
+		defer func() { _ = vip.Close() }()
+	}
 	host, port := cfg.Advertise(bound)
 	advertise := net.JoinHostPort(host, strconv.Itoa(port))
 	resolved, err := net.ResolveTCPAddr("tcp", advertise)
@@ -76,6 +83,7 @@ func Run(ctx context.Context, cfg *config.Config, log hclog.Logger) error {
 	brokerOptions := cfg.Broker
 	brokerOptions.Logger = log.Named("broker")
 	brokerOptions.Store, brokerOptions.Listener, brokerOptions.Advertise = s, ln, advertise
+	brokerOptions.VIP = vip
 	brokerOptions.Settings = cfg.Effective()
 	brokerOptions.Settings["listenPort"] = strconv.Itoa(bound)
 	brokerOptions.NameServers.HAAddr = cfg.HAAdvertise(bound)

@@ -1,0 +1,27 @@
+package config
+
+import (
+	"net"
+	"strconv"
+)
+
+var javaKeys = []key{
+	{
+		name: "vipChannelEnabled", byDefault: "false", help: "also serve clients two ports below listenPort, as the Java broker does. A Java slave asks for topics there",
+		value: boolean(func(c *Config, v bool) { c.vipPort = v }),
+	},
+	{
+		name: "masterAddress", byDefault: "what a name server says", help: "a Java master's client port, from which its slave copies topics, groups and offsets",
+		value: text("host:port", isHostPort, func(c *Config, v string) { c.Broker.MasterAddr = v }).orEmpty(),
+		needs: only(inClassicMode, onASlave),
+	},
+}
+
+// VIPListen returns the address of the second client port, once the first is
+// known to be bound. It is empty unless a setting asked for that port.
+func (c *Config) VIPListen(bound int) string {
+	if !c.vipPort {
+		return ""
+	}
+	return net.JoinHostPort(c.bindAddress, strconv.Itoa(bound-2))
+}
