@@ -8,6 +8,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"dlnode/internal/deferred"
 	"dlnode/internal/record"
 	"dlnode/store"
 )
@@ -27,7 +28,7 @@ func dumpCommand() *cli.Command {
 		Flags: []cli.Flag{
 			&cli.StringFlag{Name: "store", Usage: "the store's `DIR`"},
 			storeConfigFlag(),
-			&cli.StringFlag{Name: "topic", Usage: "only the records of the topic with this `NAME`, and delayed ones for it", Action: func(_ *cli.Context, name string) error {
+			&cli.StringFlag{Name: "topic", Usage: "only the records of the topic with this `NAME`, and those that wait for it", Action: func(_ *cli.Context, name string) error {
 				if err := record.CheckTopic(name); err != nil { // the store's own topics too
 					return usagef("--topic: %w", err)
 				}
@@ -58,7 +59,7 @@ func runDump(c *cli.Context) error {
 		if bounded && m.Pos >= to {
 			return errEnough
 		}
-		if topic != "" && m.Topic != topic && (m.Topic != store.ScheduleTopic || m.Properties.Get("REAL_TOPIC") != topic) {
+		if topic != "" && m.Topic != topic && (waitingKinds[m.Topic] == "" || m.Properties.Get("REAL_TOPIC") != topic) {
 			return nil
 		}
 		if r := newRecordView(m); asJSON {
@@ -90,7 +91,7 @@ type messageRecord struct {
 
 func (r messageRecord) String() string {
 	var target string
-	if r.Kind == "delayed" {
+	if waitingKinds[r.Topic] == r.Kind {
 		target = " for=" + text(r.Properties["REAL_TOPIC"]+"/"+r.Properties["REAL_QID"])
 	}
 	return fmt.Sprintf("pos=%d kind=%s%s %s", r.Pos, r.Kind, target, r.line())
@@ -137,8 +138,11 @@ func newRecordView(m *store.Message) fmt.Stringer {
 		kind = "prepared"
 	case state == record.RolledBack:
 		kind = "rolled-back"
-	case m.Topic == store.ScheduleTopic:
-		kind = "delayed"
+	case waitingKinds[m.Topic] != "":
+		kind = waitingKinds[m.Topic]
 	}
 	return messageRecord{recordHead{m.Pos, kind}, newView(m)}
 }
+
+// waitingKinds names the records on the topics where messages wait.
+var waitingKinds = map[string]string{store.ScheduleTopic: "delayed", deferred.HalfTopic: "half", deferred.TimerTopic: "timed"}

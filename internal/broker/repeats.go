@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"dlnode/internal/deferred"
 	"dlnode/internal/fault"
 	"dlnode/internal/record"
 	"dlnode/internal/remoting"
@@ -110,14 +111,13 @@ func (s *send) messages() []store.Message {
 }
 
 // fingerprint is that of the first message, or zero if a repeat is to be stored.
-// A half message always is: the first copy's transaction may have been rolled back.
 func (s *send) fingerprint() repeat.Print {
 	m := &s.msg
 	if s.batch != nil {
 		m = &s.batch[0]
 	}
 	key := m.Properties.Get("UNIQ_KEY")
-	if key == "" || exempt(m.Topic) || m.Half || s.resent {
+	if key == "" || exempt(m.Topic) || s.resent {
 		return 0
 	}
 	return repeat.PrintOf(m.Topic, key, record.BodyCRC(m.Body))
@@ -139,7 +139,7 @@ func printOfRecord(r record.Record) repeat.Print {
 
 // sentTopic is the topic that a stored message was sent to. A delayed one waits on another.
 func sentTopic(stored string, properties store.Properties) string {
-	if stored == store.ScheduleTopic || strings.HasPrefix(stored, "rmq_sys_") {
+	if stored == store.ScheduleTopic || stored == deferred.HalfTopic || strings.HasPrefix(stored, "rmq_sys_") {
 		return properties.Get("REAL_TOPIC")
 	}
 	return stored
@@ -275,6 +275,10 @@ func (j *job) answerAs(pos int64) (*remoting.Command, error) {
 	if copies == nil || fault.Now().Sub(copies[0].StoreTime) > b.opts.DuplicateWindow {
 		return nil, nil
 	}
+	if s.msg.Half {
+		s.retriesHalf(&copies[0])
+		return nil, nil
+	}
 	queue := copies[0].QueueID
 	if copies[0].Topic != s.msg.Topic {
 		id, _ := strconv.ParseInt(copies[0].Properties.Get("REAL_QID"), 10, 32) // the store wrote it
@@ -346,4 +350,4 @@ func sameMessage(stored, sent *store.Message) bool {
 }
 
 // parkingProperties are added to a message that waits.
-var parkingProperties = []string{"REAL_TOPIC", "REAL_QID", "TIMER_OUT_MS"}
+var parkingProperties = []string{"REAL_TOPIC", "REAL_QID", "TIMER_OUT_MS", deferred.Repeats}

@@ -232,3 +232,25 @@ func TestTimedSends(t *testing.T) {
 		n.wantInfo("pendingTimers", "1")
 	})
 }
+
+// The producer never got the first receipt, so it ends only its retry.
+func TestHalfRetriedAfterAFailoverIsDeliveredOnce(t *testing.T) {
+	t.Parallel()
+	g := startGroup(t)
+	old, _ := g.roles()
+	first := dial(t, old).begin("retried")
+	old.stop()
+	leader, followers := g.roles()
+	c := dial(t, followers[0])
+	c.ok(c.begin("retried")(record.Committed))
+	c.want(remoting.SystemError, first(record.Committed)) // as it would answer a check
+	leader.wantInfo("openTransactions", "0")
+
+	// One message object in two transactions, on purpose.
+	one, two := c.begin("twice"), c.begin("twice")
+	c.ok(two(record.Committed))
+	c.ok(one(record.Committed))
+	if got := bodies(t, dial(t, leader).ok(pullReq("T", 0))); got != "retried twice twice" {
+		t.Errorf("the queue has %q", got)
+	}
+}
