@@ -47,6 +47,8 @@ var parts = map[string]func(*bench, context.Context) error{
 	"store":    (*bench).storeAPI,
 	"client":   (*bench).clientPort,
 	"failover": (*bench).failover,
+	"silent":   (*bench).silentLoss,
+	"catchup":  (*bench).catchUp,
 	"start":    (*bench).startUp,
 	"restart":  (*bench).restart,
 	"queues":   (*bench).queueCount,
@@ -67,13 +69,13 @@ func main() {
 
 func run() (err error) {
 	var b bench
-	list := flag.String("part", "store,client,failover,start,restart,queues", "the parts to run")
+	list := flag.String("part", "store,client,failover,silent,catchup,start,restart,queues", "the parts to run")
 	parent := flag.String("dir", os.TempDir(), "a directory on the disk to measure")
 	flag.DurationVar(&b.load.Duration, "duration", 3*time.Second, "the length of one run of store or client")
 	flag.Int64Var(&b.load.Count, "count", 1_000_000, "the most messages in one such run")
 	flag.IntVar(&b.load.InFlight, "inflight", 256, "writes in flight")
-	flag.IntVar(&b.runs, "runs", 5, "the runs of store, client, start and restart")
-	flag.IntVar(&b.kills, "kills", 30, "the runs of failover")
+	flag.IntVar(&b.runs, "runs", 5, "the runs of store, client, catchup, start and restart")
+	flag.IntVar(&b.kills, "kills", 30, "the runs of failover and silent")
 	flag.Int64Var(&b.storedMB, "stored", 10_000, "the MB in restart's large store; the small one has a tenth")
 	flag.Int64Var(&b.tail, "tail", 20_000, "the messages past the checkpoint at each of restart's kills")
 	flag.IntVar(&b.manyQueues, "queues", 10_000, "the queues that the part of that name compares with 4")
@@ -81,7 +83,7 @@ func run() (err error) {
 	flag.Parse()
 	names := strings.Split(*list, ",")
 	if flag.NArg() > 0 || slices.ContainsFunc(names, func(name string) bool { return parts[name] == nil }) {
-		return errors.New("-part: want store, client, failover, start, restart or queues, joined by commas")
+		return errors.New("-part: want store, client, failover, silent, catchup, start, restart or queues, joined by commas")
 	}
 	if min(b.runs, b.kills, b.load.InFlight, b.manyQueues) < 1 || min(b.load.Count, b.storedMB, b.tail) < 1 || min(b.load.Duration, b.queueTime) <= 0 {
 		return errors.New("every number and duration must be above zero")
