@@ -136,6 +136,14 @@ func TestReplyNeedNotBeStored(t *testing.T) {
 	c.want(remoting.PullNotFound, pullReq("DefaultCluster_REPLY_TOPIC", 0))
 }
 
+func TestToolsFindAGroupThatDoesNotSubscribeToItsRetries(t *testing.T) {
+	everywhere(t, func(t *testing.T, n, _ *node) {
+		c := dial(t, n)
+		c.ok(withBody(request(remoting.Heartbeat), `{"clientID":"lite","consumerDataSet":[{"groupName":"g","consumeType":"CONSUME_ACTIVELY"}]}`))
+		c.ok(request(remoting.GetRoute, "topic", "%RETRY%g"))
+	})
+}
+
 func TestOnlyTheGoClientGetsARetryRouteAheadOfItsHeartbeat(t *testing.T) {
 	everywhere(t, func(t *testing.T, n, writer *node) {
 		for sender, want := range map[[2]string]int32{{"GO", "317"}: remoting.Success, {"JAVA", "409"}: remoting.TopicNotExist, {"GO", "409"}: remoting.TopicNotExist} {

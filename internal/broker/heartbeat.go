@@ -237,8 +237,8 @@ func (c *conn) announce() {
 	c.lane.add(j)
 }
 
-// On the leader, a heartbeat creates its groups, and the retry topics that push
-// consumers subscribe to unasked. If that fails, the next heartbeat does it.
+// On the leader, a heartbeat creates its groups and their retry topics. Push consumers
+// subscribe to those unasked, and tools find any group by them. If that fails, the next heartbeat does it.
 var announceJob = jobKind{lead: func(j *job) func() {
 	b := j.c.b
 	var changes []store.MetaChange
@@ -251,7 +251,7 @@ var announceJob = jobKind{lead: func(j *job) func() {
 			}
 		}
 		retry := retryPrefix + name
-		if _, subscribed := c.filters[retry]; subscribed && err == nil && store.CheckTopic(retry) == nil {
+		if _, subscribed := c.filters[retry]; (subscribed || !toolGroup(name)) && err == nil && store.CheckTopic(retry) == nil {
 			if _, exists := b.store.Meta(topicsTable, retry); !exists {
 				retryQueues[retry] = max(g.RetryQueues, 1)
 			}

@@ -106,7 +106,8 @@ func (b *Broker) showRetryTopic(group string) {
 	for _, after := range []time.Duration{time.Second, 3 * time.Second} {
 		time.AfterFunc(after, func() {
 			for _, o := range b.groups.clients(&b.groups.members, group) {
-				if o.sender.Language == "JAVA" && b.groups.notifies(group) {
+				_, subscribed := o.groups[group].filters[retryPrefix+group]
+				if subscribed && o.sender.Language == "JAVA" && b.groups.notifies(group) {
 					req := remoting.Command{Code: remoting.ConsumersChanged, Encoding: o.encoding}
 					req.Add("consumerGroup", group)
 					o.conn.notify(&req)
