@@ -32,10 +32,18 @@ func (s *state) takeLedger() []byte {
 	return []byte(s.meta[ledgerTable][ledgerKey])
 }
 
+// noLedger calls for a rebuild as damage does, though nothing is damaged.
+type noLedger struct{}
+
+func (noLedger) Error() string {
+	return "the checkpoint is from a release that kept no track of transactions and timers"
+}
+func (noLedger) Unwrap() error { return ErrCorrupt }
+
 // loadDeferred gives a view that was opened from the checkpoint at pos its ledger.
 func (v *view) loadDeferred(ledger []byte, pos int64) error {
 	if v.hasDeferred() && !v.ledger.Decode(ledger, pos) {
-		return fmt.Errorf("the checkpoint is from a release that kept no track of transactions and timers: %w", ErrCorrupt)
+		return noLedger{}
 	}
 	return nil
 }
