@@ -95,6 +95,7 @@ type Options struct {
 	MaxConnections int // of clients; default 50,000, or what the limit on open files allows
 
 	greetingLimit  time.Duration // from a connection's first byte to the end of its handshake, or of its first header
+	stallLimit     time.Duration // how long a client may leave its answers unread
 	heartbeatLimit time.Duration // how long a consumer stays in its groups without one
 	holdLimit      time.Duration // how long a request waits for a leader; clients give a send 3 s
 }
@@ -120,6 +121,7 @@ func (o Options) withDefaults() (Options, error) {
 	o.Topics.Max, o.Topics.Region = cmp.Or(o.Topics.Max, 50_000), cmp.Or(o.Topics.Region, "DefaultRegion")
 	o.limits, o.resetGrace = o.limits.withDefaults(), cmp.Or(o.resetGrace, defaultResetGrace)
 	o.greetingLimit = cmp.Or(o.greetingLimit, 10*time.Second)
+	o.stallLimit = min(o.IdleTimeout, cmp.Or(o.stallLimit, 120*time.Second))
 	o.heartbeatLimit = cmp.Or(o.heartbeatLimit, 120*time.Second)
 	o.holdLimit = cmp.Or(o.holdLimit, 2*time.Second)
 	switch {

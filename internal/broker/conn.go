@@ -49,7 +49,7 @@ type conn struct {
 }
 
 func newConn(b *Broker, nc net.Conn) *conn {
-	c := &conn{b: b, socket: &socket{Conn: nc, idleLimit: b.opts.IdleTimeout}}
+	c := &conn{b: b, socket: &socket{Conn: nc, idleLimit: b.opts.IdleTimeout, stallLimit: b.opts.stallLimit}}
 	if addr, ok := nc.RemoteAddr().(*net.TCPAddr); ok {
 		c.bornHost = netip.AddrPortFrom(addr.AddrPort().Addr().Unmap(), addr.AddrPort().Port())
 	}
@@ -140,11 +140,11 @@ func (c *conn) reply(to caller, resp *remoting.Command) {
 	}
 }
 
-// socket gives every read and write the idle limit.
+// socket gives every read the idle limit, and every write the stall limit.
 type socket struct {
 	net.Conn
-	idleLimit time.Duration
-	stopped   atomic.Bool
+	idleLimit, stallLimit time.Duration
+	stopped               atomic.Bool
 
 	// Only the reader uses these.
 	unread []byte
@@ -170,7 +170,7 @@ func (s *socket) Read(p []byte) (int, error) {
 }
 
 func (s *socket) Write(p []byte) (int, error) {
-	if err := s.SetWriteDeadline(time.Now().Add(min(s.idleLimit, stallLimit))); err != nil {
+	if err := s.SetWriteDeadline(time.Now().Add(s.stallLimit)); err != nil {
 		return 0, err
 	}
 	return s.Conn.Write(p)

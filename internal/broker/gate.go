@@ -23,8 +23,6 @@ const (
 	maxWaiting = 256
 	// waitingLimit is how long they stay. Stock clients give a request 3 s.
 	waitingLimit = 3 * time.Second
-	// stallLimit is how long a client may leave its answers unread, however long it may be idle.
-	stallLimit = 120 * time.Second
 	// strangerHeader bounds a header until access control has let a request through.
 	strangerHeader = 256 << 10
 	// tlsHandshake is the first byte of TLS. No frame is long enough to start with it.
