@@ -63,10 +63,12 @@ func (a *applier) Apply(committed *raft.Log) any {
 	g := a.g
 	for g.applied.index < committed.Index && g.Err() == nil {
 		g.health.applying.begin()
-		if err := a.applyNext(); err != nil {
+		err := a.applyNext()
+		if g.health.applying.end(); errors.Is(err, errInterrupted) {
+			return nil
+		} else if err != nil {
 			g.fail(err)
 		}
-		g.health.applying.end()
 	}
 	g.ledger.release(g.applied.index)
 	if g.applied.term != g.leadTerm.Load() {
@@ -101,7 +103,7 @@ func (a *applier) applyNext() error {
 		}
 	}
 	if own == nil {
-		if a.entry, err = g.ledger.read(a.entry[:0], h); err != nil {
+		if a.entry, err = g.readCommitted(a.entry[:0], h); err != nil {
 			return err
 		}
 		return a.apply(h, a.entry[headerSize:])

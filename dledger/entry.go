@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"io"
 
 	"github.com/hashicorp/raft"
 
@@ -112,8 +113,9 @@ func blank(room int64) []byte { return be.AppendUint32(be.AppendUint32(nil, blan
 
 // scanner reads the log frame by frame.
 type scanner struct {
-	log    *commitlog.Log
-	window readahead.Window
+	log     *commitlog.Log
+	window  readahead.Window
+	damaged func(pos int64) // if set, told where entry finds none
 }
 
 // next returns the header of the entry at pos, and the frame's size. For a
@@ -151,6 +153,9 @@ func (s *scanner) entry(pos int64) (header, error) {
 	if err == nil && h.index == 0 {
 		err = fmt.Errorf("no entry at pos %d: %w", pos, commitlog.ErrCorrupt)
 	}
+	if s.damaged != nil && disk.IsDamage(err) {
+		s.damaged(pos)
+	}
 	return h, err
 }
 
@@ -173,4 +178,27 @@ func (h header) follows(index, term uint64) error {
 			h.index, h.term, h.pos, index, term, commitlog.ErrCorrupt)
 	}
 	return nil
+}
+
+// ParseFrame checks the entry or blank that data starts with, which lies at pos
+// with room bytes left in its segment. It returns the frame's size if the header is
+// sound, and io.ErrUnexpectedEOF if data ends before the frame does. A blank's size is room.
+func ParseFrame(pos, room int64, data []byte) (size int64, records []byte, err error) {
+	if len(data) >= blankSize && be.Uint32(data) == blankMagic && int64(be.Uint32(data[4:])) == room {
+		return room, nil, nil
+	}
+	h, err := parseHeader(data)
+	if err == nil && (h.pos != pos || h.size()+blankSize > room || h.index == 0) {
+		err = fmt.Errorf("it belongs at pos %d: %w", h.pos, commitlog.ErrCorrupt)
+	}
+	switch {
+	case err != nil:
+		return 0, nil, err
+	case int64(len(data)) < h.size():
+		return h.size(), nil, io.ErrUnexpectedEOF
+	}
+	if _, err = parseEntry(data[:h.size()]); err != nil || h.kind != raft.LogCommand {
+		return h.size(), nil, err
+	}
+	return h.size(), data[headerSize:h.size()], nil
 }

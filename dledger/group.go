@@ -77,6 +77,9 @@ type Options struct {
 	// Full, if set, says whether this replica's disk is too full for messages: see Member.
 	Full         func() bool
 	StateMachine StateMachine
+	// Damaged, if set, is told where a committed entry could not be read, and must
+	// not wait. With it, damage that Open finds leaves the replica held: see Resume.
+	Damaged func(pos int64)
 	// ReadOnly opens a stopped replica, with a read-only Log, for Replay and Status alone.
 	ReadOnly bool
 	// TLS, if set, turns on mutual TLS between the members: see transport.Options.
@@ -108,6 +111,9 @@ type Group struct {
 	lifeMu  sync.Mutex // held while Raft starts or stops
 	raft    atomic.Pointer[raft.Raft]
 	stale   atomic.Bool // Raft's idea of the log is wrong until it restarts
+
+	held        atomic.Bool
+	resumptions chan resumption
 
 	applied      mark // see setApplied
 	appliedIndex atomic.Uint64
@@ -156,6 +162,7 @@ func Open(opts Options) (*Group, error) {
 	}
 	g.who = identity{founders: g.listedIDs(), met: map[string]transport.Identity{}, foreign: map[string]bool{}}
 	g.roster.Store(&roster{})
+	g.resumptions, g.ledger.damaged = make(chan resumption), g.noteDamage
 	g.Handle(orderSubject, g.answerOrder)
 	g.ctx, g.cancel = context.WithCancelCause(context.Background())
 	g.closeErr = sync.OnceValue(g.close)
@@ -184,18 +191,14 @@ func (g *Group) recover() error {
 	if err := g.finishInstall(); err != nil {
 		return err
 	}
-	pos, saved := g.sm.Position()
+	_, saved := g.sm.Position()
 	applied, err := parseMark(saved)
 	if err != nil {
 		return err
 	}
 	g.setApplied(applied)
-	_, base, err := g.base()
-	if err != nil {
-		return err
-	}
-	if err := g.ledger.recover(base.at(g.log.Start()), applied.at(pos)); err != nil {
-		return err
+	if err := g.recoverLog(); err != nil {
+		return g.hold(err)
 	}
 	return g.takeStock()
 }
@@ -231,7 +234,10 @@ func (g *Group) takeStock() error {
 	if copied {
 		g.opts.Logger.Warn("this store is a copy, and may be older than the member was")
 	}
-	if g.guard.unsure = v.unsure; !known || empty || copied || v.outdated {
+	g.guard.mu.Lock()
+	g.guard.unsure = v.unsure || g.log.Unmarked() // without its mark, a damaged tail passes for a torn one
+	g.guard.mu.Unlock()
+	if !known || empty || copied || v.outdated {
 		g.guard.doubtVote()
 	}
 	if !known {
@@ -255,6 +261,10 @@ func (g *Group) Start() error {
 	if err := g.listen(); err != nil {
 		return err
 	}
+	if g.held.Load() {
+		g.wg.Go(g.standBy)
+		return nil
+	}
 	return g.join()
 }
 
@@ -265,7 +275,7 @@ func (g *Group) listen() (err error) {
 		ID: g.opts.ID, Peers: g.opts.Peers, Group: g.groupName(), SegmentSize: g.log.SegmentSize(),
 		Announce: g.opts.Announce, Timeout: g.opts.ElectionTimeout, Replica: replica{g}, Logger: g.opts.Logger,
 		Introduce: g.introduce, Meet: g.meet, StartSync: g.startSync,
-		Answer: g.answer, TLS: g.opts.TLS,
+		Answer: g.answer, Absent: g.held.Load, TLS: g.opts.TLS,
 	})
 	if err == nil {
 		g.tellTransport()
@@ -318,7 +328,7 @@ func (g *Group) close() (err error) {
 	if err := g.Err(); !errors.Is(err, commitlog.ErrClosed) {
 		return errors.Join(fmt.Errorf("replica had stopped: %w", err), g.saveDeparture())
 	}
-	if g.transport == nil {
+	if g.transport == nil || g.held.Load() {
 		return nil
 	}
 	if err := g.saveNotes(true); err != nil || !g.guard.sure() {

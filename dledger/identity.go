@@ -113,7 +113,9 @@ func (g *Group) meet(id string, peer transport.Identity) error {
 	if err := g.compare(id, peer); err != nil {
 		return err
 	}
-	g.weigh(id, trace{peer.Life, peer.Held})
+	if !g.held.Load() {
+		g.weigh(id, trace{peer.Life, peer.Held})
+	}
 	return nil
 }
 

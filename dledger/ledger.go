@@ -32,7 +32,8 @@ func (p point) before(q point) bool { return p.term < q.term || p.term == q.term
 // loop, which panics on a failed read, never waits for one. Older entries are
 // committed, so they never change; they are found by reading the segments.
 type ledger struct {
-	log *commitlog.Log
+	log     *commitlog.Log
+	damaged func(pos int64)
 
 	mu      sync.RWMutex
 	base    point    // the last entry that has left the log
@@ -77,6 +78,7 @@ func (l *ledger) reset(base, last point) {
 	defer l.mu.Unlock()
 	l.base, l.anchor, l.tail = base, last, nil
 	l.configs, l.old = map[uint64][]byte{}, newLocator(l.log)
+	l.old.damaged = l.damaged
 }
 
 func (l *ledger) add(h header, body []byte) {

@@ -22,7 +22,8 @@ var errNoEntry = fmt.Errorf("an entry is not where its neighbours say: %w", comm
 // headers the entry. What a walk passes is remembered by blocks of indexes, so
 // a follower that catches up pays for one walk.
 type locator struct {
-	log *commitlog.Log
+	log     *commitlog.Log
+	damaged func(pos int64) // may be nil
 
 	mu     sync.Mutex
 	blocks map[uint64][]header // by index / blockEntries; may be partial
@@ -47,7 +48,7 @@ func (c *locator) find(index uint64, limit point) (header, error) {
 	if len(c.starts) >= cachedStarts {
 		clear(c.starts)
 	}
-	s := scanner{log: c.log}
+	s := scanner{log: c.log, damaged: c.damaged}
 	h, err := c.nearest(&s, index, limit)
 	var found header
 	var headers []header

@@ -7,6 +7,7 @@ import (
 
 	"github.com/hashicorp/raft"
 
+	"dlnode/internal/disk"
 	"dlnode/transport"
 )
 
@@ -79,7 +80,10 @@ func (r replica) Encode(dst []byte, entry *raft.Log) ([]byte, error) {
 		return nil, raft.ErrLeadershipLost
 	}
 	if err == nil {
-		dst, err = r.ledger.read(dst, h)
+		// Only what is committed may be patched: the rest can be cut meanwhile.
+		if dst, err = r.ledger.read(dst, h); disk.IsDamage(err) && h.index <= max(r.appliedIndex.Load(), r.replicaStatus().CommitIndex) {
+			r.noteDamage(h.pos)
+		}
 	}
 	if entry.Index < r.ledger.first() {
 		return nil, raft.ErrLogNotFound

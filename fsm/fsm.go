@@ -243,15 +243,14 @@ func (f *FSM) Apply(pos int64, records, mark []byte) error {
 	storeTime := f.storeTime.Load()
 	f.touched = f.touched[:0]
 	err := eachRecord(pos, records, func(r record.Record) error {
-		f.unsaved.records++
+		if f.unsaved.records++; f.opts.Sums != nil {
+			f.opts.Sums.Add(r.Pos(), r) // before a reader can find it
+		}
 		storeTime = max(storeTime, r.StoreTime())
 		return f.applyRecord(r)
 	})
 	if err != nil {
 		return f.fail(err)
-	}
-	if f.opts.Sums != nil {
-		f.opts.Sums.Add(pos, records)
 	}
 	f.storeTime.Store(storeTime)
 	f.mark = append(f.mark[:0], mark...)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"dlnode/cq"
+	"dlnode/internal/deferred"
 	"dlnode/internal/record"
 )
 
@@ -83,8 +84,9 @@ func (f *FSM) Verify(ctx context.Context, log Log, end int64) (messages int64, q
 				}
 				units = units[:n]
 			}
-			// A delayed message's tag code depends on the levels of the day.
-			if len(units) == 0 || units[0].Pos != unit.Pos || units[0].Size != unit.Size || units[0].TagCode != unit.TagCode && id.Topic != ScheduleTopic {
+			// A delayed message's tag code depends on the levels of the day, and a timer's on the release.
+			anyTag := id.Topic == ScheduleTopic || id == deferred.Timers && saved.meta[ledgerTable] == nil
+			if len(units) == 0 || units[0].Pos != unit.Pos || units[0].Size != unit.Size || units[0].TagCode != unit.TagCode && !anyTag {
 				return fmt.Errorf("offset %d of queue %q does not lead to it: %w", offset, name, ErrCorrupt)
 			}
 			found[name] = units[1:]

@@ -122,6 +122,7 @@ func (s *Store) openClassic(readOnly bool) (err error) {
 	}
 	s.classic, err = ha.Open(ha.Options{
 		Whole: whole, Foreign: adopting != nil, Recovered: func() error { return s.recovered(adopting) }, Inherit: s.inherit,
+		Repair: classicRepair{s}, Answer: s.answerReplica,
 		Dir: o.Dir, Log: s.log, StateMachine: s.fsm, Logger: o.Logger, MetaTopic: metaTopic, ErrSlave: errSlave, ErrHeld: errHeld, Name: c.Name,
 		Self: ha.Identity{ID: o.ID, ClientAddr: o.Advertise}, Role: ha.Role(c.Role), Listen: c.Listen, MasterAddr: c.MasterAddr,
 		ReadOnly: readOnly, SyncFlush: o.Flush == SyncFlush, ManualConfirm: c.ManualConfirm, TLS: o.PeerTLS,

@@ -95,7 +95,9 @@ func TestDamagedMessageIsNeitherServedNorSkipped(t *testing.T) {
 		victim := fill(t, s, 0, 10)[4]
 		ns.mustClose()
 		i := slices.IndexFunc(ns.opts, func(o Options) bool { return o.ID == s.opts.ID })
-		testutil.FlipBit(t, filepath.Join(s.opts.Dir, s.logDir(), disk.PosName(0)), victim.Pos+100)
+		for _, o := range ns.opts {
+			testutil.FlipBit(t, filepath.Join(o.Dir, o.logName(), disk.PosName(0)), victim.Pos+100)
+		}
 		if _, err := Verify(ctx, s.opts.Dir); !errors.Is(err, ErrCorrupt) || !strings.Contains(err.Error(), "body crc") {
 			t.Errorf("Verify says %v", err)
 		}
@@ -120,7 +122,9 @@ func TestDamagedTagIsNotPassedOver(t *testing.T) {
 	eachMode(t, func(t *testing.T, ns *nodes) {
 		s := ns.open()
 		r := fill(t, s, 0, 1)[0]
-		testutil.FlipBit(t, filepath.Join(s.opts.Dir, s.logDir(), disk.PosName(0)), r.Pos+91+300+1+int64(len("TAGS\x01标签")))
+		for _, s := range ns.settled() {
+			testutil.FlipBit(t, filepath.Join(s.opts.Dir, s.logDir(), disk.PosName(0)), r.Pos+91+300+1+int64(len("TAGS\x01标签")))
+		}
 		if res, err := s.Get(GetRequest{Topic: "T", Filter: Filter{Tags: []string{"标签0"}}}); !errors.Is(err, ErrCorrupt) {
 			t.Errorf("%v, next %d, %v", res.Status, res.NextOffset, err)
 		}

@@ -65,6 +65,7 @@ func (s *Store) fsmOptions() fsm.Options {
 		CheckpointInterval: d.CheckpointInterval, ThoroughInterval: d.CheckpointThoroughInterval,
 		CheckpointRecords: int64(d.CheckpointLeastPages) * 4096 / 20,
 		Scattered:         max(len(o.LogDirs), 1)+len(o.ReadOnlyLogDirs) > 1,
+		Sums:              fsmSums{s}, Salvage: s.salvage,
 		// A rebuild holds up writes, so a leader lets another take them.
 		BeforeRebuild: func() { _ = s.Handover(s.ctx) },
 		Foreign:       func() bool { return s.classic != nil && s.classic.Foreign() },

@@ -79,8 +79,8 @@ type GetResult struct {
 }
 
 // Get reads committed messages by queue offset. It looks at no more than 800,
-// or MaxCount if that is larger. It never passes over a damaged message: it
-// returns those before it, and then ErrCorrupt.
+// or MaxCount if that is larger. It repairs a damaged message from another replica.
+// If it cannot, it returns those before it, and then ErrCorrupt.
 func (s *Store) Get(req GetRequest) (GetResult, error) {
 	began := time.Now()
 	res, last, err := s.getChecked(&req)
@@ -186,6 +186,9 @@ func (s *Store) scan(id cq.ID, req *GetRequest, res *GetResult, last *stamp) err
 
 // admits judges a message by its unit alone. The codes are those of the filter's tags.
 func (f *Filter) admits(codes []int64, unit cq.Unit) bool {
+	if unit.Size == 0 { // its message is lost, and may have matched
+		return true
+	}
 	return (len(codes) == 0 || slices.Contains(codes, unit.TagCode)) && (f.Bitmap == nil || unit.Bitmap == "" || f.Bitmap([]byte(unit.Bitmap)))
 }
 

@@ -24,10 +24,13 @@ func (s *Store) openGroup(readOnly bool) (err error) {
 		WriteTimeout:    o.SyncFlushTimeout,
 		Full:            s.diskFull,
 		StateMachine:    s.fsm,
+		Damaged:         func(pos int64) { s.suspect(pos, pos+1) },
 		ReadOnly:        readOnly,
 		TLS:             o.PeerTLS,
 		Logger:          o.Logger,
 	})
-	s.mode = s.group
+	if s.mode = s.group; err == nil {
+		s.group.Handle(repairSubject, func(_ string, request []byte) ([]byte, error) { return s.answerReplica(request) })
+	}
 	return err
 }

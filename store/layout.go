@@ -113,6 +113,9 @@ func readLayout(root string) (l layout, err error) {
 	if errors.Is(err, fs.ErrNotExist) {
 		return l, nil
 	}
+	if kept := readCopy(filepath.Join(root, layoutCopy)); kept != nil && damagedFrom(kept, data) {
+		data, err = kept, nil
+	}
 	if err == nil {
 		err = json.Unmarshal(data, &l)
 	}
@@ -122,27 +125,30 @@ func readLayout(root string) (l layout, err error) {
 	return l, nil
 }
 
-// recordLayout brings layoutFile up to date, before any segment is written.
-func (s *Store) recordLayout() error {
+// recordLayout brings layoutFile up to date, before any segment is written. It
+// reports whether it has replaced a file that said something else.
+func (s *Store) recordLayout() (replaced bool, err error) {
 	want, err := s.opts.layout()
 	if err != nil {
-		return err
+		return false, err
 	}
-	path := filepath.Join(s.opts.Dir, layoutFile)
+	path, twin := filepath.Join(s.opts.Dir, layoutFile), filepath.Join(s.opts.Dir, layoutCopy)
 	if slices.Equal(want.Dirs, []string{want.Log}) {
-		return disk.Remove(path)
-	}
-	if have, err := readLayout(s.opts.Dir); err != nil || have.Log == want.Log && slices.Equal(have.Dirs, want.Dirs) {
-		return err
+		return false, errors.Join(disk.Remove(path), disk.Remove(twin))
 	}
 	data, err := json.Marshal(want)
 	if err != nil {
-		return err
+		return false, err
 	}
-	if err := disk.MkdirAll(filepath.Dir(path)); err != nil {
-		return err
+	data = append(data, '\n')
+	if replaced, err = keepFile(path, data); err != nil {
+		return false, err
 	}
-	return disk.WriteFile(path, append(data, '\n'))
+	twinReplaced, err := keepFile(twin, disk.Seal(data))
+	if disk.IsShortage(err) { // the scrub tries again
+		err = nil
+	}
+	return replaced || twinReplaced, err
 }
 
 // place is a directory that holds segments.

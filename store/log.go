@@ -11,7 +11,7 @@ import (
 
 // ReadLog returns up to maxBytes of the raw log from pos on, all from one
 // segment. It returns none at the readable end, which in a group is the
-// committed one, and ErrNotFound outside the log.
+// committed one, ErrNotFound outside the log, and ErrCorrupt at damage that cannot be repaired.
 func (s *Store) ReadLog(pos int64, maxBytes int) ([]byte, error) {
 	end := s.fsm.Applied()
 	if s.group == nil && s.opts.Flush == SyncFlush {
@@ -23,8 +23,18 @@ func (s *Store) ReadLog(pos int64, maxBytes int) ([]byte, error) {
 	if pos < s.log.Start() || pos > end {
 		return nil, outside
 	}
-	data := make([]byte, min(int64(max(maxBytes, 0)), end-pos, s.log.Room(pos)))
-	if _, err := s.log.ReadAt(data, pos); errors.Is(err, commitlog.ErrOutOfRange) {
+	end = pos + min(int64(max(maxBytes, 0)), end-pos, s.log.Room(pos))
+	var err error
+	if pos < end {
+		var sound int64
+		sound, err = s.vouch(s.ctx, pos, end, false, false)
+		end = min(end, max(sound, pos))
+	}
+	data := make([]byte, end-pos)
+	if err == nil {
+		_, err = s.log.ReadAt(data, pos)
+	}
+	if errors.Is(err, commitlog.ErrOutOfRange) {
 		return nil, outside
 	} else if err != nil {
 		return nil, err
@@ -51,7 +61,7 @@ var errEnough = errors.New("the first record will do")
 
 // firstStoreTime returns that of the first applied record from a segment boundary on.
 func (s *Store) firstStoreTime(boundary int64) (storeTime int64, found bool, err error) {
-	err = s.mode.Replay(boundary, s.fsm.Applied(), func(_ int64, records []byte) error {
+	err = s.replayPastDamage(boundary, s.fsm.Applied(), func(_ int64, records []byte) error {
 		if len(records) == 0 {
 			return nil
 		}

@@ -98,6 +98,7 @@ type Options struct {
 	Pipeline  PipelineOptions
 	Retention RetentionOptions
 	Classic   ClassicOptions
+	Scrub     ScrubOptions
 
 	// Peers (dLegerPeers) lists the members of a Raft group, this one included.
 	// Without any the store is one classic node. Once the group exists its log
@@ -158,7 +159,7 @@ func (o Options) withDefaults() Options {
 	if o.DelayLevels = slices.Clone(o.DelayLevels); len(o.DelayLevels) == 0 {
 		o.DelayLevels, _ = ParseDelayLevels(defaultDelayLevels)
 	}
-	o.Read, o.Dispatch = o.Read.withDefaults(), o.Dispatch.withDefaults()
+	o.Read, o.Dispatch, o.Scrub = o.Read.withDefaults(), o.Dispatch.withDefaults(), o.Scrub.withDefaults()
 	o.Pipeline, o.Retention, o.Classic = o.Pipeline.withDefaults(), o.Retention.withDefaults(), o.Classic.withDefaults()
 	return o
 }
@@ -192,7 +193,7 @@ func (o Options) Validate() error {
 		inRange("syncFlushTimeout", o.SyncFlushTimeout, time.Millisecond, time.Hour),
 		inRange("osPageCacheBusyTimeOutMills", o.BusyTimeout, time.Millisecond, 24*time.Hour),
 		checkDelayLevels(o.DelayLevels), o.checkDirs(), o.Read.check(), o.Dispatch.check(),
-		o.checkMembership(), o.checkPeerTLS(), o.Pipeline.check(), o.Retention.check(), o.Classic.check(),
+		o.checkMembership(), o.checkPeerTLS(), o.Pipeline.check(), o.Retention.check(), o.Classic.check(), o.Scrub.check(),
 	)
 }
 

@@ -122,7 +122,8 @@ func (s *Store) openLog(readOnly bool) (err error) {
 	if opts.PoolSize > 0 {
 		s.opts.Logger.Warn("the transient pool acknowledges messages before they are written: a killed process loses the newest")
 	}
-	return s.recordLayout()
+	_, err = s.recordLayout()
+	return err
 }
 
 // PoolDeficient reports whether puts are waiting for a buffer of the transient pool.

@@ -11,6 +11,7 @@ import (
 
 	"dlnode/commitlog"
 	"dlnode/cq"
+	"dlnode/internal/disk"
 	"dlnode/internal/record"
 )
 
@@ -20,9 +21,32 @@ const (
 	maxQueryBytes = 15 << 20
 )
 
-// readAt returns the record that seems to start at pos. It returns ErrNotFound
-// if none does, and does not check the body.
-func (s *Store) readAt(pos int64) (record.Record, error) {
+// readAt returns the record that seems to start at pos, checked and if need be
+// repaired. It returns ErrNotFound if none does.
+func (s *Store) readAt(pos int64) (record.Record, error) { return s.readOrMend(pos, false) }
+
+// readOrMend is readAt. With expected, the lack of a record is taken for damage.
+func (s *Store) readOrMend(pos int64, expected bool) (record.Record, error) {
+	r, err := s.parseAt(pos)
+	switch {
+	case err == nil && s.checkRecord(pos, r) == nil:
+		return r, nil
+	case pos < s.log.Start() || pos >= s.log.End() || err != nil && !errors.Is(err, ErrNotFound) && !disk.IsDamage(err):
+		return nil, cmp.Or(err, ErrNotFound)
+	case errors.Is(err, ErrNotFound) && !expected && !s.mending.sums.Near(pos) && s.mending.HoleAt(pos) == nil:
+		return nil, err
+	}
+	if err := s.mend(pos); err != nil {
+		return nil, err
+	}
+	if r, err = s.parseAt(pos); err == nil && s.checkRecord(pos, r) != nil { // the log is sound, so this is part of a body
+		return nil, fmt.Errorf("pos %d: %w", pos, ErrNotFound)
+	}
+	return r, err
+}
+
+// parseAt is readAt for the layout alone.
+func (s *Store) parseAt(pos int64) (record.Record, error) {
 	notFound := fmt.Errorf("pos %d: %w", pos, ErrNotFound)
 	read := func(size int64) ([]byte, error) {
 		if size < record.MinSize || size > maxRecordSize || pos > s.log.End()-size {
@@ -53,13 +77,6 @@ func (s *Store) readAt(pos int64) (record.Record, error) {
 	return r, nil
 }
 
-func checkBody(r record.Record) error {
-	if err := r.CheckBody(); err != nil {
-		return fmt.Errorf("record at pos %d: %w: %w", r.Pos(), err, ErrCorrupt)
-	}
-	return nil
-}
-
 // Lookup returns the committed message at a physical offset, or ErrNotFound.
 // A prepared message is found only if it has a key, and a rolled-back one never.
 func (s *Store) Lookup(pos int64) (Records, error) {
@@ -78,9 +95,6 @@ func (s *Store) Lookup(pos int64) (Records, error) {
 	}
 	if vouched, err := vouch(r); err != nil || !vouched {
 		return nil, cmp.Or(err, notFound)
-	}
-	if err := checkBody(r); err != nil {
-		return nil, err
 	}
 	return Records(r), nil
 }
@@ -143,7 +157,7 @@ func (s *Store) Query(q Query) (QueryResult, error) {
 		if found[pos] != nil {
 			return true
 		}
-		r, err := s.readAt(pos)
+		r, err := s.readOrMend(pos, true)
 		if pos < s.log.Start() {
 			return false // the rest is older still
 		}
@@ -159,9 +173,12 @@ func (s *Store) Query(q Query) (QueryResult, error) {
 		if size += len(r); size > maxQueryBytes && len(found) > 0 {
 			return false
 		}
-		found[pos], readErr = r, checkBody(r)
-		return readErr == nil && len(found) < q.MaxCount
+		found[pos] = r
+		return len(found) < q.MaxCount
 	})
+	if err == nil && readErr == nil && len(found) == 0 {
+		err = s.fsm.Partial() // the index then lacks the messages that are lost
+	}
 	if err = errors.Join(err, readErr); err != nil {
 		return QueryResult{}, err
 	}

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"dlnode/cq"
+	"dlnode/internal/disk"
 	"dlnode/internal/record"
 )
 
@@ -48,10 +49,26 @@ func (o ReadOptions) check() error {
 
 var errWrongUnit = fmt.Errorf("the queue and the log disagree: %w", ErrCorrupt)
 
-// readUnit appends a unit's record to dst, having checked that it is that unit's, and whole.
+// readUnit appends a unit's record to dst, having checked that it is that unit's,
+// and every byte of it. It has a damaged one repaired.
 func (s *Store) readUnit(dst []byte, id cq.ID, offset int64, unit cq.Unit) ([]byte, record.Record, error) {
+	more, r, err := s.tryUnit(dst, id, offset, unit)
+	if !disk.IsDamage(err) || unit.Size == 0 || unit.Pos < s.log.Start() || unit.Pos >= s.log.End() {
+		return more, r, err
+	}
+	if mendErr := s.mend(unit.Pos); mendErr != nil {
+		return nil, nil, fmt.Errorf("offset %d of queue %s: %w", offset, id, mendErr)
+	}
+	return s.tryUnit(dst, id, offset, unit)
+}
+
+// tryUnit is readUnit without the repair.
+func (s *Store) tryUnit(dst []byte, id cq.ID, offset int64, unit cq.Unit) ([]byte, record.Record, error) {
 	damaged := func(cause, kind error) ([]byte, record.Record, error) {
 		return nil, nil, fmt.Errorf("offset %d of queue %s, at pos %d: %w: %w", offset, id, unit.Pos, cause, kind)
+	}
+	if unit.Size == 0 {
+		return damaged(errors.New("a rebuild could not read it"), ErrCorrupt)
 	}
 	if unit.Size < record.MinSize || unit.Size > maxRecordSize || unit.Pos > s.log.End()-int64(unit.Size) {
 		return damaged(fmt.Errorf("impossible size %d or position", unit.Size), errWrongUnit)
@@ -73,7 +90,7 @@ func (s *Store) readUnit(dst []byte, id cq.ID, offset int64, unit cq.Unit) ([]by
 	if !ownTopic(id.Topic) && record.TagCode(record.ReadLabels(record.Text(properties)).Tag) != unit.TagCode {
 		return damaged(errors.New("it has another tag"), errWrongUnit)
 	}
-	if err := r.CheckBody(); err != nil {
+	if err := s.checkRecord(unit.Pos, r); err != nil {
 		return damaged(err, ErrCorrupt)
 	}
 	return dst, r, nil

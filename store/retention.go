@@ -259,6 +259,9 @@ func (s *Store) Trim(pos int64) error {
 
 // trim is Trim for a caller that holds retention.mu.
 func (s *Store) trim(pos int64) error {
+	if s.log.Held() {
+		return nil
+	}
 	// Applied first: a delayed message that arrives after heldFrom has looked lies past it.
 	pos = min(pos, s.fsm.Applied(), s.heldFrom())
 	start := s.log.Start()

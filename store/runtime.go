@@ -125,6 +125,7 @@ func (s *Store) RuntimeInfo() map[string]string {
 	info["remainHowManyDataToFlush"] = binarySize(max(s.log.End()-s.log.Durable(), 0))
 	st.describePutTimes(info)
 	s.diskInfo(info)
+	s.repairInfo(info)
 	return info
 }
 

@@ -58,6 +58,9 @@ type Status struct {
 	// A member has one while it is not Voting, or its disk does not answer.
 	SlaveState SlaveState
 	Problem    string
+	// Damage is what is wrong with the log, and cannot be repaired just now.
+	Damage  []Damage
+	Repairs Repairs
 }
 
 func (s *Store) self() Member {
@@ -65,8 +68,9 @@ func (s *Store) self() Member {
 }
 
 // Status never waits for the disk or the network.
-func (s *Store) Status() Status {
-	st := Status{ID: s.opts.ID, MinPos: s.log.Start(), CommittedPos: s.fsm.Applied(), MaxPos: s.log.End()}
+func (s *Store) Status() (st Status) {
+	defer s.addDamage(&st)
+	st = Status{ID: s.opts.ID, MinPos: s.log.Start(), CommittedPos: s.fsm.Applied(), MaxPos: s.log.End()}
 	if s.group == nil {
 		return s.classicStatus(st)
 	}

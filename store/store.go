@@ -20,6 +20,7 @@ import (
 	"dlnode/commitlog"
 	"dlnode/dledger"
 	"dlnode/fsm"
+	"dlnode/internal/disk"
 	"dlnode/internal/ha"
 	"dlnode/internal/pending"
 	"dlnode/internal/sysinfo"
@@ -71,6 +72,7 @@ type Store struct {
 	group     *dledger.Group // the mode, if that is Raft
 	classic   *ha.Node       // the mode otherwise
 	retention retention
+	mending   mending
 	stats     stats
 	halves    halves
 	java      javaState
@@ -99,6 +101,15 @@ func Open(opts Options) (*Store, error) {
 	if err == nil {
 		err = s.openParts(false)
 	}
+	if err == nil && !s.log.Held() {
+		err = s.mending.Cut(s.log.End())
+	}
+	if err == nil {
+		_, err = s.copyVersion()
+		if disk.IsShortage(err) { // the scrub tries again
+			err = nil
+		}
+	}
 	if err == nil {
 		err = s.fsm.Start(source{s.log, s.mode})
 	}
@@ -112,6 +123,7 @@ func Open(opts Options) (*Store, error) {
 	if s.group != nil && s.opts.Flush == AsyncFlush {
 		s.opts.Logger.Warn("ASYNC_FLUSH acknowledges messages before they are on disk: power loss on a majority can lose them")
 	}
+	s.startMending()
 	s.wg.Go(s.watch)
 	s.wg.Go(s.deliverDelayed)
 	s.wg.Go(s.sampleStats)
@@ -123,6 +135,7 @@ func Open(opts Options) (*Store, error) {
 func newStore(opts Options) *Store {
 	opts.Dir, opts.Peers = filepath.Clean(opts.Dir), slices.Clone(opts.Peers)
 	s := &Store{opts: opts}
+	s.mending.wake = make(chan struct{}, 1)
 	s.stats.opened = time.Now()
 	s.stats.history.add(s.stats.sample(s.stats.opened))
 	s.ctx, s.cancel = context.WithCancelCause(context.Background())
@@ -139,13 +152,18 @@ func (s *Store) openParts(readOnly bool) error {
 	}
 	s.parts = append(s.parts, lock)
 
+	if s.fsm, err = fsm.Open(s.fsmOptions()); err != nil { // until it starts it holds nothing
+		return err
+	}
+	if !readOnly {
+		if err := s.mendLogFiles(); err != nil {
+			return err
+		}
+	}
 	if err := s.openLog(readOnly); err != nil {
 		return err
 	}
-	s.fsm, err = fsm.Open(s.fsmOptions())
-	if err != nil {
-		return err
-	}
+	s.openMender(readOnly)
 	s.parts = append(s.parts, s.fsm)
 
 	if len(o.Peers) == 0 {

@@ -77,6 +77,9 @@ func (t *Transport) serve(c *conn) {
 
 // handle appends the reply to one request to frame.
 func (t *Transport) handle(from string, k kind, payload, frame []byte) ([]byte, error) {
+	if k != kindAsk && t.opts.Absent != nil && t.opts.Absent() {
+		return nil, errors.New("its log is damaged, and being repaired")
+	}
 	var serve func() (reply, error)
 	r := wire.NewReader(payload)
 	switch k {

@@ -120,6 +120,8 @@ type Options struct {
 	Answer func(from, subject string, request []byte) ([]byte, error)
 	// TLS, if set, is called for each connection. Both ends then show a certificate that its RootCAs sign.
 	TLS func() *tls.Config
+	// Absent, if set, says whether every request but Ask is refused just now.
+	Absent func() bool
 	// Logger may be nil.
 	Logger hclog.Logger
 }

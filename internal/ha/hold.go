@@ -210,7 +210,7 @@ func (m *master) admit() error {
 func (n *Node) Writable(ctx context.Context) error {
 	m := n.master.Load()
 	if m == nil || n.Status().Slave {
-		return n.opts.ErrSlave
+		return n.noMaster()
 	}
 	return m.passHold(ctx)
 }

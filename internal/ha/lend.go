@@ -85,6 +85,14 @@ func (n *Node) answer(body []byte) []byte {
 		base, _, err := n.sm.Base(q.pos)
 		return answerFrame(base, err)
 	}
+	if end := q.pos + q.size; q.size > 0 && q.pos >= n.log.Start() && end <= n.log.End() && end > 0 {
+		for pos := q.pos; pos < end; {
+			var err error
+			if pos, err = n.opts.Repair.Vouch(context.Background(), pos, end, pos > q.pos); err != nil {
+				return answerFrame(nil, err)
+			}
+		}
+	}
 	data := make([]byte, q.size)
 	_, err := n.log.ReadAt(data, q.pos)
 	return answerFrame(data, err)
@@ -119,13 +127,13 @@ var errNoLender = errors.New("no dlnode of this pair is connected that lends its
 // Ask puts a question, of 1 to 4,000 bytes, to the Options.Answer of the other node of the pair.
 func (n *Node) Ask(ctx context.Context, question []byte) ([]byte, error) {
 	q := request{question: question}
-	if st := n.Status(); st.Slave {
-		if st.Master.Addr == "" {
-			return nil, errNoLender
+	if n.Status().Slave {
+		if addr := n.askAddr.Load(); addr != nil && *addr != "" {
+			return n.askMaster(ctx, *addr, q)
 		}
-		return n.askMaster(ctx, st.Master.Addr, q)
+		return nil, errNoLender
 	}
-	m := n.master.Load()
+	m := n.asker()
 	if m == nil {
 		return nil, errNoLender
 	}

@@ -79,6 +79,8 @@ type Options struct {
 	ErrHeld error
 	// Answer, if set, answers the other node's Ask.
 	Answer func(question []byte) ([]byte, error)
+	// Repair must be set.
+	Repair Repairer
 	// Whole is a position up to which the log has been checked and synced.
 	Whole int64
 	// Foreign says that the Java broker has written to the log.
@@ -116,6 +118,9 @@ type Node struct {
 	master atomic.Pointer[master] // a stopped one stays, to refuse writes
 	view   atomic.Pointer[view]
 
+	standby atomic.Pointer[standby]
+	askAddr atomic.Pointer[string] // a slave's master
+
 	pairMu  sync.Mutex
 	pair    pairState
 	foreign atomic.Bool
@@ -142,7 +147,9 @@ func Open(opts Options) (*Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := n.log.Recover(max(n.sm.Applied(), opts.Whole), n.recoveryScanner().measure); err != nil {
+	if err := n.log.Recover(max(n.sm.Applied(), opts.Whole), n.recoveryScanner().measure); n.mayStandBy(err) {
+		opts.Logger.Warn("the log is damaged: this node takes no part until the other has supplied what it lacks", "error", err)
+	} else if err != nil {
 		return nil, err
 	}
 	return n, nil
@@ -152,6 +159,13 @@ func Open(opts Options) (*Node, error) {
 func (n *Node) Start() error {
 	n.lifeMu.Lock()
 	defer n.lifeMu.Unlock()
+	if n.log.Held() {
+		return n.standBy()
+	}
+	return n.start()
+}
+
+func (n *Node) start() error {
 	if n.role != Slave {
 		if err := n.listen(); err != nil {
 			return err
@@ -305,7 +319,7 @@ func (n *Node) add(records []byte, wait pending.Kind, done pending.Done) error {
 	}
 	m := n.master.Load()
 	if m == nil {
-		return n.opts.ErrSlave
+		return n.noMaster()
 	}
 	return m.add(records, wait, done)
 }
@@ -318,6 +332,7 @@ func (n *Node) Close() (err error) {
 		return nil
 	}
 	n.closed = true
+	n.endStandby()
 	if n.listener != nil {
 		err = n.listener.Close()
 	}

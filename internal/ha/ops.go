@@ -25,6 +25,9 @@ func (n *Node) operate(op func() error) error {
 	if n.closed {
 		return commitlog.ErrClosed
 	}
+	if n.standby.Load() != nil {
+		return refuse("the end of this node's log is damaged, and the other node has yet to supply it")
+	}
 	return op()
 }
 
@@ -66,6 +69,9 @@ func (n *Node) fail(err error) error {
 
 // SetMasterAddr points a slave at a master, or at none.
 func (n *Node) SetMasterAddr(addr string) error {
+	if n.setStandbyAddr(addr) {
+		return nil
+	}
 	return n.operate(func() error {
 		if n.slave == nil {
 			return refuse("only a slave has a master")

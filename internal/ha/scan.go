@@ -19,10 +19,11 @@ type scanner struct {
 	// foreign lets properties hold zeros, except those that a torn write at or past unsynced would leave.
 	foreign  bool
 	unsynced int64
+	repair   Repairer // nil if the records have no sums
 }
 
 func (n *Node) scanner() *scanner {
-	return &scanner{log: n.log, foreign: n.Foreign(), unsynced: math.MaxInt64}
+	return &scanner{log: n.log, foreign: n.Foreign(), unsynced: math.MaxInt64, repair: n.opts.Repair}
 }
 
 func (n *Node) recoveryScanner() *scanner {
@@ -82,6 +83,9 @@ func (s *scanner) next(pos int64) (r record.Record, size int64, err error) {
 	}
 	if r, err = checkRecord(raw, pos, s.foreign); err == nil && s.foreign && pos >= s.unsynced && lacksSector(r) {
 		err = errors.New("its properties are torn")
+	}
+	if err == nil && s.repair != nil {
+		err = s.repair.Check(r)
 	}
 	if err != nil {
 		return damaged(err)

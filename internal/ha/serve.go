@@ -231,7 +231,7 @@ func (m *master) send(ctx context.Context, p *peer) error {
 	var buf []byte
 	idle := time.NewTimer(m.opts.Heartbeat)
 	defer idle.Stop()
-	for pos := p.from; ; idle.Reset(m.opts.Heartbeat) {
+	for pos, sound := p.from, p.from; ; idle.Reset(m.opts.Heartbeat) {
 		buf = buf[:0]
 		for pos == m.offered.Load() && len(buf) == 0 {
 			select {
@@ -242,7 +242,13 @@ func (m *master) send(ctx context.Context, p *peer) error {
 				buf = appendHeader(buf, pos, 0)
 			}
 		}
-		for end := m.offered.Load(); pos < end && len(buf) < sendBytes; {
+		if end := m.offered.Load(); pos == sound && pos < end {
+			var err error
+			if sound, err = m.opts.Repair.Vouch(ctx, pos, min(end, pos+sendBytes), pos > p.from); err != nil {
+				return err
+			}
+		}
+		for end := min(sound, m.offered.Load()); pos < end && len(buf) < sendBytes; {
 			size := int(min(end-pos, m.log.Room(pos), int64(m.opts.FrameSize)))
 			buf = slices.Grow(appendHeader(buf, pos, size), size)
 			if _, err := m.log.ReadAt(buf[len(buf):len(buf)+size], pos); err != nil {

@@ -88,6 +88,7 @@ func (s *slave) start(addr string) {
 	var ctx context.Context
 	ctx, s.cancel = context.WithCancel(context.Background())
 	s.addr, s.upstream, s.complained = addr, Peer{}, time.Time{}
+	s.askAddr.Store(&addr)
 	s.intake.restart()
 	if addr == "" {
 		s.setProblem("no master's address is set (haMasterAddress)")
@@ -402,15 +403,27 @@ func (in *intake) compare(pos int64, masters []byte) error {
 	if from >= to {
 		return nil
 	}
-	own := make([]byte, to-from)
-	if _, err := in.log.ReadAt(own, from); err != nil {
-		return err
-	}
-	if masters = masters[from-pos : to-pos]; bytes.Equal(own, masters) {
-		return nil
-	}
-	for i := 0; own[i] == masters[i]; i++ {
-		from++
+	for masters = masters[from-pos : to-pos]; ; from, masters = from+1, masters[1:] {
+		own := make([]byte, len(masters))
+		if _, err := in.log.ReadAt(own, from); err != nil || bytes.Equal(own, masters) {
+			return err
+		}
+		for i := 0; own[i] == masters[0]; i++ {
+			from, masters = from+1, masters[1:]
+		}
+		// Damage here is no divergence.
+		end, err := in.opts.Repair.Mend(from)
+		if err != nil {
+			return err
+		}
+		if end > from {
+			skip := min(end-from, int64(len(masters))) - 1
+			from, masters = from+skip, masters[skip:]
+		} else if _, err := in.log.ReadAt(own[:1], from); err != nil {
+			return err
+		} else if own[0] != masters[0] {
+			break
+		}
 	}
 	return divergence(fmt.Sprintf("this slave has diverged from its master: their logs differ at pos %d", from))
 }

@@ -23,7 +23,8 @@ const (
 
 var (
 	errSum = errors.New("a record does not match its checksum")
-	errCut = errors.New("the log was cut meanwhile")
+	// ErrCut ends a pass over a log that may no longer be the one it began on.
+	ErrCut = errors.New("the log was cut meanwhile")
 )
 
 // frame is what one copy has at a position.
@@ -81,8 +82,11 @@ func (m *Mender) newPass(ctx context.Context, to int64, w Walk) *pass {
 }
 
 func (p *pass) read(c *replica, pos, n int64) []byte {
-	room := p.log.Room(pos)
-	return c.read(pos, min(n, room), min(pos+room, max(p.to, pos+minWindow)))
+	room, until := p.log.Room(pos), p.to
+	if until-pos < headSize {
+		until = pos + minWindow
+	}
+	return c.read(pos, min(n, room), min(pos+room, until))
 }
 
 // parse checks a frame by its own checksums.
@@ -143,7 +147,7 @@ func (p *pass) unlessCut(do func() error) error {
 	p.cutMu.RLock()
 	defer p.cutMu.RUnlock()
 	if p.cuts != p.cutsAtStart {
-		return errCut
+		return ErrCut
 	}
 	return do()
 }
@@ -370,8 +374,9 @@ func (p *pass) skip(bad frame) (next int64, err error) {
 	}
 	h := Hole{From: bad.pos, To: next, Everywhere: len(answering) == len(p.peers)}
 	h.Expired = h.Everywhere && len(answering) > 0 && !slices.ContainsFunc(answering, func(c *replica) bool { return c.start < next })
-	if n := len(p.holes); n > 0 && p.holes[n-1].To == h.From {
-		p.holes[n-1].To, p.holes[n-1].Expired = h.To, p.holes[n-1].Expired && h.Expired
+	h.Shared = h.Everywhere && len(answering) > 0 && !slices.ContainsFunc(answering, func(c *replica) bool { return c.reach < next })
+	if n := len(p.holes); n > 0 && p.holes[n-1] == (Hole{p.holes[n-1].From, h.From, h.Everywhere, h.Shared, h.Expired}) {
+		p.holes[n-1].To = h.To
 	} else {
 		p.holes = append(p.holes, h)
 	}

@@ -99,6 +99,8 @@ type Hole struct {
 	From, To int64
 	// Everywhere says that every other replica answered, and has no sound copy either.
 	Everywhere bool
+	// Shared says that they all have a log that reaches past it.
+	Shared bool
 	// Expired says that every other replica has deleted that segment.
 	Expired bool
 }
@@ -148,13 +150,14 @@ func (m *Mender) Holes() []Hole {
 func (m *Mender) HoleAt(pos int64) error {
 	for _, h := range m.Holes() {
 		if h.From <= pos && pos < h.To {
-			return h.err()
+			return h.Err()
 		}
 	}
 	return nil
 }
 
-func (h Hole) err() error {
+// Err is what a reader of the hole is told.
+func (h Hole) Err() error {
 	why := "no replica that could be reached has a sound copy"
 	if h.Everywhere {
 		why = "there is no sound copy"
