@@ -36,7 +36,7 @@ func (s *script) Heard(string, transport.Status) {}
 func (s *script) MayVote(_, _ uint64) bool       { return false }
 func (s *script) Sync(uint64) error              { return nil }
 func (s *script) Status() transport.Status {
-	return transport.Status{Term: s.term.Load(), Leading: true}
+	return transport.Status{Term: s.term.Load(), Leading: true, LastIndex: 1, LastTerm: 1}
 }
 func (s *script) Encode(dst []byte, e *raft.Log) ([]byte, error) { return append(dst, e.Data...), nil }
 

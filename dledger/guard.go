@@ -245,12 +245,12 @@ func (g *Group) findFloor(heard map[string]transport.Status, noVote bool, age ti
 
 // whyNotFound says what keeps a blank replica, whose peers are all blank, from founding a group.
 func (g *Group) whyNotFound(age time.Duration) string {
-	if g.opts.Join || age < g.opts.FoundingWait {
-		return "waiting to hear from a member of the group"
-	}
 	own := g.groupName()
 	g.who.mu.Lock()
 	defer g.who.mu.Unlock()
+	if g.opts.Join || age < g.opts.FoundingWait || g.who.adopted {
+		return "waiting to hear from a member of the group"
+	}
 	for id, peer := range g.who.met {
 		if _, listed := g.opts.Peers[id]; listed && peer.Blank && peer.Group != own {
 			return fmt.Sprintf("%s would found %q, and this node %q: give all founders the same peers", id, peer.Group, own)

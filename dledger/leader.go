@@ -33,6 +33,7 @@ func (g *Group) publishLeader(id string, term uint64) {
 	}
 	g.leader.Store(&leaderView{id, make(chan struct{})})
 	close(old.changed)
+	wait.Wake(g.reprobe)
 	switch {
 	case id == g.opts.ID:
 		g.opts.Logger.Info("leading", "term", term)

@@ -246,12 +246,8 @@ func TestForgetfulReplicaDoesNotVote(t *testing.T) {
 
 			b.start(t)
 			away.start(t)
-			own := away.replicaStatus()
-			var vote raft.RequestVoteResponse
-			req := &raft.RequestVoteRequest{Term: own.Term + 1, LastLogIndex: own.LastIndex + 100, LastLogTerm: own.LastTerm}
-			testutil.Must(t, away.transport.RequestVote(raft.ServerID(b.opts.ID), "", req, &vote))
-			if vote.Granted || b.Status().Voting || b.transport.Campaign(b.Status().Term) == nil {
-				t.Fatalf("granted=%v, voting=%v", vote.Granted, b.Status().Voting)
+			if expectNoVote(t, away, b); b.transport.Campaign(b.Status().Term) == nil {
+				t.Fatal("it campaigns")
 			}
 
 			// With everyone back the best log wins.
