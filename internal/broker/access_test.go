@@ -350,3 +350,27 @@ func TestAStrangersBodyIsRefusedBeforeItArrives(t *testing.T) {
 	must(fmt.Fprint(nc, "\x00\x10\x00\x04\x00\x10\x00\x00"))(t)
 	wantClosed(t, nc, "a stranger's header of 1 MiB")
 }
+
+// A release without access control knows no ProveNode, and takes a Forward only as the first request.
+func TestANodeThatKnowsNoProofIsDialledAgain(t *testing.T) {
+	t.Parallel()
+	ln := must(net.Listen("tcp", "127.0.0.1:0"))(t)
+	defer func() { _ = ln.Close() }()
+	firsts := make(chan int32, 2)
+	go func() {
+		for nc, err := ln.Accept(); err == nil; nc, err = ln.Accept() {
+			if req, err := remoting.NewReader(nc, 0).Next(); err == nil {
+				firsts <- req.Code
+				_, _ = nc.Write((&remoting.Command{Code: remoting.NotSupported, Opaque: req.Opaque, Flag: remoting.FlagResponse}).AppendFrame(nil))
+			}
+			_ = nc.Close()
+		}
+	}()
+	security := Security{Rules: newPolicy(t, accountsFile).Load}
+	c := &client{t: t, Client: must(security.DialNode(t.Context(), ln.Addr().String()))(t)}
+	defer c.Close()
+	c.call(request(remoting.Forward))
+	if got := []int32{receive(t, firsts), receive(t, firsts)}; got[0] != remoting.ProveNode || got[1] != remoting.Forward {
+		t.Errorf("connections began with %v", got)
+	}
+}

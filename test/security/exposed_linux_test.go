@@ -1,0 +1,62 @@
+package security_test
+
+import (
+	"bufio"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+)
+
+// Each node has a network namespace of its own, with no interface that is up.
+func TestAnExposedNodeWarns(t *testing.T) {
+	t.Parallel()
+	s := plan(t, true, nil)
+	const noACL, noTLS = "ACL is off", "ACL does not cover the replication port"
+	withACL := []string{"aclEnable=true", "aclFile=" + s.aclFile}
+	for _, c := range []struct {
+		set  []string
+		want string
+	}{{nil, noACL}, {withACL, ""}, {append(withACL, "brokerRole=ASYNC_MASTER"), noTLS}} {
+		cmd := exec.CommandContext(s.ctx, binary, "--store", t.TempDir(), "--listen", "0.0.0.0:10911", "--advertise", "127.0.0.1:10911", "--stop-on-eof")
+		for _, setting := range slices.Concat(smallFiles, c.set) {
+			cmd.Args = append(cmd.Args, "--set", setting)
+		}
+		cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNET}
+		if os.Getuid() != 0 {
+			cmd.SysProcAttr.Cloneflags |= syscall.CLONE_NEWUSER
+			cmd.SysProcAttr.UidMappings = []syscall.SysProcIDMap{{HostID: os.Getuid(), Size: 1}}
+			cmd.SysProcAttr.GidMappings = []syscall.SysProcIDMap{{HostID: os.Getgid(), Size: 1}}
+		}
+		stdin, err := cmd.StdinPipe()
+		check(t, err)
+		stderr, err := cmd.StderrPipe()
+		check(t, err)
+		if err := cmd.Start(); err != nil {
+			t.Skipf("needs a network namespace: %v", err)
+		}
+		var log string
+		for lines := bufio.NewScanner(stderr); lines.Scan(); {
+			if log += lines.Text() + "\n"; strings.Contains(lines.Text(), "serving clients") {
+				check(t, stdin.Close())
+			}
+		}
+		if err := cmd.Wait(); err != nil {
+			t.Fatalf("%v:\n%s", err, log)
+		}
+		for _, warning := range []string{noACL, noTLS} {
+			if strings.Contains(log, warning) != (warning == c.want) {
+				t.Errorf("%q, and %q:\n%s", c.set, warning, log)
+			}
+		}
+	}
+
+	n := s.Nodes[0]
+	n.Set = smallFiles
+	check(t, n.Start())
+	if s.awaitLog("serving clients", n); strings.Contains(s.log(n), noACL) {
+		t.Errorf("on loopback:\n%s", s.log(n))
+	}
+}
