@@ -2,7 +2,6 @@ package jepsenlike
 
 import (
 	"bytes"
-	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -20,16 +19,18 @@ import (
 )
 
 // checkFiles examines the stores of a cleanly stopped cluster that had
-// committed its log up to end.
-func checkFiles(ctx context.Context, c *cluster.Cluster, end int64) error {
+// committed its log up to end, and whose nodes all have it from start on.
+func checkFiles(binary string, c *cluster.Cluster, start, end int64) error {
 	var err error
 	for _, n := range c.Nodes {
-		if out, failed := exec.CommandContext(ctx, binary, "verify", "--store", n.Store).CombinedOutput(); failed != nil {
+		if out, failed := exec.Command(binary, "verify", "--store", n.Store).CombinedOutput(); failed != nil {
 			err = errors.Join(err, fmt.Errorf("verify %s: %w: %s", n.ID, failed, out))
 		}
-		err = errors.Join(err, checkRebuild(n))
+		if start == 0 { // otherwise a rebuild lacks the expired units and keys, and verify must do
+			err = errors.Join(err, checkRebuild(n))
+		}
 		if first := c.Nodes[0]; n != first {
-			err = errors.Join(err, compareLogs(segmentDir(first), segmentDir(n), end))
+			err = errors.Join(err, compareLogs(segmentDir(first), segmentDir(n), start, end))
 		}
 	}
 	if err != nil {
@@ -38,8 +39,8 @@ func checkFiles(ctx context.Context, c *cluster.Cluster, end int64) error {
 	return compareMetadata(c)
 }
 
-// compareMetadata requires every store to hold the same consumer offsets and
-// topics. Clients get only the leader's word on offsets, whichever node they ask.
+// compareMetadata requires every store to hold the same consumer offsets, topics
+// and groups. Clients get only the leader's word on offsets, whichever node they ask.
 func compareMetadata(c *cluster.Cluster) error {
 	first := map[string]map[string]string{}
 	for _, n := range c.Nodes {
@@ -47,7 +48,7 @@ func compareMetadata(c *cluster.Cluster) error {
 		if err != nil {
 			return err
 		}
-		for _, table := range []string{"offsets", "topics"} {
+		for _, table := range []string{"offsets", "topics", "groups"} {
 			got := s.MetaTable(table)
 			if n == c.Nodes[0] {
 				first[table] = got
@@ -73,8 +74,6 @@ func openAlone(n *cluster.Node, dir string) (*store.Store, error) {
 	return store.Open(cfg.Store)
 }
 
-func segmentDir(n *cluster.Node) string { return filepath.Join(n.Store, "dledger-"+n.ID, "data") }
-
 // checkRebuild has a copy of n's store derive its queues and index afresh, and
 // requires the same bytes as n came by through all its crashes.
 func checkRebuild(n *cluster.Node) error {
@@ -97,26 +96,26 @@ func checkRebuild(n *cluster.Node) error {
 	return compareDerived(n.Store, fresh)
 }
 
-// compareLogs requires the first end bytes of two segment directories to be equal.
-func compareLogs(dirA, dirB string, end int64) error {
-	a, errA := readLog(dirA, end)
-	b, errB := readLog(dirB, end)
+// compareLogs requires two segment directories to be equal from start to end.
+func compareLogs(dirA, dirB string, start, end int64) error {
+	a, errA := readLog(dirA, start, end)
+	b, errB := readLog(dirB, start, end)
 	if err := errors.Join(errA, errB); err != nil {
 		return err
 	}
 	return compareBytes(dirA, dirB, a, b)
 }
 
-// readLog returns the first end bytes of the segments in dir.
-func readLog(dir string, end int64) (log []byte, err error) {
-	for int64(len(log)) < end {
-		segment, err := os.ReadFile(filepath.Join(dir, fmt.Sprintf("%020d", len(log))))
+// readLog returns the segments in dir, from the one at start up to end.
+func readLog(dir string, start, end int64) (log []byte, err error) {
+	for pos := start; pos < end; pos = start + int64(len(log)) {
+		segment, err := os.ReadFile(filepath.Join(dir, fmt.Sprintf("%020d", pos)))
 		if len(segment) == 0 {
-			return nil, errors.Join(fmt.Errorf("%s has no segment at %d, below %d", dir, len(log), end), err)
+			return nil, errors.Join(fmt.Errorf("%s has no segment at %d, below %d", dir, pos, end), err)
 		}
 		log = append(log, segment...)
 	}
-	return log[:end], nil
+	return log[:end-start], nil
 }
 
 // compareDerived requires two stores to have the same queue and index files.
@@ -193,7 +192,7 @@ func TestFileComparisonsCatchDifferences(t *testing.T) {
 			changed := maps.Clone(sound)
 			maps.Copy(changed, tt.changes)
 			a, b := writeTree(t, sound), writeTree(t, changed)
-			err := errors.Join(compareLogs(filepath.Join(a, "log"), filepath.Join(b, "log"), 6), compareDerived(a, b))
+			err := errors.Join(compareLogs(filepath.Join(a, "log"), filepath.Join(b, "log"), 0, 6), compareDerived(a, b))
 			if (err == nil) != (tt.want == "") || err != nil && !strings.Contains(err.Error(), tt.want) {
 				t.Errorf("got %v, want %q", err, tt.want)
 			}

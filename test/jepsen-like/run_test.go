@@ -1,278 +1,221 @@
 package jepsenlike
 
 import (
-	"context"
-	"encoding/json"
-	"errors"
 	"flag"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
-	"sync"
-	"sync/atomic"
 	"testing"
 	"time"
 
-	"dlnode/internal/client"
-	"dlnode/internal/remoting"
-	"dlnode/store"
 	"dlnode/test/cluster"
+	"dlnode/test/faults"
 	"dlnode/test/jepsen-like/history"
+	"dlnode/test/jepsen-like/timeline"
 )
 
 var (
 	seedFlag     = flag.Uint64("seed", 0, "the seed of the faults and the messages; 0 draws one")
-	durationFlag = flag.Duration("duration", 0, "repeat each scenario, with the following seeds, for this long")
+	durationFlag = flag.Duration("duration", 0, "begin new rounds for this long, in place of one cycle")
+	roundFlag    = flag.Int("round", -1, "play only the round with this number")
+	shapesFlag   = flag.String("shapes", "", "play only the rounds whose shape matches this regular expression")
+	faultsFlag   = flag.String("faults", "", "inject only the kinds of fault that match this regular expression")
+	outFlag      = flag.String("out", "", "the directory for the timeline and for failed rounds; by default a new one")
 
 	binary string
 )
 
-func TestMain(m *testing.M) { os.Exit(cluster.Main(m.Run, &binary)) }
-
-// patience bounds every wait for the group to recover.
-const patience = time.Minute
-
-// tinyFiles makes every kind of file roll many times in a run.
-var tinyFiles = []string{
-	"maxMessageSize=65536",
-	"mappedFileSizeCommitLog=524288",
-	"mappedFileSizeConsumeQueue=20000",
-	"maxHashSlotNum=1000",
-	"maxIndexNum=10000",
+func TestMain(m *testing.M) {
+	os.Exit(cluster.Main(func() int { return faults.Isolate(m.Run, binary) }, &binary, cluster.WithFaults))
 }
 
-// A run is one cluster's life under load. Only the test's goroutine injects
-// faults; any goroutine records.
-type run struct {
-	*testing.T
-	cluster *cluster.Cluster
-	dir     string
-	rng     *rand.Rand
-	began   time.Time
-
-	load     context.Context // ends when clients are to stop
-	stopLoad context.CancelFunc
-	clients  sync.WaitGroup
-	serial   atomic.Uint64 // makes keys, groups and topics unique
-	acked    atomic.Int64  // sends
-
-	mu      sync.Mutex
-	history history.History
-}
-
-// play runs a scenario against a new cluster under load, then checks everything.
-// With -duration it does so again and again, which bounds memory and disk.
-func play(t *testing.T, size int, set []string, scenario func(*run)) {
-	seed := *seedFlag
-	if seed == 0 {
-		seed = uint64(rand.Uint32()) + 1
+func chosenSeed() uint64 {
+	if *seedFlag != 0 {
+		return *seedFlag
 	}
-	for end := time.Now().Add(*durationFlag); ; seed++ {
-		passed := t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
-			r := newRun(t, seed, size, set)
-			r.heal()
-			r.leader()
-			r.startLoad()
-			r.awaitProgress()
-			scenario(r)
-			r.heal()
-			r.awaitProgress()
-			r.check()
-		})
-		if !passed || time.Now().After(end) {
-			return
-		}
+	return uint64(rand.Uint32()) + 1
+}
+
+// maxFailures ends a long run that has shown enough.
+const maxFailures = 10
+
+// TestEveryFault plays rounds, each on a new cluster, which bounds memory and disk.
+func TestEveryFault(t *testing.T) {
+	seed, began := chosenSeed(), time.Now()
+	shapes, err := regexp.Compile(*shapesFlag)
+	if err == nil {
+		_, err = regexp.Compile(*faultsFlag)
 	}
-}
-
-func newRun(t *testing.T, seed uint64, size int, set []string) *run {
-	r := &run{T: t, rng: rand.New(rand.NewPCG(seed, 0)), began: time.Now(), history: history.History{Seed: seed}}
-	var err error
-	r.dir, err = os.MkdirTemp("", fmt.Sprintf("dlnode-faults-%d-", seed))
-	r.must(err)
-	// Under ASYNC_FLUSH the pool is the process's own memory, and SIGKILL is allowed to lose it.
-	buffered := seed%2 == 0 && !slices.Contains(set, "flushDiskType=ASYNC_FLUSH")
-	set = slices.Concat(set, tinyFiles, []string{fmt.Sprint("transientStorePoolEnable=", buffered)})
-	r.cluster, err = cluster.New(cluster.Options{Binary: binary, Dir: r.dir, Size: size, Set: set})
-	r.must(err)
-	r.load, r.stopLoad = context.WithCancel(t.Context())
-	t.Cleanup(func() {
-		if err := r.cluster.Close(); err != nil {
-			t.Error(err)
-		}
-		r.clients.Wait()
-		if !t.Failed() {
-			r.must(os.RemoveAll(r.dir))
-			return
-		}
-		data, err := json.Marshal(r.history)
-		r.must(errors.Join(err, os.WriteFile(filepath.Join(r.dir, "history.json"), data, 0o600)))
-		t.Logf("-seed %d failed; its history, logs and stores are kept in %s", seed, r.dir)
-	})
-	return r
-}
-
-func (r *run) must(err error) {
-	r.Helper()
 	if err != nil {
-		r.Fatal(err)
+		t.Fatal(err)
 	}
-}
-
-func (r *run) now() time.Duration { return time.Since(r.began) }
-
-// record appends to one of the history's lists.
-func record[T any](r *run, list *[]T, item T) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	*list = append(*list, item)
-}
-
-// patiently returns a context for one wait.
-func (r *run) patiently() context.Context {
-	ctx, cancel := context.WithTimeout(r.Context(), patience)
-	r.Cleanup(cancel)
-	return ctx
-}
-
-func (r *run) leader() *cluster.Node {
-	r.Helper()
-	leader, err := r.cluster.Leader(r.patiently())
-	r.must(err)
-	return leader
-}
-
-// awaitProgress waits until sends are being acked.
-func (r *run) awaitProgress() {
-	r.Helper()
-	goal := r.acked.Load() + 300
-	r.must(r.cluster.Await(r.patiently(), func() error {
-		if acked := r.acked.Load(); acked < goal {
-			return fmt.Errorf("sends did not resume: %d more acks were due", goal-acked)
-		}
-		return nil
-	}))
-}
-
-// check stops the load, reads every replica back, and then stops the nodes to
-// examine their files.
-func (r *run) check() {
-	r.stopLoad()
-	r.clients.Wait()
-	replicas, end := r.readReplicas()
-	violations := history.Check(&r.history, replicas)
-	for _, v := range violations[:min(len(violations), 20)] {
-		r.Error(v)
-	}
-	if len(violations) > 0 {
-		r.Fatalf("%d violations", len(violations))
-	}
-	r.checkCoverage()
-	for _, n := range r.cluster.Nodes {
-		r.checkLookups(n, replicas[0])
-	}
-	for _, n := range r.cluster.Nodes {
-		r.must(n.Stop())
-	}
-	r.must(checkFiles(r.Context(), r.cluster, end))
-}
-
-// readReplicas reads all nodes at one log position, which it returns. A write
-// that its client gave up on may still land meanwhile, and then it starts over.
-func (r *run) readReplicas() (replicas []history.Replica, end int64) {
-	ctx := r.patiently()
-	for {
-		before, err := r.cluster.Settle(ctx)
-		r.must(err)
-		replicas = nil
-		for _, n := range r.cluster.Nodes {
-			var replica history.Replica
-			r.must(r.cluster.Await(ctx, func() (err error) {
-				replica, err = r.readReplica(ctx, n)
-				return err
-			}))
-			replicas = append(replicas, replica)
-		}
-		end, err = r.cluster.Settle(ctx)
-		r.must(err)
-		if end == before {
-			return replicas, end
+	for _, k := range kinds {
+		if err := k.obstacle(); err != nil {
+			t.Run(k.name, func(t *testing.T) { t.Skip(err) })
 		}
 	}
-}
-
-func (r *run) readReplica(ctx context.Context, n *cluster.Node) (history.Replica, error) {
-	replica := history.Replica{Node: n.ID, Queues: map[history.Queue][]history.Message{}, Offsets: map[string]int64{}, Topics: map[string]int{}}
-	for _, q := range queues {
-		for offset := int64(0); ; {
-			messages, next, err := n.Client.Pull(ctx, q.Topic, q.ID, offset, 0)
-			if err != nil {
-				return replica, fmt.Errorf("%s, %s: %w", n.ID, q, err)
-			}
-			if next <= offset {
-				break
-			}
-			replica.Queues[q], offset = append(replica.Queues[q], observe(messages)...), next
-		}
+	deck := kindsNamed(*faultsFlag)
+	wanted := func(number int) bool {
+		return (*roundFlag < 0 || number == *roundFlag) && shapes.MatchString(shapeOf(number).String()) && len(makePlan(deck, seed, number).hands) > 0
 	}
-	for _, commit := range r.history.Commits {
-		if _, ok := replica.Offsets[commit.Group]; ok {
+	possible := false
+	for number := range max(2*cycle, *roundFlag+1) {
+		possible = possible || len(deck) > 0 && wanted(number)
+	}
+	if !possible {
+		t.Fatal("no round fits -round, -shapes and -faults")
+	}
+	out := outDir(t, seed)
+	page, sum := timeline.Page{Seed: seed}, tally{faults: map[string]int{}, load: map[string]int{}}
+	for number := max(*roundFlag, 0); sum.failed < maxFailures; number++ {
+		if done := sum.rounds > 0 && time.Since(began) > *durationFlag; done && (*durationFlag > 0 || *roundFlag >= 0 || number >= cycle) {
+			break
+		}
+		if *roundFlag >= 0 {
+			number = *roundFlag
+		}
+		if !wanted(number) {
 			continue
 		}
-		offset, err := n.Client.ConsumerOffset(ctx, commit.Group, queues[0].Topic, queues[0].ID)
-		if err == nil {
-			replica.Offsets[commit.Group] = offset
-		} else if !client.HasCode(err, remoting.QueryNotFound) {
-			return replica, fmt.Errorf("%s, group %s: %w", n.ID, commit.Group, err)
-		}
-	}
-	for _, creation := range r.history.Creations {
-		count, err := n.Client.Queues(ctx, creation.Topic)
-		if err == nil {
-			replica.Topics[creation.Topic] = count
-		} else if !client.HasCode(err, remoting.TopicNotExist) {
-			return replica, fmt.Errorf("%s, topic %s: %w", n.ID, creation.Topic, err)
-		}
-	}
-	return replica, nil
-}
-
-// checkLookups finds a sample of the stored messages by key and by position.
-func (r *run) checkLookups(n *cluster.Node, replica history.Replica) {
-	ctx := r.patiently()
-	for _, q := range queues {
-		held := replica.Queues[q]
-		for i := len(held) - 1; i >= 0; i -= len(held)/25 + 1 {
-			byKey, keyErr := n.Client.Query(ctx, q.Topic, held[i].Key)
-			byPos, posErr := n.Client.Lookup(ctx, held[i].Pos)
-			r.must(errors.Join(keyErr, posErr))
-			for _, found := range [][]store.Message{byKey, byPos} {
-				if got := observe(found); len(got) != 1 || got[0] != held[i] {
-					r.Fatalf("%s, %s: looking up %+v found %+v", n.ID, q, held[i], got)
+		p := makePlan(deck, seed, number)
+		r := newRound(p.shape, binary, filepath.Join(out, fmt.Sprintf("round-%d-%d", number, sum.rounds)), p.seed)
+		t.Run(fmt.Sprintf("seed=%d/round=%d/%v", seed, number, p.shape), func(t *testing.T) {
+			mustPass(t, r, func() {
+				for _, hand := range p.hands {
+					r.strike(hand...)
 				}
+			})
+			if t.Failed() {
+				t.Logf("repeat it with -seed %d -round %d -faults %q", seed, number, *faultsFlag)
 			}
+		})
+		sum.add(r)
+		page.Add(fmt.Sprintf("Round %d: %v", number, p.shape), &r.history, r.verdict)
+		if err := page.Write(filepath.Join(out, "timeline.html")); err != nil {
+			t.Fatal(err)
 		}
+	}
+	sum.print(seed, time.Since(began))
+	fmt.Println("timeline:", filepath.Join(out, "timeline.html"))
+	if !t.Failed() && sum.rounds >= cycle && *shapesFlag == "" && *faultsFlag == "" && *roundFlag < 0 {
+		sum.checkCoverage(t, deck)
 	}
 }
 
-// checkCoverage fails a run that gave some check nothing to work on.
-func (r *run) checkCoverage() {
-	count := map[string]int{"reads": len(r.history.Reads), "offset reads": len(r.history.OffsetReads)}
-	for _, s := range r.history.Sends {
-		count[string(s.Outcome)+" sends"]++
+func outDir(t *testing.T, seed uint64) string {
+	dir, err := filepath.Abs(*outFlag)
+	if *outFlag == "" {
+		dir, err = os.MkdirTemp("", fmt.Sprintf("dlnode-faults-%d-", seed))
 	}
-	for _, c := range r.history.Commits {
-		count[string(c.Outcome)+" commits"]++
+	if err == nil {
+		err = os.MkdirAll(dir, 0o750)
 	}
-	for _, c := range r.history.Creations {
-		count[string(c.Outcome)+" topics"]++
+	if err != nil {
+		t.Fatal(err)
 	}
-	r.Logf("%d faults: %v", len(r.history.Faults), count)
-	for _, what := range []string{"acked sends", "refused sends", "acked commits", "acked topics", "reads", "offset reads"} {
-		if count[what] == 0 {
-			r.Errorf("the run had no %s", what)
+	return dir
+}
+
+// scratchRound is a round outside any plan.
+func scratchRound(t *testing.T, s shape, binary string) *round {
+	seed := chosenSeed()
+	t.Logf("-seed %d", seed)
+	dir, err := os.MkdirTemp("", fmt.Sprintf("dlnode-faults-%d-", seed))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return newRound(s, binary, dir, seed)
+}
+
+func mustPass(t *testing.T, r *round, scenario func()) {
+	if err := r.play(scenario); err != nil {
+		t.Errorf("the harness: %v", err)
+	}
+	shown := map[history.Kind]int{}
+	for _, v := range r.verdict.Violations {
+		if shown[v.Kind]++; shown[v.Kind] <= 3 {
+			t.Errorf("%.1000s", v)
+		}
+	}
+	if len(shown) > 0 {
+		for _, f := range r.history.Faults {
+			t.Logf("%s %7.3f %s: %s", r.began.Add(f.Begin).Format("15:04:05.000"), f.Begin.Seconds(), f.Kind, f.Detail)
+		}
+		t.Logf("%v; the history, logs and stores are kept in %s", shown, r.dir)
+	}
+}
+
+// A tally sums rounds up.
+type tally struct {
+	rounds, failed int
+	faults, load   map[string]int
+	busy           map[string]time.Duration // by kind, from injection to recovery
+	slowest        time.Duration            // from healing to recovery
+}
+
+func (y *tally) add(r *round) {
+	h := &r.history
+	if y.rounds++; r.failed() {
+		y.failed++
+	}
+	if y.busy == nil {
+		y.busy = map[string]time.Duration{}
+	}
+	for _, f := range h.Faults {
+		if y.faults[f.Kind]++; f.End != history.Never {
+			y.busy[f.Kind] += f.End - f.Begin
+			y.slowest = max(y.slowest, f.End-f.Healed)
+		}
+	}
+	for _, s := range h.Sends {
+		y.load[fmt.Sprint(s.Outcome, " ", map[history.Class]string{history.Plain: "sends", history.Delayed: "delayed sends", history.Half: "half sends"}[s.Class])]++
+	}
+	for _, a := range h.Accesses {
+		y.load[map[bool]string{true: "offset queries", false: string(a.Outcome) + " offsets, topics and groups"}[a.Outcome == ""]]++
+	}
+	y.load["pulls"] += len(h.Reads)
+	y.load["transaction decisions"] += len(h.Decisions)
+	y.load["locks held"] += len(h.Holds)
+	y.load["retries stored once"] += r.verdict.Suppressed
+	y.load["retries stored again, as allowed"] += r.verdict.Repeated
+	if len(h.Hazards) > 0 {
+		y.load[fmt.Sprintf("%v: faults that may cost a tail", r.shape)] += len(h.Hazards)
+		y.load[fmt.Sprintf("%v: acked messages that they cost", r.shape)] += r.verdict.Forgotten
+	}
+}
+
+func (y *tally) print(seed uint64, took time.Duration) {
+	total := 0
+	fmt.Printf("%7s %7s  %s\n", "count", "mean s", "fault")
+	for _, name := range slices.Sorted(maps.Keys(y.faults)) {
+		fmt.Printf("%7d %7.1f  %s\n", y.faults[name], y.busy[name].Seconds()/float64(y.faults[name]), name)
+		total += y.faults[name]
+	}
+	fmt.Println()
+	for _, name := range slices.Sorted(maps.Keys(y.load)) {
+		fmt.Printf("%7d  %s\n", y.load[name], name)
+	}
+	fmt.Printf("\nseed %d: %d faults in %d rounds and %v; slowest recovery %v; %d rounds with violations\n",
+		seed, total, y.rounds, took.Round(time.Second), y.slowest.Round(time.Millisecond), y.failed)
+}
+
+// checkCoverage fails a run that missed a fault, or gave some check nothing to work on.
+func (y *tally) checkCoverage(t *testing.T, deck []kind) {
+	for _, k := range deck {
+		if y.faults[k.name] == 0 {
+			t.Errorf("the run had no %s", k.name)
+		}
+	}
+	for _, what := range []string{
+		"acked sends", "refused sends", "unknown sends", "acked delayed sends", "acked half sends", "transaction decisions",
+		"acked offsets, topics and groups", "offset queries", "pulls", "locks held", "retries stored once",
+	} {
+		if y.load[what] == 0 {
+			t.Errorf("the run had no %s", what)
 		}
 	}
 }
