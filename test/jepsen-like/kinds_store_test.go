@@ -20,14 +20,9 @@ var aFollower = []target{follower}
 var storeKinds = []kind{
 	{"wiped follower", opens | erases, aFollower, plain((*round).wipe)},
 	{"wiped node, then the leader killed", raftOnly | alone | stalls, oneNode, plain(func(r *round, victims nodes) {
-		next := r.rest(victims)[0]
-		if head := r.leader(); head != victims[0] {
-			next = head
-		}
+		next := r.leaderBut(victims[0])
 		r.wipe(victims)
-		r.linger(0, 100*time.Millisecond)
-		r.kill(nodes{next})
-		r.linger(100*time.Millisecond, 700*time.Millisecond)
+		r.killNext(next)
 	})},
 	{"two wiped nodes", raftOnly | alone | stalls, aFollower, plain(func(r *round, _ nodes) {
 		defer r.quiesce()() // so that the third has it all, even if it is deposed this moment
@@ -40,11 +35,9 @@ var storeKinds = []kind{
 		r.wipe(victims)
 		r.leader()
 	})},
-	{"rolled-back follower", opens | erases, aFollower, plain((*round).rollBack)},
+	{"rolled-back follower", opens | erases, aFollower, plain(func(r *round, victims nodes) { r.rollBack(victims) })},
 	{"rolled-back node, then the leader killed", raftOnly | alone | stalls, aFollower, plain(func(r *round, victims nodes) {
-		r.rollBack(victims)
-		r.kill(nodes{r.leader()})
-		r.linger(100*time.Millisecond, 700*time.Millisecond)
+		r.killNext(r.rollBack(victims))
 	})},
 	{"forgetful voter", raftOnly | alone | stalls, []target{leader}, plain(forgetfulVoter)},
 
@@ -66,6 +59,19 @@ var storeKinds = []kind{
 	})},
 }
 
+func (r *round) leaderBut(n *cluster.Node) *cluster.Node {
+	if head := r.leader(); head != n {
+		return head
+	}
+	return r.cluster.Others(n)[0]
+}
+
+func (r *round) killNext(n *cluster.Node) {
+	r.linger(0, 100*time.Millisecond)
+	r.kill(nodes{n})
+	r.linger(100*time.Millisecond, 700*time.Millisecond)
+}
+
 func (r *round) wipe(victims nodes) {
 	r.kill(victims)
 	r.each(victims, func(n *cluster.Node) error { return faults.Wipe(n.Store) })
@@ -73,7 +79,8 @@ func (r *round) wipe(victims nodes) {
 }
 
 // rollBack takes a backup, lets the victim ack more, and restores the backup.
-func (r *round) rollBack(victims nodes) {
+// It returns the leader, or another node if that is the victim.
+func (r *round) rollBack(victims nodes) (next *cluster.Node) {
 	n := victims[0]
 	backup := n.Store + ".backup"
 	r.halt(victims)
@@ -81,10 +88,11 @@ func (r *round) rollBack(victims nodes) {
 	r.start(victims)
 	r.awaitRecovery()
 	r.linger(50*time.Millisecond, 300*time.Millisecond)
+	next = r.leaderBut(n)
 	r.kill(victims)
 	r.must(errors.Join(faults.CopyStore(backup, n.Store), os.RemoveAll(backup)))
 	r.start(victims)
-	r.awaitRecovery()
+	return next
 }
 
 // forgetfulVoter has a bare majority ack, one of them forget, and the others

@@ -28,7 +28,7 @@ func (r *round) startStateLoad() {
 		committer, locker := r.connect(slot), r.connect(i)
 		committer.writeEvery(r.load, 150*time.Millisecond, committer.readAndCommit)
 		l := &line{session: locker}
-		locker.writeEvery(r.load, 200*time.Millisecond, l.contend())
+		locker.writeEvery(r.load, 120*time.Millisecond, l.contend())
 	}
 	operator := r.connect(1)
 	operator.writeEvery(r.load, 200*time.Millisecond, operator.configureSomething)
@@ -133,7 +133,7 @@ func (l *line) contend() func() {
 			resp, span := request(lockQueues)
 			at, keep, tries = -1, 0, 0
 			if succeeded(resp) && bytes.Contains(resp.Body, []byte(delayedQueue.Topic)) {
-				hold.Granted, keep = span, rand.IntN(8)
+				hold.Granted, keep = span, rand.IntN(7)
 				at = record(l.round, &l.history.Holds, hold)
 			} else if succeeded(resp) {
 				hold.Client = ""

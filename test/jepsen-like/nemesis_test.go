@@ -148,7 +148,7 @@ func (r *round) strike(hand ...kind) {
 		r.awaitProgress()
 	}
 	if !hand[0].is(alone | last) {
-		r.linger(50*time.Millisecond, 700*time.Millisecond)
+		r.linger(100*time.Millisecond, 900*time.Millisecond)
 	}
 	r.noteOutage(begin)
 
