@@ -1,0 +1,133 @@
+package jepsenlike
+
+import (
+	"encoding/json"
+	"flag"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"dlnode/internal/testutil"
+	"dlnode/test/cluster"
+	"dlnode/test/faults"
+	"dlnode/test/jepsen-like/history"
+)
+
+var breaksFlag = flag.Bool("breaks", false, "build each deliberately broken dlnode, and require that the harness catches it")
+
+// An edit replaces text that occurs exactly once in a file of the product.
+type edit struct{ file, old, new string }
+
+// opening puts statements at the start of a function.
+func opening(file, signature, statements string) edit {
+	return edit{file, signature + " {\n", signature + " {\nif true { " + statements + " }\n"}
+}
+
+var (
+	threeSync  = shape{size: 3, flush: "SYNC_FLUSH"}
+	threeAsync = shape{size: 3, flush: "ASYNC_FLUSH"}
+)
+
+// breaks are built through an overlay, so the product has no switch for any of them.
+var breaks = []struct {
+	name  string
+	shape shape
+	fault string
+	want  history.Kind
+	edits []edit
+}{
+	{"no fsync", threeSync, "power cut of all", history.Lost, []edit{
+		opening("dledger/replica.go", "func (r replica) Sync(index uint64) error", "return nil"),
+		opening("dledger/logstore.go", "func (g *Group) startSync()", "return"),
+	}},
+	{"ack before quorum", threeSync, "crash in truncation", history.Lost, []edit{
+		{"dledger/logstore.go", "g.launch(f)", "if f.batch != nil { g.finish(f.batch, nil); f.batch = nil }; g.launch(f)"},
+	}},
+	{"a forgetful voter", threeAsync, "forgetful voter", history.Lost, []edit{
+		{"dledger/group.go", "g.guard.unsure = v.unsure;", "g.guard.unsure = false;"},
+	}},
+	{"no CRC check", threeSync, "damage to every replica, each elsewhere", history.Altered, []edit{
+		opening("internal/record/record.go", "func (r Record) CheckBody() error", "return nil"),
+		{"dledger/entry.go", "return crc32.Checksum(b, disk.Castagnoli)", "return 0"},
+	}},
+	{"offsets outside the log", threeSync, "kill of the leader", history.WentBack, []edit{
+		{"internal/broker/offsets.go", "err = w.store(updates)", "for key, u := range updates { inMemory.Store(key, u.offset) }"},
+		{"internal/broker/offsets.go", "\ntype offsetUpdate struct", "\nvar inMemory sync.Map\ntype offsetUpdate struct"},
+		opening("internal/broker/offsets.go", "func (b *Broker) storedOffset(key string) (offset int64, ok bool, err error)",
+			"v, ok := inMemory.Load(key); offset, _ = v.(int64); return offset, ok, nil"),
+	}},
+	{"no duplicate check", threeSync, "replies to clients lost", history.Duplicated, []edit{
+		opening("internal/broker/repeats.go", "func (s *send) fingerprint() repeat.Print", "return 0"),
+	}},
+	{"duplicates known by id alone", threeSync, "short pause", history.Merged, []edit{
+		{"internal/broker/repeats.go", "record.BodyCRC(m.Body)", "0"},
+		opening("internal/broker/repeats.go", "func sameMessage(stored, sent *store.Message) bool", "return true"),
+	}},
+	{"locks outside the log", threeSync, "leader transfer", history.TwoHolders, []edit{
+		opening("internal/broker/locks.go", "func (k *lockKeeper) save() error", "k.changes = nil; return nil"),
+	}},
+}
+
+// overlay writes the edited files, and returns the flag that builds with them.
+func overlay(t *testing.T, edits []edit) string {
+	root, err := cluster.Root()
+	testutil.Must(t, err)
+	dir, replace := t.TempDir(), map[string]string{}
+	for i, e := range edits {
+		original := filepath.Join(root, e.file)
+		source := original
+		if edited, ok := replace[original]; ok {
+			source = edited
+		}
+		text, err := os.ReadFile(source)
+		if count := strings.Count(string(text), e.old); count != 1 {
+			t.Fatalf("the source has moved: %s has %q %d times (%v); bring this break up to date", e.file, e.old, count, err)
+		}
+		replace[original] = filepath.Join(dir, fmt.Sprint(i, ".go"))
+		testutil.Must(t, os.WriteFile(replace[original], []byte(strings.Replace(string(text), e.old, e.new, 1)), 0o600))
+	}
+	data, err := json.Marshal(map[string]any{"Replace": replace})
+	testutil.Must(t, err)
+	path := filepath.Join(dir, "overlay.json")
+	testutil.Must(t, os.WriteFile(path, data, 0o600))
+	return "-overlay=" + path
+}
+
+// TestBreaks shows that the harness can fail. Without -breaks it only checks that each edit still applies.
+func TestBreaks(t *testing.T) {
+	for _, b := range breaks {
+		t.Run(b.name, func(t *testing.T) {
+			edited := overlay(t, b.edits)
+			k := kinds[slices.IndexFunc(kinds, func(k kind) bool { return k.name == b.fault })]
+			if !*breaksFlag {
+				return
+			}
+			if faults.Need(t, k.obstacle()); b.shape.async() {
+				faults.Need(t, faults.CanMount())
+			}
+			broken, err := cluster.Build(t.TempDir(), cluster.WithFaults, edited)
+			testutil.Must(t, err)
+			// One fault may well pass without harm, as it would in production.
+			for strikes := 1; strikes <= 16; strikes *= 2 {
+				r := scratchRound(t, b.shape, broken)
+				r.patience = 12 * time.Second
+				testutil.Must(t, r.play(func() {
+					for range strikes {
+						r.strike(k)
+					}
+				}))
+				testutil.Must(t, os.RemoveAll(r.dir))
+				if at := slices.IndexFunc(r.verdict.Violations, func(v history.Violation) bool { return v.Kind == b.want }); at >= 0 {
+					fmt.Printf("%s: caught under %q: %.200s\n", b.name, b.fault, r.verdict.Violations[at])
+					return
+				}
+				t.Logf("not yet, after %d faults: %.500s", strikes, fmt.Sprint(r.verdict.Violations))
+			}
+			t.Errorf("the harness missed it: want the violation %q", b.want)
+		})
+	}
+}
