@@ -144,11 +144,11 @@ func (r *round) strike(hand ...kind) {
 		due = due && !k.is(stalls) && (r.raft() && struck <= r.spare() || struck == 0 || r.role == "ASYNC_MASTER" && !slices.Contains(victims, head))
 	}
 	begin := r.now()
-	if due {
-		r.awaitProgress()
-	}
 	if !hand[0].is(alone | last) {
 		r.linger(100*time.Millisecond, 900*time.Millisecond)
+	}
+	if due {
+		r.awaitProgress()
 	}
 	r.noteOutage(begin)
 

@@ -22,7 +22,7 @@ var layout = template.Must(template.New("").Parse(source))
 
 // The drawing, in pixels. The template has the same heights.
 const (
-	perSecond   = 36
+	perSecond   = 48
 	laneHeight  = 18
 	chartHeight = 70
 	letterWidth = 6

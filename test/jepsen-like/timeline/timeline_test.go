@@ -24,8 +24,8 @@ func TestPageShowsARoundAndKeepsTextAsText(t *testing.T) {
 	page, err := os.ReadFile(path)
 	testutil.Must(t, err)
 	for _, want := range []string{
-		"1 with violations", "&lt;script&gt;", "1.00 s, kill: n1", `class="fault " width="18"`, "n2, term 7",
-		"8 sends/s", `class="acked" x="72" y="35"`, `class="median" d="M76 14h1"`,
+		"1 with violations", "&lt;script&gt;", "1.00 s, kill: n1", `class="fault " width="24"`, "n2, term 7",
+		"8 sends/s", `class="acked" x="96" y="35"`, `class="median" d="M102 14h1"`,
 	} {
 		if !strings.Contains(string(page), want) {
 			t.Errorf("the page lacks %s", want)
