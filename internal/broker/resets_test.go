@@ -144,3 +144,26 @@ func TestRunningConsumerStartsARecreatedTopicFromItsBeginning(t *testing.T) {
 		check(t, receive(t, parked), remoting.PullOffsetMoved, "nextBeginOffset", 0)
 	})
 }
+
+func TestRunningConsumerFollowsAnExpiredQueueBackToItsStart(t *testing.T) {
+	t.Parallel()
+	n := startClassic(t, resetGrace(time.Nanosecond), func(s *store.Options, _ *Options) {
+		s.SegmentSize, s.Retention = 128<<10, store.RetentionOptions{MaxAge: time.Nanosecond, Interval: time.Hour, SegmentPause: -1}
+	})
+	c, tool := consumedThree(t, n, n, heartbeatReq("a", "T", "TAG", "*"))
+	for range 10 {
+		tool.ok(sendReq("Busy", strings.Repeat("x", 30_000)))
+	}
+	eventually(t, "T's messages are deleted", func() bool {
+		tool.ok(request(remoting.DeleteExpiredLog))
+		low, _ := n.store.Offsets("T", 0)
+		return low == 3
+	})
+	tool.ok(request(remoting.CleanExpiredQueues), "count", 1)
+	for range 5 {
+		tool.ok(sendReq("T", "new"))
+	}
+	c.ok(commitTo(3))
+	c.want(remoting.PullOffsetMoved, pushPull(3, 3), "nextBeginOffset", 0)
+	c.ok(offsetReq(getOffset, "T"), "offset", 0)
+}
