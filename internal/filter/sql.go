@@ -27,7 +27,7 @@ func CompileSQL(expr string) (*SQL, error) {
 	if len(expr) > maxExpression {
 		return nil, fmt.Errorf("SQL92 expression of %d bytes: want at most %d", len(expr), maxExpression)
 	}
-	p := parser{src: strings.Clone(expr), slots: map[string]int{}}
+	p := parser{scanner: newScanner(strings.Clone(expr)), slots: map[string]int{}}
 	p.advance()
 	root := p.condition(p.or())
 	if p.next.kind != endToken {
@@ -72,9 +72,8 @@ func apply(f func(value) value, eval evaluator) evaluator {
 
 // parser's first failure moves it to the end of the input, so callers check once.
 type parser struct {
-	src   string
+	scanner
 	next  token
-	end   int // of next
 	depth int
 	slots map[string]int
 	err   error
@@ -82,7 +81,7 @@ type parser struct {
 
 func (p *parser) advance() {
 	if p.err == nil {
-		p.next, p.end, p.err = scan(p.src, p.end)
+		p.next, p.err = p.scan()
 	}
 }
 

@@ -106,6 +106,15 @@ func TestMatcherForgetsEachMessage(t *testing.T) {
 	}
 }
 
+func BenchmarkCompileLongestSQL(b *testing.B) {
+	expr := strings.Repeat("--1=a OR ", maxExpression/9-1) + "a = 1"
+	for b.Loop() {
+		if _, err := CompileSQL(expr); err != nil {
+			b.Fatal(err)
+		}
+	}
+}
+
 func FuzzSQL(f *testing.F) {
 	f.Add("a BETWEEN 1 AND 2.5e3 OR NOT (b IN ('x', 'it''s')) AND c IS NOT NULL", "a\x012\x02c\x01x")
 	f.Add("-a <> +3L /* */ AND s NOT STARTSWITH 'x' -- \n", "a\x010x1p3d")
