@@ -49,6 +49,7 @@ type conn struct {
 }
 
 func newConn(b *Broker, nc net.Conn) *conn {
+	resetOnClose(nc, true)
 	c := &conn{b: b, socket: &socket{Conn: nc, idleLimit: b.opts.IdleTimeout, stallLimit: b.opts.stallLimit}}
 	if addr, ok := nc.RemoteAddr().(*net.TCPAddr); ok {
 		c.bornHost = netip.AddrPortFrom(addr.AddrPort().Addr().Unmap(), addr.AddrPort().Port())
@@ -181,4 +182,7 @@ func (s *socket) stopReading() {
 	_ = s.SetReadDeadline(time.Now()) // fails only if the socket is closed already
 }
 
-func (s *socket) cut() { _ = s.Close() }
+func (s *socket) cut() {
+	resetOnClose(s.Conn, false)
+	_ = s.Close()
+}
