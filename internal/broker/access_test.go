@@ -126,6 +126,7 @@ func TestEveryRequestIsRefusedWithoutTheRight(t *testing.T) {
 			{"user sends reads grouped other", request(0, "b", "DefaultCluster_REPLY_TOPIC"), []int32{325}},
 			{consumers, pullReq("T", 0, "commitOffset", 0), []int32{11, 361, 14, 15}},
 			{consumers, heartbeatReq("c", "T", "TAG", "*"), []int32{34}},
+			{consumers, assignReq("c", "AVG"), []int32{400}},
 			{consumers, withBody(request(0), queue), []int32{41, 42}},
 			{consumers, request(0, "group", "g", "offset", pos), []int32{36}},
 			{consumers, request(0, "group", "g", "topic", "T", "timestamp", -1), []int32{222, 9010}},

@@ -112,7 +112,7 @@ func TestWhatIsNotBuiltIsRefusedByName(t *testing.T) {
 	t.Parallel()
 	n := startClassic(t)
 	c := dial(t, n)
-	for _, code := range []int32{400, 401, 200050, 200051, 200053} {
+	for _, code := range []int32{401, 200050, 200051, 200053} {
 		wantRefusal(t, c, remoting.NotSupported, request(code, "topic", "T", "consumerGroup", "g"), "POP")
 	}
 	wantRefusal(t, c, remoting.MessageIllegal, sendReq("T", "x", "properties", "INNER_MULTI_DISPATCH\x01%LMQ%a"), "light message queues")

@@ -34,7 +34,6 @@ func failure(err error) *remoting.Command {
 var absentFeatures = map[int32]string{
 	25:  "changing a broker's settings while it runs",
 	103: "registering a broker with dlnode's name server",
-	400: "assignment of queues by the broker, for POP",
 	401: "POP consumption", 200050: "POP consumption", 200051: "POP consumption", 200052: "POP consumption",
 	200053: "POP consumption", 200054: "POP consumption", 200055: "POP consumption", 200151: "POP consumption",
 }

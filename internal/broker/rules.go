@@ -68,6 +68,7 @@ var rules = map[int32]rule{
 	remoting.SendReplyV2:          {who: accounts, needs: replyNeeds(shortNames.topic)},
 	remoting.LockQueues:           locking,
 	remoting.UnlockQueues:         locking,
+	remoting.QueryAssignment:      {who: accounts, needs: assignmentNeeds},
 	remoting.CheckFilter:          anyAccount, // it only parses
 
 	remoting.GetConsumerList:        ofGroup,

@@ -23,6 +23,7 @@ const (
 	SendMessageV2        = 310
 	SendBatch            = 320
 	LitePullMessage      = 361
+	QueryAssignment      = 400
 )
 
 // Request codes of retries and of administration.
