@@ -341,6 +341,9 @@ func sameMessage(stored, sent *store.Message) bool {
 		return false
 	}
 	have, want := stored.Properties, sent.Properties
+	for _, name := range []string{"MSG_REGION", "TRACE_ON"} { // each node adds its own
+		have, want = have.Without(name), want.Without(name)
+	}
 	if stored.Topic != sent.Topic {
 		for _, name := range parkingProperties {
 			have, want = have.Without(name), want.Without(name)

@@ -134,6 +134,8 @@ func (s *send) addProperties(properties string, inBatch, ofBatch bool) error {
 		case "CLUSTER": // the broker's to name
 			s.resent = true
 			continue
+		case "MSG_REGION", "TRACE_ON": // likewise
+			continue
 		case "WAIT":
 			if !strings.EqualFold(value, "false") { // the default is not worth its bytes
 				continue
@@ -162,11 +164,23 @@ func (s *send) addProperties(properties string, inBatch, ofBatch bool) error {
 	return nil
 }
 
+// brokerPropertyRoom is more than a delay, a retry or a transaction adds to a message's properties.
+const brokerPropertyRoom = 1 << 10
+
 // endProperties completes the properties that begin at s.text[start].
 func (s *send) endProperties(start int, opts *Options) (store.Properties, error) {
 	s.text = append(append(s.text, "CLUSTER"+nameEnd...), opts.ClusterName...)
 	if size := len(s.text) - start; size > record.MaxProperties {
 		return "", errProperties(size)
+	}
+	// A 5.x consumer traces only a message that has a region. No send is refused for the room that takes.
+	bare := len(s.text)
+	s.text = append(append(s.text, valueEnd+"MSG_REGION"+nameEnd...), opts.Topics.Region...)
+	if opts.Topics.NoTrace {
+		s.text = append(s.text, valueEnd+"TRACE_ON"+nameEnd+"false"...)
+	}
+	if len(s.text)-start > record.MaxProperties-brokerPropertyRoom {
+		s.text = s.text[:bare]
 	}
 	return store.Properties(record.Text(s.text[start:])), nil
 }
