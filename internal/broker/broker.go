@@ -55,6 +55,7 @@ type Options struct {
 	Listener  net.Listener
 	VIP       net.Listener // a second client port, or nil
 	Advertise string       // the address that clients dial; by default the listener's
+	Balancer  string       // if set, the one address that routes give for the whole group
 	Logger    hclog.Logger
 
 	ClusterName        string // default DefaultCluster

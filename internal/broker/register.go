@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"hash/crc32"
 	"time"
@@ -25,7 +26,7 @@ func (b *Broker) startRegistering() {
 	o := b.opts.NameServers
 	b.registrar = namesrv.Start(b.serving, &b.background, namesrv.Options{
 		Addrs: o.Addrs, Period: o.Period, Timeout: o.Timeout, Logger: b.log,
-		Cluster: b.opts.ClusterName, Name: b.opts.BrokerName, Addr: b.opts.Advertise, HAAddr: o.HAAddr,
+		Cluster: b.opts.ClusterName, Name: b.opts.BrokerName, Addr: cmp.Or(b.opts.Balancer, b.opts.Advertise), HAAddr: o.HAAddr,
 		Dial:     func(ctx context.Context, addr string) (*remoting.Client, error) { return b.dial(ctx, addr, nameServer) },
 		Describe: b.registration, MasterIs: b.masterIs,
 	})
@@ -55,10 +56,10 @@ func (b *Broker) standing() standing {
 	}
 	var own standing
 	for i, m := range st.Members {
-		if m.ID == st.ID {
+		if m.ID == st.ID && !m.Learner && b.opts.Balancer == "" {
 			own = standing{listed: true, id: i + 1}
-		} else if m.ClientAddr == b.opts.Advertise {
-			return standing{} // behind a balancer: a name server gives an address one id, which must be 0
+		} else if m.ID != st.ID && m.ClientAddr == b.opts.Advertise {
+			return standing{} // a name server gives a shared address one id, which must be 0
 		}
 	}
 	return own

@@ -33,6 +33,9 @@ type queueData struct {
 // Members that are down are left out, because the Go client abandons a round of
 // heartbeats at the first address that fails.
 func (b *Broker) addresses() (group brokerData, follower string) {
+	if b.opts.Balancer != "" {
+		return brokerData{map[int]string{0: b.opts.Balancer}, b.opts.BrokerName, b.opts.ClusterName}, ""
+	}
 	status := b.store.Status()
 	master := status.ID
 	group = brokerData{Addrs: map[int]string{0: b.opts.Advertise}, Name: b.opts.BrokerName, Cluster: b.opts.ClusterName}
@@ -45,9 +48,9 @@ func (b *Broker) addresses() (group brokerData, follower string) {
 	}
 	for i, m := range status.Members {
 		if m.ID == status.ID {
-			m = store.Member{ID: m.ID, ClientAddr: b.opts.Advertise, Reachable: true}
+			m = store.Member{ID: m.ID, ClientAddr: b.opts.Advertise, Reachable: true, Learner: m.Learner}
 		}
-		if m.ID == master || !m.Reachable || m.ClientAddr == "" {
+		if m.ID == master || !m.Reachable || m.Learner || m.ClientAddr == "" {
 			continue
 		}
 		group.Addrs[i+1] = m.ClientAddr

@@ -112,6 +112,14 @@ var raftKeys = []key{
 	},
 }
 
+var balancerKeys = []key{
+	{
+		name: "balancerAddress", help: "the host:port of a TCP balancer in front of the group, which routes then give in place of the members' own; dlnode's own key",
+		value: text("a host:port", isHostPort, func(c *Config, v string) { c.Broker.Balancer = v }).orEmpty(),
+		needs: only(inRaftMode),
+	},
+}
+
 func setPeers(c *Config, list string) (err error) {
 	if c.Store.Peers, err = store.ParsePeers(list); err != nil {
 		return err

@@ -130,6 +130,7 @@ var raftEffects = map[string]func(*Config){
 	"preferredLeaderId=n1":        func(c *Config) { c.Store.PreferredLeader = "n1" },
 	"dLegerJoin=true":             func(c *Config) { c.Store.Join = true },
 	"dLegerElectionTimeout=150":   func(c *Config) { c.Store.ElectionTimeout = 150 * ms },
+	"balancerAddress=mq:10911":    func(c *Config) { c.Broker.Balancer = "mq:10911" },
 	"failoverRoutes=false":        func(c *Config) { c.Broker.DisableFailoverRoutes = true },
 	"storePathDLedgerCommitLog=x": func(c *Config) { c.Store.LogDirs = []string{"x"} },
 	"syncFlushTimeout=7":          func(c *Config) { c.Store.SyncFlushTimeout = 7 * ms }, // and under SYNC_FLUSH

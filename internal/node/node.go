@@ -2,6 +2,7 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -59,7 +60,7 @@ func Run(ctx context.Context, cfg *config.Config, log hclog.Logger) error {
 	}
 	host, port := cfg.Advertise(bound)
 	advertise := net.JoinHostPort(host, strconv.Itoa(port))
-	resolved, err := net.ResolveTCPAddr("tcp", advertise)
+	resolved, err := net.ResolveTCPAddr("tcp", cmp.Or(cfg.Broker.Balancer, advertise)) // clients dial the address in a message's id
 	if err != nil {
 		return fmt.Errorf("advertised address: %w", err)
 	}
