@@ -105,7 +105,7 @@ func (s *Security) loadPeer(c *Config) (err error) {
 	}
 	hosts := []string{c.advertiseHost}
 	for _, p := range c.Store.Peers {
-		if host, _, _ := net.SplitHostPort(p.Addr); p.ID == c.Store.ID {
+		if host, _, _ := net.SplitHostPort(p.Addr); p.ID == c.Store.ID && !isWildcard(host) {
 			hosts = append(hosts, host)
 		}
 	}
