@@ -160,6 +160,14 @@ func (g *Group) carryOut(ctx context.Context, o order) (report, error) {
 	case <-ctx.Done():
 		return report{}, errors.New("another change of the group is under way")
 	}
+	for !g.roster.Load().firm {
+		if g.leadTerm.Load() == 0 {
+			return report{}, ErrNotLeader
+		}
+		if !wait.Sleep(ctx, drainPoll) {
+			return report{}, errors.New("the last change of the group is not committed yet")
+		}
+	}
 	switch o.Op {
 	case opAdd:
 		return report{}, g.add(ctx, o.ID, o.Addr)
@@ -211,9 +219,6 @@ func (g *Group) mayChange(r *roster, except string) error {
 		if _, earlier := g.who.knows(id); earlier && id != except {
 			return fmt.Errorf("%s runs an earlier release: upgrade every member first: %w", id, errors.ErrUnsupported)
 		}
-	}
-	if !r.firm {
-		return errors.New("the last change of the group is not committed yet")
 	}
 	return nil
 }

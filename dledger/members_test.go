@@ -37,7 +37,7 @@ func (c *cluster) change(what string, order func(context.Context) error) {
 	c.t.Helper()
 	testutil.Eventually(c.t, what, func() bool {
 		err := order(context.Background())
-		if err != nil && !errors.Is(err, ErrNotLeader) && !errors.Is(err, ErrUnknownOutcome) && !strings.Contains(err.Error(), "not committed yet") {
+		if err != nil && !errors.Is(err, ErrNotLeader) && !errors.Is(err, ErrUnknownOutcome) {
 			c.t.Fatalf("%s: %v", what, err)
 		}
 		return err == nil

@@ -98,14 +98,16 @@ func followLearner(c *cli.Context, node *client.Client, p store.Peer) error {
 		if i < 0 {
 			return fmt.Errorf("%s has been removed again", p.ID)
 		}
-		switch m := members[i]; {
+		m := members[i]
+		if m.Reachable && m.Progress != shown {
+			shown = m.Progress
+			fmt.Fprintf(os.Stderr, "dlnode: %s has %d%% of the log, and %d bytes to go\n", p.ID, m.Progress, m.Lag)
+		}
+		switch {
 		case m.Role != "learner":
 			return nil
 		case m.Reachable:
-			if seen = time.Now(); m.Progress != shown {
-				shown = m.Progress
-				fmt.Fprintf(os.Stderr, "dlnode: %s has %d%% of the log, and %d bytes to go\n", p.ID, m.Progress, m.Lag)
-			}
+			seen = time.Now()
 		case time.Since(seen) > absentAfter:
 			fmt.Fprintf(os.Stderr, "dlnode: %s is a learner, but does not answer at %s as one of this group. Start it on an empty store, "+
 				"with --join and --peers that list it and the members. It becomes a voter once it has caught up.\n", p.ID, p.Addr)

@@ -1,0 +1,211 @@
+package failures_test
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"dlnode/internal/client"
+	"dlnode/internal/testutil"
+	"dlnode/internal/wait"
+	"dlnode/store"
+	"dlnode/test/cluster"
+	"dlnode/test/faults"
+)
+
+const replicaTopic = "Replicated"
+
+// replicaRig is a group of three behind proxies, with one queue, and all that it has acknowledged.
+type replicaRig struct {
+	*cluster.Cluster
+	t   *testing.T
+	ctx context.Context
+	dir string
+	net *faults.Network
+
+	mu    sync.Mutex
+	sent  int
+	acked map[int64]string // by offset
+}
+
+// newReplicaRig starts nothing.
+func newReplicaRig(t *testing.T, settings ...string) *replicaRig {
+	t.Parallel()
+	r := &replicaRig{t: t, dir: t.TempDir(), acked: map[int64]string{}}
+	small := []string{"mappedFileSizeCommitLog=1048576", "mappedFileSizeConsumeQueue=60000", "maxHashSlotNum=1000", "maxIndexNum=10000"}
+	var err error
+	r.Cluster, err = cluster.New(cluster.Options{Binary: binary, Dir: r.dir, Size: 3, Set: append(small, settings...)})
+	r.must(err)
+	r.net, err = faults.NewNetwork(r.Cluster)
+	r.must(err)
+	ctx, cancel := context.WithTimeout(t.Context(), 3*time.Minute+*replicaOutage)
+	r.ctx = ctx
+	t.Cleanup(func() {
+		cancel()
+		r.must(r.net.Close())
+	})
+	return r
+}
+
+// onVolumes gives each node a real file system of its own.
+func (r *replicaRig) onVolumes() map[*cluster.Node]*faults.Volume {
+	faults.Need(r.t, faults.CanMount())
+	volumes := map[*cluster.Node]*faults.Volume{}
+	for _, n := range r.Nodes {
+		v, err := faults.NewVolume(n.Store, 96<<20)
+		r.must(err)
+		r.t.Cleanup(func() { r.must(v.Close()) })
+		volumes[n] = v
+	}
+	return volumes
+}
+
+func (r *replicaRig) start() *replicaRig {
+	r.t.Cleanup(func() {
+		for _, n := range r.Nodes {
+			if log := r.log(n); r.t.Failed() {
+				r.t.Logf("%s", log[max(len(log)-4000, 0):])
+			}
+		}
+		r.must(r.Close())
+	})
+	r.must(r.Heal())
+	r.await(func() error { return r.leader().Client.CreateTopic(r.ctx, replicaTopic, 1) })
+	return r
+}
+
+func (r *replicaRig) log(n *cluster.Node) string {
+	log, _ := os.ReadFile(r.dir + "/" + n.ID + ".log")
+	return string(log)
+}
+
+func (r *replicaRig) must(err error) {
+	r.t.Helper()
+	testutil.Must(r.t, err)
+}
+
+func (r *replicaRig) await(ready func() error) {
+	r.t.Helper()
+	r.must(r.Await(r.ctx, ready))
+}
+
+func (r *replicaRig) leader() *cluster.Node {
+	r.t.Helper()
+	n, err := r.Leader(r.ctx)
+	r.must(err)
+	return n
+}
+
+// awaitStatus returns the node's first status that is as wanted.
+func (r *replicaRig) awaitStatus(n *cluster.Node, what string, wanted func(client.Status) bool) (s client.Status) {
+	r.t.Helper()
+	r.await(func() (err error) {
+		if s, err = n.Client.Status(r.ctx); err == nil && !wanted(s) {
+			err = fmt.Errorf("%s: want %s, got %+v", n.ID, what, s)
+		}
+		return err
+	})
+	return s
+}
+
+// try sends one new message, and notes it if it is acknowledged.
+func (r *replicaRig) try(c *client.Client, size int) error {
+	r.mu.Lock()
+	r.sent++
+	body := fmt.Sprint("m", r.sent)
+	r.mu.Unlock()
+	ctx, cancel := context.WithTimeout(r.ctx, 3*time.Second)
+	defer cancel()
+	receipt, err := c.Send(ctx, store.Message{Topic: replicaTopic, Body: []byte(body + strings.Repeat(" ", size))})
+	if err != nil {
+		return err
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if other, taken := r.acked[receipt.QueueOffset]; taken {
+		r.t.Errorf("%s and %s were both acknowledged at offset %d", other, body, receipt.QueueOffset)
+	}
+	r.acked[receipt.QueueOffset] = body
+	return nil
+}
+
+func (r *replicaRig) send(n *cluster.Node, count int) {
+	r.t.Helper()
+	for range count {
+		r.await(func() error { return r.try(n.Client, 100) })
+	}
+}
+
+// load keeps writers sending through those nodes until the result is called.
+func (r *replicaRig) load(writers, size int, pause time.Duration, through ...*cluster.Node) (stop func()) {
+	ctx, cancel := context.WithCancel(r.ctx)
+	var wg sync.WaitGroup
+	for i := range writers {
+		c := client.New(through[i%len(through)].Listen)
+		wg.Go(func() {
+			defer c.Close()
+			for wait.Sleep(ctx, pause) {
+				if r.try(c, size) != nil {
+					wait.Sleep(ctx, 50*time.Millisecond)
+				}
+			}
+		})
+	}
+	stop = func() { cancel(); wg.Wait() }
+	r.t.Cleanup(stop)
+	return stop
+}
+
+// awaitAcks waits for that many more acknowledgements.
+func (r *replicaRig) awaitAcks(more int) {
+	r.t.Helper()
+	count := func() int {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		return len(r.acked)
+	}
+	want := count() + more
+	r.await(func() error {
+		if got := count(); got < want {
+			return fmt.Errorf("%d of %d acknowledgements", got, want)
+		}
+		return nil
+	})
+}
+
+// check requires level logs, and on every node that is up the same messages, the acknowledged ones at their offsets.
+func (r *replicaRig) check() {
+	r.t.Helper()
+	_, err := r.Settle(r.ctx)
+	r.must(err)
+	var first []string
+	for _, n := range r.Nodes {
+		if !n.Up() {
+			continue
+		}
+		var bodies []string
+		r.await(func() error {
+			bodies = nil
+			return n.Client.Consume(r.ctx, client.Consumer{Topic: replicaTopic, FromFirst: true, Patience: time.Minute}, func(m *store.Message) error {
+				bodies = append(bodies, strings.TrimSpace(string(m.Body)))
+				return nil
+			})
+		})
+		for offset, body := range r.acked {
+			if offset >= int64(len(bodies)) || bodies[offset] != body {
+				r.t.Fatalf("%s has lost %s, acknowledged at offset %d; it has %d messages", n.ID, body, offset, len(bodies))
+			}
+		}
+		if first == nil {
+			first = bodies
+		}
+		if !slices.Equal(bodies, first) {
+			r.t.Fatalf("%s has %d messages, which differ from the first node's %d", n.ID, len(bodies), len(first))
+		}
+	}
+}
