@@ -229,7 +229,10 @@ func TestRewindReopensWhatItCuts(t *testing.T) {
 	s := ns.open()
 	tx := mustPut(t, s, half(0))
 	pad(t, s, 1)
-	timer := mustPut(t, s, timed(1, 20*time.Millisecond))
+	timer, due, w := s.log.End(), timed(1, -time.Second), newWaiter()
+	parkTimer(due) // which a put would not
+	_, err := w.await(ctx, func() error { return s.append(s.appendRecord(nil, due), w.done) })
+	testutil.Must(t, err)
 	testutil.Must(t, s.WaitMessage(ctx, "T", 0, 0))
 	delivery, err := s.Locate("T", 0, 0)
 	testutil.Must(t, errors.Join(err, s.EndTransaction(ctx, tx, false)))
@@ -243,7 +246,7 @@ func TestRewindReopensWhatItCuts(t *testing.T) {
 	testutil.Must(t, s.EndTransaction(ctx, tx, true))
 	expectQueued(t, s, 1, 0)
 
-	testutil.Must(t, s.ResetWriteOffset(timer.Pos))
+	testutil.Must(t, s.ResetWriteOffset(timer))
 	expectWaiting(t, s, 1, 0)
 	expectQueued(t, s)
 }

@@ -2,6 +2,7 @@ package store
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -210,7 +211,7 @@ func (s *Store) CheckTransactions(ctx context.Context, policy CheckPolicy, ask f
 	}
 	var unreadable error
 	for from < end {
-		if err := s.ConfirmLeader(ctx); err != nil {
+		if err := cmp.Or(ctx.Err(), s.ConfirmLeader(ctx)); err != nil {
 			return err
 		}
 		open, _ := s.fsm.Transactions(from, checksPerRecord)

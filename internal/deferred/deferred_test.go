@@ -175,6 +175,19 @@ func TestTimersAgainstASet(t *testing.T) {
 	})
 }
 
+// The second round counted on a timer that the first never saw, so no part of it may follow the first.
+func TestRoundsDoNotMix(t *testing.T) {
+	r := newReplica()
+	r.putTimer(2)
+	r.putTimer(3)
+	first, _, _ := r.DueTimers(r, 9, 9)
+	r.putTimer(1)
+	second, _, _ := r.DueTimers(r, 9, 9)
+	if !r.deliver(first[0]) || slices.ContainsFunc(second, r.deliver) {
+		t.Errorf("the rounds %v and %v were mixed", first, second)
+	}
+}
+
 // This is a million timers at a sixty-fourth of the size.
 func TestTimersTakeBoundedRoom(t *testing.T) {
 	scale(t, chunkTimers/64, soonTimers/64)
