@@ -415,7 +415,11 @@ func deferredPowerCuts(t *rapid.T, size int) {
 	ns, disks := simulated(t, size, WriteDefault)
 	ps := &promises{copies: map[int64]int{}}
 	var writes sync.WaitGroup
-	for range rapid.IntRange(1, 2).Draw(t, "rounds") {
+	rounds := 2
+	if size == 3 { // each costs an election
+		rounds = 1
+	}
+	for range rounds {
 		s := ns.open()
 		ns.settled()
 		powered, cut := context.WithCancel(ctx)
