@@ -183,10 +183,13 @@ func (c *Cluster) Start(i int) {
 	}
 	cfg, err := config.Load(m.flags)
 	c.check(err)
+	security, err := cfg.LoadSecurity()
+	c.check(err)
 	log := hclog.New(&hclog.LoggerOptions{Name: fmt.Sprint("dlnode ", i), Level: hclog.Warn, Output: c.t.Output()})
 	ctx, stop := context.WithCancel(context.Background())
 	ended := make(chan struct{})
 	m.stop, m.ended, m.client = stop, ended, client.New(m.flags.Listen)
+	m.client.Dial = security.DialNode
 	go func() {
 		defer close(ended)
 		if err := node.Run(ctx, cfg, log); err != nil {

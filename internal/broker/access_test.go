@@ -375,3 +375,15 @@ func TestANodeThatKnowsNoProofIsDialledAgain(t *testing.T) {
 		t.Errorf("connections began with %v", got)
 	}
 }
+
+func TestANodeSignsForABrokerButNotForANameServer(t *testing.T) {
+	t.Parallel()
+	n := startClassic(t, newPolicy(t, accountsFile).on)
+	for to, signs := range map[remote]bool{javaBroker: true, nameServer: false} {
+		c := &client{t: t, Client: must(n.broker.dial(t.Context(), n.addr, to))(t)}
+		if resp := c.call(request(remoting.GetTopicConfigs)); (resp.Code == remoting.Success) != signs {
+			t.Errorf("to a server of kind %d: code %d", to, resp.Code)
+		}
+		c.Close()
+	}
+}
