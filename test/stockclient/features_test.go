@@ -48,11 +48,11 @@ func TestBroadcastConsumersEachGetEverything(t *testing.T) {
 			name := fmt.Sprint(instance(), "-", os.Getpid())
 			t.Cleanup(func() {
 				root := cmp.Or(os.Getenv("rocketmq.client.localOffsetStoreDir"), filepath.Join(os.Getenv("HOME"), ".rocketmq_client_go"))
-				dirs, _ := filepath.Glob(filepath.Join(root, "*@"+name))
+				dirs, _ := filepath.Glob(filepath.Join(root, group, "*@"+name))
 				for _, dir := range dirs {
 					check(t, os.RemoveAll(dir))
 				}
-				_ = os.Remove(root) // unless something else is in it
+				_, _ = os.Remove(filepath.Join(root, group)), os.Remove(root) // unless something else is in them
 			})
 			s.extra = []consumer.Option{consumer.WithConsumerModel(consumer.BroadCasting), consumer.WithInstance(name)}
 			inboxes = append(inboxes, s.consume(everything))
