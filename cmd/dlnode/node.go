@@ -14,7 +14,6 @@ import (
 	"dlnode/internal/config"
 	"dlnode/internal/dev"
 	"dlnode/internal/node"
-	"dlnode/store"
 )
 
 // devAddr is where RocketMQ's clients look for a name server.
@@ -142,25 +141,4 @@ func runDev(c *cli.Context) error {
 	ctx, cancel := dev.EndWithGoRun(ctx)
 	defer cancel()
 	return dev.Run(ctx, options)
-}
-
-func verifyCommand() *cli.Command {
-	return &cli.Command{
-		Name:  "verify",
-		Usage: "check a stopped store without changing it",
-		Flags: []cli.Flag{&cli.StringFlag{Name: "store", Usage: "the store's `DIR`"}, storeConfigFlag()},
-		Action: func(c *cli.Context) error {
-			dir, err := storeDir(c)
-			if err != nil {
-				return err
-			}
-			r, err := store.Verify(c.Context, dir)
-			if err != nil {
-				return err
-			}
-			_, err = fmt.Printf("sound: mode=%s messages=%d queues=%d segments=%d minOffset=%d maxOffset=%d checkpoint=%d\n",
-				r.Mode, r.Messages, r.Queues, r.Segments, r.MinPos, r.MaxPos, r.CheckpointPos)
-			return err
-		},
-	}
 }

@@ -69,6 +69,12 @@ func printStatus(s client.Status) error {
 	if s.Problem != "" {
 		fmt.Fprintf(w, "problem\t%s\n", text(s.Problem))
 	}
+	if r := s.Repairs; r.Frames+r.Files+r.Rebuilds > 0 {
+		fmt.Fprintf(w, "repaired\t%d bytes of the log in %d frames, %d files, %d rebuilds\n", r.Bytes, r.Frames, r.Files, r.Rebuilds)
+	}
+	for _, d := range s.Damage {
+		fmt.Fprintf(w, "damaged\t%s\n", describeDamage(d))
+	}
 	return w.Flush()
 }
 

@@ -121,6 +121,7 @@ var rules = map[int32]rule{
 	remoting.TransferLeader:         adminOnly,
 	remoting.PlanRecovery:           adminOnly,
 	remoting.Recover:                adminOnly,
+	remoting.GetDigest:              adminOnly,
 	remoting.Promote:                adminOnly,
 
 	remoting.Forward:  {who: nodes},

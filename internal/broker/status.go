@@ -19,6 +19,9 @@ type nodeStatus struct {
 	SlaveState   string         `json:"slaveState,omitempty"`
 	Problem      string         `json:"problem,omitempty"`
 	SlaveLag     int64          `json:"slaveLag,omitempty"`
+
+	Damage  []remoting.Damage `json:"damage,omitempty"`
+	Repairs remoting.Repairs  `json:"repairs,omitzero"`
 }
 
 type memberStatus struct {
@@ -31,7 +34,10 @@ type memberStatus struct {
 
 func (b *Broker) status() *remoting.Command {
 	s := b.store.Status()
-	body := nodeStatus{s.ID, string(s.Role), s.Leader, s.Term, s.MinPos, s.MaxPos, s.CommittedPos, s.Voting, nil, string(s.SlaveState), s.Problem, 0}
+	body := nodeStatus{
+		s.ID, string(s.Role), s.Leader, s.Term, s.MinPos, s.MaxPos, s.CommittedPos, s.Voting, nil, string(s.SlaveState), s.Problem, 0,
+		describeDamage(s.Damage), remoting.Repairs(s.Repairs),
+	}
 	if s.Role == store.RoleMaster && len(s.Members) > 1 {
 		body.SlaveLag = b.store.SlaveLag()
 	}

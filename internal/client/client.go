@@ -140,6 +140,9 @@ type Status struct {
 	SlaveState string `json:"slaveState,omitempty"`
 	Problem    string `json:"problem,omitempty"`
 	SlaveLag   int64  `json:"slaveLag,omitempty"`
+
+	Damage  []remoting.Damage `json:"damage,omitempty"`
+	Repairs remoting.Repairs  `json:"repairs,omitzero"`
 }
 
 // A Member is one node of the group, as another sees it.

@@ -84,6 +84,7 @@ var (
 		{"Flushing", flushKeys},
 		{"Queues, index and reads", queueKeys},
 		{"Retention", retentionKeys},
+		{"Scrub", tolerant(scrubKeys)},
 	}
 	sections = slices.Concat(honouredSections, []section{{keys: fixedKeys}, {keys: []key{homeKey}}, {keys: ignoredKeys()}})
 )

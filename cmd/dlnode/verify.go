@@ -1,0 +1,188 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/urfave/cli/v2"
+
+	"dlnode/internal/client"
+	"dlnode/internal/remoting"
+	"dlnode/store"
+)
+
+// compareBytes is how much of the log one request covers.
+const compareBytes = 16 << 20
+
+func verifyCommand() *cli.Command {
+	flags := clientFlags(&cli.StringFlag{Name: "store", Usage: "the store's `DIR`"}, storeConfigFlag())
+	flags = slices.DeleteFunc(flags, func(f cli.Flag) bool { return f.Names()[0] == "server" || f.Names()[0] == "json" })
+	return &cli.Command{
+		Name:  "verify",
+		Usage: "check a stopped store without changing it, or compare running replicas",
+		Flags: slices.Insert(flags, 2, cli.Flag(&cli.StringFlag{Name: "server", Usage: "compare the replicas of the node at this client `ADDR`"})),
+		Action: func(c *cli.Context) error {
+			switch stopped := c.IsSet("store") || c.IsSet("config"); {
+			case stopped && c.IsSet("server"):
+				return usagef("verify takes a stopped store or --server, not both")
+			case stopped:
+				return verifyStore(c)
+			case c.IsSet("server"):
+				return verifyReplicas(c)
+			}
+			return usagef("verify needs --store or -c, or --server")
+		},
+	}
+}
+
+func verifyStore(c *cli.Context) error {
+	dir, err := storeDir(c)
+	if err != nil {
+		return err
+	}
+	r, err := store.Verify(c.Context, dir)
+	if err != nil {
+		return err
+	}
+	_, err = fmt.Printf("sound: mode=%s messages=%d queues=%d segments=%d minOffset=%d maxOffset=%d checkpoint=%d\n",
+		r.Mode, r.Messages, r.Queues, r.Segments, r.MinPos, r.MaxPos, r.CheckpointPos)
+	return err
+}
+
+// A replica is a running node under comparison.
+type replica struct {
+	name   string
+	node   *client.Client
+	status client.Status
+	err    error // it is not asked again
+}
+
+// comparison has every replica check its log, stretch by stretch, and compares their digests.
+type comparison struct {
+	c        *cli.Context
+	replicas []*replica
+}
+
+func verifyReplicas(c *cli.Context) error {
+	ctx, first, done := connect(c)
+	defer done()
+	status, err := first.Status(ctx)
+	if err != nil {
+		return err
+	}
+	v := comparison{c: c}
+	for _, m := range status.Members {
+		r := &replica{name: cmp.Or(text(m.ID), text(m.ClientAddr)), node: first}
+		if m.ClientAddr == "" {
+			r.err = errors.New("it has not told its client address: is it down, or a Java broker?")
+		} else if len(status.Members) > 1 {
+			r.node = newClient(c, m.ClientAddr)
+			defer r.node.Close()
+		}
+		v.replicas = append(v.replicas, r)
+	}
+	v.each(func(ctx context.Context, r *replica) { r.status, r.err = r.node.Status(ctx) })
+	var edges []int64
+	for _, r := range v.replicas {
+		if r.err == nil {
+			edges = append(edges, r.status.MinOffset, r.status.CommittedOffset)
+		}
+	}
+	slices.Sort(edges)
+	var difference error
+	for i := 1; i < len(edges); i++ {
+		for from := edges[i-1]; from < edges[i] && difference == nil; from += compareBytes {
+			difference = v.compare(from, min(from+compareBytes, edges[i]))
+		}
+	}
+	if err := errors.Join(difference, v.report()); err != nil {
+		return err
+	}
+	_, err = fmt.Printf("identical: replicas=%d minOffset=%d committedOffset=%d\n", len(v.replicas), edges[0], edges[len(edges)-1])
+	return err
+}
+
+// each asks all the replicas that have not failed, at once.
+func (v *comparison) each(ask func(context.Context, *replica)) {
+	ctx, cancel := context.WithTimeout(v.c.Context, v.c.Duration("timeout"))
+	defer cancel()
+	var asking sync.WaitGroup
+	for _, r := range v.replicas {
+		if r.err == nil {
+			asking.Go(func() { ask(ctx, r) })
+		}
+	}
+	asking.Wait()
+}
+
+// sides groups the replicas that hold a stretch by what they have there.
+func (v *comparison) sides(from, to int64) (sides []string) {
+	var mu sync.Mutex
+	names := map[string][]string{} // by digest
+	v.each(func(ctx context.Context, r *replica) {
+		var sum string
+		if sum, r.err = r.node.Digest(ctx, from, to); sum != "" {
+			mu.Lock()
+			defer mu.Unlock()
+			names[sum] = append(names[sum], r.name)
+		}
+	})
+	for _, side := range names {
+		slices.Sort(side)
+		sides = append(sides, strings.Join(side, ","))
+	}
+	slices.Sort(sides)
+	return sides
+}
+
+func (v *comparison) compare(from, to int64) error {
+	sides := v.sides(from, to)
+	if len(sides) < 2 {
+		return nil
+	}
+	for to-from > 1 {
+		if mid := (from + to) / 2; len(v.sides(from, mid)) > 1 {
+			to = mid
+		} else {
+			from = mid
+		}
+	}
+	return fmt.Errorf("the logs differ from pos %d on: %s", from, strings.Join(sides, " against "))
+}
+
+// report prints a line for each replica, and returns what is wrong with them.
+func (v *comparison) report() (problems error) {
+	for _, r := range v.replicas {
+		if r.status.Role != "" { // it has answered before, and may know of damage by now
+			ctx, cancel := context.WithTimeout(v.c.Context, v.c.Duration("timeout"))
+			if now, err := r.node.Status(ctx); err == nil {
+				r.status.Damage, r.status.Repairs = now.Damage, now.Repairs
+			}
+			cancel()
+			fmt.Printf("replica=%s minOffset=%d committedOffset=%d repairedBytes=%d\n", r.name, r.status.MinOffset, r.status.CommittedOffset, r.status.Repairs.Bytes)
+		}
+		for _, d := range r.status.Damage {
+			problems = errors.Join(problems, fmt.Errorf("%s: damaged: %s", r.name, describeDamage(d)))
+		}
+		if r.err != nil && len(r.status.Damage) == 0 {
+			problems = errors.Join(problems, fmt.Errorf("%s: %w", r.name, r.err))
+		}
+	}
+	return problems
+}
+
+func describeDamage(d remoting.Damage) string {
+	why, names := "no replica with a sound copy can be reached", []string{}
+	if d.Everywhere {
+		why = "there is no sound copy"
+	}
+	for _, run := range d.Messages {
+		names = append(names, text(run.Topic)+strings.TrimPrefix(store.MessageRun(run).String(), run.Topic))
+	}
+	return fmt.Sprintf("pos %d to %d, and %s: %s", d.From, d.To, why, cmp.Or(strings.Join(names, ", "), "no message is known to lie there"))
+}
