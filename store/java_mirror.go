@@ -134,8 +134,8 @@ func (s *Store) inherit(write func(records []byte) error) error {
 	if s.java.master = true; !s.classic.Foreign() {
 		return nil
 	}
-	if err := s.findJavaDeliveries(); err != nil {
-		return err
+	if err := s.findJavaDeliveries(); err != nil { // damage, which must not keep a node from starting
+		s.opts.Logger.Warn("cannot tell which delayed messages the Java broker delivered last, so they may come again", "error", err)
 	}
 	changes, drops, found := s.readOverlay()
 	if !found {
@@ -202,6 +202,18 @@ func (s *Store) awaitedAt(queue int32, offset int64) (*awaited, error) {
 	return &awaited{likenessOf(r), queue, offset, r.StoreTime() + s.fsm.Delay(queue).Milliseconds(), r.Pos()}, nil
 }
 
+// hasTwin reports whether a message that was delivered just before is like this
+// one, whose copy it could then pass for. A repeat is better than a loss.
+func (s *Store) hasTwin(a *awaited) bool {
+	const lookBack = 64
+	for offset := max(a.offset-lookBack, 0); offset < a.offset; offset++ {
+		if earlier, err := s.awaitedAt(a.queue, offset); err != nil || earlier != nil && earlier.likeness == a.likeness {
+			return true
+		}
+	}
+	return false
+}
+
 // findJavaDeliveries moves each level's progress past the messages whose copies
 // are in the log. The Java broker marks no copy, and saves its progress only
 // every ten seconds, but it delivers a level in order. It needs java.mu.
@@ -213,7 +225,7 @@ func (s *Store) findJavaDeliveries() error {
 		head, err := s.awaitedAt(queue, next)
 		if err != nil {
 			return err
-		} else if head != nil {
+		} else if head != nil && !s.hasTwin(head) {
 			heads, from, due = append(heads, head), min(from, head.pos), min(due, head.due)
 		}
 	}

@@ -75,10 +75,10 @@ func javaStore() *javaFiles {
 	j.deleteTopic("Gone")
 	j.deleteTopic("Again")
 	j.add("Again", "new", "")
-	// Four alike, of which two were delivered; the progress that was saved counts one.
-	const real = "REAL_TOPIC\x01Late\x02REAL_QID\x010"
-	for _, topic := range []string{ScheduleTopic, "Late", ScheduleTopic, ScheduleTopic, "Late", ScheduleTopic} {
-		j.add(topic, "same", real)
+	// Of four, two were delivered; the progress that was saved counts one. The third is like the second.
+	const waiting = "REAL_TOPIC\x01Late\x02REAL_QID\x010"
+	for i, topic := range []string{ScheduleTopic, "Late", ScheduleTopic, ScheduleTopic, "Late", ScheduleTopic} {
+		j.add(topic, "aabbbc"[i:i+1], waiting)
 	}
 	j.files["checkpoint"] = string(binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(nil, uint64(j.time)), uint64(j.time)))
 	return j

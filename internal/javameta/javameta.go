@@ -10,7 +10,6 @@ import (
 	"hash/crc32"
 	"io"
 	"maps"
-	"regexp"
 	"slices"
 	"strconv"
 )
@@ -51,19 +50,33 @@ const signature = "{\n\t\"writtenBy\":\"dlnode\",\n"
 // IsOwn reports whether dlnode wrote a document.
 func IsOwn(document []byte) bool { return bytes.HasPrefix(document, []byte(signature)) }
 
-// token is a string, or an integer in the place of a key, where fastjson writes no quotes.
-var token = regexp.MustCompile(`"(?:[^"\\]|\\.)*"|-?\d+\s*:`)
+// quoteKeys puts quotes round the integers that stand as keys, where fastjson writes none.
+func quoteKeys(document []byte) []byte {
+	out := make([]byte, 0, len(document))
+	for at := 0; at < len(document); {
+		rest := document[at:]
+		size := len(rest) - len(bytes.TrimLeft(rest, "-0123456789"))
+		if size > 0 {
+			if after := bytes.TrimSpace(rest[size:]); len(after) == 0 || after[0] == ':' {
+				out, at = fmt.Appendf(out, `"%s"`, rest[:size]), at+size
+				continue
+			}
+		} else if size = 1; rest[0] == '"' {
+			for ; size < len(rest) && rest[size] != '"'; size++ {
+				if rest[size] == '\\' {
+					size++
+				}
+			}
+			size = min(size+1, len(rest))
+		}
+		out, at = append(out, rest[:size]...), at+size
+	}
+	return out
+}
 
 // Decode reads a document that fastjson wrote.
 func Decode(document []byte, into any) error {
-	document = bytes.TrimRight(bytes.TrimPrefix(document, []byte("\uFEFF")), "\x00")
-	quoted := token.ReplaceAllFunc(document, func(t []byte) []byte {
-		if t[0] == '"' {
-			return t
-		}
-		digits := bytes.TrimRight(t, ": \t\r\n\f")
-		return slices.Concat([]byte(`"`), digits, []byte(`"`), t[len(digits):])
-	})
+	quoted := quoteKeys(bytes.TrimRight(bytes.TrimPrefix(document, []byte("\uFEFF")), "\x00"))
 	err := json.NewDecoder(bytes.NewReader(quoted)).Decode(new(json.RawMessage))
 	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
 		return ErrCutShort
