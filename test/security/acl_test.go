@@ -1,7 +1,7 @@
 package security_test
 
 import (
-	"fmt"
+	"errors"
 	"os"
 	"slices"
 	"strings"
@@ -31,7 +31,7 @@ func TestStockClientWithACL(t *testing.T) {
 		s.consume(consumer.WithCredentials(shop))("a", "b", "c", "d", "again")
 		s.await(func() error {
 			if n, err := s.follower().Client.MaxOffset(s.ctx, "%RETRY%billing", 0); err != nil || n == 0 {
-				return fmt.Errorf("nothing was sent back: %v", err)
+				return errors.Join(errors.New("nothing was sent back"), err)
 			}
 			return nil
 		})
@@ -96,7 +96,8 @@ func TestRulesAreReloaded(t *testing.T) {
 		}()
 		s.writeACL(strings.Replace(accounts, "      - Orders=PUB|SUB\n", "", 1) + "    topicPerms: [Orders=PUB]\n")
 		select {
-		case <-ended:
+		case err := <-ended:
+			t.Log("the pull ended with:", err)
 		case <-time.After(patience / 2): // it would end by itself after a minute
 			t.Fatal("a parked pull outlives its right")
 		}
