@@ -16,13 +16,12 @@ import (
 	"dlnode/test/jepsen-like/history"
 )
 
-const segmentFiles = "[0-9]*"
-
 var damageKinds = append(segmentDamageKinds(),
 	fileDamage("queue file", 0, "consumequeue/*/*/[0-9]*", true),
 	fileDamage("index file", 0, "index/[0-9]*", false),
 	fileDamage("checkpoint", 0, "state/checkpoint", false),
 	fileDamage("base state", 0, "state/*.base*", true),
+	fileDamage("file of checksums", 0, "state/sums/*", false),
 	fileDamage("durable mark", 0, "state/durable", false),
 	fileDamage("vote file", raftOnly, "dledger-*/vote", false),
 	fileDamage("version file", raftOnly, "dledger-*/data/version", true),
@@ -37,11 +36,14 @@ func segmentDir(n *cluster.Node) string {
 	return filepath.Join(n.Store, "dledger-"+n.ID, "data")
 }
 
-func (r *round) files(n *cluster.Node, pattern string) ([]string, error) {
-	if pattern == segmentFiles {
-		return filepath.Glob(filepath.Join(segmentDir(n), pattern))
-	}
-	return filepath.Glob(filepath.Join(n.Store, pattern))
+// written returns the files of n's store that match and have content.
+func (r *round) written(n *cluster.Node, pattern string) []string {
+	paths, err := filepath.Glob(filepath.Join(n.Store, pattern))
+	r.must(err)
+	return slices.DeleteFunc(paths, func(path string) bool {
+		data, _ := os.ReadFile(path) // it may just have been replaced
+		return strings.HasSuffix(path, ".tmp") || len(bytes.Trim(data, "\x00")) == 0
+	})
 }
 
 // halt ends the victims, cleanly or not.
@@ -75,9 +77,12 @@ func (r *round) spoilLog(d faults.Damage, n *cluster.Node, pos, end int64) {
 
 // someBody returns a position within the body of a message that lies from low
 // to high. RocketMQ's own format has a checksum for nothing else.
-func (r *round) someBody(n *cluster.Node, low, high int64) (m history.Message, pos int64, ok bool) {
+func (r *round) someBody(n *cluster.Node, low, high int64, everywhere bool) (m history.Message, pos int64, ok bool) {
 	const bodyStart = 88
-	held := slices.DeleteFunc(r.readQueue(n, queues[0]), func(m history.Message) bool { return m.Pos < low || m.Pos >= high })
+	held := slices.DeleteFunc(r.readQueue(n, queues[0]), func(m history.Message) bool { 
+		// A copy that no node can read need not be recognised when it is sent again.
+		return m.Pos < low || m.Pos >= high || everywhere && max(m.Pos-r.resendPos, r.resendPos-m.Pos) < segmentSize/3
+	})
 	share := r.rng.Float64()
 	if len(held) == 0 {
 		return m, 0, false
@@ -112,10 +117,10 @@ func segmentDamageKinds() (list []kind) {
 			}
 			pos := start + int64(r.rng.Float64()*float64(end-start))
 			if !r.raft() {
-				if _, body, ok := r.someBody(victims[0], start, end); ok {
+				if _, body, ok := r.someBody(victims[0], start, end, false); ok {
 					pos = body
 				} else {
-					_, pos, _ = r.someBody(victims[0], r.status(victims[0]).MinOffset, end)
+					_, pos, _ = r.someBody(victims[0], r.status(victims[0]).MinOffset, end, false)
 				}
 			}
 			r.halt(victims)
@@ -131,15 +136,17 @@ func fileDamage(name string, t traits, pattern string, onlyGrows bool) kind {
 	return kind{"damaged " + name, t | opens | erases, oneNode, plain(func(r *round, victims nodes) {
 		r.growLog()
 		var paths []string
-		r.await("write a "+name, func(context.Context) (err error) {
-			if paths, err = r.files(victims[0], pattern); len(paths) == 0 {
-				return errors.Join(os.ErrNotExist, err)
+		r.await("write a "+name, func(context.Context) error {
+			if paths = r.written(victims[0], pattern); len(paths) == 0 {
+				return os.ErrNotExist
 			}
 			return nil
 		})
-		r.stop(victims)
-		paths, err := r.files(victims[0], pattern)
-		r.must(err)
+		r.halt(victims)
+		paths = r.written(victims[0], pattern)
+		if len(paths) == 0 {
+			r.must(fmt.Errorf("%s has no %s", victims[0].ID, name))
+		}
 		path := paths[int(r.rng.Float64()*float64(len(paths)))]
 		data, err := os.ReadFile(path)
 		r.must(err)
@@ -161,7 +168,7 @@ func damageEveryReplica(r *round, all nodes) {
 	var places []int64
 	for i, step := 0, (end-start)/int64(len(all)); i < len(all); i++ {
 		// The first half of each share, so that no two places lie in one entry.
-		_, pos, ok := r.someBody(all[0], start+int64(i)*step, start+int64(i)*step+step/2)
+		_, pos, ok := r.someBody(all[0], start+int64(i)*step, start+int64(i)*step+step/2, false)
 		if ok {
 			places = append(places, pos)
 		}
@@ -176,7 +183,7 @@ func damageEveryReplica(r *round, all nodes) {
 // one good copy, once it is back, is enough for all.
 func damageEveryCopy(r *round, all nodes) {
 	start, end := r.growLog()
-	m, pos, ok := r.someBody(all[0], start, end-segmentSize/2)
+	m, pos, ok := r.someBody(all[0], start, end-segmentSize/4, true)
 	if !ok {
 		r.must(errors.New("the log has no message to damage"))
 	}
@@ -185,8 +192,8 @@ func damageEveryCopy(r *round, all nodes) {
 		r.spoilLog(faults.FlipBit, n, pos, end)
 	}
 	r.start(all)
+	r.leader()
 	for _, n := range all {
-		r.status(n)
 		ctx, cancel := context.WithTimeout(context.Background(), callTimeout)
 		found, next, err := n.Client.Pull(ctx, queues[0].Topic, queues[0].ID, m.Offset, 0)
 		if cancel(); err == nil && next != m.Offset {

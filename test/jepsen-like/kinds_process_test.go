@@ -30,21 +30,15 @@ var processKinds = []kind{
 
 	crashUnderLoad(control.LogSync), crashUnderLoad(control.SegmentRoll), crashUnderLoad(control.BaseState), crashUnderLoad(control.Checkpoint),
 	{"crash in recovery", opens | unsyncs, oneNode, plain(func(r *round, victims nodes) {
+		s := r.status(victims[0])
 		r.kill(victims)
-		r.arm(victims[0], control.Recovery, 2*int(r.logBytes()/segmentSize)+10)
+		r.arm(victims[0], control.Recovery, int((s.MaxOffset-s.MinOffset)/segmentSize)+20)
 		r.must(victims[0].Start())
 		r.awaitCrash(victims[0])
 	})},
 	{"crash in vote", raftOnly | alone, []target{follower}, plain(func(r *round, victims nodes) {
-		old := r.leader()
+		old := r.leaderBut(victims[0])
 		r.arm(victims[0], control.Vote, 2)
-		if old == victims[0] { // elected this moment
-			r.must(old.Pause())
-			r.awaitProgress()
-			r.must(old.Resume())
-			r.awaitCrash(old)
-			return
-		}
 		r.must(old.Pause())
 		r.awaitCrash(victims[0])
 		r.must(old.Resume())
@@ -67,12 +61,6 @@ func (r *round) kill(victims nodes)  { r.must(cluster.Kill(victims...)) }
 func (r *round) stop(victims nodes)  { r.each(victims, (*cluster.Node).Stop) }
 func (r *round) pause(victims nodes) { r.each(victims, (*cluster.Node).Pause) }
 func (r *round) start(victims nodes) { r.each(victims, (*cluster.Node).Start) }
-
-// logBytes is about how much log the nodes keep.
-func (r *round) logBytes() int64 {
-	segments, _ := r.files(r.cluster.Nodes[0], segmentFiles)
-	return int64(len(segments)) * segmentSize
-}
 
 // arm has n die at a point, or up to that many disk calls later.
 func (r *round) arm(n *cluster.Node, point control.Point, calls int) {

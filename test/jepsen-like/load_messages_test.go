@@ -265,6 +265,7 @@ func (r *round) sendAndLoseTheAnswer() (resend func()) {
 	s, messages := r.connect(r.rng.IntN(r.size)), r.compose(smallBody, 1)
 	first := s.send(messages)
 	s.hangUp()
+	r.resendPos = first.Messages[0].Pos
 	s.slot = r.rng.IntN(r.size)
 	return func() {
 		defer s.hangUp()

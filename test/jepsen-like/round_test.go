@@ -31,7 +31,7 @@ var settings = []string{
 	"maxMessageSize=16384", fmt.Sprint("mappedFileSizeCommitLog=", segmentSize), "mappedFileSizeConsumeQueue=4000",
 	"maxHashSlotNum=500", "maxIndexNum=1000", "flushIntervalConsumeQueue=700",
 	"cleanFileForciblyEnable=false", "deleteWhen=", "deleteCommitLogFilesInterval=0", "cleanResourceInterval=200",
-	"messageDelayLevel=1s", "transactionTimeOut=300", "transactionCheckInterval=300", "transactionCheckMax=100000",
+	"scrubInterval=500", "messageDelayLevel=1s", "transactionTimeOut=300", "transactionCheckInterval=300", "transactionCheckMax=100000",
 }
 
 var classicSettings = []string{"haSendHeartbeatInterval=100", "haHousekeepingInterval=1000", "slaveTimeout=700"}
@@ -70,6 +70,7 @@ type round struct {
 	master  *cluster.Node                    // in classic mode
 	archive map[history.Queue][]history.Message
 	repairs []func(context.Context) error // what must come true once the current fault is healed
+	resendPos int64 // of the message that is sent again after the current fault
 	leap    time.Duration                 // the furthest that a clock has been ahead
 
 	load      context.Context // ends when clients are to stop
