@@ -118,6 +118,9 @@ func (s *Store) beginAdoption() (a *adoption, err error) {
 	if err == nil {
 		err = s.markTaken()
 	}
+	if err == nil { // the Java broker may have been a master
+		err = disk.Remove(s.path("state/replica"))
+	}
 	if err == nil { // they may be of records that the Java broker has cut
 		err = disk.Prune(s.path("state/sums"), func(disk.Entry) bool { return false })
 	}

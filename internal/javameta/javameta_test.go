@@ -70,6 +70,7 @@ func TestBadDocumentsSayWhy(t *testing.T) {
 		{Offsets, `{"offsetTable":{"T":{0:1}}}`, "topic@group"},
 		{Offsets, `{"offsetTable":{"T@g":{-1:1}}}`, `queue "-1"`},
 		{Offsets, `{"offsetTable":{}}{"offsetTable":{}}`, "after top-level value"},
+		{Offsets, `{"offsetTable":{"T@g":{3:null}}}`, "queue 3 is null"},
 		{Delays, `{"offsetTable":{0:1}}`, `level "0"`},
 		{Delays, `{"offsetTable":{1:1.5}}`, `offset "1.5"`},
 	} {

@@ -174,7 +174,10 @@ func readOffsets(key string, value json.RawMessage, into Table) error {
 		if err != nil {
 			return fmt.Errorf("queue %w", err)
 		}
-		if offset != nil && *offset >= 0 {
+		if offset == nil {
+			return fmt.Errorf("queue %d is null: want an offset", id)
+		}
+		if *offset >= 0 { // -1 is a client's way to say that it has none
 			into[fmt.Sprint(name, "/", topic, "/", id)] = encode(storedOffset{Offset: *offset})
 		}
 	}
