@@ -195,7 +195,7 @@ func MendFiles(opts Options, start, end int64, sized bool) (mended []string, err
 		}
 		found[f.pos], sized, start = f, sized || f.size == opts.SegmentSize, min(start, f.pos)
 	}
-	if end = max(end, synced); !sized || end == 0 {
+	if end = max(end, synced); !sized && len(files) > 0 || end == 0 {
 		return nil, nil
 	}
 	if len(files) > 0 {

@@ -14,7 +14,6 @@ import (
 func (f *FSM) rebuild(cause error) error {
 	began, work := time.Now(), f.pos.Load()-f.log.Start()
 	if work > 0 {
-		f.rebuilds.Add(1)
 		f.opts.Logger.Warn("rebuilding the queues and the index from the log", "bytes", work, "cause", cause)
 		if f.opts.BeforeRebuild != nil {
 			f.opts.BeforeRebuild()
@@ -32,6 +31,7 @@ func (f *FSM) rebuild(cause error) error {
 		return f.fail(err)
 	}
 	if work > 0 {
+		f.rebuilds.Add(1)
 		f.opts.Logger.Info("rebuilt the queues and the index", "took", time.Since(began).Round(time.Millisecond))
 	}
 	return nil

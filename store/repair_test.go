@@ -1,0 +1,458 @@
+package store
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"maps"
+	"path/filepath"
+	"slices"
+	"testing"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"dlnode/internal/disk"
+	"dlnode/internal/testutil"
+)
+
+// Where parts of a numbered message lie in its record.
+const atFlag, atBody, atKeys = 16, 100, 412
+
+func TestNoByteOfARecordIsServedUnchecked(t *testing.T) {
+	eachOf(t, map[string]int{"classic": 0, "raft of one": 1}, func(t *testing.T, p *patients) {
+		rs := fill(t, p.withoutScrub().open(), 0, 3)
+		p.mustClose()
+		s, victim := p.open(), rs[1]
+		at, err := s.Locate("T", 1, 0)
+		testutil.Must(t, err)
+		for i := range int64(at.Size) {
+			p.flip(0, victim.Pos+i)
+			_, byOffset := s.Get(GetRequest{Topic: "T", QueueID: 1})
+			_, byPos := s.Lookup(victim.Pos)
+			_, byKey := s.Query(Query{Topic: "T", Key: "键1"})
+			_, raw := s.ReadLog(victim.Pos, at.Size)
+			for _, err := range []error{byOffset, byPos, byKey, raw} {
+				if !errors.Is(err, ErrCorrupt) {
+					t.Fatalf("byte %d: by offset %v, by pos %v, by key %v, raw %v", i, byOffset, byPos, byKey, raw)
+				}
+			}
+			if got := numbers(t, drain(t, s, 0, Filter{})); !slices.Equal(got, []int{0, 2}) {
+				t.Fatalf("byte %d: its neighbours are %v", i, got)
+			}
+			p.flip(0, victim.Pos+i)
+		}
+		expectNumbered(t, s, 0, 3)
+	})
+}
+
+func TestReadThatMeetsDamageIsRepairedAndAnswered(t *testing.T) {
+	eachOf(t, replicated, func(t *testing.T, p *patients) {
+		rs := fill(t, p.withoutScrub().open(), 0, 40)
+		for i, s := range p.settled() {
+			want, err := s.Lookup(rs[20].Pos)
+			testutil.Must(t, err)
+			for name, read := range map[string]func() ([]byte, error){
+				"by offset": func() ([]byte, error) {
+					res, err := s.Get(GetRequest{Topic: "T", Offset: 10, MaxCount: 1})
+					return res.Records, err
+				},
+				"by pos": func() ([]byte, error) { return s.Lookup(rs[20].Pos) },
+				"by key": func() ([]byte, error) {
+					res, err := s.Query(Query{Topic: "T", Key: "键20"})
+					return res.Records, err
+				},
+				"raw": func() ([]byte, error) { return s.ReadLog(rs[20].Pos, len(want)) },
+			} {
+				for _, at := range []int64{3, 7, atFlag, atBody, atKeys} {
+					before := s.Status().Repairs.Frames
+					p.flip(i, rs[20].Pos+at)
+					if got, err := read(); err != nil || !bytes.Equal(got, want) || s.Status().Repairs.Frames != before+1 {
+						t.Fatalf("node %d, %s, byte %d: %v, %+v", i, name, at, err, s.Status().Repairs)
+					}
+				}
+			}
+			if info := s.RuntimeInfo(); info["repairedFrames"] != "20" || info["damagedMessages"] != "0" {
+				t.Errorf("runtime info: %v", info)
+			}
+		}
+		p.expectWhole(0, 40)
+	})
+}
+
+func TestDamagedDelayedMessageIsRepairedAndDelivered(t *testing.T) {
+	eachOf(t, replicated, func(t *testing.T, p *patients) {
+		s := p.withoutScrub().configure(func(o *Options) { o.DelayLevels = []time.Duration{time.Hour} }).open()
+		m := numbered(0)
+		m.Properties = m.Properties.With("DELAY", "1")
+		r, err := s.Put(ctx, m)
+		testutil.Must(t, err)
+		at, err := s.Locate(ScheduleTopic, 0, 0)
+		testutil.Must(t, err)
+		p.mustClose()
+		for i := range p.stores { // in REAL_TOPIC and REAL_QID, and no two copies in the same place
+			p.flip(i, r.Pos+int64(at.Size)-2-int64(20*i))
+		}
+		s = p.configure(func(o *Options) { o.DelayLevels = []time.Duration{time.Millisecond} }).open()
+		testutil.Eventually(t, "it is delivered", func() bool {
+			_, end := s.Offsets("T", 0)
+			return end > 0
+		})
+		expectNumbered(t, s, 0, 1)
+	})
+}
+
+// TestEveryHarmToEveryFileIsRepaired has a log of four segments, of which the first is
+// deleted, and a checkpoint in the third. The victim leads.
+func TestEveryHarmToEveryFileIsRepaired(t *testing.T) {
+	t.Parallel()
+	in := func(name string, off int64) func(*patients, int, []Receipt) (string, int64) {
+		return func(p *patients, i int, _ []Receipt) (string, int64) {
+			paths, _ := disk.List(filepath.Join(p.opts[i].Dir, name))
+			if len(paths) > 0 && !paths[0].IsDir {
+				return filepath.Join(p.opts[i].Dir, name, paths[len(paths)-1].Name), off
+			}
+			return filepath.Join(p.opts[i].Dir, name), off
+		}
+	}
+	message := func(n int, at int64) func(*patients, int, []Receipt) (string, int64) {
+		return func(p *patients, i int, rs []Receipt) (string, int64) { return p.segment(i, rs[n].Pos+at) }
+	}
+	files := map[string]func(*patients, int, []Receipt) (string, int64){
+		"oldest segment": message(22, atKeys), "segment of the checkpoint": message(46, 0), "last record": message(59, atKeys),
+		"checkpoint": in("state/checkpoint", 9), "oldest base": in("state/"+disk.PosName(8192)+".base", 9),
+		"mark": in("state/durable", 5), "sums": in("state/sums", 5), "queue": in("consumequeue/T/1", 7), "index": in("index", 40+16*4+24),
+	}
+	// They mostly wait, so more run at once than there are processors.
+	var cases errgroup.Group
+	cases.SetLimit(6)
+	defer func() { _ = cases.Wait() }()
+	run := func(name string, test func(*testing.T)) {
+		cases.Go(func() error {
+			t.Run(name, test)
+			return nil
+		})
+	}
+	for mode, size := range replicated {
+		files := maps.Clone(files)
+		if size == pair {
+			files["pair"] = in("state/pair", 5)
+		} else {
+			files["vote"] = func(p *patients, i int, _ []Receipt) (string, int64) {
+				return filepath.Join(p.opts[i].Dir, "dledger-"+p.opts[i].ID, "vote"), 1
+			}
+			files["version"] = func(p *patients, i int, _ []Receipt) (string, int64) {
+				return filepath.Join(p.opts[i].Dir, p.opts[i].logName(), "version"), 34
+			}
+		}
+		for file, find := range files {
+			for harm, spoil := range harms {
+				for _, when := range []string{"running", "crashed"} {
+					run(fmt.Sprintf("%s/%s/%s/%s", mode, file, harm, when), func(t *testing.T) {
+						p := newPatients(t, size)
+						rs := fill(t, p.open(), 0, 44)
+						for _, s := range p.settled() {
+							testutil.Must(t, s.Trim(8192))
+						}
+						rs = append(rs, fill(t, p.leader(), 44, 60)...)
+						p.settled()
+						i := p.index(p.leader())
+						if when == "crashed" {
+							p.crash(i)
+						} else {
+							testutil.Must(t, lastSums{p.stores[i]}.Close())
+						}
+						path, off := find(p, i, rs)
+						if spoil(t, path, off); when == "crashed" {
+							p.start(i)
+						}
+						// A start may simply write a file anew, and so may the node's own work.
+						if s := p.stores[i]; when == "running" && file != "vote" && file != "mark" || file == "oldest base" {
+							testutil.Eventually(t, "the repair is counted", func() bool { return s.Status().Repairs != Repairs{} })
+						}
+						if file == "vote" || file == "mark" {
+							testutil.Eventually(t, "the file is sound", func() bool { return readCopy(path) != nil })
+						}
+						p.expectWhole(slices.IndexFunc(rs, func(r Receipt) bool { return r.Pos >= 8192 }), 60)
+					})
+				}
+			}
+		}
+	}
+}
+
+func TestAllReplicasAreDamagedInDifferentPlaces(t *testing.T) {
+	for _, when := range []string{"running", "stopped", "crashed"} {
+		t.Run(when, func(t *testing.T) {
+			eachOf(t, replicated, func(t *testing.T, p *patients) {
+				rs := fill(t, p.open(), 0, 60)
+				if p.settled(); when == "crashed" {
+					p.crash(p.all()...)
+				} else if when == "stopped" {
+					p.mustClose()
+				}
+				for i := range p.stores {
+					path, off := p.segment(i, rs[4+20*i].Pos)
+					harms["zeroed block"](t, path, off)
+					p.flip(i, rs[57+i].Pos+atKeys)
+					p.flip(i, rs[35].Pos+atBody+int64(50*i)) // no copy of this one is whole
+				}
+				if when != "running" {
+					p.start(p.all()...)
+				}
+				p.expectWhole(0, 60)
+			})
+		})
+	}
+}
+
+func TestLostLogAndBaseStatesComeBack(t *testing.T) {
+	for name, lose := range map[string][]string{
+		"the first segment":        {"/" + disk.PosName(8192)},
+		"every segment":            {"/" + disk.PosName(8192), "/" + disk.PosName(2*8192), "/" + disk.PosName(3*8192), "/" + disk.PosName(4*8192)},
+		"both oldest bases":        {disk.PosName(8192) + ".base", disk.PosName(8192) + ".base.twin"},
+		"those and the checkpoint": {disk.PosName(8192) + ".base", disk.PosName(8192) + ".base.twin", "checkpoint"},
+		"the note of the start":    {disk.PosName(8192) + ".start"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			eachOf(t, replicated, func(t *testing.T, p *patients) {
+				rs := fill(t, p.open(), 0, 60)
+				for _, s := range p.settled() {
+					testutil.Must(t, s.Trim(8192))
+				}
+				p.mustClose()
+				for _, file := range lose {
+					dir := "state"
+					if file[0] == '/' {
+						dir = p.opts[0].logName()
+					}
+					testutil.Must(t, disk.Remove(filepath.Join(p.opts[0].Dir, dir, file)))
+				}
+				p.start(p.all()...)
+				testutil.Eventually(t, "the base state is there", func() bool {
+					return readCopy(filepath.Join(p.opts[0].Dir, "state", disk.PosName(8192)+".base.twin")) != nil
+				})
+				p.expectWhole(slices.IndexFunc(rs, func(r Receipt) bool { return r.Pos >= 8192 }), 60)
+			})
+		})
+	}
+}
+
+// expectOnlyLost checks that a node reports message 20 of 40, and serves all the others.
+func expectOnlyLost(t *testing.T, s *Store) {
+	t.Helper()
+	want := []MessageRun{{Topic: "T", QueueID: 0, From: 10, To: 11}}
+	testutil.Eventually(t, "the node says which message is lost", func() bool {
+		d := s.Status().Damage
+		return len(d) == 1 && d[0].Everywhere && slices.Equal(d[0].Messages, want)
+	})
+	for _, filter := range []Filter{{}, {Tags: []string{"标签2"}}} {
+		if res, err := s.Get(GetRequest{Topic: "T", Offset: 10, Filter: filter}); !errors.Is(err, ErrCorrupt) {
+			t.Errorf("reading it: %+v, %v", res, err)
+		}
+	}
+	if _, err := s.Query(Query{Topic: "T", Key: "键20"}); !errors.Is(err, ErrCorrupt) {
+		t.Errorf("finding it: %v", err)
+	}
+	for i := range 40 {
+		res, err := s.Get(GetRequest{Topic: "T", QueueID: int32(i % 2), Offset: int64(i / 2), MaxCount: 1})
+		if i != 20 && (err != nil || !slices.Equal(numbers(t, res.Records), []int{i})) {
+			t.Errorf("message %d: %+v, %v", i, res, err)
+		}
+	}
+}
+
+func TestEveryCopyBadIsReportedAndTheRestServed(t *testing.T) {
+	for name, rebuild := range map[string]bool{"as it is": false, "through a rebuild": true} {
+		t.Run(name, func(t *testing.T) {
+			eachOf(t, modes, func(t *testing.T, p *patients) {
+				rs := fill(t, p.open(), 0, 40)
+				p.mustClose()
+				for i, o := range p.opts {
+					if p.flip(i, rs[20].Pos+atKeys); rebuild {
+						testutil.Wipe(t, o.Dir+"/consumequeue")
+					}
+				}
+				for round := range 2 {
+					fill(t, p.open(), 40+2*round, 42+2*round)
+					for _, s := range p.settled() {
+						expectOnlyLost(t, s)
+					}
+					p.mustClose()
+				}
+				// One copy comes back, as from a backup.
+				p.open()
+				p.flip(len(p.stores)-1, rs[20].Pos+atKeys)
+				p.expectWhole(0, 44)
+			})
+		})
+	}
+}
+
+func TestRebuildThatMeetsDamageRepairsIt(t *testing.T) {
+	eachOf(t, replicated, func(t *testing.T, p *patients) {
+		rs := fill(t, p.withoutScrub().open(), 0, 60)
+		p.checkpoint()
+		p.flip(0, rs[7].Pos+atKeys)
+		testutil.Wipe(t, p.opts[0].Dir+"/consumequeue")
+		expectNumbered(t, p.stores[0], 0, 60)
+		p.mustClose()
+
+		// At a start no peer can be asked yet.
+		p.flip(0, rs[8].Pos+atKeys)
+		testutil.Must(t, disk.Remove(p.opts[0].Dir+"/state/checkpoint"))
+		p.start(p.all()...)
+		p.expectWhole(0, 60)
+	})
+}
+
+func TestDamageIsNotReplicated(t *testing.T) {
+	eachOf(t, replicated, func(t *testing.T, p *patients) {
+		rs := fill(t, p.withoutScrub().open(), 0, 40)
+		p.mustClose()
+		last := len(p.stores) - 1
+		testutil.Wipe(t, p.opts[last].Dir)
+		for i := range last {
+			if p.flip(i, rs[10+i].Pos+atKeys); last > 1 {
+				p.flip(i, rs[30+i].Pos-30) // an entry's header
+			}
+		}
+		if p.start(p.all()...); last == 1 { // the master's copy is the only one
+			testutil.Eventually(t, "the slave has all before the damage", func() bool { return p.stores[1].Status().MaxPos >= rs[10].Pos })
+			testutil.Eventually(t, "the master reports it", func() bool { return p.stores[0].Status().Damage != nil })
+			if end := p.stores[1].Status().MaxPos; end != rs[10].Pos {
+				t.Errorf("the slave has the log up to %d, past the damage at %d", end, rs[10].Pos)
+			}
+			p.flip(0, rs[10].Pos+atKeys)
+		}
+		p.open()
+		expectNumbered(t, p.settled()[last], 0, 40)
+	})
+}
+
+func TestMemberWithADamagedTailElectsNobody(t *testing.T) {
+	for harm, spoil := range harms {
+		t.Run(harm, func(t *testing.T) {
+			t.Parallel()
+			p := newPatients(t, 3)
+			fill(t, p.open(), 0, 30)
+			p.checkpoint()
+			a := p.index(p.leader())
+			b, c := (a+1)%3, (a+2)%3
+			p.crash(c)
+			rs := fill(t, p.leader(), 30, 32) // only a and b have these
+			p.crash(a, b)
+			path, off := p.segment(b, rs[0].Pos)
+			spoil(t, path, off)
+			const timeout = 100 * time.Millisecond
+			p.opts[b].ElectionTimeout, p.opts[c].ElectionTimeout = timeout, timeout
+			p.start(b, c)
+			for until := time.Now().Add(10 * timeout); time.Now().Before(until); time.Sleep(timeout / 10) {
+				if st := p.stores[b].Status(); st.Voting || st.Problem == "" || st.Leader != "" || p.stores[c].Status().Leader != "" {
+					t.Fatalf("with only the member that lacks the tail: %+v", st)
+				}
+			}
+			p.start(a)
+			p.awaitSameLogs()
+			expectNumbered(t, p.leader(), 0, 32)
+		})
+	}
+}
+
+func TestDamagedEntryThatWasNeverCommittedIsCut(t *testing.T) {
+	t.Parallel()
+	p := newPatients(t, 3)
+	fill(t, p.open(), 0, 4)
+	p.settled()
+	s := p.leader()
+	a, end := p.index(s), s.log.End()
+	p.crash((a+1)%3, (a+2)%3)
+	testutil.Must(t, s.PutAsync(&Message{Topic: "T", Body: make([]byte, 3000)}, func(Receipt, error) {}))
+	testutil.Eventually(t, "the leader has synced it", func() bool { return s.log.Durable() > end+3000 })
+	p.crash(a)
+	p.flip(a, end+1000)
+	p.start((a+1)%3, (a+2)%3)
+	fill(t, p.leader(), 4, 6)
+	p.start(a)
+	p.expectWhole(0, 6)
+}
+
+func TestEveryCopyBadPastTheCheckpointHoldsAllNodes(t *testing.T) {
+	eachOf(t, replicated, func(t *testing.T, p *patients) {
+		rs := fill(t, p.open(), 0, 30)
+		p.settled()
+		p.crash(p.all()...)
+		for i := range p.stores {
+			p.flip(i, rs[20].Pos+atBody)
+		}
+		p.start(p.all()...)
+		for _, s := range p.stores {
+			testutil.Eventually(t, "the node says which message is lost", func() bool {
+				d := s.Status().Damage
+				return len(d) == 1 && d[0].Everywhere && slices.Equal(d[0].Messages, []MessageRun{{"T", 0, 10, 11}})
+			})
+			if _, err := s.Put(ctx, numbered(0)); !errors.Is(err, ErrNotLeader) {
+				t.Errorf("a put: %v", err)
+			}
+		}
+		p.flip(1, rs[20].Pos+atBody)
+		p.expectWhole(0, 30)
+	})
+}
+
+func TestPowerCutDuringARepairLosesNothing(t *testing.T) {
+	t.Parallel()
+	for calls := range 12 {
+		t.Run(fmt.Sprint(calls), func(t *testing.T) {
+			eachOf(t, replicated, func(t *testing.T, p *patients) {
+				rs := fill(t, p.open(), 0, 60)
+				p.settled()
+				p.crash(1)
+				for _, n := range []int{5, 25, 45} {
+					path, off := p.segment(1, rs[n].Pos)
+					harms["short file"](t, path, off)
+				}
+				p.disks[1].CutPowerAfter(3 + 2*calls)
+				if s, err := Open(p.opts[1]); err == nil {
+					testutil.Eventually(t, "the power is cut, or the log whole", func() bool {
+						_, err := disk.List(p.opts[1].Dir)
+						return err != nil || !s.log.Held()
+					})
+					p.disks[1].CutPowerAfter(0)
+					_ = s.Close() // it has no disk
+				}
+				p.disks[1].Reboot(uint64(calls))
+				p.start(1)
+				p.expectWhole(0, 60)
+			})
+		})
+	}
+}
+
+func TestStoresOfTheFirstReleaseAreCheckedToo(t *testing.T) {
+	t.Parallel()
+	spoil := func(o Options) {
+		path := filepath.Join(o.Dir, o.logName(), disk.PosName(0))
+		data, err := disk.ReadFile(path)
+		testutil.Must(t, err)
+		testutil.FlipBit(t, path, int64(bytes.Index(data, []byte("UNIQ_KEY"))+12))
+	}
+	// In a group the entry's CRC covers a record from the start.
+	ns := released(t, "group", 3).configure(func(o *Options) { o.Scrub.Disabled = true })
+	spoil(ns.opts[0])
+	ns.open()
+	s := ns.settled()[0]
+	if expectNumbered(t, s, 0, 50); s.Status().Repairs.Frames != 1 {
+		t.Errorf("repairs: %+v", s.Status().Repairs)
+	}
+
+	// A classic record is covered once the scrub has seen it.
+	s = released(t, "classic", 0).configure(func(o *Options) { o.Scrub.Interval = time.Millisecond }).open()
+	first, err := s.Locate("T", 0, 0)
+	testutil.Must(t, err)
+	testutil.Eventually(t, "the first message has its sum", func() bool { return s.mending.sums.Near(first.Pos) })
+	spoil(s.opts)
+	if _, err := s.Get(GetRequest{Topic: "T"}); !errors.Is(err, ErrCorrupt) {
+		t.Errorf("reading it: %v", err)
+	}
+}
