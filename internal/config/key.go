@@ -78,7 +78,7 @@ var (
 		{"Name servers", tolerant(nameServerKeys)},
 		{"Transactions and timed messages", tolerant(deferredKeys)},
 		{"Security", slices.Concat(securityKeys, tolerant(limitKeys))},
-		{"Raft", slices.Concat(raftKeys, membershipKeys)},
+		{"Raft", slices.Concat(raftKeys, tolerant(balancerKeys), membershipKeys)},
 		{"Classic master and slave", classicKeys},
 		{"Files", fileKeys},
 		{"Flushing", flushKeys},
