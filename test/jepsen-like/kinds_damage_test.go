@@ -79,7 +79,7 @@ func (r *round) spoilLog(d faults.Damage, n *cluster.Node, pos, end int64) {
 // to high. RocketMQ's own format has a checksum for nothing else.
 func (r *round) someBody(n *cluster.Node, low, high int64, everywhere bool) (m history.Message, pos int64, ok bool) {
 	const bodyStart = 88
-	held := slices.DeleteFunc(r.readQueue(n, queues[0]), func(m history.Message) bool { 
+	held := slices.DeleteFunc(r.readQueue(n, queues[0]), func(m history.Message) bool {
 		// A copy that no node can read need not be recognised when it is sent again.
 		return m.Pos < low || m.Pos >= high || everywhere && max(m.Pos-r.resendPos, r.resendPos-m.Pos) < segmentSize/3
 	})

@@ -145,6 +145,7 @@ func (r *round) expire(pos int64, crashing *cluster.Node) {
 	defer filler.hangUp()
 	r.await("begin a segment", func(context.Context) error {
 		if end := r.status(head).MaxOffset; end%segmentSize > segmentSize/2 {
+			filler.slot++
 			return fmt.Errorf("the log ends at %d: %s", end, filler.send(r.compose(largeBody, 1)).Error)
 		}
 		return nil

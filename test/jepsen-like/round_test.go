@@ -63,15 +63,15 @@ type round struct {
 	rng         *rand.Rand
 	began       time.Time
 
-	cluster *cluster.Cluster
-	network *faults.Network
-	fronts  map[*cluster.Node]*faults.Proxy  // what each node advertises
-	volumes map[*cluster.Node]*faults.Volume // empty without root
-	master  *cluster.Node                    // in classic mode
-	archive map[history.Queue][]history.Message
-	repairs []func(context.Context) error // what must come true once the current fault is healed
-	resendPos int64 // of the message that is sent again after the current fault
-	leap    time.Duration                 // the furthest that a clock has been ahead
+	cluster   *cluster.Cluster
+	network   *faults.Network
+	fronts    map[*cluster.Node]*faults.Proxy  // what each node advertises
+	volumes   map[*cluster.Node]*faults.Volume // empty without root
+	master    *cluster.Node                    // in classic mode
+	archive   map[history.Queue][]history.Message
+	repairs   []func(context.Context) error // what must come true once the current fault is healed
+	resendPos int64                         // of the message that is sent again after the current fault
+	leap      time.Duration                 // the furthest that a clock has been ahead
 
 	load      context.Context // ends when clients are to stop
 	stopLoad  context.CancelFunc
