@@ -163,10 +163,10 @@ func (j *job) unlessRepeat(proceed func(*job) (blocking func())) (blocking func(
 		}
 	}
 	return func() {
-		if !current {
-			c.b.inheritSends(term)
-		}
-		if resp, err := j.answerRepeat(); resp != nil || err != nil {
+		if !current && !c.b.inheritSends(term) {
+			j.send.print = 0
+			j.settle(nil, store.ErrNotLeader)
+		} else if resp, err := j.answerRepeat(term); resp != nil || err != nil {
 			j.send.print = 0
 			j.settle(resp, err)
 		} else if blocking := proceed(j); blocking != nil {
@@ -195,13 +195,17 @@ func (b *Broker) logTail() *repeat.Tail {
 	return &repeat.Tail{Read: b.store.ReadLog, Start: max(st.MinPos, st.CommittedPos-wholeTail), End: st.CommittedPos}
 }
 
-// inheritSends starts a term's table with the end of the log.
-func (b *Broker) inheritSends(term uint64) {
+// inheritSends starts a term's table with the end of the log. It reports false if
+// this node does not write in that term: the log may then grow behind the table.
+func (b *Broker) inheritSends(term uint64) bool {
 	r := &b.repeats
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.era.Load() == term+1 {
-		return
+		return true
+	}
+	if role := b.store.Status().Role; role != store.RoleMaster && (term == 0 || term != b.store.LeadTerm()) {
+		return false
 	}
 	inherit, tail := r.table.Reset(), b.logTail()
 	since := fault.Now().Add(-b.opts.DuplicateWindow).UnixMilli()
@@ -221,10 +225,11 @@ func (b *Broker) inheritSends(term uint64) {
 		b.background.Go(func() { readBackTo(tail.Start) })
 	}
 	r.era.Store(term + 1)
+	return true
 }
 
 // answerRepeat returns neither a response nor an error if the send is to be stored, and has then claimed it.
-func (j *job) answerRepeat() (*remoting.Command, error) {
+func (j *job) answerRepeat(term uint64) (*remoting.Command, error) {
 	c, p, table := j.c, j.send.print, &j.c.b.repeats.table
 	first, found := table.Claim(p, c.sender.id)
 	_, again := c.sender.suppressed[p]
@@ -247,6 +252,12 @@ func (j *job) answerRepeat() (*remoting.Command, error) {
 		if waited > busyLimit || !wait.Sleep(c.b.ctx, busyPause) {
 			return nil, refuse(remoting.ServiceNotAvailable, "%v", errFirstCopyPending)
 		}
+	}
+	if c.b.store.LeadTerm() != term { // the table may have been emptied for the next term, and not yet filled
+		if !found {
+			table.Settle(p, c.sender.id, repeat.Pending)
+		}
+		return nil, store.ErrNotLeader
 	}
 	if found {
 		table.Set(p, repeat.Copy{Pos: repeat.Pending, Sender: c.sender.id, Deliberate: first.Deliberate})

@@ -2,12 +2,16 @@ package repeat
 
 import (
 	"bytes"
+	"cmp"
 
 	"dlnode/internal/record"
 )
 
 // chunk is how much of the log a Tail reads at a time, unless a record is larger.
 const chunk = 1 << 20
+
+// firstSkip is the first step over damage. Each further one is twice as long.
+const firstSkip = 256
 
 // Tail reads the log's records from its end backward. The log has no back
 // links, so it knows a record by its magic and by the position that it holds. A
@@ -20,14 +24,16 @@ type Tail struct {
 }
 
 // Back returns the records just before End, oldest first, and moves End to the
-// first. It returns none at Start.
+// first. It returns none at Start. It steps over what cannot be read, and
+// returns the first such error with the rest.
 func (t *Tail) Back() (records []record.Record, err error) {
 	for size := int64(chunk); len(records) == 0 && t.End > t.Start; size *= 2 {
 		from := max(t.End-size, t.Start)
-		for pos := from; pos < t.End; {
-			data, err := t.Read(pos, int(t.End-pos))
-			if err != nil || len(data) == 0 {
-				return nil, err
+		for pos, skip := from, int64(firstSkip); pos < t.End; {
+			data, readErr := t.Read(pos, int(t.End-pos))
+			if readErr != nil || len(data) == 0 {
+				err, pos, skip = cmp.Or(err, readErr), pos+skip, 2*skip
+				continue
 			}
 			records = appendRecords(records, pos, data)
 			pos += int64(len(data))
@@ -38,7 +44,7 @@ func (t *Tail) Back() (records []record.Record, err error) {
 			t.End, size = from, chunk/2
 		}
 	}
-	return records, nil
+	return records, err
 }
 
 func appendRecords(records []record.Record, pos int64, data []byte) []record.Record {
