@@ -1,6 +1,7 @@
 package fsm
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 
@@ -54,9 +55,31 @@ func (f *FSM) Unsettled() error {
 	f.viewMu.RLock()
 	defer f.viewMu.RUnlock()
 	if f.view.unsettled {
-		return fmt.Errorf("transactions and timers are held until the log is repaired: %w", ErrCorrupt)
+		return errUnsettled
 	}
 	return nil
+}
+
+var (
+	errUnsettled  = fmt.Errorf("transactions and timers are held until the log is repaired: %w", ErrCorrupt)
+	errLostTimers = fmt.Errorf("timers are held until the log is repaired: %w", ErrCorrupt)
+)
+
+// readTimers is read, unless damage hides which timers wait or when. No rebuild would help then.
+func (f *FSM) readTimers(call func(*view) error) error {
+	var held error
+	err := f.read(func(v *view) error {
+		switch {
+		case v.unsettled:
+			held = errUnsettled
+		case v.lostTimers:
+			held = errLostTimers
+		default:
+			return call(v)
+		}
+		return nil
+	})
+	return cmp.Or(err, held)
 }
 
 // Transaction is a half message without an outcome.
@@ -97,7 +120,7 @@ type Timer struct {
 // in which they must be delivered, and when the next is due, or math.MaxInt64.
 func (f *FSM) DueTimers(by int64, limit int) (timers []Timer, next int64, err error) {
 	var due []deferred.Timer
-	err = f.read(func(v *view) (err error) {
+	err = f.readTimers(func(v *view) (err error) {
 		due, next, err = v.ledger.DueTimers(v.queues, by, limit)
 		return err
 	})
@@ -114,9 +137,9 @@ func (f *FSM) PendingTimers() int64 {
 	return f.view.ledger.PendingTimers()
 }
 
-// OldestTimer returns the position of the first that waits, or math.MaxInt64.
+// OldestTimer returns the position of the first that waits, or math.MaxInt64. It fails whenever Unsettled does.
 func (f *FSM) OldestTimer() (pos int64, err error) {
-	err = f.read(func(v *view) (err error) {
+	err = f.readTimers(func(v *view) (err error) {
 		pos, err = v.ledger.OldestTimer(v.queues)
 		return err
 	})

@@ -17,7 +17,8 @@ type view struct {
 	// newKeys counts the index entries since the last snapshot: one message can have thousands.
 	newKeys int64
 	// partial is set by salvage, and unsettled if the ledger may then lack outcomes and deliveries.
-	partial, unsettled bool
+	// With lostTimers the ledger is whole, but a timer that waits lies in the damage.
+	partial, unsettled, lostTimers bool
 }
 
 // eachRecord visits the records of a run that lies at pos, checking their layout and stamps.

@@ -98,7 +98,10 @@ func (f *FSM) salvage() (*view, error) {
 	// An outcome or a delivery may lie in a hole, and must not be made again.
 	v.partial = true
 	v.unsettled = !v.ledger.Decode(ledger, f.pos.Load()) && holes && v.hasDeferred()
-	return v, nil
+	if holes {
+		v.lostTimers, err = v.ledger.HasLostTimers(v.queues)
+	}
+	return v, err
 }
 
 // asPartial turns a checkpoint into one that has the queues' ends, and nothing derived.

@@ -97,7 +97,7 @@ func (s *Store) readWaiting(id cq.ID, offset int64, unit cq.Unit) (Message, erro
 // heldFrom is the position of the oldest message that still waits. Retention stops there.
 func (s *Store) heldFrom() int64 {
 	held, err := s.fsm.OldestTimer()
-	if err != nil {
+	if err != nil { // anything may wait in the damage, halves too
 		return 0
 	}
 	if open, _ := s.fsm.Transactions(0, 1); len(open) > 0 {

@@ -23,9 +23,6 @@ func parkTimer(m *Message) {
 func (c *courier) deliverTimers(now time.Time) time.Time {
 	s := c.s
 	timers, next, err := s.fsm.DueTimers(now.UnixMilli(), roundTimers)
-	if err == nil && len(timers) > 0 {
-		err = s.fsm.Unsettled()
-	}
 	if err != nil {
 		c.writes.note(nil, err)
 		return now

@@ -134,12 +134,12 @@ func noTransaction(offset, pos int64) error {
 
 // readHalf returns a half that is open.
 func (s *Store) readHalf(offset, pos int64) (Message, error) {
+	if err := s.fsm.Unsettled(); err != nil {
+		return Message{}, err
+	}
 	open, _ := s.fsm.Transactions(offset, 1)
 	if len(open) == 0 || open[0].Offset != offset || open[0].Pos != pos {
 		return Message{}, noTransaction(offset, pos)
-	}
-	if err := s.fsm.Unsettled(); err != nil {
-		return Message{}, err
 	}
 	r, err := s.readWaiting(deferred.Halves, offset, cq.Unit{Pos: pos, Size: open[0].Size})
 	if err != nil && pos < s.log.Start() { // decided, and then deleted

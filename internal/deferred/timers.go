@@ -133,6 +133,22 @@ func (l *Ledger) OldestTimer(queues Queues) (int64, error) {
 	return pos, nil
 }
 
+// HasLostTimers reports whether one that waits has a unit of size zero, as a rebuild
+// gives to a damaged record. Its time is then unknown, so any delivery might stand for it.
+func (l *Ledger) HasLostTimers(queues Queues) (bool, error) {
+	l.scanMu.Lock()
+	defer l.scanMu.Unlock()
+	first, end := queues.Offsets(Timers)
+	p, sound := l.beginScan(), int64(0)
+	err := eachWaiting(queues, &p, first, end, func(t timer) bool {
+		if t.size > 0 {
+			sound++
+		}
+		return true
+	})
+	return sound < p.pending, err
+}
+
 // schedule finds the soonest timers without holding them all. The queue's units
 // have the due times; it remembers the soonest few, and where to look for more.
 type schedule struct {
