@@ -22,7 +22,7 @@ import (
 // A send that repeats a message gets the first copy's answer if that answer may
 // never have arrived: the copy is from an earlier term, its connection has ended,
 // or its outcome was unknown. Any other repeat is stored, since applications do
-// send one message object twice.
+// send one message object twice. So is every repeat of what was stored twice already.
 
 const (
 	// closeGrace is how long a repeat waits for news that the first copy's
@@ -55,8 +55,12 @@ type sender struct {
 	id       repeat.Sender
 	gone     atomic.Bool
 	lastSend atomic.Int64 // Unix milliseconds
-	// suppressed is used by the lane's runner alone.
+
+	// These are used by the lane's runner alone.
 	suppressed map[repeat.Print]struct{}
+	// waitedInVain is when a closeGrace last ran out. The whole lane waits with it, so
+	// a client that resends much, or has had many timeouts, pays for one in a window.
+	waitedInVain time.Time
 }
 
 // clientGone puts the connection's sends in doubt, here and on the leader.
@@ -137,6 +141,11 @@ func printOfRecord(r record.Record) repeat.Print {
 	return repeat.PrintOf(topic, key, r.BodyCRC())
 }
 
+func isRetriedHalf(r record.Record) bool {
+	topic, properties := r.Tail()
+	return string(topic) == deferred.HalfTopic && store.Properties(record.Text(properties)).Get(deferred.Repeats) != ""
+}
+
 // sentTopic is the topic that a stored message was sent to. A delayed one waits on another.
 func sentTopic(stored string, properties store.Properties) string {
 	if stored == store.ScheduleTopic || stored == deferred.HalfTopic || strings.HasPrefix(stored, "rmq_sys_") {
@@ -148,7 +157,7 @@ func sentTopic(stored string, properties store.Properties) string {
 // unlessRepeat is jobKind.lead for a send: it calls proceed, unless the first copy's answer will do.
 func (j *job) unlessRepeat(proceed func(*job) (blocking func())) (blocking func()) {
 	c, r := j.c, &j.c.b.repeats
-	if j.send.print = 0; c.b.opts.DuplicateWindow < 0 {
+	if j.send.print = 0; c.b.opts.DuplicateWindow < 0 || j.req.Flag&remoting.FlagOneway != 0 {
 		return proceed(j)
 	}
 	if j.send.print = j.send.fingerprint(); j.send.print == 0 {
@@ -214,7 +223,7 @@ func (b *Broker) inheritSends(term uint64) bool {
 			records, _ := tail.Back() // what cannot be read costs duplicates at most
 			more = len(records) > 0 && records[0].StoreTime() >= since && b.serving.Err() == nil
 			for _, rec := range records {
-				if p := printOfRecord(rec); p != 0 && rec.StoreTime() >= since && !inherit(p, rec.Pos()) {
+				if p := printOfRecord(rec); p != 0 && rec.StoreTime() >= since && !inherit(p, rec.Pos(), isRetriedHalf(rec)) {
 					more = false
 				}
 			}
@@ -233,8 +242,11 @@ func (j *job) answerRepeat(term uint64) (*remoting.Command, error) {
 	c, p, table := j.c, j.send.print, &j.c.b.repeats.table
 	first, found := table.Claim(p, c.sender.id)
 	_, again := c.sender.suppressed[p]
-	mayBeRetry := !again && len(c.sender.suppressed) < repeat.Capacity && j.req.Flag&remoting.FlagOneway == 0
-	for began := time.Now(); found && mayBeRetry; first, found = table.Claim(p, c.sender.id) {
+	for began := time.Now(); found && !first.Deliberate; first, found = table.Claim(p, c.sender.id) {
+		if again || len(c.sender.suppressed) >= repeat.Capacity {
+			first.Deliberate = true
+			break
+		}
 		another := first.Sender != c.sender.id
 		// If this client has gone, its send is the earlier attempt, and was overtaken.
 		inDoubt := first.Pos == repeat.Unknown || another && (c.sender.gone.Load() || !table.IsOpen(first.Sender))
@@ -245,7 +257,10 @@ func (j *job) answerRepeat(term uint64) (*remoting.Command, error) {
 			break
 		}
 		waited := time.Since(began)
-		if !inDoubt && (!another || first.Deliberate || waited > closeGrace) {
+		if !inDoubt && waited > closeGrace {
+			c.sender.waitedInVain = time.Now()
+		}
+		if !inDoubt && (!another || waited > closeGrace || time.Since(c.sender.waitedInVain) < c.b.opts.DuplicateWindow) {
 			first.Deliberate = true
 			break
 		}
@@ -283,7 +298,7 @@ func (j *job) answerAs(pos int64) (*remoting.Command, error) {
 		pos = b.findInTail(s.print)
 	}
 	copies := b.storedCopies(pos, s.messages())
-	if copies == nil || fault.Now().Sub(copies[0].StoreTime) > b.opts.DuplicateWindow {
+	if copies == nil || !b.inWindow(copies[0].StoreTime) {
 		return nil, nil
 	}
 	if s.msg.Half {
@@ -312,6 +327,11 @@ func (j *job) answerAs(pos int64) (*remoting.Command, error) {
 	}
 	b.repeats.suppressed.Add(int64(len(copies)))
 	return j.sendResponse(receipts, outcome)
+}
+
+// inWindow reports whether a store time is recent. After a clock was ahead they lie in the future, and tell no age.
+func (b *Broker) inWindow(stored time.Time) bool {
+	return fault.Now().Sub(stored).Abs() <= b.opts.DuplicateWindow
 }
 
 // findInTail returns the position of the last record with a fingerprint, or else -1.

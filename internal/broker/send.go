@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"dlnode/internal/deferred"
 	"dlnode/internal/record"
 	"dlnode/internal/remoting"
 	"dlnode/internal/repeat"
@@ -134,7 +135,7 @@ func (s *send) addProperties(properties string, inBatch, ofBatch bool) error {
 		case "CLUSTER": // the broker's to name
 			s.resent = true
 			continue
-		case "MSG_REGION", "TRACE_ON": // likewise
+		case "MSG_REGION", "TRACE_ON", deferred.Repeats: // likewise
 			continue
 		case "WAIT":
 			if !strings.EqualFold(value, "false") { // the default is not worth its bytes

@@ -41,8 +41,10 @@ const (
 type Copy struct {
 	Pos    int64
 	Sender Sender
-	// Deliberate says that the message has been sent twice on purpose before.
+	// Deliberate says that the message has been stored twice, so its sender may mean every send.
 	Deliberate bool
+
+	counted bool // an inherited copy was no known retry
 }
 
 // generation is the copies noted in one stretch of time.
@@ -148,23 +150,23 @@ func (t *Table) Settle(p Print, s Sender, pos int64) {
 }
 
 // Reset forgets every copy, and returns a function that adds those of earlier
-// terms. That reports false once it will take no more.
-func (t *Table) Reset() (inherit func(Print, int64) bool) {
+// terms, in any order. That reports false once it will take no more. A copy that
+// was stored as a retry does not make its message Deliberate.
+func (t *Table) Reset() (inherit func(p Print, pos int64, retry bool) bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.newer, t.older, t.inherited = generation{}, generation{}, generation{copies: map[Print]Copy{}}
 	t.era++
 	era := t.era
-	return func(p Print, pos int64) bool {
+	return func(p Print, pos int64, retry bool) bool {
 		t.mu.Lock()
 		defer t.mu.Unlock()
 		copies := t.inherited.copies
 		if era != t.era || copies == nil {
 			return false
 		}
-		if c, found := copies[p]; !found || c.Pos < pos {
-			copies[p] = Copy{Pos: pos}
-		}
+		c := copies[p]
+		copies[p] = Copy{Pos: max(c.Pos, pos), Deliberate: c.Deliberate || c.counted && !retry, counted: c.counted || !retry}
 		return len(copies) < Capacity
 	}
 }

@@ -13,7 +13,7 @@ import (
 
 func TestTheTableIsBoundedAndKeepsTheNewest(t *testing.T) {
 	var table Table
-	table.Reset()(1, 7)
+	table.Reset()(1, 7, false)
 	for p := range Print(3*Capacity + 5) {
 		table.Set(p+2, Copy{Pos: int64(p)})
 	}
@@ -41,7 +41,7 @@ func TestAnOldTermsReaderAddsNothing(t *testing.T) {
 	var table Table
 	old := table.Reset()
 	table.Reset()
-	if old(1, 7) {
+	if old(1, 7, false) {
 		t.Error("it is asked for more")
 	}
 	if _, found := table.Claim(1, 1); found {
