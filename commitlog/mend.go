@@ -199,7 +199,12 @@ func MendFiles(opts Options, start, end int64, sized bool) (mended []string, err
 		return nil, nil
 	}
 	if len(files) > 0 {
-		end = max(end, files[len(files)-1].pos)
+		last := files[len(files)-1]
+		if end = max(end, last.pos); last.size != opts.SegmentSize {
+			if empty, err := beginsWithZeros(last.path); err == nil && !empty { // or its allocation was interrupted
+				end = max(end, last.pos+1)
+			}
+		}
 	}
 	for pos := end - 1 - (end-1)%opts.SegmentSize; pos >= start; pos -= opts.SegmentSize {
 		f, there := found[pos]

@@ -25,7 +25,7 @@ func (f *FSM) Verify(ctx context.Context, log Log, end int64) (messages int64, q
 		}
 		for _, path := range []string{f.basePath(pos), f.basePath(pos) + twinSuffix} {
 			if _, err := readBaseFile(path, pos); pos > 0 && err != nil {
-				return 0, 0, fmt.Errorf("%w (no message is lost: copy its twin over it)", err)
+				return 0, 0, fmt.Errorf("%w (no message is lost: the node writes it anew from its twin)", err)
 			}
 		}
 		if pos == log.Start() {

@@ -99,11 +99,11 @@ func (r *reporter) update(s *Store) {
 	holes := s.mending.Holes()
 	frames, _ := s.mending.Repaired()
 	_, rebuilds := s.fsm.Repairs()
-	if state := [2]int64{frames, rebuilds}; slices.Equal(holes, r.holes) && state == r.state {
+	state := [2]int64{frames, rebuilds}
+	if slices.Equal(holes, r.holes) && state == r.state {
 		return
-	} else {
-		r.holes, r.state = holes, state
 	}
+	r.holes, r.state = holes, state
 	var report []Damage
 	logged, runs := map[string]bool{}, 0
 	for _, h := range holes[:min(len(holes), maxDamages)] {

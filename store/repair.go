@@ -182,7 +182,7 @@ func (s *Store) mendLoop() {
 		if !wait.Sleep(s.ctx, max(retryPause, min(4*time.Since(began), 5*time.Second))) {
 			return
 		}
-		if !s.log.Held() && s.fsm.Partial() == nil && len(s.mending.Holes()) == 0 {
+		if !s.log.Held() && s.fsm.Partial() == nil && len(reporter.holes) == 0 {
 			select {
 			case <-s.mending.wake:
 			case <-s.ctx.Done():
@@ -244,9 +244,10 @@ func (s *Store) mendHeld() error {
 	}
 	resume := s.classic.Resume
 	if s.group != nil {
-		if resume = s.group.Resume; s.mendOldestBase() != nil {
-			return s.mendOldestBase()
+		if err := s.mendOldestBase(); err != nil {
+			return err
 		}
+		resume = s.group.Resume
 	}
 	// From the last sound frame on, which a peer's copy must have too.
 	end := s.log.End()
@@ -279,14 +280,17 @@ func (s *Store) mend(pos int64) error {
 	return err
 }
 
-var errUnchecked = errors.New("it has no checksum")
+var (
+	errRecordSum = errors.New("its header or properties do not match their checksum")
+	errUnchecked = errors.New("it has no checksum")
+)
 
 // checkRecord checks every byte of a well-formed record that was read at pos.
 // A classic record of an earlier release has only its own CRC until the scrub has seen it.
 func (s *Store) checkRecord(pos int64, r record.Record) error {
 	switch v := s.mending.sums.Check(pos, r); {
 	case v == sums.Damaged:
-		return errors.New("its header or properties do not match their checksum")
+		return errRecordSum
 	case v == sums.Unknown && s.group != nil:
 		return errUnchecked // mend has the entry's CRC vouch for it
 	}
@@ -331,7 +335,7 @@ func (c classicRepair) Mend(pos int64) (int64, error) {
 
 func (c classicRepair) Check(r record.Record) error {
 	if c.mending.sums.Check(r.Pos(), r) == sums.Damaged {
-		return errors.New("its header or properties do not match their checksum")
+		return errRecordSum
 	}
 	return nil
 }

@@ -7,6 +7,8 @@ import (
 	"maps"
 	"path/filepath"
 	"slices"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -454,5 +456,92 @@ func TestStoresOfTheFirstReleaseAreCheckedToo(t *testing.T) {
 	spoil(s.opts)
 	if _, err := s.Get(GetRequest{Topic: "T"}); !errors.Is(err, ErrCorrupt) {
 		t.Errorf("reading it: %v", err)
+	}
+}
+
+func TestFollowerRepairsAnEntryThatItHasYetToApply(t *testing.T) {
+	t.Parallel()
+	p := newPatients(t, 3).withoutScrub()
+	var slow atomic.Int32
+	slow.Store(-1)
+	release := make(chan struct{})
+	for i := range p.opts {
+		p.opts[i].Dispatch.Dispatchers = []func(*Message) error{func(*Message) error {
+			if slow.Load() == int32(i) {
+				<-release
+			}
+			return nil
+		}}
+	}
+	leader := p.open()
+	i := (p.index(leader) + 1) % 3
+	slow.Store(int32(i))
+	free := sync.OnceFunc(func() { close(release) })
+	defer free()
+	rs := fill(t, leader, 0, 5)
+	testutil.Eventually(t, "the follower has stored them", func() bool { return p.stores[i].log.Durable() > rs[4].Pos })
+	p.flip(i, rs[3].Pos+atKeys)
+	free()
+	if s := p.settled()[i]; s.Status().Repairs.Frames != 1 {
+		t.Errorf("repairs: %+v", s.Status().Repairs)
+	}
+	p.expectWhole(0, 5)
+}
+
+func TestLostSegmentThatTheOthersHaveDeletedIsDeleted(t *testing.T) {
+	eachOf(t, replicated, func(t *testing.T, p *patients) {
+		rs := fill(t, p.open(), 0, 60)
+		for _, s := range p.settled()[1:] {
+			testutil.Must(t, s.Trim(8192))
+		}
+		p.mustClose()
+		path, _ := p.segment(0, 0)
+		testutil.Must(t, disk.Remove(path))
+		p.start(p.all()...)
+		p.expectWhole(slices.IndexFunc(rs, func(r Receipt) bool { return r.Pos >= 8192 }), 60)
+	})
+}
+
+func TestRecordOfALostEntryIsStillRepaired(t *testing.T) {
+	t.Parallel()
+	p := newPatients(t, 3)
+	rs, err := p.open().PutBatch(ctx, []Message{*numbered(0), *numbered(2), *numbered(4)})
+	testutil.Must(t, err)
+	p.mustClose()
+	for i := range p.stores {
+		p.flip(i, rs[1].Pos+atBody)
+	}
+	p.flip(0, rs[2].Pos+atKeys)
+	p.open()
+	for _, s := range p.stores {
+		testutil.Eventually(t, "one message of the entry is reported", func() bool {
+			d := s.Status().Damage
+			return len(d) == 1 && slices.Equal(d[0].Messages, []MessageRun{{"T", 0, 1, 2}})
+		})
+		if res, err := s.Get(GetRequest{Topic: "T", Offset: 2}); err != nil || !slices.Equal(numbers(t, res.Records), []int{4}) {
+			t.Errorf("the message after it: %+v, %v", res, err)
+		}
+	}
+}
+
+func TestDamagedListOfDirectoriesIsWrittenAnew(t *testing.T) {
+	t.Parallel()
+	p := newPatients(t, 0)
+	p.opts[0].LogDirs = []string{p.opts[0].Dir + "/elsewhere"}
+	fill(t, p.open(), 0, 4)
+	path := filepath.Join(p.opts[0].Dir, layoutFile)
+	want := testutil.Tree(t, filepath.Dir(path))["logdirs"]
+	for harm, spoil := range harms {
+		for _, stopped := range []bool{true, false} {
+			if stopped {
+				p.mustClose()
+			}
+			spoil(t, path, 10)
+			expectNumbered(t, p.open(), 0, 4)
+			testutil.Eventually(t, "it is whole after a "+harm, func() bool {
+				have, _ := disk.ReadFile(path)
+				return string(have) == want
+			})
+		}
 	}
 }

@@ -86,13 +86,18 @@ func (s *Store) scrubLog(spend func(int64) error) (err error) {
 	return err
 }
 
-func (s *Store) scrubSegment(pos int64, spend func(int64) error) error {
+func (s *Store) mendSegmentFile(pos int64) error {
 	mended, err := s.log.MendFile(pos)
-	if s.countFile(mended, err) != nil {
-		return err
-	}
 	if mended {
 		s.opts.Logger.Warn("a segment had lost its file or its length", "pos", pos)
+		s.suspect(pos, min(pos+s.opts.SegmentSize, s.fsm.Applied()))
+	}
+	return s.countFile(mended, err)
+}
+
+func (s *Store) scrubSegment(pos int64, spend func(int64) error) error {
+	if err := s.mendSegmentFile(pos); err != nil {
+		return err
 	}
 	end := min(pos+s.opts.SegmentSize, s.fsm.Applied(), s.log.Durable())
 	if end <= pos {
@@ -101,7 +106,7 @@ func (s *Store) scrubSegment(pos int64, spend func(int64) error) error {
 	if err := s.countFile(s.mending.sums.Scrub(pos, end)); err != nil {
 		return err
 	}
-	_, err = s.mending.Check(s.ctx, pos, end, repair.Walk{Stored: true, Spend: spend})
+	_, err := s.mending.Check(s.ctx, pos, end, repair.Walk{Stored: true, Spend: spend})
 	if len(s.mending.Holes()) > 0 {
 		wait.Wake(s.mending.wake)
 	}
@@ -114,6 +119,10 @@ func (s *Store) scrubSmallFiles(spend func(int64) error) error {
 		mendOwn = s.group.MendFiles
 	}
 	err := errors.Join(s.countFile(s.log.MendMark()), s.countFile(mendOwn()), s.countFile(s.recordLayout()), s.countFile(s.copyVersion()))
+	// Appends to a segment that has lost its name cannot wait for a round of a long log.
+	for pos := s.log.End() - s.log.End()%s.opts.SegmentSize; pos < s.log.Allocated(); pos += s.opts.SegmentSize {
+		err = errors.Join(err, s.mendSegmentFile(pos))
+	}
 	lost, statesErr := s.fsm.ScrubStates(spend)
 	for _, pos := range lost {
 		err = errors.Join(err, s.fetchBase(pos))
