@@ -7,6 +7,7 @@ import (
 	"maps"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -544,4 +545,25 @@ func TestDamagedListOfDirectoriesIsWrittenAnew(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestDeletingTheMarkGivesUpATailThatNobodyHas(t *testing.T) {
+	eachOf(t, map[string]int{"classic": 0, "classic pair": pair, "raft of three": 3}, func(t *testing.T, p *patients) {
+		rs := fill(t, p.open(), 0, 30)
+		p.settled()
+		p.crash(p.all()...)
+		for i := range p.stores {
+			p.flip(i, rs[20].Pos+atKeys)
+		}
+		if len(p.stores) == 1 {
+			if _, err := Open(p.opts[0]); !errors.Is(err, ErrCorrupt) || !strings.Contains(err.Error(), fmt.Sprint("pos ", rs[20].Pos)) {
+				t.Fatalf("without a peer: %v", err)
+			}
+		}
+		for _, o := range p.opts {
+			testutil.Must(t, disk.Remove(o.Dir+"/state/durable"))
+		}
+		p.start(p.all()...)
+		p.expectWhole(0, 20)
+	})
 }
