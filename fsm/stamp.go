@@ -4,6 +4,7 @@ import (
 	"strings"
 
 	"dlnode/cq"
+	"dlnode/internal/deferred"
 	"dlnode/internal/fault"
 	"dlnode/internal/record"
 )
@@ -29,13 +30,14 @@ func (f *FSM) Lead() {
 func (f *FSM) Stamp(pos int64, records []byte) {
 	f.tail.storeTime = max(f.tail.storeTime, fault.Now().UnixMilli())
 	f.tail.settled.forget(f.Applied())
-	for void := false; len(records) > 0; {
+	for voidOutcome := false; len(records) > 0; {
 		var r record.Record
 		r, records = record.Cut(records)
 		// A delivery out of turn is a repeat, or follows one that was lost, and a
 		// transaction's second outcome comes too late. Such a record is made void
 		// here, where the order of the log is decided.
-		if void = void && isEcho(r) || !f.inTurn(r); void {
+		if voidOutcome = voidOutcome && isEcho(r); voidOutcome || !f.inTurn(r) {
+			voidOutcome = voidOutcome || deferred.MarkOf(r).Kind == deferred.Outcome
 			r.RollBack()
 		}
 		r.Stamp(f.advance(r), pos, f.tail.storeTime)

@@ -22,7 +22,8 @@ const (
 	settleRoom = 1024
 )
 
-// ownTopic reports whether a topic's queues are the store's, so that nobody may put to them or delete them.
+// ownTopic reports whether a topic's queues are the store's, which are never deleted, and get no
+// message that has waited. A program may still keep transactions on RocketMQ's topics as the Java broker does.
 func ownTopic(name string) bool { return name == ScheduleTopic || deferred.OwnTopic(name) }
 
 // divert turns a message into one that waits in a queue of the store's own.
@@ -74,15 +75,6 @@ func (s *Store) parkDeferred(m *Message, level int) error {
 		return fmt.Errorf("%d bytes and their delivery are %w of %d", size, pending.ErrTooLarge, s.opts.SegmentSize)
 	}
 	return nil
-}
-
-// disarm keeps a committed message, which may be a consumed one that is put again,
-// from passing for the Java broker's commit of some half.
-func disarm(m *Message) {
-	if m.SysFlag&record.TransactionMask == record.Committed &&
-		deferred.PassesForCommit(m.SysFlag, m.Topic, m.Properties.Get(deferred.RealTopic), m.Properties.Get(deferred.Group)) {
-		m.Properties = m.Properties.Without(deferred.RealTopic)
-	}
 }
 
 // readWaiting reads a half or a timer.

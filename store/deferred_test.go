@@ -283,7 +283,7 @@ func TestLibraryCannotForgeAnOutcome(t *testing.T) {
 	tx := mustPut(t, s, half(0))
 	marked, javas, prepared := numbered(2), numbered(0), half(3)
 	marked.Properties = Properties(deferred.Mark{Kind: deferred.Outcome}.Before(""))
-	javas.SysFlag, javas.Properties = record.Committed, half(0).Properties.With(deferred.RealTopic, "T")
+	javas.SysFlag, javas.Properties = record.Committed, half(0).Properties.With(deferred.RealTopic, "T").With("UNIQ_KEY", "another")
 	prepared.Half, prepared.SysFlag, prepared.Properties = false, record.Prepared, prepared.Properties.With("TRAN_MSG", "true")
 	for _, m := range []*Message{marked, javas, prepared} {
 		mustPut(t, s, m)
@@ -291,7 +291,7 @@ func TestLibraryCannotForgeAnOutcome(t *testing.T) {
 	_, err := s.PutBatch(ctx, []Message{*marked, *marked})
 	testutil.Must(t, err)
 	for _, batch := range [][]Message{
-		{{Topic: deferred.OpTopic, Body: []byte("0"), Properties: "TAGS\x01d"}}, {{Topic: deferred.HalfTopic}}, {{Topic: deferred.DiscardTopic}},
+		{{Topic: deferred.OpTopic, Properties: "DELAY\x011"}}, {{Topic: deferred.HalfTopic, Half: true, Properties: "PGROUP\x01p"}},
 		{{Topic: deferred.TimerTopic}}, {{Topic: "T", Half: true}}, {*half(1), *half(1)}, {*numbered(0), *timed(1, time.Hour)},
 		{{Topic: "T", Body: make([]byte, 7900), DeliverAt: time.Now().Add(time.Hour)}},
 	} {
@@ -302,6 +302,39 @@ func TestLibraryCannotForgeAnOutcome(t *testing.T) {
 	expectWaiting(t, s, 1, 0)
 	testutil.Must(t, s.EndTransaction(ctx, tx, true))
 	expectQueued(t, s, 1, 0, 1, 1, 0)
+}
+
+func TestAProgramCanKeepTransactionsAsJavaDoes(t *testing.T) {
+	ns, _ := simulated(t, 0, WriteDefault)
+	s := ns.open()
+	properties := func(key string) Properties {
+		return Properties("").With("UNIQ_KEY", key).With("PGROUP", "p").With(deferred.RealTopic, "T").With(deferred.RealQueue, "0")
+	}
+	committed := mustPut(t, s, &Message{Topic: deferred.HalfTopic, Properties: properties("a")})
+	mustPut(t, s, &Message{Topic: deferred.HalfTopic, Properties: properties("b")})
+	mustPut(t, s, &Message{Topic: deferred.HalfTopic, Properties: properties("c")})
+	expectWaiting(t, s, 3, 0)
+	for _, m := range []*Message{
+		{Topic: "T", Properties: properties("a"), SysFlag: record.Committed, PreparedPos: committed.Pos},
+		{Topic: deferred.OpTopic, Properties: "TAGS\x01d", Body: []byte("1")},
+		{Topic: deferred.DiscardTopic, Properties: properties("c")},
+	} {
+		records, err := s.Lookup(mustPut(t, s, m).Pos)
+		if testutil.Must(t, err); decode(record.Record(records)).Properties != m.Properties {
+			t.Errorf("%q was stored with %q", m.Properties, decode(record.Record(records)).Properties)
+		}
+	}
+	expectWaiting(t, s, 0, 0)
+
+	// A void delivery does not take the program's op with it.
+	void := &Message{Topic: "T", Properties: Properties(deferred.Mark{Kind: deferred.Delivery, Seen: 1}.Before(""))}
+	w := newWaiter()
+	_, err := w.await(ctx, func() error {
+		return s.append(s.appendRecord(s.appendRecord(nil, void), &Message{Topic: deferred.OpTopic}), w.done)
+	})
+	if _, ops := s.Offsets(deferred.OpTopic, 0); err != nil || ops != 2 {
+		t.Errorf("%d ops, %v", ops, err)
+	}
 }
 
 func TestOpenTransactionsAreLimited(t *testing.T) {

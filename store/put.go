@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"dlnode/internal/deferred"
 	"dlnode/internal/pending"
 	"dlnode/internal/record"
 )
@@ -119,7 +120,7 @@ func (s *Store) check(messages []Message) error {
 	if err := CheckTopic(first.Topic); err != nil {
 		return err
 	}
-	if ownTopic(first.Topic) {
+	if first.Topic == deferred.TimerTopic {
 		return fmt.Errorf("%w topic %s: it is the store's own", ErrInvalid, first.Topic)
 	}
 	if first.QueueID < 0 {
@@ -156,7 +157,10 @@ func (s *Store) prepare(m *Message, batched bool) error {
 	if batched && (level > 0 || held || m.SysFlag&record.TransactionMask != 0) {
 		return errors.New("a batch cannot be delayed or transactional")
 	}
-	if disarm(m); held {
+	if (held || level > 0) && ownTopic(m.Topic) {
+		return fmt.Errorf("a message for %s cannot wait", m.Topic)
+	}
+	if held {
 		if err := s.parkDeferred(m, level); err != nil {
 			return err
 		}

@@ -52,7 +52,7 @@ const (
 	CheckedTag = "checked"
 )
 
-// OwnTopic reports whether only the store may write to a topic.
+// OwnTopic reports whether a topic is one of those above, to which no client may send.
 func OwnTopic(name string) bool {
 	return name == HalfTopic || name == OpTopic || name == DiscardTopic || name == TimerTopic
 }

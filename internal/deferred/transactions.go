@@ -90,19 +90,14 @@ func (ts *transactions) apply(r record.Record, topic string) {
 		ts.open(r)
 	case topic == DiscardTopic:
 		ts.close(ts.original(r))
-	case PassesForCommit(r.SysFlag(), topic, property(r, RealTopic), property(r, Group)):
-		// Java writes the op later, or never if it dies first.
+	case r.SysFlag()&record.TransactionMask == record.Committed && property(r, RealTopic) == topic && property(r, Group) != "":
+		// This is Java's commit. It writes the op later, or never if it dies first.
 		i := ts.search(r.PreparedPos(), posOf)
 		if i < 0 || ts.list[i].identity != identify(r) {
 			i = ts.original(r)
 		}
 		ts.close(i)
 	}
-}
-
-// PassesForCommit reports whether a message looks like the Java broker's commit of a transaction.
-func PassesForCommit(sysFlag int32, topic, realTopic, group string) bool {
-	return sysFlag&record.TransactionMask == record.Committed && realTopic == topic && group != ""
 }
 
 func (ts *transactions) open(r record.Record) {
