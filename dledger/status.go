@@ -26,7 +26,8 @@ type Member struct {
 	// Announced is the member's Options.Announce, or "" until it has been heard from.
 	Announced string `json:"announced"`
 	Reachable bool   `json:"reachable"`
-	// Learner is set until it has caught up after AddMember.
+	// Learner is set until it has caught up after AddMember. A replica
+	// is one in its own eyes until its log has it as a voter.
 	Learner bool `json:"learner"`
 
 	// The rest is what it last said.
@@ -67,7 +68,7 @@ func (g *Group) Status() Status {
 
 func (g *Group) describe(r *roster, id string, said transport.Status) Member {
 	m := g.member(id)
-	m.Learner = r.has(id) && !r.votes(id)
+	m.Learner = !r.votes(id) && (r.has(id) || id == g.opts.ID)
 	m.Full, m.Leading, m.Voting, m.Sick, m.End = said.Full, said.Leading, said.Voting && r.votes(id), said.Sick, said.End
 	return m
 }
