@@ -225,7 +225,9 @@ func (g *Group) findFloor(heard map[string]transport.Status, noVote bool, age ti
 	case !slices.Contains(splitIDs(best.Members), g.opts.ID) && !slices.Contains(counted, g.opts.ID):
 		return nil, fmt.Sprintf("the group is %s; run dlnode member add to let %s join it", best.Members, g.opts.ID)
 	case len(missing) == 0:
-		f.joined = best.ConfigIndex
+		if f.joined = best.ConfigIndex; !slices.Contains(splitIDs(best.Members), g.opts.ID) {
+			f.joined-- // its removal is under way
+		}
 		if f.floor.index == 0 && best.LastIndex == 0 {
 			waiting = g.whyNotFound(age)
 		}

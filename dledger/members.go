@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net"
+	"regexp"
 	"slices"
 	"time"
 
@@ -17,6 +19,7 @@ import (
 const (
 	// MaxMembers limits a group, learners included.
 	MaxMembers = 9
+	maxAddr    = 300
 	// changeTime bounds the wait for a leader, and the leader's work on an order.
 	changeTime = 5 * time.Second
 	// surveyTime is how long members have to show that they are up.
@@ -30,6 +33,8 @@ const (
 	opTransfer   = "transfer"
 	opVouch      = "vouch"
 )
+
+var validID = regexp.MustCompile(`^[A-Za-z0-9_.]{1,64}$`)
 
 // order is a request that only the leader can carry out.
 type order struct {
@@ -224,6 +229,9 @@ func (g *Group) mayChange(r *roster, except string) error {
 }
 
 func (g *Group) add(ctx context.Context, id, addr string) error {
+	if _, _, err := net.SplitHostPort(addr); err != nil || !validID.MatchString(id) || len(addr) > maxAddr {
+		return fmt.Errorf("member %.70q at %.70q: want an id of 1 to 64 letters, digits, dots and underscores, and a host:port", id, addr)
+	}
 	r := g.roster.Load()
 	if err := g.mayChange(r, ""); err != nil {
 		return err

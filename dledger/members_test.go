@@ -163,6 +163,7 @@ func TestNewcomerFoundsNothingAndCountsForNothing(t *testing.T) {
 		t.Errorf("members %+v", members)
 	}
 	expectError(t, first.AddMember(t.Context(), "n3", a.addr()), "is the address of n1")
+	expectError(t, first.AddMember(t.Context(), "n3,n4", "h:1"), "want an id")
 	expectError(t, first.Transfer(t.Context(), "n1"), "is not a voter")
 	expectError(t, first.RemoveMember(t.Context(), "n7"), "is not a member")
 

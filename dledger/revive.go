@@ -113,6 +113,7 @@ func (g *Group) beginEpoch(end int64) error {
 		g.fail(err)
 		return fmt.Errorf("%w: %s", ErrUnknownOutcome, err.Error())
 	}
+	g.noteConfig(g.roster.Load().index, true) // its tail may hold its own removal, which is now void
 	g.opts.Logger.Warn("the group has been recovered: this node is its only member", "pos", end)
 	g.guard.mu.Lock()
 	g.guard.floor = nil

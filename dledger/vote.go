@@ -127,6 +127,11 @@ func (v *voteFile) write(sector []byte) error {
 		}
 		return v.open()
 	}
+	if v.file == nil { // a held replica has not opened it
+		if err := v.open(); err != nil {
+			return err
+		}
+	}
 	if _, err := v.file.WriteAt(sector, 0); err != nil {
 		return err
 	}

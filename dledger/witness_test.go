@@ -256,3 +256,24 @@ func TestRecoverWorksOnAMemberThatLostItsVote(t *testing.T) {
 	c.put(1, 10)
 	c.check()
 }
+
+func TestRecoverVoidsTheSurvivorsUncommittedRemoval(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, 3).with(brisk).start()
+	c.put(3, 10)
+	c.converge()
+	for _, n := range c.nodes {
+		n.leave(t)
+	}
+	n := c.nodes[1]
+	n.start(t)
+	n.lifeMu.Lock()
+	n.stopRaft()
+	without := raft.Configuration{Servers: []raft.Server{{ID: "n0", Address: "n0"}, {ID: "n2", Address: "n2"}}}
+	err := errors.Join(n.writeConfig(n.ledger.last().term, n.sign(raft.EncodeConfiguration(without))), n.startRaft())
+	n.lifeMu.Unlock()
+	testutil.Must(t, err)
+	testutil.Must(t, n.Recover(t.Context(), n.log.End()))
+	c.put(1, 10)
+	c.check()
+}
