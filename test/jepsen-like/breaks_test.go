@@ -48,7 +48,7 @@ var breaks = []struct {
 		{"dledger/logstore.go", "g.launch(f)", "if f.batch != nil { g.finish(f.batch, nil); f.batch = nil }; g.launch(f)"},
 	}},
 	{"a forgetful voter", threeAsync, "forgetful voter", history.Lost, []edit{
-		{"dledger/group.go", "g.guard.unsure = v.unsure;", "g.guard.unsure = false;"},
+		opening("dledger/guard.go", "func (d *guard) allows(last point) bool", "return true"),
 	}},
 	{"no CRC check", threeSync, "damage to every replica, each elsewhere", history.Altered, []edit{
 		opening("internal/record/record.go", "func (r Record) CheckBody() error", "return nil"),
@@ -115,7 +115,7 @@ func TestBreaks(t *testing.T) {
 			// One fault may well pass without harm, as it would in production.
 			for strikes := 1; strikes <= 16; strikes *= 2 {
 				r := scratchRound(t, b.shape, broken)
-				r.patience = 12 * time.Second
+				r.patience = 10 * time.Second
 				testutil.Must(t, r.play(func() {
 					for range strikes {
 						r.strike(k)

@@ -14,7 +14,6 @@ import (
 
 	"dlnode/internal/disk"
 	"dlnode/internal/remoting"
-	"dlnode/store"
 	"dlnode/test/cluster"
 	"dlnode/test/jepsen-like/history"
 )
@@ -162,12 +161,12 @@ func (r *round) readQueue(n *cluster.Node, q history.Queue) (held []history.Mess
 		first, err := firstOffset(ctx, n, q)
 		held = slices.Clone(r.archive[q][:min(first, int64(len(r.archive[q])))])
 		for offset := first; err == nil; {
-			var messages []store.Message
+			var messages []history.Message
 			var next int64
-			if messages, next, err = n.Client.Pull(ctx, q.Topic, q.ID, offset, 0); next <= offset {
+			if messages, next, err = r.pull(ctx, n.Client, n.ID, q, offset, 0); next <= offset {
 				break
 			}
-			held, offset = append(held, observe(messages)...), next
+			held, offset = append(held, messages...), next
 		}
 		return err
 	})

@@ -2,6 +2,7 @@ package jepsenlike
 
 import (
 	"bytes"
+	bin "encoding/binary"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -26,9 +27,7 @@ func checkFiles(binary string, c *cluster.Cluster, start, end int64) error {
 		if out, failed := exec.Command(binary, "verify", "--store", n.Store).CombinedOutput(); failed != nil {
 			err = errors.Join(err, fmt.Errorf("verify %s: %w: %s", n.ID, failed, out))
 		}
-		if start == 0 { // otherwise a rebuild lacks the expired units and keys, and verify must do
-			err = errors.Join(err, checkRebuild(n))
-		}
+		err = errors.Join(err, checkRebuild(n, start))
 		if first := c.Nodes[0]; n != first {
 			err = errors.Join(err, compareLogs(segmentDir(first), segmentDir(n), start, end))
 		}
@@ -76,7 +75,7 @@ func openAlone(n *cluster.Node, dir string) (*store.Store, error) {
 
 // checkRebuild has a copy of n's store derive its queues and index afresh, and
 // requires the same bytes as n came by through all its crashes.
-func checkRebuild(n *cluster.Node) error {
+func checkRebuild(n *cluster.Node, start int64) error {
 	fresh := n.Store + "-rebuilt"
 	err := errors.Join(
 		os.CopyFS(fresh, os.DirFS(n.Store)),
@@ -93,7 +92,40 @@ func checkRebuild(n *cluster.Node) error {
 	if err != nil {
 		return fmt.Errorf("rebuild %s: %w", n.ID, err)
 	}
+	if start > 0 {
+		return compareUnits(n.Store, fresh, start)
+	}
 	return compareDerived(n.Store, fresh)
+}
+
+// compareUnits is compareDerived for a log whose segments below start may have
+// expired. A rebuild then lacks the older units, and its index files begin elsewhere.
+func compareUnits(storeA, storeB string, start int64) error {
+	const unitSize = 20
+	var units [2]map[string]string
+	for i, dir := range []string{storeA, storeB} {
+		files, err := readTree(filepath.Join(dir, "consumequeue"))
+		if err != nil {
+			return err
+		}
+		units[i] = map[string]string{}
+		for name, data := range files {
+			for at := 0; at+unitSize <= len(data); at += unitSize {
+				if int64(bin.BigEndian.Uint64(data[at:])) >= start {
+					units[i][fmt.Sprint(name, " at ", at)] = string(data[at : at+unitSize])
+				}
+			}
+		}
+	}
+	for place, unit := range units[0] {
+		if other := units[1][place]; other != unit {
+			return fmt.Errorf("%s has the unit %x in %s, and %s has %x", storeA, unit, place, storeB, other)
+		}
+	}
+	if len(units[0]) == 0 || len(units[0]) != len(units[1]) {
+		return fmt.Errorf("%s has %d units, and %s has %d", storeA, len(units[0]), storeB, len(units[1]))
+	}
+	return nil
 }
 
 // compareLogs requires two segment directories to be equal from start to end.
@@ -197,6 +229,25 @@ func TestFileComparisonsCatchDifferences(t *testing.T) {
 				t.Errorf("got %v, want %q", err, tt.want)
 			}
 		})
+	}
+}
+
+func TestUnitComparisonIgnoresOnlyWhatHasExpired(t *testing.T) {
+	unit := func(pos byte, rest string) string {
+		return "\x00\x00\x00\x00\x00\x00\x00" + string(pos) + rest + "and the tag"
+	}
+	queue := func(units ...string) string {
+		return writeTree(t, map[string]string{"consumequeue/T/0/0": strings.Join(units, "")})
+	}
+	sound := queue(unit(1, "a"), unit(9, "b"))
+	for other, same := range map[string]bool{
+		queue(unit(0, "-"), unit(9, "b")):                true,
+		queue(unit(1, "a"), unit(9, "B")):                false,
+		queue(unit(1, "a"), unit(9, "b"), unit(10, "c")): false,
+	} {
+		if err := compareUnits(sound, other, 5); (err == nil) != same {
+			t.Errorf("got %v, want the same: %v", err, same)
+		}
 	}
 }
 

@@ -195,9 +195,9 @@ func damageEveryCopy(r *round, all nodes) {
 	r.leader()
 	for _, n := range all {
 		ctx, cancel := context.WithTimeout(context.Background(), callTimeout)
-		found, next, err := n.Client.Pull(ctx, queues[0].Topic, queues[0].ID, m.Offset, 0)
+		found, next, err := r.pull(ctx, n.Client, n.ID, queues[0], m.Offset, 0)
 		if cancel(); err == nil && next != m.Offset {
-			r.violate(history.Altered, "%s answered a pull of the damaged %+v with %+v, and moved on to %d", n.ID, m, observe(found), next)
+			r.violate(history.Altered, "%s answered a pull of the damaged %+v with %+v, and moved on to %d", n.ID, m, found, next)
 		}
 	}
 	mended := oneOf(r, all...)

@@ -61,6 +61,7 @@ func (r *round) dropUnsynced(victims nodes, begin time.Duration, torn bool) {
 	if r.async() && (r.raft() && len(victims) > r.spare() || slices.Contains(victims, r.master)) {
 		record(r, &r.history.Hazards, history.Hazard{Span: r.since(begin), SparesSends: r.role == "SYNC_MASTER" && len(victims) == 1})
 	}
+	r.powerCuts++
 	rng := rand.New(rand.NewPCG(r.rng.Uint64(), 0)) // how much it draws depends on the files
 	for _, n := range victims {
 		if torn {

@@ -278,6 +278,16 @@ func (r *round) sendAndLoseTheAnswer() (resend func()) {
 	}
 }
 
+// pull reports records that a node served and the client then found damaged,
+// which would otherwise pass for one more failed request.
+func (r *round) pull(ctx context.Context, c *client.Client, node string, q history.Queue, offset int64, wait time.Duration) ([]history.Message, int64, error) {
+	messages, next, err := c.Pull(ctx, q.Topic, q.ID, offset, wait)
+	if err != nil && next != 0 {
+		r.violate(history.Altered, "%s, %s: served damage from offset %d on: %v", node, q, offset, err)
+	}
+	return observe(messages), next, err
+}
+
 // tail returns a step that long-polls for what follows its last answer.
 func (s *session) tail(q history.Queue) func() {
 	var offset int64
@@ -285,9 +295,8 @@ func (s *session) tail(q history.Queue) func() {
 		for more := true; more && s.load.Err() == nil; {
 			op := history.Read{Queue: q, From: offset}
 			var err error
-			op.Span, err = s.call(func(ctx context.Context, c *client.Client) error {
-				messages, next, err := c.Pull(ctx, q.Topic, q.ID, offset, 500*time.Millisecond)
-				op.Messages, op.Next = observe(messages), next
+			op.Span, err = s.call(func(ctx context.Context, c *client.Client) (err error) {
+				op.Messages, op.Next, err = s.pull(ctx, c, s.door.id, q, offset, 500*time.Millisecond)
 				return err
 			})
 			if op.Node = s.door.id; err != nil || op.Next == offset && len(op.Messages) == 0 {

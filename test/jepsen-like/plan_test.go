@@ -44,9 +44,7 @@ func makePlan(deck []kind, seed uint64, number int) plan {
 	at, pairs := number%cycle, 3
 	for i, k := range deck {
 		mine := i%4 == at
-		if !p.shape.raft() {
-			mine = i%4 == at%2 || k.is(classicOnly) && i%2 == at%2
-		} else if k.is(fiveOnly) {
+		if !p.shape.raft() || k.is(fiveOnly) {
 			mine = i%2 == at%2
 		}
 		// A narrow choice of kinds is played whole.

@@ -71,7 +71,8 @@ type round struct {
 	archive   map[history.Queue][]history.Message
 	repairs   []func(context.Context) error // what must come true once the current fault is healed
 	resendPos int64                         // of the message that is sent again after the current fault
-	leap      time.Duration                 // the furthest that a clock has been ahead
+	powerCuts int
+	leap      time.Duration // the furthest that a clock has been ahead
 
 	load      context.Context // ends when clients are to stop
 	stopLoad  context.CancelFunc

@@ -177,6 +177,7 @@ func (y *tally) add(r *round) {
 	for _, a := range h.Accesses {
 		y.load[map[bool]string{true: "offset queries", false: string(a.Outcome) + " offsets, topics and groups"}[a.Outcome == ""]]++
 	}
+	y.load["power cuts, also within other faults"] += r.powerCuts
 	y.load["pulls"] += len(h.Reads)
 	y.load["transaction decisions"] += len(h.Decisions)
 	y.load["locks held"] += len(h.Holds)
