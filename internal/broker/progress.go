@@ -212,6 +212,14 @@ func (c *conn) resetOffsets(r reset) (resp *remoting.Command, err error) {
 			return
 		}
 		online := b.groups.sharesQueues(r.group) || c.othersCommit(r.group)
+		// mqadmin asks under each broker name in the route. A second notice would
+		// make consumers start twice, and can hang the threads of Java 5.x.
+		if online && !slices.ContainsFunc(entries, func(e remoting.QueueEntry[int64]) bool {
+			p := b.pendingReset(queueOfGroup{r.group, r.topic, e.ID}.key())
+			return p.Reset == 0 || p.Offset != e.Value
+		}) {
+			return
+		}
 		var changes []store.MetaChange
 		for _, e := range entries {
 			changes = append(changes, b.resetChangeIf(queueOfGroup{r.group, r.topic, e.ID}, e.Value, online))

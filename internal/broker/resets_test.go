@@ -68,6 +68,20 @@ func TestResetUnderAPushConsumer(t *testing.T) {
 	}, resetGrace(time.Hour))
 }
 
+func TestARepeatedResetIsAnnouncedOnce(t *testing.T) {
+	everywhere(t, func(t *testing.T, n, writer *node) {
+		c, tool := consumedThree(t, n, writer, heartbeatReq("a", "T", "TAG", "*"))
+		for _, offset := range []int{1, 1, 2} {
+			tool.ok(resetReq("queueId", 0, "offset", offset))
+		}
+		for _, want := range []string{":1}}", ":2}}"} {
+			if notice := receive(t, c.requests); !strings.HasSuffix(string(notice.Body), want) {
+				t.Errorf("the consumer got %s, want the end %s", notice.Body, want)
+			}
+		}
+	})
+}
+
 func TestResetMovesAConsumerThatTakesNoNotice(t *testing.T) {
 	everywhere(t, func(t *testing.T, n, writer *node) {
 		c, tool := consumedThree(t, n, writer, consumerHeartbeat("a", "PASSIVELY", "ACTIVELY"))
