@@ -1,0 +1,152 @@
+package clients_test
+
+import (
+	"cmp"
+	"slices"
+	"sync"
+	"testing"
+
+	"dlnode/test/java"
+)
+
+type scenario struct {
+	name, shows string
+	run         func(*cell)
+	// judge is the Java broker for every library. Otherwise each has that of its own version.
+	judge java.Version
+	guard guard
+}
+
+var scenarios = []scenario{
+	{name: "sync", shows: "sync sends that create their topic; ids, offsets and properties arrive", run: syncSends},
+	{name: "async", shows: "async sends", run: asyncSends},
+	{name: "oneway", shows: "oneway sends", run: onewaySends},
+	{name: "batch", shows: "batches, with an id and an offset for each message", run: batchSends},
+	{name: "compressed", shows: "a large body is stored compressed", run: compressedSends},
+	{name: "tags", shows: "tag filters", run: tags},
+	{name: "delay", shows: "a delay level is not early", run: delayLevels},
+	{name: "timers", shows: "the three `TIMER_` properties; a past time, a bad one, one too far", run: timers, judge: java.V5},
+	{name: "query", shows: "queries by key, by unique id and by offset id", run: queries},
+	{name: "retry", shows: "send-back, retries and dead letters", run: retries},
+	{name: "sharing", shows: "a group splits the queues, and takes over from a member that leaves", run: sharing(command{})},
+	{name: "broadcast", shows: "every member gets every message", run: broadcast},
+	{name: "lite-pull", shows: "polling, and resuming from committed offsets", run: litePull},
+	{name: "orderly", shows: "order within a queue, past a message that fails", run: orderly},
+	{name: "locks", shows: "a queue passes between orderly consumers without overlap", run: queueLocks},
+	{name: "sql", shows: "a table of SQL92 expressions", run: sqlTable(sqlCases)},
+	{name: "sql-text", shows: "`CONTAINS`, `STARTSWITH` and `ENDSWITH`", run: sqlTable(sqlTextCases), judge: java.V5},
+	{name: "sql-push", shows: "SQL92 in a push consumer", run: sqlPush},
+	{name: "sql-checked", shows: "a push consumer with a bad expression does not start", run: sqlChecked},
+	{name: "sql-unchecked", shows: "a pull with a bad expression", run: sqlUnchecked},
+	{name: "seek", shows: "the offset for a time", run: seek},
+	{name: "seek-between", shows: "the same, for a time just after a message", run: seekBetween},
+	{name: "reset-online", shows: "an offset reset while the group runs", run: resetOnline},
+	{name: "reset-offline", shows: "the same while it is stopped", run: resetOffline},
+	{name: "transaction", shows: "commit and rollback", run: transactions},
+	{name: "check-back", shows: "checks answered with commit, rollback and unknown", run: checkBack},
+	{name: "repeated-commit", shows: "a check and a slow local transaction both commit", run: repeatedCommit},
+	{name: "reject-transaction", shows: "`rejectTransactionMessage`", run: rejectedTransactions, judge: java.V4, guard: strict},
+	{name: "request-reply", shows: "request and reply", run: requestAndReply},
+	{name: "trace", shows: "a message's trace has its send and its consumption", run: tracing},
+	{name: "acl", shows: "accounts added to plain_acl.yml while running; their rights, and refusals", run: accessControl, judge: java.V4, guard: secure},
+	{name: "acl-query", shows: "`query` with ACL and TLS", run: queries, judge: java.V4, guard: secure},
+	{name: "acl-check-back", shows: "`check-back` with ACL and TLS", run: checkBack, judge: java.V4, guard: secure},
+	{name: "acl-request-reply", shows: "`request-reply` with ACL and TLS", run: requestAndReply, judge: java.V4, guard: secure},
+	{name: "acl-retry", shows: "`retry` with ACL and TLS", run: retries, judge: java.V4, guard: secure},
+	{name: "tls", shows: "TLS, enforced", run: overTLS, judge: java.V4, guard: secure},
+	{name: "assignment", shows: "consumers that let the broker assign their queues", run: sharing(command{BrokerAssigns: true})},
+	{name: "pop", shows: "a group set to POP", run: pop},
+}
+
+// A verdict is how a cell falls short of the same result everywhere.
+type verdict string
+
+const (
+	cannot  verdict = "cannot"  // the library cannot do it, so the cell does not run
+	differs verdict = "differs" // the cell runs, and expects of dlnode something else than of Java
+	partly  verdict = "partly"  // the cell runs, in a roundabout way
+)
+
+type exception struct {
+	scenarios []string
+	libraries []library
+	verdict   verdict
+	reason    string
+}
+
+var exceptions = []exception{
+	{[]string{"batch"}, []library{java5}, differs, "dlnode keeps each message's unique id. The 5.3.3 broker gives all messages of a batch the batch's."},
+	{[]string{"query", "acl-query"}, libraries, differs, "From a Raft group a query by key lists each hit twice, because Java asks both broker names in the route and does not merge. With `failoverRoutes=false` or `balancerAddress` there is one name."},
+	{[]string{"query", "acl-query"}, []library{goClient}, partly, "The Go client has no queries. It sends, and Java 4.9 looks its messages up."},
+	{[]string{"acl-query"}, libraries, differs, "dlnode answers a signed query by unique id. The 4.9.7 broker rejects the signature of the 4.9.8 client's."},
+	{[]string{"sql-checked"}, []library{goClient}, cannot, "The Go client does not ask the broker to check an expression."},
+	{[]string{"sql-unchecked"}, libraries, differs, "dlnode refuses the pull (23). The Java brokers deliver every message when an expression does not compile, and ignore what follows one that does, so `city LIKE 'O%'` means `city`."},
+	{[]string{"seek-between"}, []library{java4, goClient}, differs, "dlnode gives the first message at or after the time, as the 5.x broker does. The 4.9 broker gives the nearest, which may be before it."},
+	{[]string{"repeated-commit"}, libraries, differs, "dlnode delivers the message once. The Java brokers deliver it once for each commit."},
+	{[]string{"request-reply", "acl-request-reply"}, []library{java5}, partly, "The 5.3.3 client's blocking `request` gives up as soon as its send is acknowledged, with any broker. The Java clients use the form with a selector and a callback."},
+	{[]string{"tls"}, libraries, differs, "dlnode reads nothing from a client without TLS. The Java broker closes the connection too, but may first store the send, and even answer it."},
+	{[]string{"assignment", "pop"}, []library{java4, goClient}, cannot, "Only the Java 5.x client has this."},
+	{[]string{"pop"}, []library{java5}, differs, "dlnode refuses the switch to POP (3). The group's consumers go on pulling."},
+}
+
+func (e exception) covers(s scenario, lib library) bool {
+	return slices.Contains(e.scenarios, s.name) && slices.Contains(e.libraries, lib)
+}
+
+// excepted returns the reason for a verdict on a cell, or "".
+func excepted(s scenario, lib library, v verdict) string {
+	for _, e := range exceptions {
+		if e.verdict == v && e.covers(s, lib) {
+			return e.reason
+		}
+	}
+	return ""
+}
+
+// cellsAtOnce bounds the load. Cells mostly wait for a client's timers.
+const cellsAtOnce = 48
+
+// TestScenarios names its cells scenario/library/target.
+func TestScenarios(t *testing.T) {
+	l, slots := newLab(t), make(chan struct{}, cellsAtOnce)
+	// Cells wait for the servers of all the others, and so do not run while JVMs start.
+	var preparing sync.RWMutex
+	prepared := sync.OnceFunc(func() {
+		preparing.Lock()
+		defer preparing.Unlock()
+	})
+	together(t, scenarios, func(s scenario) string { return s.name }, func(t *testing.T, s scenario) {
+		together(t, libraries, func(lib library) string { return string(lib) }, func(t *testing.T, lib library) {
+			if reason := excepted(s, lib, cannot); reason != "" {
+				t.Skip(reason)
+			}
+			together(t, targets, func(to target) string { return string(to) }, func(t *testing.T, to target) {
+				key := siteKey{target: to, guard: s.guard}
+				if to == javaBroker {
+					key.version = cmp.Or(s.judge, lib.version())
+				}
+				c := func() *cell {
+					preparing.RLock()
+					defer preparing.RUnlock()
+					site, err := l.site(key)
+					check(t, err)
+					return l.cell(t, site, lib)
+				}()
+				prepared()
+				c.departs = excepted(s, lib, differs) != "" && to != javaBroker
+				slots <- struct{}{}
+				t.Cleanup(func() { <-slots })
+				s.run(c)
+			})
+		})
+	})
+}
+
+// together runs a subtest for each item at once. t.Parallel would run one for each core.
+func together[T any](t *testing.T, items []T, name func(T) string, test func(*testing.T, T)) {
+	var wg sync.WaitGroup
+	for _, item := range items {
+		wg.Go(func() { t.Run(name(item), func(t *testing.T) { test(t, item) }) })
+	}
+	wg.Wait()
+}
