@@ -47,6 +47,8 @@ type localState struct {
 	Offsets map[string]keptOffset `json:"offsets,omitempty"`
 	// HadSlave makes a master that starts wait a moment for its slave's offsets.
 	HadSlave bool `json:"hadSlave,omitempty"`
+	// WasSlave makes it wait before it gives new locks.
+	WasSlave bool `json:"wasSlave,omitempty"`
 }
 
 // keptOffsets holds the localState. It changes only within offsetWriter.exclusively.

@@ -2,6 +2,7 @@ package broker
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"fmt"
 	"sync"
@@ -26,8 +27,10 @@ type storedLock struct {
 }
 
 type heldLock struct {
-	holder  string
-	renewed time.Time
+	holder    string
+	renewed   time.Time
+	via       context.Context // of the connection that last took or renewed it; nil if this leader saw neither
+	contested bool            // it has a mark in contestedTable
 }
 
 // lockKeeper gives each queue of a group to one orderly consumer at a time.
@@ -36,7 +39,8 @@ type heldLock struct {
 // leader notes it on its monotonic clock. Whoever leads next takes every lock for
 // renewed at that moment, which is after the last renewal that was answered. So no
 // failover, restart or change of a clock shortens a lock, and neither does the
-// deletion of its topic or group: its holder may not know.
+// deletion of its topic or group: its holder may not know. For a lock that another
+// client wants, a leader may know an earlier moment: see contestedTable.
 //
 // Requests are decided in rounds, with one confirmation and one log entry for each.
 type lockKeeper struct {
@@ -56,11 +60,15 @@ type lockKeeper struct {
 	changes []store.MetaChange // what the round has done to held
 	swept   time.Time
 	// asSlave is when this node was last seen to be a slave. Its master may have given locks that never reached it.
-	asSlave time.Time
+	asSlave  time.Time
+	contests map[string]sighting
 }
 
 func (b *Broker) startLockKeeper() {
 	b.locks = &lockKeeper{b: b, life: cmp.Or(b.opts.LockLife, defaultLockLife), wake: make(chan struct{}, 1)}
+	if state, _ := b.offsets.kept.snapshot(); state.WasSlave {
+		b.locks.asSlave = time.Now()
+	}
 	b.locks.idle()
 	b.background.Go(b.locks.loop)
 }
@@ -129,15 +137,33 @@ func (k *lockKeeper) loop() {
 // leader's clock, or to clear lapsed locks away.
 func (k *lockKeeper) idle() bool {
 	status := k.b.store.Status()
-	if status.Role == store.RoleSlave {
-		k.asSlave = time.Now()
-	}
+	k.watchRole(status.Role)
+	k.watchContests()
 	if !k.b.leader().local {
 		k.held = nil
 		return true
 	}
 	return k.b.store.MetaCount(locksTable) == 0 || k.held != nil && k.term == status.Term && !k.sweepDue()
 }
+
+// watchRole makes the wait of a former slave outlast a restart.
+func (k *lockKeeper) watchRole(role store.Role) {
+	if role == store.RoleSlave {
+		k.asSlave = time.Now()
+	}
+	w, waits := k.b.offsets, k.waits()
+	if state, _ := w.kept.snapshot(); state.WasSlave == waits {
+		return
+	}
+	w.exclusively(func() {
+		state, _ := w.kept.snapshot()
+		state.WasSlave = waits
+		_ = w.saveKept(state, false) // the next look tries again
+	})
+}
+
+// waits reports whether a lock that this node knows nothing of may still be trusted.
+func (k *lockKeeper) waits() bool { return time.Since(k.asSlave) < k.life/2 }
 
 func (k *lockKeeper) sweepDue() bool { return time.Since(k.swept) > k.life/4 }
 
@@ -157,6 +183,7 @@ func (k *lockKeeper) lead() error {
 		}
 	}
 	k.held, k.term, k.count, k.changes, k.swept = map[string]map[queue]heldLock{}, term, 0, nil, time.Now()
+	k.watchContests()
 	for key, text := range b.store.MetaTable(locksTable) {
 		q, err := parseOffsetKey(key)
 		if err != nil {
@@ -164,7 +191,7 @@ func (k *lockKeeper) lead() error {
 		}
 		var stored storedLock
 		_ = json.Unmarshal([]byte(text), &stored) // then nobody can renew it, and it lapses
-		k.set(q, stored.Holder)
+		k.set(q, k.inherit(key, stored.Holder))
 	}
 	return nil
 }
@@ -182,9 +209,9 @@ func (k *lockKeeper) round(jobs []*job) {
 	answers := make([]*remoting.Command, len(jobs))
 	for i, j := range jobs {
 		if r := parseLockRequest(&fields{req: &j.req}); j.req.Code == remoting.LockQueues {
-			answers[i] = k.lock(r)
+			answers[i] = k.lock(j.c.ctx, r)
 		} else {
-			answers[i] = k.unlock(r)
+			answers[i] = k.unlock(j.c.ctx, r)
 		}
 	}
 	err := k.save()
@@ -208,7 +235,7 @@ func (k *lockKeeper) save() error {
 }
 
 // lock gives the client those of the queues that it has already or that are free.
-func (k *lockKeeper) lock(r lockRequest) *remoting.Command {
+func (k *lockKeeper) lock(via context.Context, r lockRequest) *remoting.Command {
 	b := k.b
 	if _, _, err := b.group(r.Group); err != nil {
 		return failure(err)
@@ -221,15 +248,20 @@ func (k *lockKeeper) lock(r lockRequest) *remoting.Command {
 		case q.id < 0 || b.checkQueue(q.topic, q.id) != nil:
 			continue
 		case old.holder == r.ClientID:
-		case taken && !k.lapsed(old), time.Since(k.asSlave) < k.life/2:
+			k.unmark(q)
+		case taken && !k.lapsed(old):
+			k.contest(q, old)
+			continue
+		case k.waits():
 			continue
 		case !taken && k.count >= b.opts.limits.locks:
 			resp.Remark = fmt.Sprintf("%d queues are locked, which is the limit", k.count)
 			continue
 		default:
+			k.unmark(q)
 			k.changes = append(k.changes, store.MetaChange{Table: locksTable, Key: q.key(), Value: string(toJSON(storedLock{r.ClientID}))})
 		}
-		k.set(q, r.ClientID)
+		k.set(q, heldLock{holder: r.ClientID, renewed: time.Now(), via: via})
 		granted = append(granted, asked)
 	}
 	if resp.Remark != "" && len(granted) == 0 { // an error would cost a client the locks that it has renewed
@@ -239,9 +271,10 @@ func (k *lockKeeper) lock(r lockRequest) *remoting.Command {
 	return resp
 }
 
-func (k *lockKeeper) unlock(r lockRequest) *remoting.Command {
+// unlock leaves a lock that its holder keeps on another connection: the request may be older than that lock.
+func (k *lockKeeper) unlock(via context.Context, r lockRequest) *remoting.Command {
 	for _, asked := range r.Queues {
-		if k.held[r.Group][queue{asked.Topic, asked.ID}].holder == r.ClientID {
+		if l := k.held[r.Group][queue{asked.Topic, asked.ID}]; l.holder == r.ClientID && (l.via == nil || l.via == via || l.via.Err() != nil) {
 			k.release(queueOfGroup{r.Group, asked.Topic, asked.ID})
 		}
 	}
@@ -250,18 +283,19 @@ func (k *lockKeeper) unlock(r lockRequest) *remoting.Command {
 
 func (k *lockKeeper) lapsed(l heldLock) bool { return time.Since(l.renewed) > k.life }
 
-func (k *lockKeeper) set(q queueOfGroup, holder string) {
+func (k *lockKeeper) set(q queueOfGroup, l heldLock) {
 	locks := k.held[q.group]
 	if locks == nil {
 		locks = map[queue]heldLock{}
 		k.held[q.group] = locks
 	}
 	before := len(locks)
-	locks[queue{q.topic, q.id}] = heldLock{holder, time.Now()}
+	locks[queue{q.topic, q.id}] = l
 	k.count += len(locks) - before
 }
 
 func (k *lockKeeper) release(q queueOfGroup) {
+	k.unmark(q)
 	if delete(k.held[q.group], queue{q.topic, q.id}); len(k.held[q.group]) == 0 {
 		delete(k.held, q.group)
 	}
