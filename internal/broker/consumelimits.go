@@ -1,6 +1,9 @@
 package broker
 
-import "cmp"
+import (
+	"cmp"
+	"time"
+)
 
 // consumeLimits bound what consumers and producers can make a node keep. Tests lower them.
 type consumeLimits struct {
@@ -10,6 +13,8 @@ type consumeLimits struct {
 	// These two are in bytes, for all connections together.
 	parked      int64
 	memberships int64
+	// remade is for how long a queue that was made again expects offsets of the old one.
+	remade time.Duration
 }
 
 func (l consumeLimits) withDefaults() consumeLimits {
@@ -19,5 +24,6 @@ func (l consumeLimits) withDefaults() consumeLimits {
 		locks:       cmp.Or(l.locks, 100_000),
 		parked:      cmp.Or(l.parked, 512<<20),
 		memberships: cmp.Or(l.memberships, 512<<20),
+		remade:      cmp.Or(l.remade, 10*time.Minute),
 	}
 }

@@ -360,6 +360,9 @@ func (w *offsetWriter) round() {
 func (w *offsetWriter) store(updates map[string]offsetUpdate) error {
 	var changes []store.MetaChange
 	for key, u := range updates {
+		if w.b.pastRemadeEnd(key, u.offset) { // once the new queue came that far, it would skip messages
+			continue
+		}
 		v, ok := w.b.offsetToChange(key)
 		if !u.changes(v.Offset, ok) {
 			if w.b.pendingReset(key).Reset == 0 {

@@ -225,7 +225,7 @@ func (c *conn) checkWithLeader(p *pull) *remoting.Command {
 		if hasCode(err, remoting.ServiceNotAvailable) && c.b.opts.OffsetCheckInSlave && c.b.serving.Err() == nil {
 			t, topicErr := c.b.topic(p.get.Topic)
 			if _, _, groupErr := c.b.mayConsume(p.get.Group, p.broadcast); topicErr == nil && groupErr == nil {
-				facts.Topic, err = t, nil
+				facts.Topic, facts.ResumeAt, err = t, c.b.resumeAt(p.queue(), p.broadcast), nil
 				facts.MinOffset, facts.MaxOffset = c.b.store.Offsets(p.get.Topic, p.get.QueueID)
 			}
 		}
@@ -242,9 +242,8 @@ func (c *conn) checkWithLeader(p *pull) *remoting.Command {
 	switch low, _ := c.b.store.Offsets(p.get.Topic, p.get.QueueID); {
 	case p.asked < facts.MinOffset:
 		res.Status, res.NextOffset = store.OffsetTooSmall, facts.MinOffset
-	case p.asked > facts.MaxOffset && c.b.store.QueueGeneration(p.get.Topic, p.get.QueueID) != "":
-		// The offset is from before the queue was deleted, so all that it has now is new.
-		res.Status, res.NextOffset = store.OffsetOverflowBadly, facts.MinOffset
+	case p.asked > facts.MaxOffset && facts.ResumeAt != nil:
+		res.Status, res.NextOffset = store.OffsetOverflowBadly, *facts.ResumeAt
 	case p.asked > facts.MaxOffset:
 		res.Status, res.NextOffset = store.OffsetOverflowBadly, facts.MaxOffset
 	case p.asked < low:

@@ -150,6 +150,8 @@ type queueFacts struct {
 	Topic     topic `json:"topic"`
 	MinOffset int64 `json:"minOffset"`
 	MaxOffset int64 `json:"maxOffset"`
+	// ResumeAt, if set, is where the group goes on from past the end, in place of MaxOffset.
+	ResumeAt *int64 `json:"resumeAt,omitempty"`
 }
 
 func parseQueue(req *remoting.Command) (name string, id int32, err error) {
@@ -171,14 +173,15 @@ func (c *conn) getQueue(req *remoting.Command) error {
 var getQueueJob = jobKind{lead: confirmed(func(j *job) *remoting.Command {
 	name, id, _ := parseQueue(&j.req)
 	t, err := j.c.b.topic(name)
-	if group := j.req.Get("consumerGroup"); group != "" {
-		_, _, groupErr := j.c.b.mayConsume(group, j.req.Get("broadcast") == "true")
+	facts := queueFacts{Topic: t}
+	if group, broadcast := j.req.Get("consumerGroup"), j.req.Get("broadcast") == "true"; group != "" {
+		facts.ResumeAt = j.c.b.resumeAt(queueOfGroup{group, name, id}, broadcast)
+		_, _, groupErr := j.c.b.mayConsume(group, broadcast)
 		err = cmp.Or(groupErr, err)
 	}
 	if err != nil {
 		return failure(err)
 	}
-	facts := queueFacts{Topic: t}
 	facts.MinOffset, facts.MaxOffset = j.c.b.store.Offsets(name, id)
 	return &remoting.Command{Body: toJSON(facts)}
 })}
