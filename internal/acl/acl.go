@@ -94,6 +94,16 @@ func (a *Account) May(r Right) error {
 	return nil
 }
 
+// Sends reports whether the account has been given PUB on any topic.
+func (a *Account) Sends() bool {
+	for _, perm := range a.topics {
+		if perm&Pub != 0 {
+			return true
+		}
+	}
+	return a.May(Right{Perm: Pub}) == nil
+}
+
 // Rules are the contents of a node's ACL files.
 type Rules struct {
 	// Warnings say what in the files may not do what its writer meant.

@@ -221,6 +221,15 @@ func (c *conn) memberMay(right acl.Right) bool {
 	return err == nil && holds(account, right) == nil
 }
 
+// memberSends reports whether that client may send to any topic.
+func (c *conn) memberSends() bool {
+	if c.b.opts.Security.Rules == nil {
+		return true
+	}
+	account, err := c.b.opts.Security.Rules().Account(c.access.lastMember())
+	return err == nil && account.Sends()
+}
+
 func (a *access) setMember(caller acl.Caller) {
 	a.mu.Lock()
 	defer a.mu.Unlock()

@@ -132,7 +132,8 @@ func TestEveryRequestIsRefusedWithoutTheRight(t *testing.T) {
 			{consumers, request(0, "group", "g", "topic", "T", "timestamp", -1), []int32{222, 9010}},
 			{readers, request(0, "topic", "T", "key", "k", "maxNum", 1), []int32{12}},
 			{readers, request(0, "offset", pos), []int32{33}},
-			{groupUser, request(0, "consumerGroup", "g", "clientID", "c"), []int32{35, 38, 203, 208}},
+			{groupUser, request(0, "consumerGroup", "g", "clientID", "c"), []int32{35, 38, 203}},
+			{consumers, request(0, "consumerGroup", "g", "topic", "T"), []int32{208}},
 			{topicUser, request(0, "topic", "T", "queueId", 0, "timestamp", 0), []int32{29, 30, 31, 32, 202, 300, 351, 9003}},
 			{all, request(0), []int32{28, 46, 106, 224, 304, 9001}},
 		} {

@@ -108,7 +108,9 @@ func (c *conn) relay(leader *remoting.Client, req *remoting.Command) {
 	opaque := req.Opaque
 	c.call(req, 2*callLimit, func(resp *remoting.Command, err error) { // the leader's own limit comes first
 		if err != nil {
-			resp = failure(err)
+			if resp = failure(err); errors.Is(err, errClientBusy) {
+				resp.Add(retryField, "true")
+			}
 		}
 		_ = leader.Reply(opaque, resp) // a leader that has gone needs no answer
 	})

@@ -45,7 +45,8 @@ func (r *roster) remove(name string, c *conn) {
 // online is a client, and a connection that leads to it.
 type online struct {
 	*membership
-	conn *conn
+	conn    *conn
+	account string // its access key; any account can name any client id
 }
 
 // clients returns each client of one of g's rosters once, in the order of their ids. Of a
@@ -53,7 +54,7 @@ type online struct {
 func (g *groupTable) clients(r *roster, name string) (all []online) {
 	g.mu.RLock()
 	for c, m := range (*r)[name] {
-		all = append(all, online{m, c})
+		all = append(all, online{m, c, c.access.lastMember().AccessKey()})
 	}
 	g.mu.RUnlock()
 	hops := func(o online) int {
@@ -63,9 +64,9 @@ func (g *groupTable) clients(r *roster, name string) (all []online) {
 		return 0
 	}
 	slices.SortFunc(all, func(a, b online) int {
-		return cmp.Or(cmp.Compare(a.clientID, b.clientID), hops(a)-hops(b), b.at.Compare(a.at))
+		return cmp.Or(cmp.Compare(a.clientID, b.clientID), cmp.Compare(a.account, b.account), hops(a)-hops(b), b.at.Compare(a.at))
 	})
-	return slices.CompactFunc(all, func(a, b online) bool { return a.clientID == b.clientID })
+	return slices.CompactFunc(all, func(a, b online) bool { return a.clientID == b.clientID && a.account == b.account })
 }
 
 // producers returns a connection to each client of a producer group. The leader

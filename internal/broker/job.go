@@ -35,6 +35,9 @@ var (
 type jobKind struct {
 	// write is false for a job that can safely be done twice.
 	write bool
+	// awaitsClient marks a job that ends with some client's answer. That may be behind it
+	// on this very connection, so its cost never keeps the connection from being read.
+	awaitsClient bool
 	// replyCost is the charge for a reply that may be large.
 	replyCost int
 	// lead does the job on this node. It must not block, but may return a step

@@ -12,6 +12,8 @@ import (
 const (
 	// laneBudget is the cost of unfinished jobs at which a connection is no longer read.
 	laneBudget = 8 << 20
+	// asideBudget is the cost of jobs that await a client, past which more are refused.
+	asideBudget = 16 << 20
 	// retryPause separates two attempts on one leader.
 	retryPause = 2 * time.Millisecond
 )
@@ -38,6 +40,7 @@ type lane struct {
 	to       leader // where they went
 	recalled bool   // one came back since flying was last zero
 	cost     int    // of the jobs waiting and flying
+	aside    int    // the part of cost that awaits a client
 	lastSeq  uint64
 	effect   uint64 // seq of the latest write that may have been stored
 	landings uint64
@@ -55,7 +58,7 @@ func (l *lane) add(j *job) {
 	l.mu.Lock()
 	l.lastSeq++
 	j.seq = l.lastSeq
-	l.cost += j.cost
+	l.charge(j, j.cost)
 	if l.aborted || l.c.b.serving.Err() != nil {
 		l.flying++
 		l.mu.Unlock()
@@ -72,6 +75,19 @@ func (l *lane) add(j *job) {
 	if blocking := l.startJobs(); blocking != nil {
 		l.wg.Go(func() { l.run(blocking) })
 	}
+}
+
+// charge needs l.mu.
+func (l *lane) charge(j *job, cost int) {
+	if l.cost += cost; j.kind.awaitsClient {
+		l.aside += cost
+	}
+}
+
+func (l *lane) hasRoomAside(cost int) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.aside+cost <= asideBudget
 }
 
 func (l *lane) run(blocking func()) {
@@ -194,8 +210,8 @@ func (l *lane) land(j *job, tookEffect bool) {
 	}
 	l.flying--
 	l.landings++
-	l.cost -= j.cost
-	if l.flying == 0 || l.cost < laneBudget {
+	l.charge(j, -j.cost)
+	if l.flying == 0 || l.cost-l.aside < laneBudget {
 		l.changed.Broadcast()
 	}
 }
@@ -222,7 +238,7 @@ func (l *lane) requeue(j *job) bool {
 func (l *lane) waitRoom() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for l.cost >= laneBudget && !l.aborted {
+	for l.cost-l.aside >= laneBudget && !l.aborted {
 		l.changed.Wait()
 	}
 }

@@ -3,16 +3,21 @@ package broker
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"time"
 
 	"dlnode/internal/remoting"
+	"dlnode/internal/wait"
 	"dlnode/store"
 )
 
+// roomPause is the wait before a reply is offered again to a requester that is behind in reading.
+const roomPause = 20 * time.Millisecond
+
 // replyJob takes a reply to the producer that waits for it, and then stores it.
 // The answer says how the first went: nobody reads replies from the store.
-var replyJob = jobKind{write: true, lead: func(j *job) func() {
+var replyJob = jobKind{write: true, awaitsClient: true, lead: func(j *job) func() {
 	j.c.lane.wg.Go(func() { j.settle(j.leadReply()) })
 	return nil
 }}
@@ -40,6 +45,9 @@ func (c *conn) sendReply(req *remoting.Command) error {
 	}
 	s.msg.BornHost = c.bornHost
 	j.cost += len(s.text)
+	if !c.lane.hasRoomAside(j.cost) {
+		return refuse(remoting.SystemBusy, "too many replies are under way on this connection")
+	}
 	c.lane.add(j)
 	return nil
 }
@@ -87,9 +95,14 @@ func (j *job) findRequester() (online, error) {
 		return online{}, err
 	}
 	id := s.msg.Properties.Get("REPLY_TO_CLIENT")
-	clients := b.groups.clients(&b.groups.producerIDs, id)
+	// An account that can send nothing has made no request. Between two that can, nothing says which did.
+	clients := slices.DeleteFunc(b.groups.clients(&b.groups.producerIDs, id), func(o online) bool { return !o.conn.memberSends() })
 	if len(clients) == 0 {
 		return online{}, refuse(remoting.SystemError, "reply to producer %.255q: it is not connected", id)
+	}
+	if len(clients) > 1 {
+		b.complain("two accounts use one client id, so neither gets its replies", "client", clients[0].conn.bornHost, "other", clients[1].conn.bornHost)
+		return online{}, refuse(remoting.SystemError, "reply to producer %.255q: two accounts use that client id", id)
 	}
 	return clients[0], nil
 }
@@ -117,11 +130,17 @@ func (j *job) pushReply(to online) error {
 	req.Add("storeHost", b.opts.Advertise)
 	req.AddInt("storeTimestamp", now)
 	done := make(chan error, 1)
-	to.conn.call(&req, callLimit, func(resp *remoting.Command, err error) {
-		if err == nil && resp.Code != remoting.Success {
-			err = fmt.Errorf("it answered %d: %.200s", resp.Code, resp.Remark)
+	for deadline := time.Now().Add(callLimit); ; {
+		to.conn.call(&req, time.Until(deadline), func(resp *remoting.Command, err error) {
+			if err == nil && resp.Code != remoting.Success {
+				if err = fmt.Errorf("it answered %d: %.200s", resp.Code, resp.Remark); resp.Get(retryField) != "" {
+					err = errClientBusy // as its follower says
+				}
+			}
+			done <- err
+		})
+		if err := <-done; !errors.Is(err, errClientBusy) || time.Until(deadline) < 2*roomPause || !wait.Sleep(b.serving, roomPause) {
+			return err
 		}
-		done <- err
-	})
-	return <-done
+	}
 }

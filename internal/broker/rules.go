@@ -72,7 +72,7 @@ var rules = map[int32]rule{
 	remoting.CheckFilter:          anyAccount, // it only parses
 
 	remoting.GetConsumerList:        ofGroup,
-	remoting.GetConsumeStats:        ofGroup,
+	remoting.GetConsumeStats:        {who: operators, needs: progressNeeds},
 	remoting.GetConsumerConnections: ofGroup,
 	remoting.GetQueue:               ofTopic,
 	remoting.GetMinOffset:           ofTopic,
@@ -174,6 +174,13 @@ func lockNeeds(_ *Broker, req *remoting.Command, rights []acl.Right) ([]acl.Righ
 		rights = append(rights, acl.Topic(q.Topic, acl.Sub))
 	}
 	return append(rights, acl.Group(r.Group)), f.err
+}
+
+func progressNeeds(_ *Broker, req *remoting.Command, rights []acl.Right) ([]acl.Right, error) {
+	if topic := req.Get("topic"); topic != "" {
+		rights = append(rights, acl.Topic(topic, acl.Pub|acl.Sub))
+	}
+	return append(rights, acl.Group(req.Get("consumerGroup"))), nil
 }
 
 func unregisterNeeds(_ *Broker, req *remoting.Command, rights []acl.Right) ([]acl.Right, error) {
