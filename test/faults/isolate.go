@@ -13,8 +13,8 @@ import (
 // isolatedVar holds the id of the process that made its child the namespaces.
 const isolatedVar = "DLNODE_TEST_ISOLATED_BY"
 
-// notIsolated is nil in the child alone.
-var notIsolated = errors.New("the tests were not started by faults.Isolate")
+// errNotIsolated is nil in the child alone.
+var errNotIsolated = errors.New("the tests were not started by faults.Isolate")
 
 // Isolate runs the tests again in a child with a mount namespace and a network
 // namespace of its own, which end with it. The only interface there is loopback.
@@ -22,8 +22,8 @@ var notIsolated = errors.New("the tests were not started by faults.Isolate")
 // the binary that was built.
 func Isolate(run func() int, binary string) int {
 	if os.Getenv(isolatedVar) == fmt.Sprint(os.Getppid()) {
-		if notIsolated = raiseLoopback(); notIsolated != nil {
-			fmt.Fprintln(os.Stderr, "loopback:", notIsolated)
+		if errNotIsolated = raiseLoopback(); errNotIsolated != nil {
+			fmt.Fprintln(os.Stderr, "loopback:", errNotIsolated)
 			return 1
 		}
 		return run()
@@ -32,7 +32,7 @@ func Isolate(run func() int, binary string) int {
 	child.Env = append(os.Environ(), fmt.Sprint(isolatedVar, "=", os.Getpid()), cluster.BinaryVariable+"="+binary)
 	child.Stdout, child.Stderr = os.Stdout, os.Stderr
 	if err := startUnshared(child); err != nil {
-		notIsolated = fmt.Errorf("needs root on Linux, for private namespaces: %w", err)
+		errNotIsolated = fmt.Errorf("needs root on Linux, for private namespaces: %w", err)
 		return run()
 	}
 	if child.Wait() != nil {
@@ -43,8 +43,8 @@ func Isolate(run func() int, binary string) int {
 
 // CanMount returns why no Volume can be made, or nil.
 func CanMount() error {
-	if notIsolated != nil {
-		return notIsolated
+	if errNotIsolated != nil {
+		return errNotIsolated
 	}
 	_, noLoop := os.Stat("/dev/loop-control")
 	return errors.Join(noLoop, installed("mkfs.ext4", "mount", "fsfreeze"))
@@ -52,8 +52,8 @@ func CanMount() error {
 
 // CanFilter returns why DropPackets cannot work, or nil.
 func CanFilter() error {
-	if notIsolated != nil {
-		return notIsolated
+	if errNotIsolated != nil {
+		return errNotIsolated
 	}
 	return nft("list ruleset")
 }

@@ -118,8 +118,8 @@ func (w *Network) PassPackets() error {
 }
 
 func nft(script string) error {
-	if notIsolated != nil {
-		return notIsolated
+	if errNotIsolated != nil {
+		return errNotIsolated
 	}
 	cmd := exec.Command("nft", "-f", "-")
 	cmd.Stdin = strings.NewReader(script + "\n")

@@ -2,4 +2,7 @@
 // read throughout, and record what they are told. When the group has healed,
 // package history checks that record against every replica, and the stopped
 // stores are compared byte for byte. docs/testing.md says how to run it.
+//
+// A run is a series of rounds, each of which follows a plan. The files kinds_*
+// hold the faults, and load_* the clients.
 package jepsenlike

@@ -61,7 +61,7 @@ func (k kind) obstacle() error {
 }
 
 func (k kind) fits(s shape) bool {
-	return !(k.is(raftOnly) && !s.raft() || k.is(classicOnly) && s.raft() || k.is(fiveOnly) && s.size != 5)
+	return (!k.is(raftOnly) || s.raft()) && (!k.is(classicOnly) || !s.raft()) && (!k.is(fiveOnly) || s.size == 5)
 }
 
 // pairs reports whether second may be injected while k lasts.
@@ -71,7 +71,7 @@ func (k kind) pairs(second kind, s shape) bool {
 		destroys |= unsyncs
 	}
 	return !k.is(alone|last) && !second.is(alone|last|opens) && k.traits&second.traits&(onLinks|onClock) == 0 &&
-		!(k.is(destroys) && second.is(destroys))
+		(!k.is(destroys) || !second.is(destroys))
 }
 
 // A target says whom a fault strikes.

@@ -137,7 +137,7 @@ func mustPass(t *testing.T, r *round, scenario func()) {
 	}
 	shown := map[history.Kind]int{}
 	for _, v := range r.verdict.Violations {
-		if shown[v.Kind]++; shown[v.Kind] <= 3 {
+		if shown[v.Kind]++; shown[v.Kind] <= 2 {
 			t.Errorf("%.1000s", v)
 		}
 	}

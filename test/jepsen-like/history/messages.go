@@ -84,8 +84,9 @@ func (c *checker) checkCopies(r Replica) {
 		if from == nil || from[0].Class != Plain {
 			continue
 		}
-		first, last, retry := copies[0], copies[len(copies)-1], from[len(from)-1]
-		newTerm := slices.ContainsFunc(c.TermStarts, func(pos int64) bool { return first.Pos < pos && pos <= last.Pos })
+		// What has been stored twice counts as meant, so the second copy decides.
+		first, second, retry := copies[0], copies[min(1, len(copies)-1)], from[len(from)-1]
+		newTerm := slices.ContainsFunc(c.TermStarts, func(pos int64) bool { return first.Pos < pos && pos <= second.Pos })
 		switch {
 		case len(copies) == 1:
 			if len(from) > 1 && retry.Outcome == Acked && (retry.Resent || c.servedBefore(first, retry.Send)) {
