@@ -33,6 +33,8 @@ func (s *Store) readOrMend(pos int64, expected bool) (record.Record, error) {
 		return r, nil
 	case pos < s.log.Start() || pos >= s.log.End() || err != nil && !errors.Is(err, ErrNotFound) && !disk.IsDamage(err):
 		return nil, cmp.Or(err, ErrNotFound)
+	case pos >= s.fsm.Applied() && !expected: // it may yet be cut, and must not be patched
+		return nil, fmt.Errorf("pos %d: %w", pos, ErrNotFound)
 	case errors.Is(err, ErrNotFound) && !expected && !s.mending.sums.Near(pos) && s.mending.HoleAt(pos) == nil:
 		return nil, err
 	}

@@ -258,7 +258,8 @@ func (s *Store) mendHeld() error {
 	if !s.log.Held() || !errors.Is(err, ErrCorrupt) {
 		return err
 	}
-	if s.group == nil && !(s.classic.Status().Slave && s.classic.Agrees()) || !s.mending.Expendable(s.ctx) {
+	mayCut := s.group != nil || s.classic.Status().Slave && s.classic.Agrees()
+	if !mayCut || !s.mending.Expendable(s.ctx) {
 		return nil
 	}
 	s.opts.Logger.Warn("cutting the damaged end of the log: another replica has all that it may have held", "pos", s.log.End(), "bytes", s.log.Reach()-s.log.End())
@@ -310,7 +311,7 @@ func (s *Store) vouch(ctx context.Context, from, to int64, aligned, shared bool)
 	}
 	wait.Wake(s.mending.wake)
 	for _, h := range s.mending.Holes() {
-		if h.To > from && h.From < end && !(shared && h.Shared) {
+		if h.To > from && h.From < end && (!shared || !h.Shared) {
 			if h.From <= from {
 				return from, h.Err()
 			}

@@ -27,7 +27,7 @@ func newPatients(t *testing.T, size int) *patients {
 		p.disks = append(p.disks, testutil.Disk(t))
 		o := small(p.disks[len(p.disks)-1].Root())
 		o.Flush, o.Dispatch.CheckpointInterval = SyncFlush, time.Hour
-		o.Scrub = ScrubOptions{Interval: 50 * time.Millisecond, BytesPerSecond: 1 << 40}
+		o.Scrub = ScrubOptions{Interval: 150 * time.Millisecond, BytesPerSecond: 1 << 40}
 		return o
 	})
 	return p
@@ -110,10 +110,15 @@ func (p *patients) logOf(i int) (log []byte) {
 func (p *patients) awaitSameLogs() {
 	p.t.Helper()
 	testutil.Eventually(p.t, "the logs are the same, and no node knows of damage", func() bool {
-		return !slices.ContainsFunc(p.all(), func(i int) bool {
+		first := p.logOf(0)
+		differs := slices.ContainsFunc(p.all(), func(i int) bool {
 			s := p.stores[i]
-			return !bytes.Equal(p.logOf(0), p.logOf(i)) || s.log.Held() || s.Status().Damage != nil || s.fsm.Partial() != nil
+			return s.log.Held() || s.Status().Damage != nil || s.fsm.Partial() != nil || i > 0 && !bytes.Equal(first, p.logOf(i))
 		})
+		if differs {
+			time.Sleep(20 * time.Millisecond) // looking is costly
+		}
+		return !differs
 	})
 }
 

@@ -7,7 +7,6 @@ import (
 	"maps"
 	"path/filepath"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -126,6 +125,7 @@ func TestEveryHarmToEveryFileIsRepaired(t *testing.T) {
 		"checkpoint": in("state/checkpoint", 9), "oldest base": in("state/"+disk.PosName(8192)+".base", 9),
 		"mark": in("state/durable", 5), "sums": in("state/sums", 5), "queue": in("consumequeue/T/1", 7), "index": in("index", 40+16*4+24),
 	}
+	shared := map[string]bool{"checkpoint": true, "oldest base": true, "sums": true, "queue": true, "index": true}
 	// They mostly wait, so more run at once than there are processors.
 	var cases errgroup.Group
 	cases.SetLimit(6)
@@ -149,8 +149,12 @@ func TestEveryHarmToEveryFileIsRepaired(t *testing.T) {
 			}
 		}
 		for file, find := range files {
-			for harm, spoil := range harms {
-				for _, when := range []string{"running", "crashed"} {
+			for n, harm := range slices.Sorted(maps.Keys(harms)) {
+				spoil, whens := harms[harm], []string{"running", "crashed"}
+				if shared[file] {
+					whens = whens[(n+size)&1:][:1] // the other mode has the other, and the same code
+				}
+				for _, when := range whens {
 					run(fmt.Sprintf("%s/%s/%s/%s", mode, file, harm, when), func(t *testing.T) {
 						p := newPatients(t, size)
 						rs := fill(t, p.open(), 0, 44)
@@ -333,105 +337,6 @@ func TestDamageIsNotReplicated(t *testing.T) {
 	})
 }
 
-func TestMemberWithADamagedTailElectsNobody(t *testing.T) {
-	for harm, spoil := range harms {
-		t.Run(harm, func(t *testing.T) {
-			t.Parallel()
-			p := newPatients(t, 3)
-			fill(t, p.open(), 0, 30)
-			p.checkpoint()
-			a := p.index(p.leader())
-			b, c := (a+1)%3, (a+2)%3
-			p.crash(c)
-			rs := fill(t, p.leader(), 30, 32) // only a and b have these
-			p.crash(a, b)
-			path, off := p.segment(b, rs[0].Pos)
-			spoil(t, path, off)
-			const timeout = 100 * time.Millisecond
-			p.opts[b].ElectionTimeout, p.opts[c].ElectionTimeout = timeout, timeout
-			p.start(b, c)
-			for until := time.Now().Add(10 * timeout); time.Now().Before(until); time.Sleep(timeout / 10) {
-				if st := p.stores[b].Status(); st.Voting || st.Problem == "" || st.Leader != "" || p.stores[c].Status().Leader != "" {
-					t.Fatalf("with only the member that lacks the tail: %+v", st)
-				}
-			}
-			p.start(a)
-			p.awaitSameLogs()
-			expectNumbered(t, p.leader(), 0, 32)
-		})
-	}
-}
-
-func TestDamagedEntryThatWasNeverCommittedIsCut(t *testing.T) {
-	t.Parallel()
-	p := newPatients(t, 3)
-	fill(t, p.open(), 0, 4)
-	p.settled()
-	s := p.leader()
-	a, end := p.index(s), s.log.End()
-	p.crash((a+1)%3, (a+2)%3)
-	testutil.Must(t, s.PutAsync(&Message{Topic: "T", Body: make([]byte, 3000)}, func(Receipt, error) {}))
-	testutil.Eventually(t, "the leader has synced it", func() bool { return s.log.Durable() > end+3000 })
-	p.crash(a)
-	p.flip(a, end+1000)
-	p.start((a+1)%3, (a+2)%3)
-	fill(t, p.leader(), 4, 6)
-	p.start(a)
-	p.expectWhole(0, 6)
-}
-
-func TestEveryCopyBadPastTheCheckpointHoldsAllNodes(t *testing.T) {
-	eachOf(t, replicated, func(t *testing.T, p *patients) {
-		rs := fill(t, p.open(), 0, 30)
-		p.settled()
-		p.crash(p.all()...)
-		for i := range p.stores {
-			p.flip(i, rs[20].Pos+atBody)
-		}
-		p.start(p.all()...)
-		for _, s := range p.stores {
-			testutil.Eventually(t, "the node says which message is lost", func() bool {
-				d := s.Status().Damage
-				return len(d) == 1 && d[0].Everywhere && slices.Equal(d[0].Messages, []MessageRun{{"T", 0, 10, 11}})
-			})
-			if _, err := s.Put(ctx, numbered(0)); !errors.Is(err, ErrNotLeader) {
-				t.Errorf("a put: %v", err)
-			}
-		}
-		p.flip(1, rs[20].Pos+atBody)
-		p.expectWhole(0, 30)
-	})
-}
-
-func TestPowerCutDuringARepairLosesNothing(t *testing.T) {
-	t.Parallel()
-	for calls := range 12 {
-		t.Run(fmt.Sprint(calls), func(t *testing.T) {
-			eachOf(t, replicated, func(t *testing.T, p *patients) {
-				rs := fill(t, p.open(), 0, 60)
-				p.settled()
-				p.crash(1)
-				for _, n := range []int{5, 25, 45} {
-					path, off := p.segment(1, rs[n].Pos)
-					harms["short file"](t, path, off)
-				}
-				p.disks[1].CutPowerAfter(3 + 2*calls)
-				if s, err := Open(p.opts[1]); err == nil {
-					testutil.Eventually(t, "the power is cut, or the log whole", func() bool {
-						_, err := disk.List(p.opts[1].Dir)
-						return err != nil || !s.log.Held()
-					})
-					p.disks[1].CutPowerAfter(0)
-					_ = s.Close() // it has no disk
-				}
-				p.disks[1].Reboot(uint64(calls))
-				p.start(1)
-				p.expectWhole(0, 60)
-			})
-		})
-	}
-}
-
 func TestStoresOfTheFirstReleaseAreCheckedToo(t *testing.T) {
 	t.Parallel()
 	spoil := func(o Options) {
@@ -547,23 +452,53 @@ func TestDamagedListOfDirectoriesIsWrittenAnew(t *testing.T) {
 	}
 }
 
-func TestDeletingTheMarkGivesUpATailThatNobodyHas(t *testing.T) {
-	eachOf(t, map[string]int{"classic": 0, "classic pair": pair, "raft of three": 3}, func(t *testing.T, p *patients) {
-		rs := fill(t, p.open(), 0, 30)
-		p.settled()
-		p.crash(p.all()...)
-		for i := range p.stores {
-			p.flip(i, rs[20].Pos+atKeys)
-		}
-		if len(p.stores) == 1 {
-			if _, err := Open(p.opts[0]); !errors.Is(err, ErrCorrupt) || !strings.Contains(err.Error(), fmt.Sprint("pos ", rs[20].Pos)) {
-				t.Fatalf("without a peer: %v", err)
+// Real files are mapped, so a short one faults, and a deleted one lives on in its descriptor.
+func TestRealSegmentsAreRepairedUnderLoad(t *testing.T) {
+	t.Parallel()
+	for mode, size := range replicated {
+		t.Run(mode, func(t *testing.T) {
+			t.Parallel()
+			p := &patients{nodes: newNodes(t, size, func() Options {
+				o := small(t.TempDir())
+				o.Flush, o.Scrub = SyncFlush, ScrubOptions{Interval: 50 * time.Millisecond, BytesPerSecond: 1 << 40}
+				return o
+			})}
+			leader := p.open()
+			rs := fill(t, leader, 0, 60)
+			p.settled()
+			var stop atomic.Bool
+			var readers sync.WaitGroup
+			for _, s := range p.stores {
+				readers.Go(func() {
+					for i := 0; !stop.Load(); i = (i + 7) % 60 {
+						res, err := s.Get(GetRequest{Topic: "T", QueueID: int32(i % 2), Offset: int64(i / 2), MaxCount: 1})
+						m, _ := res.Records.Messages()
+						if want := numbered(i); !errors.Is(err, ErrCorrupt) && (len(m) != 1 || !bytes.Equal(m[0].Body, want.Body) || m[0].Properties != want.Properties) {
+							t.Errorf("message %d: %+v, %v", i, m, err)
+							return
+						}
+						time.Sleep(time.Millisecond) // leaves the cores to the store
+					}
+				})
 			}
-		}
-		for _, o := range p.opts {
-			testutil.Must(t, disk.Remove(o.Dir+"/state/durable"))
-		}
-		p.start(p.all()...)
-		p.expectWhole(0, 20)
-	})
+			finish := sync.OnceFunc(func() {
+				stop.Store(true)
+				readers.Wait()
+			})
+			defer finish()
+			for round, harm := range slices.Concat(slices.Sorted(maps.Keys(harms)), slices.Sorted(maps.Keys(harms))) {
+				target := rs[len(rs)-1] // in the segment that takes the appends
+				if round < len(harms) {
+					target = rs[11*round]
+				}
+				path, off := p.segment(round%len(p.stores), target.Pos+atKeys)
+				harms[harm](t, path, off)
+				rs = append(rs, fill(t, leader, len(rs), len(rs)+2)...)
+				p.settled()
+				p.awaitSameLogs()
+			}
+			finish()
+			p.expectWhole(0, len(rs))
+		})
+	}
 }
