@@ -48,7 +48,7 @@ func (s *Security) knowsNodes() bool { return s.Rules != nil || s.PeerTLS != nil
 // access is what a connection has shown, and has been allowed.
 type access struct {
 	node atomic.Bool
-	// relayed is set once it has claimed to forward and was not believed. Its
+	// relayed is set once it has claimed to forward and was refused. Its
 	// address is then not its clients', so no whitelist applies.
 	relayed   atomic.Bool
 	challenge string
@@ -82,7 +82,7 @@ func (c *conn) clientAddr() netip.Addr {
 
 // isOwn reports whether a request is another node's own, and not one of its clients'.
 func (c *conn) isOwn(req *remoting.Command) bool {
-	return c.access.node.Load() && (!c.forwarded || strings.HasPrefix(req.Remark, ownRemark))
+	return c.access.node.Load() && !c.access.relayed.Load() && (!c.forwarded || strings.HasPrefix(req.Remark, ownRemark))
 }
 
 // screenAccess refuses what a request's header is enough to refuse.
@@ -91,9 +91,6 @@ func (c *conn) screenAccess(req *remoting.Command, bodySize int) error {
 	switch who := rules[req.Code].who; {
 	case !s.knowsNodes():
 	case who == nodes && !c.access.node.Load():
-		if req.Code == remoting.Forward {
-			c.access.relayed.Store(true)
-		}
 		return denied(errNotNode)
 	case s.Rules == nil, c.isOwn(req), who == nodes, who == anyone && bodySize == 0:
 	default:

@@ -273,6 +273,33 @@ func TestOnlyANodeIsBelievedAboutAnAddress(t *testing.T) {
 	pretender.denied(own)
 }
 
+func TestRequestsBehindARefusedForwardAreNotTheNodesOwn(t *testing.T) {
+	t.Parallel()
+	n := startClassic(t, newPolicy(t, accountsFile).on)
+	seats := &n.broker.seats
+	swapLimits := func(limits [3]int) (old [3]int) {
+		seats.mu.Lock()
+		defer seats.mu.Unlock()
+		old, seats.limits = seats.limits, limits
+		return old
+	}
+	eventually(t, "a refused connection gets a seat before it is closed", func() bool {
+		limits := swapLimits([3]int{waitingSeat: 8})
+		c := &client{t: t, Client: must(n.opts.Security.DialNode(t.Context(), n.addr))(t)}
+		defer c.Close()
+		hello, err := c.Call(t.Context(), request(remoting.Forward, "bornHost", "127.0.0.2:1"))
+		if swapLimits(limits); err != nil {
+			return false
+		}
+		check(t, hello, remoting.SystemBusy)
+		resp, err := c.Call(t.Context(), sendReq("T", "unsigned"))
+		if err == nil && !isDenied(resp) {
+			t.Errorf("an unsigned send got code %d", resp.Code)
+		}
+		return err == nil
+	})
+}
+
 // The leader has rules here, and the followers have none yet, or laxer ones.
 func TestTheLeaderJudgesForwardedRequestsItself(t *testing.T) {
 	t.Parallel()
