@@ -53,6 +53,7 @@ func (l *loader) gather(f Flags) error {
 	for _, s := range f.Set {
 		key, value, ok := strings.Cut(s, "=")
 		if !ok {
+			s, _ = hide(s, "")
 			return fmt.Errorf("--set: %q: want key=value", s)
 		}
 		l.add(fromSet, key, value)

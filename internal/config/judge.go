@@ -33,6 +33,7 @@ func (l *loader) judge() *Report {
 			s.ignore("it acts only " + s.key.needs[i].text)
 		}
 	}
+	l.judgeUnusedTLS(draft)
 	l.judgeRole(draft)
 	l.judgeLogDirs(draft)
 

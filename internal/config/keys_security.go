@@ -133,6 +133,26 @@ var homeKey = key{
 // isTLSKey reports whether a key that dlnode does not know would have changed what TLS protects.
 func isTLSKey(name string) bool { return strings.HasPrefix(strings.ToLower(name), "tls.") }
 
+// judgeUnusedTLS takes back the refusal of keys that concern only TLS which this node does not use.
+func (l *loader) judgeUnusedTLS(draft *Config) {
+	for _, side := range []string{"tls.server", "tls.client"} {
+		if s := l.byKey[side+".keyPassword"]; s != nil && s.Verdict == Refused && l.honoured(side+".keyPath") == nil {
+			s.ignore("no " + side + ".keyPath is read")
+		}
+	}
+	if given := &draft.security; given.mode != "disabled" || given.useTLS || given.peer != (certs.Files{}) {
+		return
+	}
+	for _, s := range l.settings {
+		if s.key != nil || s.Source != fromFile || !isTLSKey(s.Key) || strings.HasPrefix(strings.ToLower(s.Key), "tls.peer") || looksMangled(s.Key) {
+			continue
+		}
+		if _, isTypo := nearestKey(s.Key); !isTypo {
+			s.Verdict = Unknown
+		}
+	}
+}
+
 // addTLSFile adds the keys of a tls.properties, as the weakest source.
 func (l *loader) addTLSFile() error {
 	s := l.byKey[tlsConfigFile]
@@ -151,9 +171,17 @@ func (l *loader) addTLSFile() error {
 	return nil
 }
 
+func misspellsSecret(name string) bool {
+	if findKey(name) != nil {
+		return false
+	}
+	meant, isTypo := nearestKey(name)
+	return isTypo && isSecret(meant.name)
+}
+
 // hide keeps a secret out of every finding. No key that acts has one for its value.
 func hide(name, value string) (string, string) {
-	if !isSecret(name) {
+	if !isSecret(name) && !misspellsSecret(name) {
 		return name, value
 	}
 	if i := strings.IndexFunc(name, func(r rune) bool { return !isName("a" + string(r)) }); i >= 0 { // the value is stuck to it

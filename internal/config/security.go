@@ -67,7 +67,9 @@ func (s *Security) load(prefix string, files certs.Files, finish func(*tls.Confi
 	if err != nil {
 		return nil, fmt.Errorf("%[1]s.certPath, %[1]s.keyPath or %[1]s.trustCertPath: %w", prefix, err)
 	}
-	s.certificates[prefix] = v
+	if files != (certs.Files{}) {
+		s.certificates[prefix] = v
+	}
 	return v.Get, nil
 }
 

@@ -114,10 +114,26 @@ func TestSecurityThatCannotBeHonouredStopsAStart(t *testing.T) {
 	}
 }
 
+func TestKeysOfUnusedTLSDoNotStopAStart(t *testing.T) {
+	const off = "tls.server.mode=disabled\n"
+	for text, starts := range map[string]bool{
+		off + "tls.server.keyPath=k\ntls.server.keyPassword=x": true,
+		"tls.client.keyPath=k\ntls.client.keyPassword=x":       true,
+		off + "tls.ciphers=x":                                  true,
+		off + "tls.ciphers=x\ntls.enable=true":                 false,
+		off + "tls.enabel=true":                                false,
+		off + "tls.peer.authority=x":                           false,
+	} {
+		if _, err := Load(saved(t, "storePathRootDir=d\n"+text)); (err == nil) != starts {
+			t.Errorf("%q: %v", text, err)
+		}
+	}
+}
+
 func TestNoSecretIsShown(t *testing.T) {
 	aclFile := written(t, filepath.Join(t.TempDir(), "acl.yml"), strings.Replace(oneAccount, "}", ", hunter2hunter2: 1}", 1))
 	const harmless = "initAuthenticationUser={\"password\":\"hunter2\"}\ninnerClientAuthenticationCredentials=hunter2\nsecretKey=hunter2\n"
-	for _, more := range []string{"", "tls.server.keyPassword=hunter2", "tls.server.keyPassword＝hunter2"} {
+	for _, more := range []string{"", "tls.server.keyPath=k\ntls.server.keyPassword=hunter2", "tls.server.keyPassword＝hunter2", "tls.server.keyPasword=hunter2"} {
 		flags := saved(t, "aclEnable=true\naclFile="+aclFile+"\n"+harmless+more)
 		report, _ := Check(flags)
 		shown, _ := json.Marshal(report)
@@ -130,5 +146,8 @@ func TestNoSecretIsShown(t *testing.T) {
 		if text := string(shown); strings.Contains(text, "hunter2") || !strings.Contains(text, "(hidden)") {
 			t.Errorf("%q shows %s", more, shown)
 		}
+	}
+	if _, err := Load(Flags{Store: "d", Set: []string{"tls.server.keyPassword:hunter2"}}); err == nil || strings.Contains(err.Error(), "hunter2") {
+		t.Errorf("a --set without its = gives %v", err)
 	}
 }
