@@ -1,6 +1,6 @@
-// Command bench measures dlnode on this machine: its store beside
-// hashicorp/raft with raft-boltdb, its client port, its failover, its
-// start-up, its restart after a kill, and its rate over many queues.
+// Command bench measures dlnode on this machine: beside RocketMQ's Java broker,
+// NATS JetStream and hashicorp/raft with raft-boltdb, and alone for its failover,
+// its restart after a kill, and its rate over many queues.
 // docs/performance.md gives the method.
 package main
 
@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"runtime"
 	"slices"
 	"strings"
@@ -18,7 +19,6 @@ import (
 	"time"
 
 	"dlnode/internal/load"
-	"dlnode/test/cluster"
 )
 
 const (
@@ -41,7 +41,13 @@ type bench struct {
 	tail       int64
 	manyQueues int
 	queueTime  time.Duration
+
+	compare           comparison
+	results, chartDir string
 }
+
+// ownParts are those outside the comparison, in their order.
+var ownParts = []string{"store", "client", "failover", "silent", "catchup", "start", "restart", "queues"}
 
 var parts = map[string]func(*bench, context.Context) error{
 	"store":    (*bench).storeAPI,
@@ -62,14 +68,16 @@ func main() {
 		err = run()
 	}
 	if err != nil {
-		fmt.Fprintln(os.Stderr, "bench:", err)
+		if !errors.Is(err, errReported) {
+			fmt.Fprintln(os.Stderr, "bench:", err)
+		}
 		os.Exit(1)
 	}
 }
 
-func run() (err error) {
+func run() error {
 	var b bench
-	list := flag.String("part", "store,client,failover,silent,catchup,start,restart,queues", "the parts to run")
+	list := flag.String("part", strings.Join(slices.Concat(comparisonParts, ownParts), ","), "the parts to run; ratios and curves stand for several")
 	parent := flag.String("dir", os.TempDir(), "a directory on the disk to measure")
 	flag.DurationVar(&b.load.Duration, "duration", 3*time.Second, "the length of one run of store or client")
 	flag.Int64Var(&b.load.Count, "count", 1_000_000, "the most messages in one such run")
@@ -80,33 +88,86 @@ func run() (err error) {
 	flag.Int64Var(&b.tail, "tail", 20_000, "the messages past the checkpoint at each of restart's kills")
 	flag.IntVar(&b.manyQueues, "queues", 10_000, "the queues that the part of that name compares with 4")
 	flag.DurationVar(&b.queueTime, "queue-time", 15*time.Second, "the least length of one run of queues")
+	flag.StringVar(&b.binary, "binary", "", "a dlnode to measure, in place of one built from this tree")
+	flag.StringVar(&b.results, "results", "results.jsonl", "the file to which each run of a comparison is appended")
+	flag.StringVar(&b.chartDir, "charts", "", "a directory for SVG charts of all of -results")
+	report := flag.Bool("report", false, "run nothing, and print the tables of all of -results")
+	b.compare.addFlags()
 	flag.Parse()
-	names := strings.Split(*list, ",")
-	if flag.NArg() > 0 || slices.ContainsFunc(names, func(name string) bool { return parts[name] == nil }) {
-		return errors.New("-part: want store, client, failover, silent, catchup, start, restart or queues, joined by commas")
+	if flag.NArg() > 0 {
+		return fmt.Errorf("%q is not a flag", flag.Arg(0))
+	}
+	var names []string
+	for name := range strings.SplitSeq(*list, ",") {
+		switch {
+		case parts[name] != nil:
+			names = append(names, name)
+		case bundles[name] != nil:
+			b.compare.parts = append(b.compare.parts, bundles[name]...)
+		case slices.Contains(comparisonParts, name):
+			b.compare.parts = append(b.compare.parts, name)
+		default:
+			return fmt.Errorf("-part: %q: want ratios, curves, %s, joined by commas", name, strings.Join(slices.Concat(comparisonParts, ownParts), ", "))
+		}
 	}
 	if min(b.runs, b.kills, b.load.InFlight, b.manyQueues) < 1 || min(b.load.Count, b.storedMB, b.tail) < 1 || min(b.load.Duration, b.queueTime) <= 0 {
 		return errors.New("every number and duration must be above zero")
 	}
+	if err := b.compare.plan(); err != nil {
+		return err
+	}
+	if *report {
+		entries, err := readResults(b.results)
+		if err != nil {
+			return err
+		}
+		printTables(os.Stdout, entries)
+		return b.drawCharts()
+	}
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	if b.dir, err = os.MkdirTemp(*parent, "dlnode-bench-"); err != nil {
-		return err
+	return b.launch(ctx, *parent, func() error { return b.runParts(ctx, names) })
+}
+
+func (b *bench) runParts(ctx context.Context, names []string) (err error) {
+	machine := fmt.Sprintf("%s %s/%s, %d cores", runtime.Version(), runtime.GOOS, runtime.GOARCH, runtime.NumCPU())
+	fmt.Printf("%s, data under %s\n", machine, filepath.Dir(b.dir))
+	if c := &b.compare; len(c.parts) > 0 {
+		if c.results, err = openResults(b.results); err != nil {
+			return err
+		}
+		defer func() {
+			printTables(os.Stdout, c.results.entries)
+			err = errors.Join(err, c.results.file.Close(), b.drawCharts())
+		}()
+		c.scratch, c.binary, c.inFlight = b.dir, b.binary, b.load.InFlight
+		if err := c.results.describe("machine", []string{machine, fmt.Sprint(c.inFlight, " in flight")}); err != nil {
+			return err
+		}
+		if err := c.run(ctx); err != nil {
+			return err
+		}
 	}
-	defer func() { err = errors.Join(err, os.RemoveAll(b.dir)) }()
-	if b.binary, err = cluster.Build(b.dir); err != nil {
-		return err
-	}
-	fmt.Printf("%s %s/%s, %d cores, data under %s\n", runtime.Version(), runtime.GOOS, runtime.GOARCH, runtime.NumCPU(), *parent)
 	for _, name := range names {
-		if err := parts[name](&b, ctx); ctx.Err() != nil {
+		if err := parts[name](b, ctx); ctx.Err() != nil {
 			return context.Cause(ctx) // whatever failed, failed of that
 		} else if err != nil {
 			return fmt.Errorf("%s: %w", name, err)
 		}
 	}
 	return nil
+}
+
+func (b *bench) drawCharts() error {
+	if b.chartDir == "" {
+		return nil
+	}
+	entries, err := readResults(b.results)
+	if err != nil {
+		return err
+	}
+	return drawCharts(b.chartDir, entries)
 }
 
 // inScratch gives f an empty directory and removes it afterwards, so that the

@@ -7,7 +7,6 @@ import (
 	"math"
 	"net/netip"
 	"os"
-	"strings"
 	"sync"
 	"time"
 
@@ -230,7 +229,7 @@ func (b *bench) startUp(ctx context.Context) error {
 			}
 			times = append(times, milliseconds(time.Since(begin)))
 			time.Sleep(idleTime)
-			size, err := residentMB(n.Pid())
+			size, err := statusMB(n.Pid(), "VmRSS:")
 			sizes = append(sizes, size)
 			return errors.Join(err, countBack(ctx, c, 1, 0))
 		})
@@ -242,19 +241,4 @@ func (b *bench) startUp(ctx context.Context) error {
 	fmt.Printf("  ms from exec to the first acked send: %s\n", times.spread(1))
 	fmt.Printf("  MB resident after %v idle: %s\n", idleTime, sizes.spread(1))
 	return nil
-}
-
-// residentMB reads a process's resident size, mapped files included, from
-// Linux's /proc.
-func residentMB(pid int) (float64, error) {
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
-	if err != nil {
-		return 0, err
-	}
-	_, rest, _ := strings.Cut(string(status), "VmRSS:")
-	var kibibytes float64
-	if _, err := fmt.Sscan(rest, &kibibytes); err != nil {
-		return 0, fmt.Errorf("VmRSS of process %d: %w", pid, err)
-	}
-	return kibibytes * 1024 / 1e6, nil
 }

@@ -21,6 +21,24 @@ func (s series) spread(decimals int) string {
 	return fmt.Sprintf("median %.[1]*[2]f (%.[1]*[3]f to %.[1]*[4]f)", decimals, s.median(), slices.Min(s), slices.Max(s))
 }
 
+// brief is spread for a table's cell.
+func (s series) brief() string {
+	switch {
+	case len(s) == 0:
+		return ""
+	case slices.Min(s) == slices.Max(s):
+		return number(s[0])
+	}
+	return fmt.Sprintf("%s (%s to %s)", number(s.median()), number(slices.Min(s)), number(slices.Max(s)))
+}
+
+func (s series) sum() (total float64) {
+	for _, x := range s {
+		total += x
+	}
+	return total
+}
+
 func milliseconds(d time.Duration) float64 { return d.Seconds() * 1000 }
 
 // A tally gathers the runs of one system under load.

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"crypto/rand"
 	"io"
 	"net/rpc"
 	"os"
@@ -90,8 +89,4 @@ func (w *Worker) Count(want int64, held *int64) (err error) {
 	return err
 }
 
-func randomBody() []byte {
-	body := make([]byte, bodySize)
-	_, _ = rand.Read(body) // never fails
-	return body
-}
+func randomBody() []byte { return randomBytes(bodySize) }

@@ -10,26 +10,28 @@ import (
 // precision is the number of leading bits that a histogram keeps of a value.
 const precision = 8
 
-// A histogram counts durations in fixed memory, however long the run. A value's
+// A Histogram counts durations in fixed memory, however long the run. A value's
 // bucket is the number of bits dropped from it, then the bits kept.
-type histogram [64 << precision]atomic.Int64
+type Histogram [64 << precision]atomic.Int64
 
-func (h *histogram) add(d time.Duration) {
+// Add counts d, which must not be negative. It is safe for concurrent use.
+func (h *Histogram) Add(d time.Duration) {
 	dropped := max(bits.Len64(uint64(d))-precision, 0)
 	h[dropped<<precision|int(d>>dropped)].Add(1)
 }
 
-func (h *histogram) total() (n int64) {
+// Total returns the number of values.
+func (h *Histogram) Total() (n int64) {
 	for i := range h {
 		n += h[i].Load()
 	}
 	return n
 }
 
-// quantile returns the least value that the fraction q of all values does not
+// Quantile returns the least value that the fraction q of all values does not
 // exceed, or 0 if there are none.
-func (h *histogram) quantile(q float64) time.Duration {
-	rank := int64(math.Ceil(q * float64(h.total())))
+func (h *Histogram) Quantile(q float64) time.Duration {
+	rank := int64(math.Ceil(q * float64(h.Total())))
 	for i := range h {
 		if rank -= h[i].Load(); rank <= 0 {
 			return time.Duration(i%(1<<precision)) << (i >> precision)

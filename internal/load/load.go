@@ -36,7 +36,7 @@ func Run(ctx context.Context, o Options, write func(writer int, seq int64) error
 	var (
 		next, failed atomic.Int64
 		firstErr     error
-		latencies    histogram
+		latencies    Histogram
 		writers      sync.WaitGroup
 	)
 	start := time.Now()
@@ -55,14 +55,14 @@ func Run(ctx context.Context, o Options, write func(writer int, seq int64) error
 					return
 				}
 				took := time.Since(begin)
-				latencies.add(took)
+				latencies.Add(took)
 				begin = begin.Add(took)
 			}
 		})
 	}
 	writers.Wait()
 	return Result{
-		Acked: latencies.total(), Failed: failed.Load(), Elapsed: time.Since(start),
-		P50: latencies.quantile(0.5), P99: latencies.quantile(0.99), Max: latencies.quantile(1),
+		Acked: latencies.Total(), Failed: failed.Load(), Elapsed: time.Since(start),
+		P50: latencies.Quantile(0.5), P99: latencies.Quantile(0.99), Max: latencies.Quantile(1),
 	}, firstErr
 }

@@ -15,14 +15,14 @@ import (
 func TestQuantilesAreWithinOnePercentOfExact(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		values := rapid.SliceOfN(rapid.Int64Min(0), 1, 200).Draw(t, "values")
-		var h histogram
+		var h Histogram
 		for _, v := range values {
-			h.add(time.Duration(v))
+			h.Add(time.Duration(v))
 		}
 		slices.Sort(values)
 		for _, q := range []float64{0.5, 0.99, 1} {
 			want := values[int(math.Ceil(q*float64(len(values))))-1]
-			if got := int64(h.quantile(q)); got > want || want-got > want/100 {
+			if got := int64(h.Quantile(q)); got > want || want-got > want/100 {
 				t.Fatalf("quantile %v is %d, want %d", q, got, want)
 			}
 		}

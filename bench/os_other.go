@@ -1,0 +1,12 @@
+//go:build !linux
+
+package main
+
+import (
+	"errors"
+	"syscall"
+)
+
+func endsWithParent() *syscall.SysProcAttr { return nil }
+
+func evict(member, int64) (float64, error) { return 0, errors.New("cold reads need Linux") }

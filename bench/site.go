@@ -1,0 +1,203 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"dlnode/internal/wait"
+)
+
+// A protocol is how a site's clients talk to it.
+type protocol interface {
+	// create makes l's topic, and finds the site's leader for it.
+	create(ctx context.Context, l *ledger) error
+	send(ctx context.Context, l *ledger, sh shape) (outcome, error)
+	// readBack reads all of l's topic from the leader and audits it. The other
+	// members must have as many messages as were acked.
+	readBack(ctx context.Context, l *ledger) error
+}
+
+// A site is a contender that is running, on new stores.
+type site struct {
+	contender
+	protocol
+	*comparison
+	dir        string
+	members    []member
+	leader     int
+	nameServer member // only Java's is a process of its own
+	settings   []string
+	closers    []func() error
+	term       func(context.Context) (uint64, error) // of a dlnode group
+
+	bootTime time.Duration // from exec to the first acked send
+	warmRate float64
+	ledgers  []*ledger
+	backlog  *ledger
+}
+
+// A member is one server process.
+type member struct {
+	addr   string
+	pid    int    // 0 once it is killed
+	logDir string // has the segments of its log
+}
+
+// open starts c and warms it up. The site must be closed even after an error.
+func (s *site) open(ctx context.Context) (err error) {
+	if s.dir, err = os.MkdirTemp(s.scratch, "run-"); err != nil {
+		return err
+	}
+	s.closers = append(s.closers, func() error { return os.RemoveAll(s.dir) })
+	starting, cancel := context.WithTimeout(ctx, 5*patience)
+	defer cancel()
+	start := map[product]func(context.Context) error{dlnode: s.startDlnode, rocketMQ: s.startJava, nats: s.startNATS}
+	if err := start[s.product](starting); err != nil {
+		return fmt.Errorf("start: %w", err)
+	}
+	if err := s.results.describe(s.name, s.settings); err != nil {
+		return err
+	}
+	if err := s.warm(ctx); err != nil {
+		return fmt.Errorf("warm up: %w", err)
+	}
+	return nil
+}
+
+func (s *site) close() (err error) {
+	for _, f := range slices.Backward(s.closers) {
+		err = errors.Join(err, f())
+	}
+	return err
+}
+
+func (s *site) newTopic(ctx context.Context, size, queues int) (*ledger, error) {
+	l := &ledger{topic: fmt.Sprint(topic, len(s.ledgers)), queues: queues, size: size}
+	s.ledgers = append(s.ledgers, l)
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	return l, s.create(ctx, l)
+}
+
+// overhead is about what a log and its indexes add to a body.
+const overhead = 256
+
+// used estimates the bytes that all members have stored.
+func (s *site) used() (bytes int64) {
+	for _, l := range s.ledgers {
+		bytes += l.issued.Load() * int64((l.size+overhead)*s.nodes)
+	}
+	return bytes
+}
+
+// standard is the headline's load, cut short only if it would fill -disk.
+func (s *site) standard(l *ledger) shape {
+	room := (s.diskGB*1e9 - s.used()) / int64((l.size+overhead)*s.nodes)
+	return shape{batch: 1, inFlight: s.inFlight, conns: 1, limit: s.runTime, count: room}
+}
+
+const (
+	warmSlices = 5    // in -warmup
+	warmGain   = 1.05 // a JVM that gains more than this is not warm,
+	warmJIT    = 0.1  // nor one whose compilers take more than this share of its CPU time
+	maxWarmUps = 8
+)
+
+// warm loads the site and reads that back. A JVM gets -warmup, and more while it
+// compiles or its last two slices beat all before them. The others get one slice.
+func (s *site) warm(ctx context.Context) error {
+	l, err := s.newTopic(ctx, bodySize, queues)
+	if err != nil {
+		return err
+	}
+	var rates []float64
+	var printed strings.Builder
+	for n := 1; ; n++ {
+		sh := s.standard(l)
+		sh.limit = s.warmTime / warmSlices
+		f, watching := figures{}, s.watch()
+		o, err := s.send(ctx, l, sh)
+		if err := errors.Join(err, watching.stop(f, o.Acked)); err != nil {
+			return err
+		}
+		rates, s.warmRate = append(rates, o.Rate()), o.Rate()
+		fmt.Fprintf(&printed, " %.0f", o.Rate())
+		if s.product != rocketMQ || n == maxWarmUps*warmSlices || s.used() > s.diskGB*1e9/3 ||
+			n >= warmSlices && f[jitShare] <= warmJIT && slices.Max(rates[n-2:]) < warmGain*slices.Max(rates[:n-2]) {
+			break
+		}
+	}
+	fmt.Printf("  %s warmed up; msg/s in slices of %v:%s\n", s.name, s.warmTime/warmSlices, &printed)
+	return s.readBack(ctx, l)
+}
+
+// syncFiles keeps the writing back of one run's data out of the next run.
+func (s *site) syncFiles() error {
+	return filepath.WalkDir(s.dir, func(path string, entry fs.DirEntry, err error) error {
+		var f *os.File
+		if err == nil && entry.Type().IsRegular() {
+			f, err = os.Open(path)
+		}
+		if f != nil {
+			return errors.Join(f.Sync(), f.Close())
+		}
+		if errors.Is(err, fs.ErrNotExist) {
+			return nil // the servers are running
+		}
+		return err
+	})
+}
+
+// measure runs a load on l, and returns its figures once l has been read back.
+func (s *site) measure(ctx context.Context, l *ledger, run func() (outcome, error)) (figures, error) {
+	f := figures{}
+	first, err := s.currentTerm(ctx)
+	if err := errors.Join(err, s.syncFiles()); err != nil {
+		return nil, err
+	}
+	watching := s.watch()
+	o, err := run()
+	if err := errors.Join(err, watching.stop(f, o.Acked)); err != nil {
+		return nil, err
+	}
+	if o.Acked == 0 {
+		return nil, fmt.Errorf("nothing was acked: %s", o.refusal)
+	}
+	if o.Failed > 0 {
+		fmt.Printf("  %s refused %d messages, first with %s\n", s.name, o.Failed, o.refusal)
+	}
+	f.addLoad(o)
+	last, err := s.currentTerm(ctx)
+	if s.term != nil {
+		f[elections] = float64(last - first)
+	}
+	return f, errors.Join(err, s.readBack(ctx, l))
+}
+
+func (s *site) currentTerm(ctx context.Context) (uint64, error) {
+	if s.term == nil {
+		return 0, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	return s.term(ctx)
+}
+
+// retry calls f until it succeeds, or returns its last complaint when ctx ends.
+// It pauses for a hundredth of the time so far, which neither blurs a short wait
+// nor burdens a long one.
+func retry(ctx context.Context, f func() error) error {
+	for begin := time.Now(); ; {
+		err := f()
+		if err == nil || !wait.Sleep(ctx, max(time.Since(begin)/100, 500*time.Microsecond)) {
+			return err
+		}
+	}
+}
