@@ -34,9 +34,9 @@ func (m *master) take(o offer, get func(request) ([]byte, error), write func([]b
 		m.taking = true
 	}
 	earlier := m.hold.Load()
-	slaves := 1
+	slaves := roll{slaves: 1}
 	if earlier != nil {
-		slaves = earlier.slaves
+		slaves = earlier.roll
 	}
 	if !busy && err == nil {
 		m.beginHold(slaves, true, true)
@@ -54,6 +54,8 @@ func (m *master) take(o offer, get func(request) ([]byte, error), write func([]b
 		if m.taking = false; err != nil && m.pairState().Owed <= m.log.End() { // that slave has nothing for it
 			m.beginHold(slaves, earlier != nil && earlier.doubted, earlier != nil && earlier.strict)
 			m.publishStatus(m.status())
+		} else if err == nil && len(slaves.names) == 0 {
+			m.listenOn()
 		}
 		m.holdMu.Unlock()
 		if m.checkHeard(); err == nil {
@@ -127,9 +129,10 @@ func (s *slave) giveTail(l *link, g greeting) error {
 }
 
 // cutLostTail drops what the master has lost and written over, if the master
-// says that it promised none of that. Otherwise it returns cause.
+// says that it promised none of that, and none is from this node's own time as a
+// master. Otherwise it returns cause.
 func (s *slave) cutLostTail(ctx context.Context, g greeting, cause error) error {
-	if s.unrelated(g.lineage) || s.opts.ManualConfirm {
+	if !s.replica || s.unrelated(g.lineage) || s.opts.ManualConfirm {
 		return cause
 	}
 	for _, pos := range slices.Sorted(slices.Values(g.resumptions)) {

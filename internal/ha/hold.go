@@ -1,10 +1,14 @@
 package ha
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net"
+	"slices"
 	"time"
+
+	"dlnode/internal/wait"
 )
 
 // A master that starts may have less than its slave: power loss takes a tail that
@@ -20,9 +24,19 @@ const (
 	maxGrace = 6 * time.Second
 )
 
+// roll is some slaves. Several may go by one name.
+type roll struct {
+	slaves int
+	names  []string // sorted
+}
+
+func (r roll) covers(other roll) bool {
+	return r.slaves >= other.slaves && !slices.ContainsFunc(other.names, func(name string) bool { return !slices.Contains(r.names, name) })
+}
+
 // hold is one spell of holding writes. Its fields never change.
 type hold struct {
-	slaves  int  // how many must be heard
+	roll         // who must be heard
 	doubted bool // the log may lack something, so the node does not pass for a master
 	// strict says that acknowledged messages may be missing. Such a hold does not
 	// run out, but refuses writes once it is overdue.
@@ -39,16 +53,16 @@ func (m *master) holdAtStart() error {
 	case m.listener == nil || m.written.Load():
 		return m.resume()
 	case p.Slaves > 0 || p.Owed > m.log.End():
-		m.beginHold(max(p.Slaves, 1), true, p.Owed > m.log.End() || p.Promised && m.waitsForSlave)
+		m.beginHold(roll{max(p.Slaves, 1), p.Names}, true, p.Owed > m.log.End() || p.Promised && m.waitsForSlave)
 	case m.waitsForSlave || p.Lineage != "" || m.log.End() == 0:
-		m.beginHold(1, false, false)
+		m.beginHold(roll{slaves: 1}, false, false)
 	}
 	return nil
 }
 
 // beginHold replaces any earlier hold. It needs holdMu.
-func (m *master) beginHold(slaves int, doubted, strict bool) {
-	h := &hold{slaves: slaves, doubted: doubted, strict: strict, ended: make(chan struct{}), overdue: make(chan struct{})}
+func (m *master) beginHold(awaited roll, doubted, strict bool) {
+	h := &hold{roll: awaited, doubted: doubted, strict: strict, ended: make(chan struct{}), overdue: make(chan struct{})}
 	if old := m.hold.Swap(h); old != nil {
 		close(old.ended)
 	}
@@ -84,6 +98,9 @@ func (m *master) status() Status {
 		return Status{}
 	}
 	problem := fmt.Sprintf("this master may lack the end of its log, and takes no writes until it has compared it with %d slave(s)", h.slaves)
+	if len(h.names) > 0 {
+		problem += fmt.Sprintf(" %q", h.names)
+	}
 	if h.strict {
 		problem += ". If they are gone for good, run dlnode promote --force here: acknowledged messages may then be lost"
 	}
@@ -97,7 +114,7 @@ func (m *master) resume() error {
 			m.opts.Logger.Warn("going on without the slave, which may have messages that this master has lost", "pos", m.log.End())
 			p.Resumptions = append(p.Resumptions[max(len(p.Resumptions)+1-maxResumptions, 0):], m.log.End())
 		}
-		p.Slaves, p.Promised, p.Owed = 0, false, 0
+		p.Slaves, p.Names, p.Promised, p.Owed = 0, nil, false, 0
 	})
 }
 
@@ -118,7 +135,7 @@ func (m *master) endHold(heard bool) {
 	close(h.ended)
 }
 
-// checkHeard ends the hold if enough slaves have found their logs within this one.
+// checkHeard ends the hold if the slaves that it awaits have found their logs within this one.
 func (m *master) checkHeard() {
 	if m.hold.Load() == nil {
 		return
@@ -126,39 +143,51 @@ func (m *master) checkHeard() {
 	m.holdMu.Lock()
 	defer m.holdMu.Unlock()
 	h := m.hold.Load()
-	if h != nil && !m.taking && m.pairState().Owed <= m.log.End() && m.countPeers(func(p *peer) bool { return p.isSlave }) >= h.slaves {
+	if h != nil && !m.taking && !time.Now().Before(m.listenUntil) && m.pairState().Owed <= m.log.End() &&
+		m.callRoll(func(p *peer) bool { return p.isSlave }).covers(h.roll) {
 		m.endHold(true)
 	}
 }
 
-// countPeers counts a node once, even if its last connection has yet to end.
-func (m *master) countPeers(is func(*peer) bool) int {
+// listenOn keeps the hold for another glance, since a master that does not know its
+// slaves may have heard first from one that has less than another. It needs holdMu.
+func (m *master) listenOn() {
+	m.listenUntil = time.Now().Add(glance)
+	m.serving.Go(func() {
+		if wait.Sleep(m.ctx, glance) {
+			m.checkHeard()
+		}
+	})
+}
+
+// callRoll counts a node once, even if its last connection has yet to end.
+func (m *master) callRoll(is func(*peer) bool) roll {
 	m.peerMu.Lock()
 	defer m.peerMu.Unlock()
 	nodes := map[Peer]bool{}
+	var names []string
 	for _, p := range m.peers {
 		if host, _, _ := net.SplitHostPort(p.Addr); is(p) {
 			nodes[Peer{p.Identity, host}] = true
+			names = append(names, cmp.Or(p.ID, p.ClientAddr, "Java"))
 		}
 	}
-	return len(nodes)
+	slices.Sort(names)
+	return roll{len(nodes), slices.Compact(names)}
 }
 
-// noteSlaves records how many slaves may get unsynced bytes. It needs holdMu.
+// noteSlaves records which slaves may get unsynced bytes. It needs holdMu.
 func (m *master) noteSlaves() {
-	slaves := m.countPeers(func(*peer) bool { return true })
+	now, noted := m.callRoll(func(*peer) bool { return true }), m.pairState()
 	if m.opts.SyncFlush {
-		slaves = 0
+		now = roll{}
 	}
-	if m.hold.Load() != nil && slaves <= m.pairState().Slaves {
-		return // those that the last run noted are still to be heard
-	}
-	if slaves < m.pairState().Slaves && m.log.Sync(m.log.End()) != nil {
-		return
+	held := m.hold.Load() != nil
+	if !now.covers(roll{noted.Slaves, noted.Names}) && (held || m.log.Sync(m.log.End()) != nil) {
+		return // those that were noted may still have more
 	}
 	err := m.note(func(p *pairState) {
-		held := m.hold.Load() != nil
-		p.Slaves, p.Promised = slaves, slaves > 0 && (m.waitsForSlave || held && p.Promised)
+		p.Slaves, p.Names, p.Promised = now.slaves, now.names, now.slaves > 0 && (m.waitsForSlave || held && p.Promised)
 		if !held {
 			p.Owed = 0
 		}

@@ -39,11 +39,12 @@ type master struct {
 	*Node
 	waitsForSlave bool
 
-	holdMu  sync.Mutex           // orders the changes of these, and of the pairState's Slaves
-	hold    atomic.Pointer[hold] // nil while writes go on
-	taking  bool                 // the log is being extended from a slave's
-	written atomic.Bool          // writeLoop has passed the hold
-	unnoted atomic.Bool          // the pairState may lack a slave
+	holdMu      sync.Mutex           // orders the changes of these, and of the pairState's Slaves
+	hold        atomic.Pointer[hold] // nil while writes go on
+	taking      bool                 // the log is being extended from a slave's
+	listenUntil time.Time            // before which no slave ends the hold
+	written     atomic.Bool          // writeLoop has passed the hold
+	unnoted     atomic.Bool          // the pairState may lack a slave
 
 	flightMu    sync.Mutex // held while outcomes are reported
 	flushing    []*flight  // not yet synced and applied, in the log's order

@@ -28,6 +28,8 @@ type pairState struct {
 	// says that a send may have been answered on the strength of their copy.
 	Slaves   int  `json:"slaves,omitempty"`
 	Promised bool `json:"promised,omitempty"`
+	// Names are those slaves': another cannot vouch for what one of them has.
+	Names []string `json:"names,omitempty"`
 	// Owed is where a slave's log ends that this master has begun to take.
 	Owed int64 `json:"owed,omitempty"`
 	// Resumptions are where this master went on writing without having heard
