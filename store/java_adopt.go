@@ -32,6 +32,8 @@ type adoption struct {
 	Whole  int64                     `json:"whole"`  // where the log ends
 	Tables map[string]javameta.Table `json:"tables"` // by file
 	Queues []adoptedQueue            `json:"queues"`
+	// Lagging marks the files that may be older than the log, as a Java slave's are under a dlnode master.
+	Lagging map[string]bool `json:"lagging,omitempty"`
 	// Complete says that a queue which is not listed has been deleted.
 	Complete bool `json:"complete"`
 }
@@ -194,8 +196,14 @@ func (s *Store) finishAdoption(a *adoption) error {
 	var changes []fsm.Change
 	for _, f := range javameta.Files {
 		if table, ok := a.Tables[f.Name]; ok {
+			if a.Lagging[f.Name] {
+				f.Supplement(table, s.fsm.MetaTable(f.Table))
+			}
 			changes = append(changes, s.changesTo(f, table)...)
 		}
+	}
+	if _, end := s.fsm.Offsets(javaTimers); end > 0 { // the survey has found none that waits
+		changes = append(changes, settledJavaTimers(end))
 	}
 	if err := s.overlay(changes, drops); err != nil {
 		return err

@@ -7,6 +7,7 @@ import (
 	"hash/crc32"
 	"math"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"dlnode/cq"
@@ -19,21 +20,38 @@ import (
 // exportPeriod is how old config/ can be after a crash. The Java broker saves its own as often.
 const exportPeriod = 10 * time.Second
 
+// exportPause is the least time between two exports.
+const exportPause = 100 * time.Millisecond
+
 func checksum(data []byte) uint32 { return crc32.ChecksumIEEE(data) }
 
 // tendJava keeps a classic store fit for the Java broker, and a Java master's deliveries counted.
 func (s *Store) tendJava() {
-	for failing := false; s.classic != nil && wait.Sleep(s.ctx, exportPeriod); {
+	for failing := false; s.classic != nil; {
+		select {
+		case <-s.ctx.Done():
+			return
+		case <-s.java.wake:
+		case <-time.After(exportPeriod):
+		}
 		var err error
 		s.java.mu.Lock()
-		if !s.java.master && s.java.ready && s.classic.Foreign() {
+		master := s.java.master
+		if !master && s.java.ready && s.classic.Foreign() {
 			err = s.findJavaDeliveries()
 		}
 		s.java.mu.Unlock()
-		if err = errors.Join(err, s.exportConfig()); err != nil && !failing && s.ctx.Err() == nil {
-			s.opts.Logger.Warn("cannot keep what the Java broker needs up to date", "error", err)
+		began := time.Now()
+		err = errors.Join(err, s.exportConfig())
+		pause := min(max(exportPause, 20*time.Since(began)), exportPeriod) // large tables must not keep a core busy
+		if master && s.classic.Foreign() {
+			err = errors.Join(err, s.takeJavaTimers())
+		}
+		if err != nil && !failing && s.ctx.Err() == nil {
+			s.opts.Logger.Warn("cannot keep up with the Java broker's files, delays or timers", "error", err)
 		}
 		failing = err != nil
+		wait.Sleep(s.ctx, pause)
 	}
 }
 
@@ -115,4 +133,16 @@ func (s *Store) exportExpiredQueues() error {
 		}
 	}
 	return nil
+}
+
+// urgentForJava reports whether changes that are about to be made must not wait for the
+// period. An old offset only repeats messages, but a consumer that finds none skips them.
+func (s *Store) urgentForJava(changes []MetaChange) bool {
+	return s.classic != nil && slices.ContainsFunc(changes, func(c MetaChange) bool {
+		if c.Table == javameta.Offsets.Table {
+			_, had := s.fsm.Meta(c.Table, c.Key)
+			return !had || c.Delete
+		}
+		return c.Table == javameta.Topics.Table || c.Table == javameta.Groups.Table
+	})
 }

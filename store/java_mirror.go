@@ -14,6 +14,7 @@ import (
 	"dlnode/internal/fault"
 	"dlnode/internal/javameta"
 	"dlnode/internal/record"
+	"dlnode/internal/wait"
 )
 
 // What the Java broker keeps outside its log is laid over the metadata of a node
@@ -33,6 +34,7 @@ type javaState struct {
 	master   bool  // nothing more is laid over
 	searched int64 // how far the log has been searched for deliveries
 
+	wake     chan struct{}     // for tendJava
 	exported map[string]uint32 // the checksums of the files in config/
 }
 
@@ -134,6 +136,7 @@ func (s *Store) inherit(write func(records []byte) error) error {
 	if s.java.master = true; !s.classic.Foreign() {
 		return nil
 	}
+	wait.Wake(s.java.wake)                         // for the timers
 	if err := s.findJavaDeliveries(); err != nil { // damage, which must not keep a node from starting
 		s.opts.Logger.Warn("cannot tell which delayed messages the Java broker delivered last, so they may come again", "error", err)
 	}
@@ -141,14 +144,11 @@ func (s *Store) inherit(write func(records []byte) error) error {
 	if !found {
 		return nil
 	}
-	if low, high := s.fsm.Offsets(cq.ID{Topic: javaTimerTopic}); s.opts.Classic.Role == Slave && low < high {
-		s.opts.Logger.Warn("the Java master has had timer messages: those that still wait will not be delivered", "topic", javaTimerTopic)
-	}
 	changes = slices.DeleteFunc(changes, func(c fsm.Change) bool {
 		_, back := s.fsm.Meta(c.Table, c.Key)
 		return back
 	})
-	for _, table := range []string{javameta.Topics.Table, javameta.Groups.Table, javameta.Offsets.Table, javameta.Delays.Table, deletedTopics} {
+	for _, table := range []string{javameta.Topics.Table, javameta.Groups.Table, javameta.Offsets.Table, javameta.Delays.Table, deletedTopics, javaTimersTable} {
 		for key, value := range s.fsm.MetaTable(table) {
 			changes = append(changes, fsm.Change{Table: table, Key: key, Value: value})
 		}

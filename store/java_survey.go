@@ -21,7 +21,6 @@ import (
 )
 
 const (
-	javaTimerTopic = "rmq_sys_wheel_timer"
 	innerBatchFlag = 0x80
 	javaUnitSize   = 20
 )
@@ -133,12 +132,14 @@ func (v *javaSurvey) readDocument(name string, parse func([]byte) error) (failur
 }
 
 func (v *javaSurvey) readConfig() error {
-	v.plan.Tables = map[string]javameta.Table{}
+	v.plan.Tables, v.plan.Lagging = map[string]javameta.Table{}, map[string]bool{}
 	for _, f := range javameta.Files {
 		err := v.readDocument(f.Name, func(data []byte) error {
 			table, unusable, err := f.Parse(data)
-			if err == nil && !javameta.IsOwn(data) { // the log is no older than those
+			// The log is no older than dlnode's own file, but lacks what was only laid over.
+			if own := javameta.IsOwn(data); err == nil && (!own || exists(v.s.path(overlayFile))) {
 				v.plan.Tables[f.Name] = table
+				v.plan.Lagging[f.Name] = own || v.s.opts.Classic.Role == Slave
 			}
 			for _, name := range unusable {
 				v.s.opts.Logger.Warn("leaving out an entry whose name no client can use", "file", f.Name, "name", strconv.Quote(name))
@@ -196,18 +197,27 @@ func (s *Store) rawRecord(pos int64) record.Record {
 	return nil
 }
 
+// checkJavaRecord refuses a record that needs a kind of queue which dlnode lacks.
+func checkJavaRecord(r record.Record) error {
+	switch topic, properties := r.Tail(); {
+	case r.SysFlag()&innerBatchFlag != 0:
+		return fmt.Errorf("topic %s has messages of a batch queue, which dlnode lacks", topic)
+	case Properties(record.Text(properties)).Get("INNER_MULTI_QUEUE_OFFSET") != "" || bytes.HasPrefix(topic, []byte("%LMQ%")):
+		return fmt.Errorf("topic %s has messages for light message queues (LMQ), which dlnode lacks", topic)
+	}
+	return nil
+}
+
 func (v *javaSurvey) visit(r record.Record) error {
 	if v.newest = max(v.newest, r.StoreTime()); !r.Queued() {
 		return nil
 	}
 	topic, tail := r.Tail()
 	id, offset, properties := cq.ID{Topic: record.Text(topic), Queue: r.QueueID()}, r.QueueOffset(), Properties(record.Text(tail))
-	switch {
-	case r.SysFlag()&innerBatchFlag != 0:
-		return fmt.Errorf("topic %s has messages of a batch queue, which dlnode lacks", id.Topic)
-	case strings.Contains(string(properties), "INNER_MULTI_QUEUE_OFFSET"+record.NameEnd) || strings.HasPrefix(id.Topic, "%LMQ%"):
-		return fmt.Errorf("topic %s has messages for light message queues (LMQ), which dlnode lacks", id.Topic)
-	case id.Topic == javaTimerTopic:
+	if err := checkJavaRecord(r); err != nil {
+		return err
+	}
+	if id.Topic == javaTimerTopic {
 		if due, _ := strconv.ParseInt(properties.Get("TIMER_OUT_MS"), 10, 64); due >= v.timersFired || offset >= v.timersRead {
 			v.timers.count, v.timers.last = v.timers.count+1, max(v.timers.last, due)
 		}

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"dlnode/fsm"
+	"dlnode/internal/wait"
 )
 
 const (
@@ -38,6 +39,9 @@ func (s *Store) UpdateMeta(ctx context.Context, changes ...MetaChange) error {
 	}
 	if size > maxMetaUpdate {
 		return fmt.Errorf("%w metadata update: %d bytes, but the limit is %d", ErrInvalid, size, maxMetaUpdate)
+	}
+	if s.urgentForJava(changes) {
+		defer wait.Wake(s.java.wake)
 	}
 	return s.commitMeta(ctx, converted)
 }

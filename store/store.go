@@ -136,6 +136,7 @@ func newStore(opts Options) *Store {
 	opts.Dir, opts.Peers = filepath.Clean(opts.Dir), slices.Clone(opts.Peers)
 	s := &Store{opts: opts}
 	s.mending.wake = make(chan struct{}, 1)
+	s.java.wake = make(chan struct{}, 1)
 	s.stats.opened = time.Now()
 	s.stats.history.add(s.stats.sample(s.stats.opened))
 	s.ctx, s.cancel = context.WithCancelCause(context.Background())

@@ -15,6 +15,8 @@ type intake struct {
 	last int64  // where the log's last record ends
 	pos  int64  // of the next byte to come; below the log's end only within a blank
 	buf  []byte // what has come past the log's end
+	// fromJava says that the bytes are a Java master's.
+	fromJava bool
 	// next has the queues of the records that are checked but not yet applied.
 	next map[cq.ID]int64
 }
@@ -104,6 +106,9 @@ func (in *intake) check(b []byte) (sound int, fault error) {
 			return sound, err
 		}
 		r, err := checkRecord(rest[:size], pos, in.Foreign())
+		if err == nil && in.fromJava {
+			err = in.opts.CheckJava(r)
+		}
 		if err == nil && r.Queued() {
 			err = in.checkOffset(r)
 		} else if err == nil && in.isMeta(r) {

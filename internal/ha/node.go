@@ -73,6 +73,8 @@ type Options struct {
 	MetaTopic string
 	// CheckMeta says whether the state machine can apply a metadata record with that body.
 	CheckMeta func(body []byte) error
+	// CheckJava says why a record from a Java master could not be served, if it could not.
+	CheckJava func(r record.Record) error
 	// ErrSlave is what a slave refuses writes with.
 	ErrSlave error
 	// ErrHeld is what a master refuses writes with while it waits to hear from its slaves.

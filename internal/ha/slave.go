@@ -189,6 +189,7 @@ func (s *slave) follow(ctx context.Context) error {
 	if err := s.finishReseed(); err != nil {
 		return err
 	}
+	s.intake.fromJava = !s.greeted
 	if s.intake.restart(); !s.greeted {
 		l.unread = true
 		return s.followJava(ctx, l, first.pos)

@@ -156,6 +156,18 @@ func MoveOffset(old, to string) string {
 	return encode(was)
 }
 
+// Supplement makes a table that may be out of date keep all that a logged one has.
+// Only its offsets count, where they are further on.
+func (f *File) Supplement(table, logged Table) {
+	for key, value := range logged {
+		var own, theirs storedOffset
+		further := f == Offsets && errors.Join(json.Unmarshal([]byte(table[key]), &own), json.Unmarshal([]byte(value), &theirs)) == nil && own.Offset > theirs.Offset
+		if !further && f != Delays { // whose progress never goes back
+			table[key] = value
+		}
+	}
+}
+
 func readOffsets(key string, value json.RawMessage, into Table) error {
 	var queues map[string]*int64
 	topic, name, ok := strings.Cut(key, "@")

@@ -1,0 +1,143 @@
+package store
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"dlnode/internal/disk"
+	"dlnode/internal/javameta"
+	"dlnode/internal/record"
+	"dlnode/internal/testutil"
+)
+
+func slaveOfJava(t *testing.T, j *javaFiles) *Store {
+	return mustOpen(t, classicOptions(t, ClassicOptions{Role: Slave, MasterAddr: startJavaMaster(t, j.log, 0).addr}))
+}
+
+func TestSlaveOfAJavaMasterStopsAtWhatItCannotServe(t *testing.T) {
+	for want, add := range map[string]func(*javaFiles) int64{
+		"(LMQ)": func(j *javaFiles) int64 { return j.add("T", "", "INNER_MULTI_QUEUE_OFFSET\x010") },
+		"batch queue": func(j *javaFiles) int64 {
+			pos := j.add("T", "", "")
+			j.log[pos+39] |= innerBatchFlag
+			return pos
+		},
+	} {
+		j := javaStore()
+		pos := add(j)
+		slave := slaveOfJava(t, j)
+		testutil.Eventually(t, "the slave refuses or takes the record", func() bool {
+			st := slave.Status()
+			return strings.Contains(st.Problem, want) || st.MaxPos > pos
+		})
+		if end := slave.Status().MaxPos; end != pos {
+			t.Errorf("%s: the log ends at pos %d, want %d", want, end, pos)
+		}
+	}
+}
+
+func TestPromotedSlaveOfAJavaMasterDeliversItsTimers(t *testing.T) {
+	t.Parallel()
+	j, now := javaStore(), time.Now()
+	timer := func(topic, key string, after time.Duration, more string) {
+		due := now.Add(after).UnixMilli()
+		j.add(topic, key, fmt.Sprintf("REAL_TOPIC\x01Timed\x02REAL_QID\x010\x02UNIQ_KEY\x01%s\x02TIMER_OUT_MS\x01%d\x02%s", key, due, more))
+	}
+	for _, key := range []string{"fired", "overdue", "rolled", "recalled"} {
+		timer(javaTimerTopic, key, -time.Minute, "")
+	}
+	timer(javaTimerTopic, "soon", time.Second, "")
+	timer(javaTimerTopic, "far", time.Hour, "")
+	timer("Timed", "fired", -time.Minute, "")
+	timer(javaTimerTopic, "rolled", -time.Minute, "TIMER_ROLL_TIMES\x011")
+	timer(javaTimerTopic, "recall", -time.Minute, "TIMER_DEL_UNIQKEY\x01Timed+recalled")
+	s := slaveOfJava(t, j)
+	awaitPos(t, s, int64(len(j.log)))
+	testutil.Must(t, s.Promote(SyncMaster))
+	o := s.opts
+	o.Classic = ClassicOptions{}
+	for range 2 {
+		testutil.Eventually(t, "only the far timer waits", func() bool { return s.MetaCount(javaTimersTable) == 1 && s.fsm.PendingTimers() == 1 })
+		var got []string
+		testutil.Must(t, s.classic.Replay(0, s.fsm.Applied(), func(_ int64, r []byte) error {
+			if m := decode(record.Record(r)); m.Topic == "Timed" {
+				got = append(got, strings.TrimSpace(string(m.Body)))
+			}
+			return nil
+		}))
+		if want := []string{"fired", "overdue", "rolled", "soon"}; !slices.Equal(slices.Sorted(slices.Values(got)), want) {
+			t.Fatalf("delivered %v, want %v", got, want)
+		}
+		// As if a crash had come before the last step.
+		err := s.UpdateMeta(ctx, MetaChange{Table: javaTimersTable, Key: javaTimersKey, Delete: true})
+		testutil.Must(t, errors.Join(err, s.Close()))
+		s = mustOpen(t, o)
+	}
+}
+
+// runJava leaves a stopped store as the Java broker would that saved these files of config/.
+func runJava(t *testing.T, s *Store, files map[string]string) {
+	testutil.Must(t, errors.Join(s.Close(), s.writeState(javaCheckpoint, nil)))
+	for name, content := range files {
+		testutil.Must(t, s.writeState("config/"+name, []byte(content)))
+	}
+}
+
+func TestMirroredMetadataOutlastsAJavaBrokerThatSavedNone(t *testing.T) {
+	j := javaStore()
+	s := slaveOfJava(t, j)
+	awaitPos(t, s, int64(len(j.log)))
+	testutil.Must(t, s.MirrorJavaConfig("consumerOffset.json", []byte(j.files["config/consumerOffset.json"])))
+	runJava(t, s, nil)
+	o := s.opts
+	o.Classic = ClassicOptions{}
+	if offset, _ := mustOpen(t, o).Meta("offsets", "g/T/0"); offset != `{"offset":7}` {
+		t.Errorf("the offset is %q", offset)
+	}
+}
+
+func TestJavaSlavesOlderFilesDoNotUndoItsMastersLog(t *testing.T) {
+	o := classicOptions(t, ClassicOptions{})
+	s := mustOpen(t, o)
+	logged := []MetaChange{
+		{Table: "topics", Key: "New", Value: `{"readQueueNums":4}`}, {Table: "topics", Key: "Grown", Value: `{"readQueueNums":8}`},
+		{Table: "offsets", Key: "g/T/0", Value: `{"offset":9}`}, {Table: "offsets", Key: "h/T/0", Value: `{"offset":1}`},
+	}
+	testutil.Must(t, s.UpdateMeta(ctx, append(logged, MetaChange{Table: "offsets", Key: "g/T/1", Value: `{"offset":1}`})...))
+	runJava(t, s, map[string]string{
+		"topics.json":         `{"topicConfigTable":{"Grown":{"readQueueNums":2}}}`,
+		"consumerOffset.json": `{"offsetTable":{"T@g":{0:7,1:2,2:3}}}`,
+	})
+	o.Classic.Role = Slave
+	s = mustOpen(t, o)
+	for _, c := range append(logged, MetaChange{Table: "offsets", Key: "g/T/1", Value: `{"offset":2}`},
+		MetaChange{Table: "offsets", Key: "g/T/2", Value: `{"offset":3}`}, MetaChange{Table: deletedTopics, Key: "New"}) {
+		if got, _ := s.Meta(c.Table, c.Key); got != c.Value {
+			t.Errorf("%s %s is %q, want %q", c.Table, c.Key, got, c.Value)
+		}
+	}
+}
+
+func TestWhatJavaCouldNotMakeUpForIsExportedAtOnce(t *testing.T) {
+	t.Parallel()
+	s := mustOpen(t, classicOptions(t, ClassicOptions{}))
+	for f, key := range map[*javameta.File]string{javameta.Topics: "T", javameta.Groups: "g", javameta.Offsets: "g/T/0"} {
+		change := []MetaChange{{Table: f.Table, Key: key, Value: "{}"}}
+		if !s.urgentForJava(change) {
+			t.Errorf("a new key in %s waits for the period", f.Table)
+		}
+		testutil.Must(t, s.UpdateMeta(ctx, change...))
+		testutil.Eventually(t, f.Name+" has the key", func() bool {
+			data, _ := disk.ReadFile(s.path("config/" + f.Name))
+			table, _, _ := f.Parse(data)
+			return table[key] != ""
+		})
+		if s.urgentForJava(change) == (f == javameta.Offsets) {
+			t.Errorf("%s: only an offset that moves may wait", f.Table)
+		}
+	}
+}
