@@ -240,7 +240,13 @@ const localMetaFile = "state/local"
 
 // LocalMeta returns what SetLocalMeta last saved, or nil.
 func (s *Store) LocalMeta() ([]byte, error) {
-	return s.readSealed(localMetaFile)
+	s.mending.localMu.Lock()
+	defer s.mending.localMu.Unlock()
+	data, err := s.readSealed(localMetaFile)
+	if data != nil {
+		s.mending.local = disk.Seal(slices.Clone(data))
+	}
+	return data, err
 }
 
 // SetLocalMeta durably replaces one value that belongs to this node alone: it is
@@ -250,10 +256,13 @@ func (s *Store) SetLocalMeta(data []byte) error {
 	if s.ctx.Err() != nil {
 		return context.Cause(s.ctx)
 	}
-	if len(data) == 0 {
+	s.mending.localMu.Lock()
+	defer s.mending.localMu.Unlock()
+	if s.mending.local = nil; len(data) == 0 {
 		return disk.Remove(s.path(localMetaFile))
 	}
-	return disk.WriteFile(s.path(localMetaFile), disk.Seal(slices.Clip(data)))
+	s.mending.local = disk.Seal(slices.Clone(data))
+	return disk.WriteFile(s.path(localMetaFile), s.mending.local)
 }
 
 // QueueGeneration changes whenever a queue is deleted, and is the same on every

@@ -36,6 +36,9 @@ type mending struct {
 	report  atomic.Pointer[[]Damage]
 	wake    chan struct{}
 
+	localMu sync.Mutex // held while localMetaFile is read or written
+	local   []byte     // what it should hold, if that is known and not nothing
+
 	mu       sync.Mutex
 	suspects map[int64]int64 // stretches of the log to check soon: from any position, to another
 }

@@ -502,3 +502,17 @@ func TestRealSegmentsAreRepairedUnderLoad(t *testing.T) {
 		})
 	}
 }
+
+func TestDamagedLocalMetaIsWrittenAnew(t *testing.T) {
+	t.Parallel()
+	s := newPatients(t, 0).open()
+	want := bytes.Repeat([]byte("offsets"), 10)
+	testutil.Must(t, s.SetLocalMeta(want))
+	for harm, spoil := range harms {
+		spoil(t, s.path(localMetaFile), 10)
+		testutil.Eventually(t, "it is whole after a "+harm, func() bool {
+			have, _ := s.LocalMeta()
+			return bytes.Equal(have, want)
+		})
+	}
+}

@@ -119,6 +119,7 @@ func (s *Store) scrubSmallFiles(spend func(int64) error) error {
 		mendOwn = s.group.MendFiles
 	}
 	err := errors.Join(s.countFile(s.log.MendMark()), s.countFile(mendOwn()), s.countFile(s.recordLayout()), s.countFile(s.copyVersion()))
+	err = errors.Join(err, s.countFile(s.mendLocalMeta()))
 	// Appends to a segment that has lost its name cannot wait for a round of a long log.
 	for pos := s.log.End() - s.log.End()%s.opts.SegmentSize; pos < s.log.Allocated(); pos += s.opts.SegmentSize {
 		err = errors.Join(err, s.mendSegmentFile(pos))
@@ -128,6 +129,15 @@ func (s *Store) scrubSmallFiles(spend func(int64) error) error {
 		err = errors.Join(err, s.fetchBase(pos))
 	}
 	return errors.Join(err, statesErr)
+}
+
+func (s *Store) mendLocalMeta() (mended bool, err error) {
+	s.mending.localMu.Lock()
+	defer s.mending.localMu.Unlock()
+	if s.mending.local == nil {
+		return false, nil
+	}
+	return keepFile(s.path(localMetaFile), s.mending.local)
 }
 
 // Two small files have no checksum, and are the operator's to read and to move.
