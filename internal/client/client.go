@@ -151,6 +151,7 @@ type Member struct {
 	PeerAddr   string `json:"peerAddr"`
 	ClientAddr string `json:"clientAddr"`
 	Reachable  bool   `json:"reachable"`
+	Learner    bool   `json:"learner,omitempty"`
 }
 
 // Status asks the node itself, whatever its role.
