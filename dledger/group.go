@@ -150,7 +150,7 @@ func Open(opts Options) (*Group, error) {
 	g := &Group{
 		opts: opts, log: opts.Log, sm: opts.StateMachine,
 		ledger:    ledger{log: opts.Log},
-		guard:     guard{heard: map[string]transport.Status{}},
+		guard:     guard{heard: map[string]transport.Status{}, heardAt: map[string]time.Time{}},
 		queue:     pending.NewQueue(opts.Log.SegmentSize()),
 		handlers:  map[string]handler{},
 		proposals: make(chan struct{}, 1),

@@ -16,6 +16,8 @@ import (
 // nobody is no valid id. A vote for it uses up a term.
 const nobody = "-"
 
+const laterMember = "a member that has the later configurations"
+
 // guard keeps a replica that may have forgotten something from acting on it.
 //
 // Such a replica is new, or has lost its vote file or its log, or is an older
@@ -36,7 +38,8 @@ type guard struct {
 	doubted bool // noVote has been set since this process started, which covers all that came before
 	floor   *point
 	heard   map[string]transport.Status // since this process started
-	waiting string                      // what it lacks for a floor
+	heardAt map[string]time.Time
+	waiting string // what it lacks for a floor
 }
 
 func lastOf(s transport.Status) point { return point{index: s.LastIndex, term: s.LastTerm} }
@@ -73,7 +76,23 @@ func (d *guard) allows(last point) bool {
 func (d *guard) hear(id string, s transport.Status) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.heard[id] = s
+	d.heard[id], d.heardAt[id] = s, time.Now()
+}
+
+// heardSince returns the statuses that are newer than that.
+func (d *guard) heardSince(since time.Time) map[string]transport.Status {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	recent := maps.Clone(d.heard)
+	maps.DeleteFunc(recent, func(id string, _ transport.Status) bool { return d.heardAt[id].Before(since) })
+	return recent
+}
+
+// trust ends all doubt: a recovery has given up whatever was forgotten.
+func (d *guard) trust() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.unsure, d.noVote, d.floor = false, false, nil
 }
 
 func (d *guard) lastHeard(id string) transport.Status {
@@ -187,10 +206,19 @@ func (g *Group) advanceGuard(age time.Duration) error {
 			return err
 		}
 	}
+	restart := caughtUp && g.onlyVoter() // see showConfig
+	if restart {
+		g.lifeMu.Lock()
+		defer g.lifeMu.Unlock()
+		g.stopRaft()
+	}
 	d.mu.Lock()
-	defer d.mu.Unlock()
 	if !d.noVote { // or a peer has only now shown that the store was rolled back
 		d.floor, d.unsure = floor, !caughtUp
+	}
+	d.mu.Unlock()
+	if restart {
+		return g.startRaft()
 	}
 	return nil
 }
@@ -200,13 +228,13 @@ func (g *Group) findFloor(heard map[string]transport.Status, noVote bool, age ti
 	own, _ := g.votes.get()
 	best := g.replicaStatus() // of the logs whose owners say who the members are
 	f := finding{term: max(own.term, best.LastTerm)}
-	leader := ""
+	leader, alone := "", g.onlyVoter()
 	for id, s := range heard {
 		if f.floor.before(lastOf(s)) {
 			f.floor = lastOf(s)
 		}
 		if s.Members != "" && (lastOf(best).before(lastOf(s)) || lastOf(best) == lastOf(s) && s.ConfigCommitted) {
-			best = s
+			best, alone = s, alone && lastOf(s) == lastOf(best)
 		}
 		if f.term = max(f.term, s.Term); s.Leading && (leader == "" || s.Term > heard[leader].Term) {
 			leader = id
@@ -221,7 +249,15 @@ func (g *Group) findFloor(heard map[string]transport.Status, noVote bool, age ti
 		_, ok := heard[id]
 		return ok || id == g.opts.ID
 	})
+	// A refill that a restart has interrupted has got only to the voters of some time ago.
+	if len(missing) == 0 && max(best.LastIndex, f.floor.index) < g.joined.Load() {
+		missing = append(missing, laterMember)
+	}
 	switch {
+	case alone && g.waitsAlone(heard, noVote, age):
+		return nil, waitingAlone
+	case alone && !noVote: // configurations are synced, so it has promoted no learner
+		return &finding{}, ""
 	case !slices.Contains(splitIDs(best.Members), g.opts.ID) && !slices.Contains(counted, g.opts.ID):
 		return nil, fmt.Sprintf("the group is %s; run dlnode member add to let %s join it", best.Members, g.opts.ID)
 	case len(missing) == 0:

@@ -41,8 +41,9 @@ func (s *logStore) GetLog(index uint64, out *raft.Log) error {
 	*out = raft.Log{Index: h.index, Term: h.term, Type: h.kind}
 	if h.kind == raft.LogConfiguration {
 		l.mu.RLock()
-		defer l.mu.RUnlock()
-		out.Data = l.configs[index] // Raft decodes only those that are not applied yet
+		body := l.configs[index] // Raft decodes only those that are not applied yet
+		l.mu.RUnlock()
+		out.Data = s.g.showConfig(body)
 	}
 	return nil
 }

@@ -102,7 +102,11 @@ func (r replica) Decode(encoded []byte) (*raft.Log, error) {
 	if err != nil {
 		return nil, fmt.Errorf("replicated entry: %w", err)
 	}
-	return &raft.Log{Index: h.index, Term: h.term, Type: h.kind, Data: encoded[headerSize:], Extensions: encoded}, nil
+	body := encoded[headerSize:]
+	if h.kind == raft.LogConfiguration {
+		body = r.showConfig(body)
+	}
+	return &raft.Log{Index: h.index, Term: h.term, Type: h.kind, Data: body, Extensions: encoded}, nil
 }
 
 // Admit finds the disk space before Raft cuts or stores anything.

@@ -14,7 +14,16 @@ import (
 // PlanRecovery returns the members that Recover would fence, and this one, or
 // why it would refuse. It changes nothing.
 func (g *Group) PlanRecovery(ctx context.Context) ([]Member, error) {
+	if g.held.Load() { // before any probe says how long its log is
+		return nil, errors.New("this member's log is damaged: recover on another or, to give up the log from the damage on, " +
+			"stop this one, delete state/durable in its store, and start it again")
+	}
 	heard, r, last := g.poll(ctx), g.roster.Load(), g.ledger.last()
+	for id, s := range g.guard.heardSince(time.Now().Add(-surveyTime)) {
+		if !r.has(id) { // one that joined while this replica was away is not probed, but calls
+			heard[id] = s
+		}
+	}
 	if err := g.Err(); err != nil {
 		return nil, err
 	}
@@ -29,7 +38,8 @@ func (g *Group) PlanRecovery(ctx context.Context) ([]Member, error) {
 			return nil, fmt.Errorf("the group has a leader, %s, and needs no recovery", id)
 		}
 	}
-	all := r.votes(g.opts.ID)
+	// The guard lets no unsure replica elect itself, nor go by voters that it knows to be outdated.
+	all := r.votes(g.opts.ID) && (g.guard.sure() || !g.onlyVoter() && last.index >= g.joined.Load())
 	for _, id := range splitIDs(r.counted) {
 		_, up := heard[id]
 		all = all && up
@@ -62,7 +72,7 @@ func (g *Group) Recover(ctx context.Context, end int64) error {
 	}
 	wait.Wake(g.news)
 	for tried := false; g.leadTerm.Load() == 0; {
-		if !tried && g.guard.sure() {
+		if !tried {
 			tried = g.transport.Campaign(g.replicaStatus().Term) == nil
 		}
 		if !wait.Sleep(ctx, drainPoll) || g.Err() != nil {
@@ -113,13 +123,13 @@ func (g *Group) beginEpoch(end int64) error {
 		g.fail(err)
 		return fmt.Errorf("%w: %s", ErrUnknownOutcome, err.Error())
 	}
-	g.noteConfig(g.roster.Load().index, true) // its tail may hold its own removal, which is now void
-	g.opts.Logger.Warn("the group has been recovered: this node is its only member", "pos", end)
-	g.guard.mu.Lock()
-	g.guard.floor = nil
-	g.guard.mu.Unlock()
-	if !running {
-		return nil // the guard starts Raft, now that there is nobody to wait for
+	// Its tail may hold its own removal, and it may have heard of later configurations: both are void now.
+	joined := g.roster.Load().index
+	g.joined.Store(joined)
+	g.guard.trust()
+	if err := g.votes.update(func(v *vote) { v.joined, v.outdated, v.unsure = joined, false, g.opts.AsyncFlush }); err != nil {
+		return fmt.Errorf("%w: %s", ErrUnknownOutcome, err.Error())
 	}
+	g.opts.Logger.Warn("the group has been recovered: this node is its only member", "pos", end)
 	return g.startRaft()
 }

@@ -48,7 +48,9 @@ func (g *Group) startRaft() error {
 		return nil // supervise has stopped Raft for the last time, or is about to
 	}
 	snapshots := &snapshotStore{g: g}
-	snapshots.starting.Store(new(g.applied))
+	applied := g.applied
+	applied.config = g.showConfig(applied.config)
+	snapshots.starting.Store(&applied)
 	r, err := raft.NewRaft(g.raftConfig(), &applier{g: g}, &logStore{g: g}, g.votes, snapshots, g.transport)
 	if err != nil {
 		g.fail(err)
