@@ -120,8 +120,9 @@ func (s *Store) openClassic(readOnly bool) (err error) {
 	if adopting != nil {
 		whole = adopting.Whole
 	}
+	fromBase := s.fsm.Applied()%o.SegmentSize == 0
 	s.classic, err = ha.Open(ha.Options{
-		Whole: whole, Foreign: adopting != nil, Recovered: func() error { return s.recovered(adopting) }, Inherit: s.inherit,
+		Whole: whole, Foreign: adopting != nil, Recovered: func() error { return s.recovered(adopting, fromBase) }, Inherit: s.inherit,
 		Repair: classicRepair{s}, Answer: s.answerReplica,
 		Dir: o.Dir, Log: s.log, StateMachine: s.fsm, Logger: o.Logger, MetaTopic: metaTopic, ErrSlave: errSlave, ErrHeld: errHeld, Name: c.Name,
 		Self: ha.Identity{ID: o.ID, ClientAddr: o.Advertise}, Role: ha.Role(c.Role), Listen: c.Listen, MasterAddr: c.MasterAddr,

@@ -166,12 +166,14 @@ func (s *Store) planAdoption(begun bool) (*adoption, error) {
 	return a, s.writeState(adoptionFile, disk.Seal(data))
 }
 
-// recovered is called once the log has been applied. a may be nil.
-func (s *Store) recovered(a *adoption) (err error) {
+// recovered is called once the log has been applied. a may be nil. fromBase says that no checkpoint was loaded.
+func (s *Store) recovered(a *adoption, fromBase bool) (err error) {
 	s.java.mu.Lock()
 	defer s.java.mu.Unlock()
 	if a != nil {
 		err = s.finishAdoption(a)
+	} else if fromBase && exists(s.path(overlayFile)) {
+		s.recallOverlay()
 	}
 	s.java.ready, s.java.exported = err == nil, map[string]uint32{}
 	return err

@@ -55,7 +55,7 @@ func (s *Store) tendJava() {
 	}
 }
 
-// exportConfig writes the files of config/ that are out of date. dlnode never reads them back.
+// exportConfig writes the files of config/ that are out of date.
 func (s *Store) exportConfig() error {
 	s.java.mu.Lock()
 	ready := s.java.ready

@@ -1,7 +1,9 @@
 package store
 
 import (
+	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"math"
 	"slices"
@@ -127,6 +129,23 @@ func (s *Store) overlay(changes []fsm.Change, drops []fsm.Drop) error {
 	}
 	s.fsm.Overlay(changes...)
 	return nil
+}
+
+// recallOverlay takes what was laid over, and lost with a checkpoint, from its only other copy.
+func (s *Store) recallOverlay() {
+	for _, f := range javameta.Files {
+		var table javameta.Table
+		data, err := disk.ReadFile(s.path("config/" + f.Name))
+		if err == nil {
+			table, _, err = f.Parse(data)
+		}
+		if err == nil {
+			f.Supplement(table, s.fsm.MetaTable(f.Table))
+			s.fsm.Overlay(s.changesTo(f, table)...)
+		} else if !errors.Is(err, fs.ErrNotExist) {
+			s.opts.Logger.Warn("some of the Java broker's metadata may be missing", "file", f.Name, "error", err)
+		}
+	}
 }
 
 // inherit logs what was laid over the metadata, ahead of a new master's other writes.

@@ -141,3 +141,14 @@ func TestWhatJavaCouldNotMakeUpForIsExportedAtOnce(t *testing.T) {
 		}
 	}
 }
+
+func TestMetadataThatIsNotInTheLogOutlastsTheCheckpoint(t *testing.T) {
+	o := classicOptions(t, ClassicOptions{Role: Slave})
+	javaStore().write(t, o.Dir)
+	testutil.Must(t, errors.Join(mustOpen(t, o).Close(), disk.Remove(o.Dir+"/state/checkpoint")))
+	o.Classic.Role = AsyncMaster
+	s := mustOpen(t, o)
+	if offset, _ := s.Meta("offsets", "g/T/0"); offset != `{"offset":7}` || s.MetaCount("topics") != 1 {
+		t.Errorf("the offset is %q; the topics are %v", offset, s.MetaTable("topics"))
+	}
+}
