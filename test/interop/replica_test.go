@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"dlnode/internal/client"
+	"dlnode/internal/deferred"
 	"dlnode/store"
 	"dlnode/test/java"
 )
@@ -119,6 +120,13 @@ func TestDlnodeSlaveFollowsJava(t *testing.T) {
 		p.must(jc.CommitOffset(p.ctx, "PeerGroup", "PeerOrders", 0, 789))
 		p.awaitView(n.Client, p.view(jc, "PeerOrders"), "PeerOrders")
 
+		if p.version == java.V5 {
+			p.topic(jc, "Timed", 1)
+			p.send(jc, "Timed", "waiting", 2, "TIMER_DELAY_SEC", "3600")
+			p.send(jc, "Timed", "fired", 3, "TIMER_DELAY_SEC", "1")
+			p.awaitEnd(n.Client, "Timed", 3)
+		}
+
 		p.Log("the master dies just after a delivery")
 		p.send(jc, "PeerDelayed", "b", 2, "DELAY", "2")
 		p.send(jc, "PeerDelayed", "a", 2, "DELAY", "1")
@@ -126,6 +134,10 @@ func TestDlnodeSlaveFollowsJava(t *testing.T) {
 		j.Kill()
 		p.must(n.Client.Promote(p.ctx, false, true))
 		p.expectDelivered(n.Client, "PeerDelayed", []string{"1", "2"}, "a0", "a1", "b0", "b1")
+		if p.version == java.V5 {
+			p.awaitEnd(n.Client, deferred.TimerTopic, 2)
+			p.expectDelivered(n.Client, "Timed", nil, "fired0", "fired1", "fired2")
+		}
 
 		p.Log("what it had only mirrored is in its log now")
 		second := p.node()
