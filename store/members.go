@@ -93,6 +93,8 @@ func (s *Store) checkMemberID(id string) error {
 // RecoveryPlan is what Recover would do. All that the group stored after MaxPos
 // would be lost, acknowledged or not, and only the other members can say how much that is.
 type RecoveryPlan struct {
+	// ID is the node that made the plan, and would be left.
+	ID string
 	// MaxPos is where this node's log ends. All of it is kept, though what lies
 	// past CommittedPos may never have been acknowledged.
 	MaxPos, CommittedPos int64
@@ -119,7 +121,7 @@ func (s *Store) PlanRecovery(ctx context.Context) (plan RecoveryPlan, err error)
 			plan.Fenced = append(plan.Fenced, m)
 		}
 	}
-	plan.CommittedPos = s.fsm.Applied()
+	plan.ID, plan.CommittedPos = s.opts.ID, s.fsm.Applied()
 	plan.NewestRecord, err = s.newestRecord(plan.MaxPos)
 	return plan, err
 }
@@ -146,12 +148,15 @@ func (s *Store) newestRecord(end int64) (newest time.Time, err error) {
 }
 
 // Recover revives a group that has lost its majority for good, with this node as
-// its only member, and returns once it leads. It refuses if the log no longer
-// ends at the plan's MaxPos. The fenced members stop with ErrRemoved as soon as
-// they reach any member; emptied, they can be added again.
+// its only member, and returns once it leads. It refuses another node's plan,
+// and one whose MaxPos is no longer the log's end. The fenced members stop with
+// ErrRemoved as soon as they reach any member; emptied, they can be added again.
 func (s *Store) Recover(ctx context.Context, plan RecoveryPlan) error {
 	if s.group == nil {
 		return errNoGroup
+	}
+	if plan.ID != s.opts.ID { // as when a balancer sends the two requests to different members
+		return fmt.Errorf("%w: the plan is for %.70q, but this node is %s", ErrInvalid, plan.ID, s.opts.ID)
 	}
 	return s.group.Recover(ctx, plan.MaxPos)
 }

@@ -26,7 +26,7 @@ func init() {
 		remoting.RemoveMember:   changeGroup((*store.Store).RemoveMember, func(f *fields) string { return strings.Clone(f.text("id")) }),
 		remoting.TransferLeader: changeGroup((*store.Store).TransferLeader, func(f *fields) string { return strings.Clone(f.req.Get("id")) }),
 		remoting.Recover: changeGroup((*store.Store).Recover, func(f *fields) store.RecoveryPlan {
-			return store.RecoveryPlan{MaxPos: f.int64("maxOffset")}
+			return store.RecoveryPlan{ID: strings.Clone(f.text("id")), MaxPos: f.int64("maxOffset")}
 		}),
 	})
 }
@@ -89,7 +89,7 @@ func (b *Broker) planRecovery(nothing) (*remoting.Command, error) {
 	}
 	status := b.store.Status()
 	return &remoting.Command{Body: toJSON(remoting.RecoveryPlan{
-		ID: status.ID, MaxOffset: plan.MaxPos, CommittedOffset: plan.CommittedPos, NewestRecord: plan.NewestRecord.UTC(),
+		ID: plan.ID, MaxOffset: plan.MaxPos, CommittedOffset: plan.CommittedPos, NewestRecord: plan.NewestRecord.UTC(),
 		Fenced: memberStates(plan.Fenced, status.MinPos, plan.MaxPos),
 	})}, nil
 }

@@ -36,7 +36,7 @@ func (c *Client) PlanRecovery(ctx context.Context) (plan remoting.RecoveryPlan, 
 
 // Recover makes this node the only member of a group that has lost its majority.
 func (c *Client) Recover(ctx context.Context, plan remoting.RecoveryPlan) error {
-	return c.changeGroup(ctx, remoting.Recover, "maxOffset", strconv.FormatInt(plan.MaxOffset, 10))
+	return c.changeGroup(ctx, remoting.Recover, "id", plan.ID, "maxOffset", strconv.FormatInt(plan.MaxOffset, 10))
 }
 
 func (c *Client) changeGroup(ctx context.Context, code int32, fields ...string) error {
