@@ -298,7 +298,7 @@ func (j *job) answerAs(pos int64) (*remoting.Command, error) {
 		pos = b.findInTail(s.print)
 	}
 	copies := b.storedCopies(pos, s.messages())
-	if copies == nil || !b.inWindow(copies[0].StoreTime) {
+	if copies == nil || !b.recent(&copies[0], s.msg.BornTime) {
 		return nil, nil
 	}
 	if s.msg.Half {
@@ -327,6 +327,13 @@ func (j *job) answerAs(pos int64) (*remoting.Command, error) {
 	}
 	b.repeats.suppressed.Add(int64(len(copies)))
 	return j.sendResponse(receipts, outcome)
+}
+
+// recent reports whether a first copy is young enough to answer a repeat that was
+// born then. If its store time tells no age, the producer's own clock does.
+func (b *Broker) recent(first *store.Message, born time.Time) bool {
+	return b.inWindow(first.StoreTime) ||
+		first.StoreTime.After(fault.Now()) && born.UnixMilli() > 0 && born.Sub(first.BornTime).Abs() <= b.opts.DuplicateWindow
 }
 
 // inWindow reports whether a store time is recent. After a clock was ahead they lie in the future, and tell no age.
