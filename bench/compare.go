@@ -93,9 +93,9 @@ func (c *comparison) plan() error {
 		{part: "latency", name: "leader", usual: groups, able: groups + ",dlnode-async", run: latency(false)},
 		{part: "latency", name: "alias", usual: "dlnode", able: "dlnode,dlnode-async", run: latency(true)},
 		{part: "alias", name: "alias", usual: "dlnode,dlnode-async", run: peakByAlias},
-		{part: "stock", name: "Java client", usual: groups, run: stock((*site).sendWithJava, false)},
+		{part: "stock", name: "Java client", usual: groups, able: "dlnode*,java*", run: stock((*site).sendWithJava, false)},
 		{part: "stock", name: "Java client, alias", usual: "dlnode", run: stock((*site).sendWithJava, true)},
-		{part: "stock", name: "Go client", usual: groups, run: stock((*site).sendWithGo, false)},
+		{part: "stock", name: "Go client", usual: groups, able: "dlnode*,java*", run: stock((*site).sendWithGo, false)},
 		{part: "stock", name: "Go client, alias", usual: "dlnode", run: stock((*site).sendWithGo, true)},
 	}, matrix, []step{
 		{part: "recovery", name: "kill", usual: groups, last: true, run: kill},
