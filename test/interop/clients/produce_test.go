@@ -163,11 +163,13 @@ func queries(c *cell) {
 	first := c.send(p, "sync", message{Body: "first", Properties: properties{"KEYS": "order-1 alice"}})
 	second := c.send(p, "sync", message{Body: "second", Properties: properties{"KEYS": "order-2 alice"}})
 	c.lookUp("byID", first.OffsetID, "first")
-	if c.site.guard == open || c.departs {
-		c.lookUp("byID", second.ID, "second")
-	} else if _, err := c.administer("byID", command{Key: second.ID}); err == nil {
-		c.Error("the Java broker took a signed query by unique id")
+	if c.site.guard != open && !c.departs {
+		if _, err := c.administer("byKey", command{Key: "alice"}); err == nil {
+			c.Error("the Java broker took a signed query by key")
+		}
+		return
 	}
+	c.lookUp("byID", second.ID, "second")
 	c.lookUp("byKey", "order-2", "second")
 	c.lookUp("byKey", "alice", "first", "second")
 	_, err := c.administer("byKey", command{Key: "bob"})

@@ -78,7 +78,7 @@ var exceptions = []exception{
 	{[]string{"batch"}, []library{java5}, differs, "dlnode keeps each message's unique id. The 5.3.3 broker gives all messages of a batch the batch's."},
 	{[]string{"query", "acl-query"}, libraries, differs, "From a Raft group a query by key lists each hit twice, because Java asks both broker names in the route and does not merge. With `failoverRoutes=false` or `balancerAddress` there is one name."},
 	{[]string{"query", "acl-query"}, []library{goClient}, partly, "The Go client has no queries. It sends, and Java 4.9 looks its messages up."},
-	{[]string{"acl-query"}, libraries, differs, "dlnode answers a signed query by unique id. The 4.9.7 broker rejects the signature of the 4.9.8 client's."},
+	{[]string{"acl-query"}, libraries, differs, "dlnode answers signed queries by key and by unique id. The 4.9.7 broker rejects the signature that the 4.9.8 client puts on them."},
 	{[]string{"sql-checked"}, []library{goClient}, cannot, "The Go client does not ask the broker to check an expression."},
 	{[]string{"sql-unchecked"}, libraries, differs, "dlnode refuses the pull (23). The Java brokers deliver every message when an expression does not compile, and ignore what follows one that does, so `city LIKE 'O%'` means `city`."},
 	{[]string{"seek-between"}, []library{java4, goClient}, differs, "dlnode gives the first message at or after the time, as the 5.x broker does. The 4.9 broker gives the nearest, which may be before it."},
