@@ -25,7 +25,11 @@ func (g *Group) recoverLog() error {
 	applied := g.applied.at(pos)
 	_, base, err := g.base()
 	if err == nil {
-		return g.ledger.recover(base.at(g.log.Start()), applied)
+		spoilt, err := g.ledger.recover(base.at(g.log.Start()), applied)
+		if err == nil && spoilt { // the mark had not been synced that far
+			err = g.saveDoubt()
+		}
+		return err
 	}
 	if errors.Is(err, commitlog.ErrCorrupt) && pos <= g.log.Allocated() && pos >= g.log.Start() {
 		g.ledger.reset(applied, applied)
@@ -89,11 +93,8 @@ func (g *Group) Resume(cut bool) error {
 }
 
 func (g *Group) resume(cut bool) (err error) {
-	if _, known := g.votes.get(); cut && known {
-		if err = g.votes.open(); err == nil {
-			err = errors.Join(g.votes.update(func(v *vote) { v.unsure = true }), g.votes.close())
-			g.votes.file = nil
-		}
+	if cut {
+		err = g.saveDoubt()
 	}
 	if err == nil {
 		if cut {

@@ -44,10 +44,12 @@ type ledger struct {
 }
 
 // recover finds the entries after from, the last one that the state machine has saved.
-func (l *ledger) recover(base, from point) error {
+// It reports whether they end at damage, and not at a torn write.
+func (l *ledger) recover(base, from point) (spoilt bool, err error) {
 	l.reset(base, from)
 	s := scanner{log: l.log}
-	return l.log.Recover(from.end, func(pos int64) (int64, error) {
+	err = l.log.Recover(from.end, func(pos int64) (_ int64, err error) {
+		defer func() { spoilt = errors.Is(err, commitlog.ErrCorrupt) && l.spoilt(pos) }()
 		h, size, err := s.next(pos)
 		if err != nil || h.index == 0 {
 			return size, err
@@ -63,6 +65,7 @@ func (l *ledger) recover(base, from point) error {
 		l.add(h, body)
 		return size, nil
 	})
+	return spoilt, err
 }
 
 // dropTrailingBlank cuts a blank whose entry was lost: another entry may fit there.

@@ -136,6 +136,11 @@ func (s *Store) suspect(from, to int64) {
 func (s *Store) startMending() {
 	s.mending.serving.Store(true)
 	s.wg.Go(s.mendLoop)
+	s.startScrubs()
+}
+
+// startSavingSums comes before anything is applied: a start may replay the whole log.
+func (s *Store) startSavingSums() {
 	var ticks, marked, start int64
 	s.every(sumsInterval, func() {
 		// Whatever fails here is tried again, and a disk that has failed stops the log.
@@ -152,7 +157,6 @@ func (s *Store) startMending() {
 			start = now
 		}
 	})
-	s.startScrubs()
 }
 
 func (s *Store) countFile(mended bool, err error) error {
@@ -265,11 +269,37 @@ func (s *Store) mendHeld() error {
 	if !mayCut || !s.mending.Expendable(s.ctx) {
 		return nil
 	}
+	if s.group == nil {
+		if err := s.keepTail(); err != nil {
+			return err
+		}
+	}
 	s.opts.Logger.Warn("cutting the damaged end of the log: another replica has all that it may have held", "pos", s.log.End(), "bytes", s.log.Reach()-s.log.End())
 	if err := s.mending.Cut(s.log.End()); err != nil {
 		return err
 	}
 	return resume(true)
+}
+
+// keepTail saves what a held slave is about to cut. Unlike a Raft leader, its
+// master may have lost acknowledged messages, and those behind the damage are sound.
+func (s *Store) keepTail() error {
+	from, to := s.log.End(), s.log.Reach()
+	if most := s.opts.Classic.MaxSlaveLag; to-from > most {
+		return fmt.Errorf("the master cannot supply pos %d, and the %d bytes from there on are more than a slave cuts (haSlaveFallbehindMax, %d)", from, to-from, most)
+	}
+	tail := make([]byte, to-from)
+	for pos := from; pos < to; pos += s.log.Room(pos) {
+		if err := s.log.ReadStored(tail[pos-from:min(pos+s.log.Room(pos), to)-from], pos, true); err != nil && !disk.IsDamage(err) {
+			return err
+		}
+	}
+	name := fmt.Sprintf("state/cut/%s-%d.damaged", disk.PosName(from), time.Now().UnixMilli())
+	if err := s.writeState(name, tail); err != nil {
+		return err
+	}
+	s.opts.Logger.Error("lost messages: this slave's copy is damaged, and the master no longer has them", "pos", from, "bytes", len(tail), "savedIn", s.path(name))
+	return nil
 }
 
 // mend is for a reader who has met damage at pos. After nil it may read again.

@@ -111,6 +111,7 @@ func Open(opts Options) (*Store, error) {
 		}
 	}
 	if err == nil {
+		s.startSavingSums()
 		err = s.fsm.Start(source{s.log, s.mode})
 	}
 	if err == nil {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"slices"
 	"syscall"
 	"unsafe"
 )
@@ -39,5 +40,9 @@ func ReadStored(path string) ([]byte, error) { return readFile(path, Direct) }
 
 // IsDamage reports whether a read failed because the bytes are wrong, unreadable or gone.
 func IsDamage(err error) bool {
-	return errors.Is(err, ErrCorrupt) || errors.Is(err, syscall.EIO) || errors.Is(err, io.EOF) || errors.Is(err, fs.ErrNotExist)
+	return err != nil && slices.ContainsFunc(damages, func(kind error) bool { return errors.Is(err, kind) })
 }
+
+// A read past the page cache gets the device's own reason: ENODATA for a bad
+// sector, and EILSEQ for one that fails its integrity check.
+var damages = []error{ErrCorrupt, io.EOF, fs.ErrNotExist, syscall.EIO, syscall.ENODATA, syscall.EILSEQ}

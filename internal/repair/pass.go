@@ -61,9 +61,10 @@ type pass struct {
 }
 
 func (m *Mender) newPass(ctx context.Context, to int64, w Walk) *pass {
-	p := &pass{Mender: m, Walk: w, ctx: ctx, to: to}
+	p := &pass{Mender: m, Walk: w, ctx: ctx}
 	m.cutMu.RLock()
 	p.cutsAtStart, p.applied = m.cuts, m.opts.Applied()
+	p.to = min(to, m.log.Reach()) // it may have been cut since the caller looked
 	m.cutMu.RUnlock()
 	local := func(name string, stored bool) *replica {
 		return &replica{name: name, matches: 1 << 62, fetch: func(pos, n int64) ([]byte, error) {
@@ -373,7 +374,7 @@ func (p *pass) skip(bad frame) (next int64, err error) {
 		return 0, err
 	}
 	h := Hole{From: bad.pos, To: next, Everywhere: len(answering) == len(p.peers)}
-	h.Expired = h.Everywhere && len(answering) > 0 && !slices.ContainsFunc(answering, func(c *replica) bool { return c.start < next })
+	h.Expired = h.Everywhere && p.deleted(h, answering)
 	h.Shared = h.Everywhere && len(answering) > 0 && !slices.ContainsFunc(answering, func(c *replica) bool { return c.reach < next })
 	if n := len(p.holes); n > 0 && p.holes[n-1] == (Hole{p.holes[n-1].From, h.From, h.Everywhere, h.Shared, h.Expired}) {
 		p.holes[n-1].To = h.To
@@ -397,6 +398,22 @@ func (p *pass) skip(bad frame) (next int64, err error) {
 		}
 	}
 	return next, nil
+}
+
+// deleted reports whether no peer has a hole's segment any more. One that was
+// deleted by hand has been made anew at the start, and holds only zeros.
+func (p *pass) deleted(h Hole, peers []*replica) bool {
+	empty := func(c *replica) bool {
+		for pos := h.From; pos < h.To; pos += maxWindow {
+			if !allZero(p.read(c, pos, min(h.To-pos, maxWindow))) {
+				return false
+			}
+		}
+		return c.err == nil
+	}
+	lost := h.To-h.From == p.log.SegmentSize() && empty(p.own)
+	return slices.ContainsFunc(peers, func(c *replica) bool { return c.reach >= h.To }) &&
+		!slices.ContainsFunc(peers, func(c *replica) bool { return c.start < h.To && (!lost || !empty(c)) })
 }
 
 // salvage puts single records right, by their sums, in an entry that is lost as a whole.

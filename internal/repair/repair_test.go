@@ -141,3 +141,12 @@ func TestScrubKeepsToItsRateAndRests(t *testing.T) {
 		})
 	}
 }
+
+func TestNothingPastTheEndIsDamage(t *testing.T) {
+	n := newNode(t, "ab", true)
+	n.peer = newNode(t, "ab", true)
+	// A caller has looked at the log before it was cut.
+	if end, err := n.Check(t.Context(), 0, 3*recordSize, Walk{}); err != nil || end != 2*recordSize || len(n.Holes()) > 0 {
+		t.Fatalf("ends at %d with holes %v: %v", end, n.Holes(), err)
+	}
+}

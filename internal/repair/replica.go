@@ -1,9 +1,12 @@
 package repair
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"io/fs"
 	"time"
 
 	"dlnode/commitlog"
@@ -21,6 +24,8 @@ const (
 	askTime, askBytes = 3 * time.Second, 2 << 20
 
 	askLog, askBase = 1, 2
+
+	unreadable = 0xA5
 )
 
 var errNoFrame = errors.New("no frame starts there")
@@ -55,7 +60,8 @@ func (c *replica) read(pos, n, until int64) []byte {
 	return rest[:min(n, int64(len(rest)))]
 }
 
-// readOwn reads this replica's log. What the disk cannot give reads as zeros, and so as damage.
+// readOwn reads this replica's log. What a file lacks reads as zeros, and what the
+// disk cannot give as unreadable: zeros would pass for sound where a body has them.
 func (m *Mender) readOwn(pos, n int64, stored bool) ([]byte, error) {
 	data := make([]byte, n)
 	err := m.log.ReadStored(data, pos, !stored)
@@ -65,7 +71,11 @@ func (m *Mender) readOwn(pos, n int64, stored bool) ([]byte, error) {
 	for at := int64(0); at < n; {
 		page := data[at:min(n, at+pageSize-(pos+at)%m.log.SegmentSize()%pageSize)]
 		clear(page)
-		if err := m.log.ReadStored(page, pos+at, !stored); err != nil && !disk.IsDamage(err) {
+		switch err := m.log.ReadStored(page, pos+at, !stored); {
+		case err == nil || errors.Is(err, io.EOF) || errors.Is(err, fs.ErrNotExist):
+		case disk.IsDamage(err):
+			copy(page, bytes.Repeat([]byte{unreadable}, len(page)))
+		default:
 			return nil, err
 		}
 		at += int64(len(page))

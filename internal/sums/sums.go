@@ -206,7 +206,7 @@ func (t *Table) read(start, pages int64, mode disk.Mode) ([]byte, error) {
 }
 
 // Write puts the sums of the records below durable into the files, where they
-// outlive the process. After an error they stay in memory.
+// outlive the process. After an error the newest stay in memory, and the rest become unknown.
 func (t *Table) Write(durable int64) error {
 	t.fileMu.Lock()
 	defer t.fileMu.Unlock()
@@ -220,6 +220,11 @@ func (t *Table) Write(durable int64) error {
 			n++
 		}
 		if err := t.writeRun(starts[:n], durable); err != nil {
+			t.mu.Lock()
+			defer t.mu.Unlock()
+			for _, start := range starts[:max(len(starts)-cachedPages, 0)] {
+				delete(t.fresh, start)
+			}
 			return err
 		}
 		starts = starts[n:]

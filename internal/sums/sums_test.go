@@ -106,3 +106,21 @@ func TestSumsAgainstAModel(t *testing.T) {
 		})
 	})
 }
+
+func TestSumsThatCannotBeWrittenDoNotPileUp(t *testing.T) {
+	d := testutil.Disk(t)
+	table := New(filepath.Join(d.Root(), "sums"), 1<<30)
+	d.SetFree(0)
+	r := record.Record(record.Append(nil, &record.Fields{Topic: "T"}))
+	for i := range int64(3 * cachedPages) {
+		if table.Add(i*pageSpan, r); i%1000 == 0 && table.Write(1<<30) == nil {
+			t.Fatal("the disk is not full")
+		}
+	}
+	if n := len(table.fresh); n > cachedPages+1000 {
+		t.Errorf("%d pages wait in memory", n)
+	}
+	if v := table.Check((3*cachedPages-1)*pageSpan, r); v != Sound {
+		t.Errorf("the newest record: %v", v)
+	}
+}
