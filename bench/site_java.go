@@ -102,7 +102,11 @@ func (s *site) newBrokers(flags []string) (brokers []*java.Server, err error) {
 		case s.nodes == pair && i == 0:
 			b.Set, s.settings = append(b.Set, "brokerRole=SYNC_MASTER"), append(s.settings, "brokerRole=SYNC_MASTER")
 		case s.nodes == pair:
-			b.Set = append(b.Set, "brokerRole=SLAVE", "brokerId=1", "haMasterAddress="+brokers[0].HAAddr)
+			// 5.3 forgets haMasterAddress as it starts, and must find its master by registering.
+			b.Set = append(b.Set, "brokerRole=SLAVE", "brokerId=1", "registerNameServerPeriod=10000")
+			if s.version == java.V4 {
+				b.Set = append(b.Set, "haMasterAddress="+brokers[0].HAAddr)
+			}
 		}
 	}
 	for _, b := range brokers[:len(peers)] {
