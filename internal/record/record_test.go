@@ -23,7 +23,7 @@ func TestRecordIsJavas(t *testing.T) {
 	if got := hex.EncodeToString(r); got != javaRecord {
 		t.Fatalf("record is\n%s, want\n%s", got, javaRecord)
 	}
-	if got := bodyCRC([]byte("123456789")); got != 0x4BF43926 {
+	if got := BodyCRC([]byte("123456789")); got != 0x4BF43926 {
 		t.Errorf("body crc %08x", got)
 	}
 }

@@ -58,15 +58,3 @@ func startServer(t testing.TB, create func(java.Options) (*java.Server, error), 
 	}
 	return s
 }
-
-// runAdmin runs one mqadmin command and returns what it printed.
-func runAdmin(t testing.TB, version java.Version, nameServer string, args ...string) string {
-	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), jvmLimit)
-	defer cancel()
-	out, err := java.Admin(ctx, java.Options{Version: version, Dir: t.TempDir(), NameServer: nameServer}, args...)
-	if err != nil {
-		t.Fatal(err)
-	}
-	return out
-}

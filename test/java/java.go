@@ -53,24 +53,6 @@ const logSettings = `<configuration>
 <root level="INFO"><appender-ref ref="file"/></root>
 </configuration>`
 
-// Admin runs one mqadmin command and returns all that it printed. Its exit
-// status is 0 after most failures, so the caller must read the output.
-func Admin(ctx context.Context, o Options, args ...string) (string, error) {
-	jars, err := o.Version.clientJars().fetch()
-	if err != nil {
-		return "", err
-	}
-	cmd, err := o.command(ctx, jars, "org.apache.rocketmq.tools.command.MQAdminStartup", args...)
-	if err != nil {
-		return "", err
-	}
-	out, err := cmd.CombinedOutput()
-	if err != nil {
-		err = fmt.Errorf("mqadmin %q: %w\n%s", args, err, out)
-	}
-	return string(out), err
-}
-
 // Program compiles source, which declares class, against the client library and
 // the tools. It returns the command that runs it, not yet started.
 func Program(ctx context.Context, o Options, class, source string, args ...string) (*exec.Cmd, error) {
