@@ -114,6 +114,7 @@ type Group struct {
 
 	held        atomic.Bool
 	resumptions chan resumption
+	unsendable  atomic.Pointer[unsendable]
 
 	applied      mark // see setApplied
 	appliedIndex atomic.Uint64

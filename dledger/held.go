@@ -3,6 +3,7 @@ package dledger
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"io/fs"
 	"path/filepath"
 	"time"
@@ -132,6 +133,26 @@ func (g *Group) Terms() (current, last uint64) {
 func (g *Group) noteDamage(pos int64) {
 	if g.opts.Damaged != nil {
 		g.opts.Damaged(pos)
+	}
+}
+
+// unsendable is an entry that is not committed, and could not be read.
+type unsendable struct {
+	header
+	since time.Time
+}
+
+// unsendableTime is long enough for a follower that has the entry to commit it, and for a cut to end.
+const unsendableTime = time.Second
+
+// noteUnsendable stops a leader that would otherwise keep its lead and never commit again.
+func (g *Group) noteUnsendable(h header, cause error) {
+	// Followers may be stuck at different entries, so one is watched for as long as it is in the way.
+	switch u := g.unsendable.Load(); {
+	case u == nil || h.index < u.index || u.index <= g.appliedIndex.Load() || g.ledger.upTo(u.index) != u.point():
+		g.unsendable.Store(&unsendable{h, time.Now()})
+	case u.header == h && time.Since(u.since) >= unsendableTime:
+		g.fail(fmt.Errorf("the leader cannot send an entry that is not committed: %w", cause))
 	}
 }
 

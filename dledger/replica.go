@@ -83,6 +83,8 @@ func (r replica) Encode(dst []byte, entry *raft.Log) ([]byte, error) {
 		// Only what is committed may be patched: the rest can be cut meanwhile.
 		if dst, err = r.ledger.read(dst, h); disk.IsDamage(err) && h.index <= max(r.appliedIndex.Load(), r.replicaStatus().CommitIndex) {
 			r.noteDamage(h.pos)
+		} else if disk.IsDamage(err) {
+			r.noteUnsendable(h, err)
 		}
 	}
 	if entry.Index < r.ledger.first() {

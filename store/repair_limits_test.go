@@ -2,6 +2,7 @@ package store
 
 import (
 	"bytes"
+	"errors"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -178,4 +179,27 @@ func TestSumsLeaveMemoryDuringALongStart(t *testing.T) {
 	if p.start(0); !written.Load() {
 		t.Fatal("the start replayed nothing")
 	}
+}
+
+func TestLeaderThatCannotReadAnUncommittedEntryStops(t *testing.T) {
+	t.Parallel()
+	p := newPatients(t, 3)
+	fill(t, p.open(), 0, 4)
+	p.settled()
+	s := p.leader()
+	a, end := p.index(s), s.log.End()
+	b, c := (a+1)%3, (a+2)%3
+	testutil.Eventually(t, "all vote", func() bool { return p.stores[b].Status().Voting && p.stores[c].Status().Voting })
+	p.crash(b, c)
+	testutil.Must(t, s.PutAsync(&Message{Topic: "T", Body: make([]byte, 3000)}, func(Receipt, error) {}))
+	testutil.Eventually(t, "the leader has synced it", func() bool { return s.log.Durable() > end+3000 })
+	p.flip(a, end+1000)
+	p.start(b) // which can only follow it
+	testutil.Eventually(t, "the leader has stopped", func() bool { return s.ctx.Err() != nil })
+	if err := s.Close(); !errors.Is(err, ErrCorrupt) {
+		t.Errorf("it stopped with %v", err)
+	}
+	p.start(c, a)
+	p.leader()
+	p.expectWhole(0, 4)
 }
