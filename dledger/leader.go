@@ -78,7 +78,7 @@ func (g *Group) awaitLeader(ctx context.Context, wanted func(id string) bool) (s
 // state can say Leader for a while after a successor has committed.
 func (g *Group) ConfirmLeader(ctx context.Context) error {
 	term := g.leadTerm.Load()
-	if term == 0 {
+	if term == 0 || g.leader.Load().id != g.opts.ID { // a term begins just before Leader says so
 		return ErrNotLeader
 	}
 	voters := g.roster.Load().voters
