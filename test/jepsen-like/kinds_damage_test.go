@@ -111,7 +111,8 @@ func (r *round) growLog() (start, end int64) {
 func segmentDamageKinds() (list []kind) {
 	for _, d := range faults.Damages {
 		list = append(list, kind{"segment: " + string(d), opens | erases, oneNode, plain(func(r *round, victims nodes) {
-			start, end := r.growLog()
+			shared, end := r.growLog()
+			start := shared
 			if r.rng.IntN(3) == 0 { // where it could pass for a torn tail
 				start = end - 2000
 			}
@@ -120,7 +121,7 @@ func segmentDamageKinds() (list []kind) {
 				if _, body, ok := r.someBody(victims[0], start, end, false); ok {
 					pos = body
 				} else {
-					_, pos, _ = r.someBody(victims[0], r.status(victims[0]).MinOffset, end, false)
+					_, pos, _ = r.someBody(victims[0], shared, end, false)
 				}
 			}
 			r.halt(victims)
