@@ -167,6 +167,11 @@ func (p *pass) step(pos int64) (next int64, err error) {
 	if err := cmp.Or(p.own.err, p.ctx.Err()); err != nil {
 		return 0, err
 	}
+	if f.err != nil && f.size == 0 {
+		if err := p.mendBefore(pos); err != nil {
+			return 0, err
+		}
+	}
 	if f.err != nil || dirty {
 		// Bytes behind a blank do no harm, but they may be a frame that it has overwritten.
 		if found, source := p.find(f); found.err == nil {
@@ -190,6 +195,25 @@ func (p *pass) step(pos int64) (next int64, err error) {
 		err = p.Records(at, f.records)
 	}
 	return pos + f.size, err
+}
+
+// mendBefore takes from a peer the classic record that ends at a destroyed head.
+// The damage may have begun in its properties, which nothing covers until it has a sum.
+func (p *pass) mendBefore(pos int64) error {
+	if p.opts.Format.Sealed || p.last.size == 0 || p.last.pos+p.last.size != pos || p.last.from != p.own {
+		return nil
+	}
+	own := p.parse(p.own, p.last.pos)
+	if own.err != nil || p.verdict(own) != sums.Unknown {
+		return nil
+	}
+	own.data = bytes.Clone(own.data)
+	for c := range p.eachPeer(own.pos) {
+		if other := p.parse(c, own.pos); other.err == nil && bytes.Equal(other.head(), own.head()) && !bytes.Equal(other.data, own.data) {
+			return p.put(other, c.name)
+		}
+	}
+	return nil
 }
 
 func allZero(b []byte) bool { return bytes.Count(b, []byte{0}) == len(b) }
