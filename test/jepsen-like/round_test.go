@@ -99,7 +99,7 @@ func newRound(s shape, binary, dir string, seed uint64) *round {
 		shape: s, binary: binary, dir: dir, patience: time.Minute, rng: rand.New(rand.NewPCG(seed, 0)),
 		fronts: map[*cluster.Node]*faults.Proxy{}, volumes: map[*cluster.Node]*faults.Volume{},
 		archive: map[history.Queue][]history.Message{}, intents: map[string]bool{},
-		history: history.History{Seed: seed, Expired: map[history.Queue]int64{}},
+		history: history.History{Seed: seed, Unframed: s.role != "" || s.size == 1, Expired: map[history.Queue]int64{}},
 	}
 }
 

@@ -163,6 +163,15 @@ func TestCheck(t *testing.T) {
 		{"a reader is moved back", sentBack, []Kind{Gap}},
 		{"a later send overtakes", func(w *world) { w.Sends[0].Span = Span{5, 6} }, []Kind{Reordered}},
 		{"half a batch", func(w *world) { w.Sends[2].Messages = append(w.Sends[2].Messages, Message{Key: "f"}) }, []Kind{TornBatch}},
+		{"half a batch in doubt, in a classic log", func(w *world) {
+			w.Unframed, w.Sends[2].Messages = true, append(w.Sends[2].Messages, Message{Key: "f"})
+		}, nil},
+		{"the second half of one", func(w *world) {
+			w.Unframed, w.Sends[2].Messages = true, slices.Insert(w.Sends[2].Messages, 0, Message{Key: "f"})
+		}, []Kind{TornBatch}},
+		{"half an acked batch, in a classic log", func(w *world) {
+			w.Unframed, w.Sends[1].Messages = true, append(w.Sends[1].Messages, Message{Key: "f", Offset: 2, Pos: 300})
+		}, []Kind{Lost, TornBatch}},
 		{"a batch is split", everywhere(func(r Replica) {
 			r.Queues[queue][3], r.Queues[queue][4] = Message{"e", 5, 3, 400}, Message{"d", 4, 4, 500}
 		}), []Kind{TornBatch}},

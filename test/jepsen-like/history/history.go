@@ -152,6 +152,8 @@ type History struct {
 	Outages []Span // a majority was certainly down or paused
 	Skews   []Span // some node's clock was wrong
 	Hazards []Hazard
+	// Unframed says that the log, as RocketMQ's own, does not mark where a batch ends.
+	Unframed bool
 	// Expired is how many messages of each queue retention was allowed to delete.
 	Expired map[Queue]int64
 	// TermStarts are positions in the final log at which a new leader's entries begin.

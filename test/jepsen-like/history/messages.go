@@ -46,6 +46,24 @@ func takers(attempts []attempt) (n int) {
 	return n
 }
 
+// continues reports whether the copies of a batch's message follow those of the
+// one before it. In an unframed log, a batch that was in doubt or lay in a lost
+// tail may have lost its end.
+func (c *checker) continues(before, copies []placed, key string) bool {
+	for _, p := range copies {
+		if !slices.ContainsFunc(before, func(b placed) bool { return b.queue == p.queue && b.Offset+1 == p.Offset }) {
+			return false
+		}
+	}
+	cut := len(before) - len(copies)
+	for _, a := range c.attempts[key] {
+		if c.Unframed && (a.Outcome == Unknown || a.Outcome == Acked && c.excused(a.Span, a.sent.Pos, true)) {
+			cut--
+		}
+	}
+	return cut <= 0
+}
+
 // checkSends finds each acked message at its place, and each batch whole or absent.
 func (c *checker) checkSends(r Replica) {
 	for _, s := range c.Sends {
@@ -54,11 +72,13 @@ func (c *checker) checkSends(r Replica) {
 			continue
 		}
 		first := c.copies[s.Messages[0].Key]
+		before := first
 		for i, want := range s.Messages {
 			copies := c.copies[want.Key]
-			if !slices.EqualFunc(first, copies, func(a, b placed) bool { return a.queue == b.queue && a.Offset+int64(i) == b.Offset }) {
+			if i > 0 && !c.continues(before, copies, want.Key) {
 				c.report(TornBatch, "%s: %+v begins a batch whose message %d is stored as %+v", r.Node, first, i, copies)
 			}
+			before = copies
 			switch {
 			case s.Outcome != Acked, slices.ContainsFunc(copies, func(p placed) bool {
 				return p.queue == s.Queue && p.Offset == want.Offset && p.Pos == want.Pos
