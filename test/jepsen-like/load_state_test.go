@@ -3,6 +3,7 @@ package jepsenlike
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"strings"
@@ -84,6 +85,14 @@ func (s *session) configureSomething() {
 		group := client.NewGroupConfig(name)
 		group.RetryMaxTimes = int32(value)
 		return c.SetGroup(ctx, group)
+	})
+}
+
+// fillTables leaves a group and an offset to compare, however few of the load's writes got through the faults.
+func (r *round) fillTables() {
+	r.await("store a group and its offset", func(ctx context.Context) error {
+		c := r.leader().Client
+		return errors.Join(c.SetGroup(ctx, client.NewGroupConfig("last")), c.CommitOffset(ctx, "last", delayedQueue.Topic, delayedQueue.ID, 0))
 	})
 }
 

@@ -119,6 +119,7 @@ func (r *round) play(scenario func()) error {
 		r.startLoad()
 		r.awaitRecovery()
 		scenario()
+		r.fillTables()
 	})
 	if r.failed() { // the history may yet show why
 		r.patience /= 4
