@@ -167,7 +167,10 @@ func (s *stream) check(mode disk.Mode, spend func(int64) error) error {
 			return err
 		}
 	}
-	return nil
+	if first == written { // it has no file
+		return nil
+	}
+	return s.checkFillers(first, mode)
 }
 
 // checkFile compares the file that holds pos with its checksum, and returns it

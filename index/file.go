@@ -70,6 +70,7 @@ type file struct {
 	checked  bool   // it has matched its sums since Open, or was created since
 
 	writtenSlotSum uint64 // slotSum when the last of the written entries was added
+	leftoverEnd    int64  // where the entries end that an interrupted snapshot left before Open
 }
 
 // checkEntries compares the written entries with their checksum.

@@ -1,6 +1,7 @@
 package index
 
 import (
+	"fmt"
 	"slices"
 
 	"dlnode/internal/disk"
@@ -17,6 +18,9 @@ func (x *Index) Scrub(spend func(bytes int64) error) error {
 		// Slots that a later snapshot writes meanwhile lead back to these: see parsePage.
 		v.header.next, v.slotSum = v.written, v.writtenSlotSum
 		err := disk.With(f.path(), disk.Direct, func(from disk.File) error {
+			if err := x.checkUnsummed(f, from, spend); err != nil {
+				return err
+			}
 			from = pacedFile{from, spend}
 			if err := v.checkEntries(from); err != nil {
 				return err
@@ -26,6 +30,32 @@ func (x *Index) Scrub(spend func(bytes int64) error) error {
 		if err != nil && slices.Contains(x.list(), f) { // unless it was trimmed meanwhile
 			return disk.MissingIsCorrupt(err)
 		}
+	}
+	return nil
+}
+
+// checkUnsummed checks what no checksum covers: the header, and the entries that are not in use.
+func (x *Index) checkUnsummed(f *file, from disk.File, spend func(int64) error) error {
+	before := x.view(f, 0)
+	var head [headerSize]byte
+	var zeroth [entrySize]byte
+	if _, err := from.ReadAt(head[:], 0); err != nil {
+		return err
+	}
+	if _, err := from.ReadAt(zeroth[:], f.entryAt(0)); err != nil {
+		return err
+	}
+	last, err := disk.LastNonZero(from, f.entryAt(before.written), f.entryAt(x.opts.Entries), spend)
+	if err != nil {
+		return err
+	}
+	// A snapshot may have written meanwhile, as far as the file is filled now.
+	now := x.view(f, 0)
+	if now.header.next == before.written && parseHeader(head[:]) != now.header {
+		return fmt.Errorf("%s: the header has changed: %w", f.path(), ErrCorrupt)
+	}
+	if zeroth != [entrySize]byte{} || last >= max(f.entryAt(now.header.next), now.leftoverEnd) {
+		return fmt.Errorf("%s: an unused entry has changed: %w", f.path(), ErrCorrupt)
 	}
 	return nil
 }

@@ -71,12 +71,17 @@ func (f *file) recover(header []byte) error {
 		} else if want := f.entryAt(f.opts.Entries); size != want {
 			return fmt.Errorf("%s has %d bytes, want %d: %w", f.path(), size, want, ErrCorrupt)
 		}
+		if err := f.findLeftovers(file); err != nil {
+			return err
+		}
 		found := make([]byte, headerSize)
 		if _, err := file.ReadAt(found, 0); err != nil || f.opts.ReadOnly || bytes.Equal(found, header) {
 			return err
 		}
-		_, err := file.WriteAt(header, 0)
-		return err
+		if _, err := file.WriteAt(header, 0); err != nil {
+			return err
+		}
+		return file.Sync() // the scrub reads the disk itself
 	})
 	if err != nil || f.full() {
 		return disk.MissingIsCorrupt(err)
@@ -84,6 +89,19 @@ func (f *file) recover(header []byte) error {
 	// Every loaded page is dirty, so the next snapshot also mends what parsePage rewound.
 	f.table = newTable(f.opts.Slots)
 	return f.readSlots(f.table)
+}
+
+// findLeftovers notes the entries past the header's count. They are added again as the log is replayed.
+func (f *file) findLeftovers(from disk.File) error {
+	if f.full() {
+		return nil
+	}
+	last, err := disk.LastNonZero(from, f.entryAt(f.written), f.entryAt(f.written+1), nil)
+	if last >= 0 && err == nil {
+		last, err = disk.LastNonZero(from, last, f.entryAt(f.opts.Entries), nil)
+	}
+	f.leftoverEnd = last + 1
+	return err
 }
 
 // delta is what one snapshot adds to a file.
