@@ -374,6 +374,8 @@ func (c classicRepair) Check(r record.Record) error {
 	return nil
 }
 
+func (c classicRepair) Summed(r record.Record) bool { return c.mending.sums.Near(r.Pos()) }
+
 func (c classicRepair) Vouch(ctx context.Context, from, to int64, aligned bool) (int64, error) {
 	return c.vouch(ctx, from, to, aligned, true)
 }

@@ -200,14 +200,21 @@ func (s *slave) cut(pos int64) error {
 	if err != nil {
 		return err
 	}
+	if err := s.rewind(pos); err != nil {
+		return err
+	}
+	s.opts.Logger.Error("lost messages: the master lost them with its power, and went on while this slave was away",
+		"messages", messages, "bytes", len(tail), "pos", pos, "savedIn", s.statePath(name))
+	return nil
+}
+
+func (s *slave) rewind(pos int64) error {
 	s.confirmMu.Lock()
-	err = s.sm.Rewind(pos, func() error { return s.log.Truncate(pos) })
+	err := s.sm.Rewind(pos, func() error { return s.log.Truncate(pos) })
 	s.confirmMu.Unlock()
 	if err = errors.Join(err, s.commitTo(s.log.End())); err != nil {
 		return err
 	}
 	s.intake.last = s.sm.Applied()
-	s.opts.Logger.Error("lost messages: the master lost them with its power, and went on while this slave was away",
-		"messages", messages, "bytes", len(tail), "pos", pos, "savedIn", s.statePath(name))
 	return nil
 }

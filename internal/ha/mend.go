@@ -21,6 +21,8 @@ import (
 type Repairer interface {
 	// Check compares a record with the checksum that it had when it was applied.
 	Check(r record.Record) error
+	// Summed reports whether there is such a checksum.
+	Summed(r record.Record) bool
 	// Mend repairs the record that holds pos. If it cannot, it returns where the damage ends, and otherwise pos.
 	Mend(pos int64) (damagedTo int64, err error)
 	// Vouch returns how far the log may be sent from a position on, having looked
@@ -148,7 +150,7 @@ func (n *Node) Resume(cut bool) error {
 	if cut {
 		n.log.Abandon()
 	}
-	err := n.log.Recover(max(n.sm.Applied(), n.opts.Whole), n.recoveryScanner().measure)
+	err := n.recoverLog()
 	if n.mayStandBy(err) {
 		return err
 	}

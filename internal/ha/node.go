@@ -117,6 +117,8 @@ type Node struct {
 	listener        net.Listener
 	started, closed bool
 
+	doubted record.Record // recovery's; a running slave owns it
+
 	master atomic.Pointer[master] // a stopped one stays, to refuse writes
 	view   atomic.Pointer[view]
 
@@ -149,7 +151,7 @@ func Open(opts Options) (*Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := n.log.Recover(max(n.sm.Applied(), opts.Whole), n.recoveryScanner().measure); n.mayStandBy(err) {
+	if err := n.recoverLog(); n.mayStandBy(err) {
 		opts.Logger.Warn("the log is damaged: this node takes no part until the other has supplied what it lacks", "error", err)
 	} else if err != nil {
 		return nil, err

@@ -20,6 +20,8 @@ type scanner struct {
 	foreign  bool
 	unsynced int64
 	repair   Repairer // nil if the records have no sums
+	// doubted is the last record that was measured, if it may run into damage.
+	doubted record.Record
 }
 
 func (n *Node) scanner() *scanner {

@@ -2,6 +2,7 @@ package ha
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -196,6 +197,9 @@ func (s *slave) follow(ctx context.Context) error {
 	}
 	err = s.followGreeting(ctx, l, g)
 	if _, is := errors.AsType[divergence](err); is {
+		if dropped, err := s.refetchDoubted(ctx, g); dropped || err != nil {
+			return cmp.Or(err, errHealed)
+		}
 		return s.cutLostTail(ctx, g, err)
 	}
 	return err

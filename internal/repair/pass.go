@@ -184,6 +184,9 @@ func (p *pass) step(pos int64) (next int64, err error) {
 		return pos + f.size, err
 	}
 	p.last, p.gap = f, false
+	if !p.opts.Format.Sealed && f.from == p.own && verdict == sums.Unknown && p.log.Held() && pos == p.log.End() {
+		return pos + f.size, p.mendBefore(pos + f.size) // recovery has stopped here, for what follows the record
+	}
 	at := pos + p.opts.Format.RecordsAt
 	if verdict != sums.Sound && pos+f.size <= p.applied {
 		err = p.unlessCut(func() error {
@@ -209,9 +212,21 @@ func (p *pass) mendBefore(pos int64) error {
 	}
 	own.data = bytes.Clone(own.data)
 	for c := range p.eachPeer(own.pos) {
-		if other := p.parse(c, own.pos); other.err == nil && bytes.Equal(other.head(), own.head()) && !bytes.Equal(other.data, own.data) {
-			return p.put(other, c.name)
+		other := p.parse(c, own.pos)
+		if other.err != nil || !bytes.Equal(other.head(), own.head()) {
+			continue
 		}
+		var err error
+		if p.log.Held() && own.pos == p.log.End() { // with a sum, recovery no longer goes by what follows
+			err = p.unlessCut(func() error {
+				p.Add(own.pos, other.records)
+				return nil
+			})
+		}
+		if err != nil || bytes.Equal(other.data, own.data) {
+			return err
+		}
+		return p.put(other, c.name)
 	}
 	return nil
 }
