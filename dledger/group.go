@@ -272,10 +272,15 @@ func (g *Group) Start() error {
 func (g *Group) listen() (err error) {
 	g.rosterMu.Lock()
 	defer g.rosterMu.Unlock()
+	// Every exchange begins with a handshake, which thus keeps peers from finding g.transport unset.
+	opened := make(chan struct{})
+	defer close(opened)
+	introduce := func(to string) transport.Identity { <-opened; return g.introduce(to) }
+	meet := func(id string, peer transport.Identity) error { <-opened; return g.meet(id, peer) }
 	g.transport, err = transport.Open(transport.Options{
 		ID: g.opts.ID, Peers: g.opts.Peers, Group: g.groupName(), SegmentSize: g.log.SegmentSize(),
 		Announce: g.opts.Announce, Timeout: g.opts.ElectionTimeout, Replica: replica{g}, Logger: g.opts.Logger,
-		Introduce: g.introduce, Meet: g.meet, StartSync: g.startSync,
+		Introduce: introduce, Meet: meet, StartSync: g.startSync,
 		Answer: g.answer, Absent: g.held.Load, TLS: g.opts.TLS,
 	})
 	if err == nil {
