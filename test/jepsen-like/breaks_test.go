@@ -126,7 +126,11 @@ func TestBreaks(t *testing.T) {
 					fmt.Printf("%s: caught under %q: %.200s\n", b.name, b.fault, r.verdict.Violations[at])
 					return
 				}
-				t.Logf("not yet, after %d faults: %.500s", strikes, fmt.Sprint(r.verdict.Violations))
+				others := map[history.Kind]string{}
+				for _, v := range slices.Backward(r.verdict.Violations) {
+					others[v.Kind] = fmt.Sprintf("%.300s", v.Detail)
+				}
+				t.Logf("not yet, after %d faults: %v", strikes, others)
 			}
 			t.Errorf("the harness missed it: want the violation %q", b.want)
 		})

@@ -3,6 +3,7 @@ package jepsenlike
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"dlnode/internal/fault/control"
@@ -92,6 +93,12 @@ func crashInTruncation(r *round, victims nodes) {
 	old := victims[0]
 	r.network.Isolate(old, faults.Silent)
 	r.burst()
+	r.await("elect a successor", func(context.Context) error { // progress alone could be the old leader's false word
+		if !slices.ContainsFunc(r.cluster.Others(old), func(n *cluster.Node) bool { return r.status(n).Role == "leader" }) {
+			return fmt.Errorf("no node but %s leads", old.ID)
+		}
+		return nil
+	})
 	r.awaitProgress()
 	r.arm(old, control.Truncation, 3)
 	r.must(r.network.Heal())
