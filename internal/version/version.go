@@ -1,0 +1,31 @@
+// Package version says which build of dlnode this is.
+package version
+
+import (
+	"cmp"
+	"runtime/debug"
+	"strings"
+)
+
+// The release build sets these with the linker's -X.
+var version, commit string
+
+// Version is the release's name, such as "1.2.0". Any other build has the one that the go command gave it, or "devel".
+func Version() string {
+	if info, ok := debug.ReadBuildInfo(); ok && version == "" && strings.HasPrefix(info.Main.Version, "v") {
+		return info.Main.Version[1:]
+	}
+	return cmp.Or(version, "devel")
+}
+
+// Commit is the Git commit that was built, or "unknown".
+func Commit() string {
+	if info, ok := debug.ReadBuildInfo(); ok && commit == "" {
+		for _, s := range info.Settings {
+			if s.Key == "vcs.revision" {
+				return s.Value
+			}
+		}
+	}
+	return cmp.Or(commit, "unknown")
+}
