@@ -1,0 +1,115 @@
+package staging
+
+import (
+	"errors"
+	"maps"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"dlnode/commitlog"
+	"dlnode/internal/disk"
+	"dlnode/internal/testutil"
+)
+
+var whole = map[string]string{"commitlog/0": "log", "state/checkpoint": "state"}
+
+func write(dir string, files map[string]string) error {
+	for name, content := range files {
+		path := filepath.Join(dir, name)
+		if err := errors.Join(disk.MkdirAll(filepath.Dir(path)), os.WriteFile(path, []byte(content), 0o600)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func fill(dir string) error {
+	lock, err := commitlog.Lock(dir)
+	if err != nil {
+		return err
+	}
+	return errors.Join(write(dir, whole), lock.Close())
+}
+
+func expect(t *testing.T, dir string, want map[string]string) {
+	t.Helper()
+	if got := testutil.Tree(t, dir); !maps.Equal(got, want) {
+		t.Fatalf("%s holds %v, want %v", dir, got, want)
+	}
+}
+
+// dying is a disk whose process is dead from some change of a name on.
+type dying struct {
+	disk.FS
+	left int
+}
+
+func (d *dying) step(do func() error) error {
+	if d.left--; d.left < 0 {
+		return errors.New("killed")
+	}
+	return do()
+}
+
+func (d *dying) Mkdir(p string) error     { return d.step(func() error { return d.FS.Mkdir(p) }) }
+func (d *dying) Remove(p string) error    { return d.step(func() error { return d.FS.Remove(p) }) }
+func (d *dying) Rename(a, b string) error { return d.step(func() error { return d.FS.Rename(a, b) }) }
+
+func TestKilledAtEveryStepLeavesAllOrABarrier(t *testing.T) {
+	for steps, barred := 2, 0; ; steps++ {
+		target := t.TempDir()
+		unmount := disk.Mount(target, &dying{disk.For(target), steps})
+		built := Build(target, fill)
+		unmount()
+		if entries, _ := disk.List(target); len(entries) == 0 {
+			continue
+		}
+		if lock, err := commitlog.Lock(target); err == nil {
+			testutil.Must(t, errors.Join(lock.Close(), remove(target, barrier, spent)))
+		} else if barred++; strings.Contains(err.Error(), "did not finish") {
+			testutil.Must(t, Build(target, fill))
+		} else {
+			t.Fatalf("after %d steps: %v", steps, err)
+		}
+		if expect(t, target, whole); built == nil {
+			if barred < len(whole) {
+				t.Fatalf("only %d kills came before the end", barred)
+			}
+			return
+		}
+	}
+}
+
+func TestOthersFilesAreNeverDeleted(t *testing.T) {
+	for _, files := range []map[string]string{
+		{"notes": "x"}, {"lock": ""}, {"lock/other": "x"}, {workDir + "/half": "x", "notes": "x"},
+	} {
+		target := t.TempDir()
+		testutil.Must(t, write(target, files))
+		if err := Build(target, fill); err == nil || !strings.Contains(err.Error(), "not empty") {
+			t.Fatalf("with %v: %v", files, err)
+		}
+		expect(t, target, files)
+	}
+}
+
+func TestRootOfAVolumeIsFilledInPlace(t *testing.T) {
+	target := t.TempDir()
+	testutil.Must(t, os.Mkdir(filepath.Join(target, disk.LostAndFound), 0o700))
+	before, err := os.Stat(target)
+	testutil.Must(t, errors.Join(err, Build(target, fill)))
+	if after, err := os.Stat(target); err != nil || !os.SameFile(before, after) {
+		t.Fatalf("the directory was replaced: %v", err)
+	}
+	expect(t, target, whole)
+}
+
+func TestFailureLeavesNothingAndASecondBuildIsKeptOut(t *testing.T) {
+	target := filepath.Join(t.TempDir(), "store")
+	err := Build(target, func(dir string) error { return errors.Join(fill(dir), Build(target, fill)) })
+	if _, statErr := os.Stat(target); !errors.Is(err, disk.ErrLocked) || statErr == nil {
+		t.Fatalf("got %v, and the target: %v", err, statErr)
+	}
+}
