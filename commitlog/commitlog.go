@@ -21,6 +21,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"dlnode/internal/disk"
@@ -146,6 +147,9 @@ func Lock(dir string) (io.Closer, error) {
 	lock, err := disk.For(dir).Lock(filepath.Join(dir, "lock"))
 	if errors.Is(err, disk.ErrLocked) {
 		return nil, fmt.Errorf("store %s is in use: %w", dir, disk.ErrLocked)
+	}
+	if errors.Is(err, syscall.EISDIR) { // see internal/staging
+		return nil, fmt.Errorf("%s is no store: a restore, import or export into it is running or did not finish; run that again", dir)
 	}
 	return lock, err
 }
