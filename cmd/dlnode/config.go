@@ -23,36 +23,29 @@ func configFlag() cli.Flag {
 }
 
 func configCommand() *cli.Command {
-	command := &cli.Command{
-		Name:      "config",
-		Usage:     "check a broker.conf, or list the keys",
-		ArgsUsage: "check|keys",
-		Action:    func(*cli.Context) error { return usagef("config needs check or keys; see dlnode config --help") },
-		Subcommands: []*cli.Command{
-			{
-				Name:   "check",
-				Usage:  "say what a node would make of each key; opens no socket and creates nothing",
-				Flags:  append(settingFlags(), &cli.BoolFlag{Name: "json", Usage: "print one JSON object", DisableDefaultText: true}),
-				Action: runConfigCheck,
-			},
-			{Name: "keys", Usage: "list the keys that dlnode honours", Action: runConfigKeys},
+	return family("config", "check a broker.conf, or list the keys",
+		&cli.Command{
+			Name:      "check",
+			Usage:     "say what a node would make of each key; opens no socket and creates nothing",
+			UsageText: examples("dlnode config check -c broker.conf", "dlnode config check -c broker.conf --set flushDiskType=SYNC_FLUSH --json"),
+			Flags:     append(settingFlags(), jsonFlag()),
+			Action:    runConfigCheck,
 		},
-	}
-	for _, sub := range command.Subcommands {
-		sub.Before, sub.HideHelpCommand = checkCommandLine, true
-		sub.OnUsageError = func(c *cli.Context, err error, _ bool) error {
-			return usagef("%w; see %s --help", err, c.Command.HelpName)
-		}
-	}
-	return command
+		&cli.Command{
+			Name: "keys", Usage: "list the keys that dlnode honours", UsageText: examples("dlnode config keys"),
+			Flags: []cli.Flag{jsonFlag()}, Action: runConfigKeys,
+		},
+	)
 }
 
-func runConfigKeys(*cli.Context) error {
+func runConfigKeys(c *cli.Context) error {
 	for _, key := range config.Keys() {
+		accepts := key.Accepts
 		if key.Default != "" {
-			key.Accepts += " (default " + key.Default + ")"
+			accepts += " (default " + key.Default + ")"
 		}
-		if _, err := fmt.Printf("%s: %s\n    %s\n", key.Name, key.Accepts, key.Help); err != nil {
+		v := map[string]string{"key": key.Name, "accepts": key.Accepts, "default": key.Default, "help": key.Help}
+		if err := printResult(c, v, "%s: %s\n    %s", key.Name, accepts, key.Help); err != nil {
 			return err
 		}
 	}

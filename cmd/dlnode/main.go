@@ -4,60 +4,36 @@ package main
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"os"
 	"os/signal"
-	"strings"
 	"syscall"
 
 	"github.com/urfave/cli/v2"
-
-	"dlnode/store"
 )
-
-// Exit codes. Scripts depend on them.
-const (
-	exitFailed  = 1
-	exitUsage   = 2
-	exitUnknown = 3 // a send that may or may not be stored
-)
-
-// A usageError is a mistake on the command line, found before anything is done.
-type usageError struct{ error }
-
-func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
 
 func main() { os.Exit(run()) }
 
 func run() int {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	err := newApp().RunContext(ctx, os.Args)
-	if err == nil {
-		return 0
-	}
-	fmt.Fprintln(os.Stderr, "dlnode:", text(strings.ReplaceAll(err.Error(), "\n", "; ")))
-	if _, ok := errors.AsType[usageError](err); ok {
-		return exitUsage
-	}
-	if errors.Is(err, store.ErrUnknownOutcome) {
-		return exitUnknown
-	}
-	return exitFailed
+	return report(newApp().RunContext(ctx, os.Args))
 }
 
 func newApp() *cli.App {
-	onUsageError := func(c *cli.Context, err error, _ bool) error {
-		return usagef("%w; see %s --help", err, c.Command.HelpName)
-	}
 	app := &cli.App{
-		Name:        "dlnode",
-		Usage:       "a RocketMQ broker and name server, replicated by Raft",
-		UsageText:   "dlnode --store DIR [--listen ADDR] [--peers LIST --id ID] [--set KEY=VALUE]...\ndlnode -c broker.conf [options]\ndlnode COMMAND [options]",
-		Description: "Without a command, dlnode runs one node. To try it out, run: dlnode dev\nFor the keys of --set and broker.conf, run: dlnode config keys",
-		Flags:       nodeFlags(),
-		Action:      runNode,
+		Name:  "dlnode",
+		Usage: "a RocketMQ broker and name server, replicated by Raft",
+		Description: "Without a command, dlnode runs one node. For the keys of --set and broker.conf, run: dlnode config keys\n" +
+			"The variable DLNODE_SET_FLUSH_DISK_TYPE sets the key flushDiskType, and so for every key.\n" +
+			"Exit codes: 0 done; 1 failed; 2 a bad flag, key or value; 3 a write that may or may not have been made.",
+		UsageText: examples(
+			"dlnode dev",
+			"dlnode --store data",
+			"dlnode --store data --id n0 --peers 'n0-127.0.0.1:40911;n1-127.0.0.1:40912;n2-127.0.0.1:40913'",
+			"dlnode -c broker.conf --set flushDiskType=SYNC_FLUSH",
+		),
+		Flags:  nodeFlags(),
+		Action: runNode,
 		Commands: []*cli.Command{
 			devCommand(), statusCommand(), sendCommand(), consumeCommand(), queryCommand(),
 			topicCommand(), groupCommand(), memberCommand(), transferCommand(), recoverCommand(), promoteCommand(),
@@ -67,31 +43,6 @@ func newApp() *cli.App {
 		OnUsageError:              onUsageError,
 		ExitErrHandler:            func(*cli.Context, error) {}, // run alone reports and exits
 	}
-	for _, command := range app.Commands {
-		command.OnUsageError = onUsageError
-		command.HideHelpCommand = true // "help" is a message body like any other
-		command.Before = checkCommandLine
-	}
+	prepare(app.Commands)
 	return app
-}
-
-// checkCommandLine refuses what a command would otherwise pass over in silence.
-func checkCommandLine(c *cli.Context) error {
-	if early := c.Lineage()[1].LocalFlagNames(); len(early) > 0 {
-		return usagef("--%s comes before %q: a command's flags follow its name", early[0], c.Command.Name)
-	}
-	if c.Command.ArgsUsage == "" && c.Args().Present() {
-		return usagef("%s takes no argument, but got %q", c.Command.Name, c.Args().First())
-	}
-	return nil
-}
-
-// required returns a usage error if one of the flags is missing or empty.
-func required(c *cli.Context, flags ...string) error {
-	for _, name := range flags {
-		if c.String(name) == "" {
-			return usagef("%s needs --%s", c.Command.Name, name)
-		}
-	}
-	return nil
 }

@@ -1,14 +1,12 @@
 package main
 
 import (
-	"cmp"
 	"encoding/json"
 	"fmt"
 	"maps"
 	"os"
 	"strconv"
 	"strings"
-	"text/tabwriter"
 	"time"
 	"unicode/utf16"
 	"unicode/utf8"
@@ -46,36 +44,6 @@ func printJSON(v any) error {
 	}
 	_, err = os.Stdout.Write(append(line, '\n'))
 	return err
-}
-
-func printStatus(s client.Status) error {
-	w := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-	orDash := func(s string) string { return cmp.Or(text(s), "-") }
-	fmt.Fprintf(w, "id\t%s\nrole\t%s\n", orDash(s.ID), text(s.Role))
-	fmt.Fprintf(w, "log\t%d to %d, committed to %d\n", s.MinOffset, s.MaxOffset, s.CommittedOffset)
-	switch store.Role(s.Role) {
-	case store.RoleSlave:
-		fmt.Fprintf(w, "state\t%s\n", orDash(s.SlaveState))
-	case store.RoleMaster:
-	default:
-		fmt.Fprintf(w, "leader\t%s\nterm\t%d\nvoting\t%t\n", orDash(s.Leader), s.Term, s.Voting)
-		for _, m := range s.Members {
-			fmt.Fprintf(w, "member\t%s\tpeer %s\tclient %s\treachable %t\n", text(m.ID), orDash(m.PeerAddr), orDash(m.ClientAddr), m.Reachable)
-		}
-	}
-	if s.SlaveLag != 0 {
-		fmt.Fprintf(w, "slave lag\t%d bytes\n", s.SlaveLag)
-	}
-	if s.Problem != "" {
-		fmt.Fprintf(w, "problem\t%s\n", text(s.Problem))
-	}
-	if r := s.Repairs; r.Frames+r.Files+r.Rebuilds > 0 {
-		fmt.Fprintf(w, "repaired\t%d bytes of the log in %d frames, %d files, %d rebuilds\n", r.Bytes, r.Frames, r.Files, r.Rebuilds)
-	}
-	for _, d := range s.Damage {
-		fmt.Fprintf(w, "damaged\t%s\n", describeDamage(d))
-	}
-	return w.Flush()
 }
 
 // A place is where a message is stored.

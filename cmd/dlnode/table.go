@@ -13,6 +13,15 @@ import (
 
 const timeFormat = "2006-01-02T15:04:05.000Z"
 
+// printResult prints a line for people, or with --json v.
+func printResult(c *cli.Context, v any, format string, args ...any) error {
+	if c.Bool("json") {
+		return printJSON(v)
+	}
+	_, err := fmt.Printf(format+"\n", args...)
+	return err
+}
+
 // printRows prints a table, or with --json one object to a row. The header has tabs between its columns.
 func printRows[R any](c *cli.Context, rows []R, header string, columns func(R) []any) error {
 	if c.Bool("json") {

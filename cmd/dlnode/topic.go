@@ -15,24 +15,6 @@ import (
 	"dlnode/internal/remoting"
 )
 
-// family makes a command that only holds others.
-func family(name, usage string, members ...*cli.Command) *cli.Command {
-	var names []string
-	for _, m := range members {
-		names = append(names, m.Name)
-		m.HideHelpCommand, m.Before = true, checkCommandLine
-		m.OnUsageError = func(c *cli.Context, err error, _ bool) error {
-			return usagef("%w; see %s --help", err, c.Command.HelpName)
-		}
-	}
-	return &cli.Command{Name: name, Usage: usage, ArgsUsage: "COMMAND", Subcommands: members, Action: func(c *cli.Context) error {
-		if c.Args().Present() {
-			return usagef("%s has no command %q: want one of %s", name, c.Args().First(), strings.Join(names, ", "))
-		}
-		return usagef("%s needs a command: one of %s", name, strings.Join(names, ", "))
-	}}
-}
-
 // perms names RocketMQ's permissions, by half their number.
 var perms = []string{"none", "w", "r", "rw"}
 

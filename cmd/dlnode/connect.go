@@ -24,6 +24,16 @@ func securityFlags() []cli.Flag {
 	}
 }
 
+// connect returns a client of --server, and a context that ends at --timeout.
+func connect(c *cli.Context) (ctx context.Context, node *client.Client, done func()) {
+	ctx, cancel := context.WithTimeout(c.Context, c.Duration("timeout"))
+	node = newClient(c, c.String("server"))
+	return ctx, node, func() {
+		cancel()
+		node.Close()
+	}
+}
+
 // newClient returns a client of addr that signs and encrypts as the flags say.
 func newClient(c *cli.Context, addr string) *client.Client {
 	node := client.New(addr)

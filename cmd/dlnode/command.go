@@ -1,0 +1,139 @@
+package main
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+	"github.com/xrash/smetrics"
+)
+
+// helpTemplate takes UsageText for the examples.
+const helpTemplate = `{{.HelpName}}: {{.Usage}}
+
+USAGE:
+   {{.HelpName}}{{if .VisibleCommands}} COMMAND [options]{{else}} [options]{{with .ArgsUsage}} {{.}}{{end}}{{end}}{{with .Description}}
+
+   {{wrap . 3}}{{end}}
+
+EXAMPLES:
+   {{wrap .UsageText 3}}{{if .VisibleCommands}}
+
+COMMANDS:{{template "visibleCommandTemplate" .}}{{end}}
+
+OPTIONS:{{template "visibleFlagTemplate" .}}
+`
+
+func init() {
+	cli.AppHelpTemplate = strings.Replace(helpTemplate, "COMMAND [options]", "[COMMAND] [options]", 1)
+	cli.CommandHelpTemplate, cli.SubcommandHelpTemplate = helpTemplate, helpTemplate
+}
+
+// examples makes a command's UsageText. Each is a whole line for a shell, which a test holds against the flags.
+func examples(lines ...string) string { return strings.Join(lines, "\n") }
+
+// family makes a command that only holds others. Its examples are the first of each.
+func family(name, usage string, members ...*cli.Command) *cli.Command {
+	var firsts []string
+	for _, m := range members {
+		first, _, _ := strings.Cut(m.UsageText, "\n")
+		firsts = append(firsts, first)
+	}
+	names := commandNames(members)
+	return &cli.Command{Name: name, Usage: usage, UsageText: examples(firsts...), ArgsUsage: "COMMAND", Subcommands: members, Action: func(c *cli.Context) error {
+		if word := c.Args().First(); word != "" {
+			return usagef("%s has no command %q: want one of %s%s", name, word, strings.Join(names, ", "), didYouMean(word, names))
+		}
+		return usagef("%s needs a command: one of %s", name, strings.Join(names, ", "))
+	}}
+}
+
+func commandNames(commands []*cli.Command) (names []string) {
+	for _, command := range commands {
+		if !command.Hidden {
+			names = append(names, command.Name)
+		}
+	}
+	return names
+}
+
+func flagNames(flags []cli.Flag) (names []string) {
+	for _, f := range flags {
+		names = append(names, "--"+f.Names()[0])
+	}
+	return names
+}
+
+// prepare gives commands what all have in common.
+func prepare(commands []*cli.Command) {
+	for _, command := range commands {
+		command.OnUsageError = onUsageError
+		command.HideHelpCommand = true // "help" is a message body like any other
+		command.Before = func(c *cli.Context) error {
+			if err := checkCommandLine(c); err != nil {
+				return err
+			}
+			return readEnv(c)
+		}
+		prepare(command.Subcommands)
+	}
+}
+
+// checkCommandLine refuses what a command would otherwise pass over in silence.
+func checkCommandLine(c *cli.Context) error {
+	if early := c.Lineage()[1].LocalFlagNames(); len(early) > 0 {
+		return usagef("--%s comes before %q: a command's flags follow its name", early[0], c.Command.Name)
+	}
+	if c.Command.ArgsUsage != "" || !c.Args().Present() {
+		return nil
+	}
+	word, flags, hint := c.Args().First(), flagNames(c.Command.Flags), ""
+	for _, flag := range []string{"--group", "--topic", "--store", "--config", "--server"} {
+		if hint == "" && slices.Contains(flags, flag) && !c.IsSet(flag[2:]) {
+			hint = fmt.Sprintf("; did you mean %s %s?", flag, text(word))
+		}
+	}
+	return usagef("%s takes no argument, but got %q%s", c.Command.Name, word, hint)
+}
+
+func onUsageError(c *cli.Context, err error, _ bool) error {
+	if name, ok := strings.CutPrefix(err.Error(), "flag provided but not defined: -"); ok {
+		if hint := didYouMean("--"+name, flagNames(c.Command.Flags)); hint != "" {
+			return usagef("%w%s", err, hint)
+		}
+	}
+	return usagef("%w; see %s --help", err, c.Command.HelpName)
+}
+
+// unknownCommand is the error for a first word that names no command.
+func unknownCommand(c *cli.Context, word string) error {
+	names := commandNames(c.App.Commands)
+	hint := didYouMean(word, names)
+	for _, parent := range c.App.Commands {
+		if hint == "" && parent.Command(word) != nil {
+			hint = "; did you mean " + parent.Name + " " + word + "?"
+		}
+	}
+	if hint == "" {
+		hint = "; see dlnode --help"
+	}
+	return usagef("unknown command %q%s", word, hint)
+}
+
+// didYouMean names the choice that word misspells or begins, if there is one.
+func didYouMean(word string, choices []string) (hint string) {
+	word = strings.ToLower(word)
+	letters := len(strings.TrimLeft(word, "-"))
+	least := min(letters/2, 2) + 1
+	for _, choice := range choices {
+		distance := smetrics.WagnerFischer(fmt.Sprintf("%.40s", word), choice, 1, 1, 1)
+		if letters > 2 && strings.HasPrefix(choice, word) {
+			distance = min(distance, 1)
+		}
+		if distance < least {
+			least, hint = distance, "; did you mean "+choice+"?"
+		}
+	}
+	return hint
+}

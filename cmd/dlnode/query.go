@@ -1,0 +1,64 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+
+	"dlnode/store"
+)
+
+func queryCommand() *cli.Command {
+	return &cli.Command{
+		Name:  "query",
+		Usage: "find messages by --topic and --key, or one by --id",
+		Flags: clientFlags(
+			topicFlag(""),
+			&cli.StringFlag{Name: "key", Usage: "a `KEY` of the messages, or the unique id that a producer gave one"},
+			&cli.StringFlag{Name: "id", Usage: "the offset `ID` that send printed"},
+		),
+		Action: runQuery,
+	}
+}
+
+func runQuery(c *cli.Context) error {
+	ctx, node, done := connect(c)
+	defer done()
+	var found []store.Message
+	var err error
+	switch topic, key, id := c.String("topic"), c.String("key"), c.String("id"); {
+	case id == "" && topic != "" && key != "":
+		found, err = node.Query(ctx, topic, key)
+	case id != "" && key == "":
+		_, pos, parseErr := store.ParseID(id)
+		if parseErr != nil {
+			return usagef("--id: %w", parseErr)
+		}
+		found, err = node.Lookup(ctx, pos)
+		// Only the position is looked up, and another group's id may share it.
+		if len(found) > 0 && (!strings.EqualFold(found[0].ID(), id) || topic != "" && found[0].Topic != topic) {
+			found = nil
+		}
+	default:
+		return usagef("query needs --topic and --key, or --id")
+	}
+	if err != nil {
+		return err
+	}
+	if len(found) == 0 {
+		return errors.New("no such message")
+	}
+	for i := range found {
+		if v := newView(&found[i]); c.Bool("json") {
+			err = printJSON(v)
+		} else {
+			_, err = fmt.Println(v.line())
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,63 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"text/tabwriter"
+
+	"github.com/urfave/cli/v2"
+
+	"dlnode/internal/client"
+	"dlnode/store"
+)
+
+func statusCommand() *cli.Command {
+	return &cli.Command{
+		Name:  "status",
+		Usage: "show a node's role, log and members",
+		Flags: clientFlags(),
+		Action: func(c *cli.Context) error {
+			ctx, node, done := connect(c)
+			defer done()
+			status, err := node.Status(ctx)
+			if err != nil {
+				return err
+			}
+			if c.Bool("json") {
+				return printJSON(status)
+			}
+			return printStatus(status)
+		},
+	}
+}
+
+func printStatus(s client.Status) error {
+	w := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	orDash := func(s string) string { return cmp.Or(text(s), "-") }
+	fmt.Fprintf(w, "id\t%s\nrole\t%s\n", orDash(s.ID), text(s.Role))
+	fmt.Fprintf(w, "log\t%d to %d, committed to %d\n", s.MinOffset, s.MaxOffset, s.CommittedOffset)
+	switch store.Role(s.Role) {
+	case store.RoleSlave:
+		fmt.Fprintf(w, "state\t%s\n", orDash(s.SlaveState))
+	case store.RoleMaster:
+	default:
+		fmt.Fprintf(w, "leader\t%s\nterm\t%d\nvoting\t%t\n", orDash(s.Leader), s.Term, s.Voting)
+		for _, m := range s.Members {
+			fmt.Fprintf(w, "member\t%s\tpeer %s\tclient %s\treachable %t\n", text(m.ID), orDash(m.PeerAddr), orDash(m.ClientAddr), m.Reachable)
+		}
+	}
+	if s.SlaveLag != 0 {
+		fmt.Fprintf(w, "slave lag\t%d bytes\n", s.SlaveLag)
+	}
+	if s.Problem != "" {
+		fmt.Fprintf(w, "problem\t%s\n", text(s.Problem))
+	}
+	if r := s.Repairs; r.Frames+r.Files+r.Rebuilds > 0 {
+		fmt.Fprintf(w, "repaired\t%d bytes of the log in %d frames, %d files, %d rebuilds\n", r.Bytes, r.Frames, r.Files, r.Rebuilds)
+	}
+	for _, d := range s.Damage {
+		fmt.Fprintf(w, "damaged\t%s\n", describeDamage(d))
+	}
+	return w.Flush()
+}
