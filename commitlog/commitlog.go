@@ -25,6 +25,7 @@ import (
 	"time"
 
 	"dlnode/internal/disk"
+	"dlnode/internal/inside"
 	"dlnode/internal/wait"
 )
 
@@ -74,6 +75,7 @@ type Options struct {
 
 // Log is an open commitlog.
 type Log struct {
+	private
 	opts Options
 	mark *mark
 	pool *pool // nil if appends go straight to the segments
@@ -125,6 +127,7 @@ func Open(opts Options) (*Log, error) {
 		rolled: make(chan struct{}, 1),
 		stop:   make(chan struct{}),
 	}
+	inside.Of(l).Log = l
 	l.flushDone.L = &l.flushMu
 	l.closeErr = sync.OnceValue(l.close)
 	l.segments.Store(new([]*segment))

@@ -27,6 +27,7 @@ import (
 
 	"dlnode/commitlog"
 	"dlnode/internal/disk"
+	"dlnode/internal/inside"
 	"dlnode/internal/pending"
 	"dlnode/transport"
 )
@@ -90,6 +91,7 @@ type Options struct {
 
 // Group is one replica of a Raft group.
 type Group struct {
+	private
 	opts      Options
 	log       *commitlog.Log
 	sm        StateMachine
@@ -161,6 +163,7 @@ func Open(opts Options) (*Group, error) {
 		changing:  make(chan struct{}, 1),
 		rounds:    make(chan map[string]transport.Status),
 	}
+	inside.Of(g).Group = g
 	g.who = identity{founders: g.listedIDs(), met: map[string]transport.Identity{}, foreign: map[string]bool{}}
 	g.roster.Store(&roster{})
 	g.resumptions, g.ledger.damaged = make(chan resumption), g.noteDamage

@@ -26,6 +26,7 @@ import (
 	"dlnode/cq"
 	"dlnode/index"
 	"dlnode/internal/disk"
+	"dlnode/internal/inside"
 	"dlnode/internal/record"
 	"dlnode/internal/wait"
 )
@@ -93,6 +94,7 @@ type Log interface {
 // FSM is the state that the log's committed records add up to. Its locks are
 // taken in the order of its fields.
 type FSM struct {
+	private
 	opts Options
 	log  Log
 
@@ -143,6 +145,7 @@ func Open(opts Options) (*FSM, error) {
 	}
 	opts.CheckpointInterval = cmp.Or(opts.CheckpointInterval, 5*time.Second)
 	f := &FSM{opts: opts, savedAt: -1, failed: make(chan struct{}), due: make(chan struct{}, 1), stop: make(chan struct{})}
+	inside.Of(f).FSM = f
 	f.closeErr = sync.OnceValue(f.close)
 	s, err := f.newestState()
 	if err != nil {

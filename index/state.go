@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"dlnode/internal/disk"
+	"dlnode/internal/inside"
 	"dlnode/internal/wire"
 )
 
@@ -15,6 +16,7 @@ import (
 // It returns ErrCorrupt if a file is missing, or has other dimensions.
 func Open(opts Options, state []byte) (*Index, error) {
 	x := &Index{opts: opts}
+	inside.Of(x).Index = x
 	r := wire.NewReader(state)
 	slots, entries := r.Int32(), r.Int32()
 	if opts.ReadOnly {

@@ -22,6 +22,7 @@ import (
 	"dlnode/fsm"
 	"dlnode/internal/disk"
 	"dlnode/internal/ha"
+	"dlnode/internal/inside"
 	"dlnode/internal/pending"
 	"dlnode/internal/sysinfo"
 )
@@ -65,6 +66,7 @@ func (s source) Replay(from, to int64, visit func(pos int64, records []byte) err
 
 // Store is an open message store.
 type Store struct {
+	private
 	opts      Options
 	log       *commitlog.Log
 	fsm       *fsm.FSM
@@ -136,6 +138,7 @@ func Open(opts Options) (*Store, error) {
 func newStore(opts Options) *Store {
 	opts.Dir, opts.Peers = filepath.Clean(opts.Dir), slices.Clone(opts.Peers)
 	s := &Store{opts: opts}
+	inside.Of(s).Store = s
 	s.mending.wake = make(chan struct{}, 1)
 	s.java.wake = make(chan struct{}, 1)
 	s.stats.opened = time.Now()

@@ -34,6 +34,7 @@ import (
 	"github.com/hashicorp/raft"
 
 	"dlnode/internal/certs"
+	"dlnode/internal/inside"
 )
 
 // Status is what a replica says of itself.
@@ -129,6 +130,7 @@ type Options struct {
 // Transport implements raft.Transport and raft.WithPreVote. It outlives any
 // one Raft instance.
 type Transport struct {
+	private
 	opts     Options
 	replica  Replica
 	listener net.Listener
@@ -179,6 +181,7 @@ func Open(opts Options) (*Transport, error) {
 		heartbeats: make(chan *raft.AppendEntriesRequest, 1),
 		conns:      map[*conn]struct{}{},
 	}
+	inside.Of(t).Transport = t
 	t.ctx, t.cancel = context.WithCancel(context.Background())
 	var members []Member
 	for id, addr := range opts.Peers {

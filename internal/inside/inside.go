@@ -1,0 +1,19 @@
+// Package inside lets dlnode's packages share methods and fields that are no
+// part of the public API.
+//
+// A public type embeds a Part, under an unexported name. Its T is an unexported
+// type with exported methods or fields, and only Of leads to it:
+//
+//	inside.Of(log).Patch(data, pos)
+//
+// The compiler checks such a call and inlines Of. A method that needs no open
+// handle is called on a new one: inside.Of(new(cq.Set)).Spans(state, visit).
+package inside
+
+// Part holds what its embedder keeps from other modules.
+type Part[T any] struct{ value T }
+
+func (p *Part[T]) part() *T { return &p.value }
+
+// Of returns the part that holder embeds.
+func Of[T any](holder interface{ part() *T }) *T { return holder.part() }
