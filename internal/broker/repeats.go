@@ -120,11 +120,10 @@ func (s *send) fingerprint() repeat.Print {
 	if s.batch != nil {
 		m = &s.batch[0]
 	}
-	key := m.Properties.Get("UNIQ_KEY")
-	if key == "" || exempt(m.Topic) || s.resent {
+	if s.uniqueKey == "" || exempt(m.Topic) || s.resent {
 		return 0
 	}
-	return repeat.PrintOf(m.Topic, key, record.BodyCRC(m.Body))
+	return repeat.PrintOf(m.Topic, s.uniqueKey, record.BodyCRC(m.Body))
 }
 
 // printOfRecord is the fingerprint of the send that r came from, or zero if it came from none.

@@ -86,20 +86,25 @@ func (f *fields) intIn(name string, low, high int64) int64 {
 
 func (f *fields) int64(name string) int64 { return f.intIn(name, math.MinInt64, math.MaxInt64) }
 
-func (f *fields) int64Or(name string, absent int64) int64 {
-	if f.req.Get(name) == "" {
+// intOr is for a range that has zero in it.
+func (f *fields) intOr(name string, absent, low, high int64) int64 {
+	switch f.req.Get(name) {
+	case "":
 		return absent
+	case "0": // most of a send's are
+		return 0
 	}
-	return f.int64(name)
+	return f.intIn(name, low, high)
+}
+
+func (f *fields) int64Or(name string, absent int64) int64 {
+	return f.intOr(name, absent, math.MinInt64, math.MaxInt64)
 }
 
 func (f *fields) int32(name string) int32 { return int32(f.intIn(name, math.MinInt32, math.MaxInt32)) }
 
 func (f *fields) int32Or(name string, absent int32) int32 {
-	if f.req.Get(name) == "" {
-		return absent
-	}
-	return f.int32(name)
+	return int32(f.intOr(name, int64(absent), math.MinInt32, math.MaxInt32))
 }
 
 func (f *fields) bool(name string) bool {

@@ -52,6 +52,7 @@ type send struct {
 	templateQueues int32
 	deferral       deferral
 	text           []byte       // the properties as they are stored, then the message ids
+	uniqueKey      string       // of the first message
 	resent         bool         // it was read from a broker, as by mqadmin's queryMsgById -s
 	print          repeat.Print // while it has a pending copy in the table of repeats
 }
@@ -146,6 +147,9 @@ func (s *send) addProperties(properties string, inBatch, ofBatch bool) error {
 		case "UNIQ_KEY":
 			if ofBatch { // it identifies none of the batch's messages
 				continue
+			}
+			if s.batch == nil {
+				s.uniqueKey = value
 			}
 		case "DELAY":
 			level, err := strconv.ParseInt(value, 10, 32)

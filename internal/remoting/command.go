@@ -92,8 +92,9 @@ func (c *Command) AddInt(name string, n int64) {
 // an empty field and an absent one are the same.
 func (c *Command) Get(name string) string {
 	for i := len(c.Fields) - 1; i >= 0; i-- {
-		if c.Fields[i].Name == name {
-			return c.Fields[i].Value
+		// Names are often one letter, and are told apart here without a call.
+		if f := &c.Fields[i]; len(f.Name) == len(name) && (name == "" || f.Name[0] == name[0] && (len(name) == 1 || f.Name == name)) {
+			return f.Value
 		}
 	}
 	return ""
@@ -105,11 +106,11 @@ func (c *Command) Int(name string) (int64, error) {
 	if s == "" {
 		return 0, fmt.Errorf("field %s is missing", name)
 	}
-	n, err := strconv.ParseInt(s, 10, 64)
+	n, err := strconv.Atoi(s) // int has 64 bits wherever the log can be mapped
 	if err != nil {
 		return 0, fmt.Errorf("field %s: %.40q is not an integer", name, s)
 	}
-	return n, nil
+	return int64(n), nil
 }
 
 // CopyFrom makes c a copy of src that shares no memory with it, reusing c's.

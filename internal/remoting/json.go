@@ -42,9 +42,10 @@ func (c *Command) appendJSON(dst []byte) []byte {
 	if c.Remark != "" {
 		dst = appendString(append(dst, `,"remark":`...), c.Remark)
 	}
-	dst = strconv.AppendInt(append(dst, `,"version":`...), version, 10)
-	return append(dst, '}')
+	return append(dst, jsonEnd...)
 }
+
+var jsonEnd = `,"version":` + strconv.Itoa(version) + `}`
 
 func appendString(dst []byte, s string) []byte {
 	const hex = "0123456789abcdef"
@@ -108,6 +109,7 @@ func (d *jsonDecoder) fields() {
 		return
 	}
 	for more := d.open('{', '}'); more; more = d.more('}') {
+		d.plainFields()
 		name := d.key()
 		value, ok := d.value(2)
 		if !ok {
@@ -119,6 +121,24 @@ func (d *jsonDecoder) fields() {
 		}
 		d.cmd.Add(name, value)
 	}
+}
+
+// plainFields is a short cut through fields as stock clients write most: "name":"value",
+// with no space and no escape. It stops before any other, and before the last.
+func (d *jsonDecoder) plainFields() {
+	s, at, fields := d.src, d.at, d.cmd.Fields
+	for at < len(s) && s[at] == '"' && len(fields) < maxFields {
+		nameEnd := plainEnd(s, at+1)
+		if !strings.HasPrefix(s[nameEnd:], `":"`) {
+			break
+		}
+		end := plainEnd(s, nameEnd+3)
+		if !strings.HasPrefix(s[end:], `",`) {
+			break
+		}
+		fields, at = append(fields, Field{s[at+1 : nameEnd], s[nameEnd+3 : end]}), end+2
+	}
+	d.at, d.cmd.Fields = at, fields
 }
 
 func (d *jsonDecoder) fail(want string) {
@@ -147,7 +167,7 @@ func (d *jsonDecoder) accept(b byte) bool {
 }
 
 func (d *jsonDecoder) expect(b byte) bool {
-	if d.accept(b) {
+	if d.skip(b, b) || d.accept(b) {
 		return true
 	}
 	d.fail(strconv.QuoteRune(rune(b)))
@@ -212,8 +232,8 @@ func (d *jsonDecoder) value(depth int) (string, bool) {
 }
 
 func (d *jsonDecoder) int32() int32 {
-	n, err := strconv.ParseInt(d.number(), 10, 32)
-	if err != nil {
+	n, err := strconv.Atoi(d.number())
+	if err != nil || n != int(int32(n)) {
 		d.fail("a 32-bit integer")
 	}
 	return int32(n)
@@ -286,6 +306,10 @@ func (d *jsonDecoder) string() string {
 
 // escape reads what follows a backslash. Half a surrogate pair becomes U+FFFD.
 func (d *jsonDecoder) escape() rune {
+	if rest := d.src[d.at:]; len(rest) > 4 && rest[:4] == "u000" && rest[4]-'0' <= 9 { // the separators of properties
+		d.at += 5
+		return rune(rest[4] - '0')
+	}
 	if d.skip('u', 'u') {
 		r := d.hex4()
 		if !utf16.IsSurrogate(r) {

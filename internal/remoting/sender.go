@@ -1,6 +1,7 @@
 package remoting
 
 import (
+	"math"
 	"slices"
 	"strconv"
 )
@@ -30,8 +31,8 @@ func languageOf(number int) string {
 
 // versionOf takes what is not a number for 0.
 func versionOf(text string, _ bool) int32 {
-	n, _ := strconv.ParseInt(text, 10, 32)
-	return int32(n)
+	n, _ := strconv.Atoi(text)
+	return int32(min(max(n, math.MinInt32), math.MaxInt32))
 }
 
 // languageNamed returns a string that is not borrowed.

@@ -12,7 +12,7 @@ import (
 )
 
 // Capacity is how many messages a Table remembers at least, of this term and of
-// earlier ones each. It is just under what a map holds before it doubles.
+// earlier ones each.
 const Capacity = 200_000
 
 // A Print is the fingerprint of a message. It is never zero.
@@ -47,19 +47,13 @@ type Copy struct {
 	counted bool // an inherited copy was no known retry
 }
 
-// generation is the copies noted in one stretch of time.
-type generation struct {
-	copies map[Print]Copy
-	last   time.Time // none is later
-}
-
 // Table is safe for concurrent use. The zero value is empty.
 type Table struct {
-	mu        sync.Mutex
-	newer     generation
-	older     generation
-	inherited generation // apart, so that new traffic does not push out what a failover left in doubt
-	era       uint64
+	mu                     sync.Mutex
+	own                    *ring
+	inherited              map[Print]Copy // apart, so that new traffic does not push out what a failover left in doubt
+	ownLast, inheritedLast time.Time      // no addition is later; zero until Expire has seen the latest
+	era                    uint64
 
 	lastSender Sender
 	open       map[Sender]bool
@@ -97,17 +91,11 @@ func (t *Table) IsOpen(s Sender) bool {
 func (t *Table) Claim(p Print, s Sender) (c Copy, found bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if c, found = t.find(p); !found {
-		t.set(p, Copy{Pos: Pending, Sender: s})
+	if in := t.own.find(p); in != nil {
+		return in.copy, true
 	}
-	return c, found
-}
-
-func (t *Table) find(p Print) (c Copy, found bool) {
-	if c, found = t.newer.copies[p]; !found {
-		if c, found = t.older.copies[p]; !found {
-			c, found = t.inherited.copies[p]
-		}
+	if c, found = t.inherited[p]; !found {
+		t.add(p, Copy{Pos: Pending, Sender: s})
 	}
 	return c, found
 }
@@ -116,19 +104,18 @@ func (t *Table) find(p Print) (c Copy, found bool) {
 func (t *Table) Set(p Print, c Copy) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.set(p, c)
+	if in := t.own.find(p); in != nil {
+		in.print = 0
+	}
+	t.add(p, c)
 }
 
-func (t *Table) set(p Print, c Copy) {
-	if len(t.newer.copies) >= Capacity {
-		spare := t.older.copies
-		clear(spare)
-		t.older, t.newer = generation{copies: t.newer.copies}, generation{copies: spare}
+func (t *Table) add(p Print, c Copy) {
+	if t.own == nil {
+		t.own = &ring{last: ringSize} // so that a link of zero is too old
 	}
-	if t.newer.copies == nil {
-		t.newer.copies = map[Print]Copy{}
-	}
-	t.newer.copies[p], t.newer.last = c, time.Time{}
+	t.own.add(p, c)
+	t.ownLast = time.Time{}
 }
 
 // Settle gives a sender's pending copy its position, or Unknown. Pending itself
@@ -136,15 +123,9 @@ func (t *Table) set(p Print, c Copy) {
 func (t *Table) Settle(p Print, s Sender, pos int64) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for _, copies := range [...]map[Print]Copy{t.newer.copies, t.older.copies} {
-		c, found := copies[p]
-		if !found || c.Sender != s || c.Pos != Pending {
-			continue
-		}
-		if c.Pos = pos; pos == Pending {
-			delete(copies, p)
-		} else {
-			copies[p] = c
+	if in := t.own.find(p); in != nil && in.copy.Sender == s && in.copy.Pos == Pending {
+		if in.copy.Pos = pos; pos == Pending {
+			in.print = 0
 		}
 	}
 }
@@ -155,13 +136,13 @@ func (t *Table) Settle(p Print, s Sender, pos int64) {
 func (t *Table) Reset() (inherit func(p Print, pos int64, retry bool) bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.newer, t.older, t.inherited = generation{}, generation{}, generation{copies: map[Print]Copy{}}
+	t.own, t.inherited, t.inheritedLast = nil, map[Print]Copy{}, time.Time{}
 	t.era++
 	era := t.era
 	return func(p Print, pos int64, retry bool) bool {
 		t.mu.Lock()
 		defer t.mu.Unlock()
-		copies := t.inherited.copies
+		copies := t.inherited
 		if era != t.era || copies == nil {
 			return false
 		}
@@ -175,11 +156,16 @@ func (t *Table) Reset() (inherit func(p Print, pos int64, retry bool) bool) {
 func (t *Table) Expire(now time.Time, window time.Duration) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for _, g := range [...]*generation{&t.newer, &t.older, &t.inherited} {
-		if g.last.IsZero() {
-			g.last = now
-		} else if now.Sub(g.last) > window {
-			*g = generation{}
+	expired := func(last *time.Time) bool {
+		if last.IsZero() {
+			*last = now
 		}
+		return now.Sub(*last) > window
+	}
+	if expired(&t.ownLast) {
+		t.own = nil
+	}
+	if expired(&t.inheritedLast) {
+		t.inherited = nil
 	}
 }

@@ -2,6 +2,8 @@ package repeat
 
 import (
 	"bytes"
+	"math"
+	"math/rand/v2"
 	"slices"
 	"testing"
 	"time"
@@ -17,9 +19,6 @@ func TestTheTableIsBoundedAndKeepsTheNewest(t *testing.T) {
 	for p := range Print(3*Capacity + 5) {
 		table.Set(p+2, Copy{Pos: int64(p)})
 	}
-	if n := len(table.newer.copies) + len(table.older.copies); n != Capacity+5 {
-		t.Errorf("it holds %d copies", n)
-	}
 	for p, want := range map[Print]bool{1: true, 2: false, 2*Capacity + 7: true, 3*Capacity + 6: true} {
 		if _, found := table.Claim(p, 1); found != want {
 			t.Errorf("print %d: found is %t", p, found)
@@ -28,12 +27,43 @@ func TestTheTableIsBoundedAndKeepsTheNewest(t *testing.T) {
 	now := time.Now()
 	table.Expire(now, time.Minute)
 	table.Expire(now.Add(time.Minute), time.Minute)
-	if table.newer.copies == nil || table.inherited.copies == nil {
+	if table.own == nil || table.inherited == nil {
 		t.Error("copies expired within the window")
 	}
 	table.Expire(now.Add(time.Minute+1), time.Minute)
-	if table.newer.copies != nil || table.older.copies != nil || table.inherited.copies != nil {
+	if table.own != nil || table.inherited != nil {
 		t.Error("copies outlived the window")
+	}
+}
+
+// The prints share few chains, and the ring's numbers wrap on the way.
+func TestTheRingHoldsExactlyTheLatest(t *testing.T) {
+	r, random := &ring{last: math.MaxUint32 - ringSize*3/2}, rand.New(rand.NewPCG(1, 2))
+	added, count := map[Print]int64{}, int64(0)
+	for range 4 * ringSize {
+		p := Print(random.Uint64N(ringSize/4)<<1 | random.Uint64N(8)<<40 | 1)
+		when, known := added[p]
+		in := r.find(p)
+		if want := known && count-when <= ringSize; want != (in != nil) || want && in.copy.Pos != when {
+			t.Fatalf("after %d copies, print %x of number %d gives %v", count, p, when, in)
+		}
+		if delete(added, p); in != nil {
+			in.print = 0
+		}
+		if random.IntN(10) > 0 {
+			r.add(p, Copy{Pos: count})
+			added[p] = count
+			count++
+		}
+	}
+}
+
+func BenchmarkClaimAndSettle(b *testing.B) {
+	var table Table
+	for n := uint32(0); b.Loop(); n++ {
+		p := PrintOf("Orders", "7F00000100002A9F0000000000000001", n)
+		table.Claim(p, 1)
+		table.Settle(p, 1, int64(n))
 	}
 }
 
