@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"weak"
 
 	"dlnode/internal/disk"
 	"dlnode/internal/wire"
@@ -24,6 +25,14 @@ type stream struct {
 	written int64  // bytes from here on are only in pending
 	pending []byte // appended to or replaced, never overwritten
 	files   []file // those that hold [first, written)
+	// recent spares a consumer an open and a read at each pull. The collector takes it, so an idle queue has none.
+	recent weak.Pointer[checked]
+}
+
+// checked is whole blocks of one file that matched their checksums. It never changes.
+type checked struct {
+	pos  int64
+	data []byte
 }
 
 // file is what is known of one file's bytes.
@@ -97,21 +106,33 @@ func (s *stream) read(pos, n int64) ([]byte, error) {
 		raw := s.pending[pos-s.written:]
 		return raw[:min(n, int64(len(raw)))], nil
 	}
+	if c := s.recent.Value(); c != nil && c.pos <= pos && pos+n <= c.pos+int64(len(c.data)) {
+		s.mu.Unlock()
+		return c.data[pos-c.pos:][:n], nil
+	}
 	v := s.view(pos)
 	s.mu.Unlock()
 
-	var raw []byte
 	var err error
 	if v.blocks == nil {
 		v, err = s.checkFile(pos, disk.ReadOnly)
 	}
+	c := new(checked)
 	if err == nil && v.blocks != nil {
-		raw, err = v.read(pos%s.fileSize, n)
+		c.pos, c.data, err = v.read(pos%s.fileSize, n)
+		c.pos += s.fileStart(pos)
 	}
-	if first, _ := s.bounds(); pos < first {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if pos < s.first {
 		return nil, nil // trimmed meanwhile
 	}
-	return raw, err
+	if err != nil || c.data == nil {
+		return nil, err
+	}
+	s.recent = weak.Make(c)
+	raw := c.data[pos-c.pos:]
+	return raw[:min(n, int64(len(raw)))], nil
 }
 
 // fileView is a file at one moment, usable without the lock.
@@ -135,8 +156,8 @@ func (v fileView) readRaw(from, to int64, mode disk.Mode) ([]byte, error) {
 	}))
 }
 
-// read returns up to n bytes from at on, having checked the blocks that hold them.
-func (v fileView) read(at, n int64) ([]byte, error) {
+// read returns the blocks that hold up to n bytes from at on, checked, and their offset.
+func (v fileView) read(at, n int64) (int64, []byte, error) {
 	end := min(at+n, v.to)
 	from, to := max(v.from, at-at%blockSize), min(v.to, (end+blockSize-1)/blockSize*blockSize)
 	raw, err := v.readRaw(from, to, disk.ReadOnly)
@@ -146,10 +167,7 @@ func (v fileView) read(at, n int64) ([]byte, error) {
 			err = fmt.Errorf("%s has changed at byte %d: %w", v.path, block, ErrCorrupt)
 		}
 	}
-	if err != nil {
-		return nil, err
-	}
-	return raw[at-from : end-from], nil
+	return from, raw, err
 }
 
 // check calls spend, if it is set, before it reads each file.

@@ -17,11 +17,15 @@ type osFS struct{}
 
 func (osFS) Open(path string, mode Mode) (File, error) {
 	flag := [...]int{ReadOnly: os.O_RDONLY, ReadWrite: os.O_RDWR, Create: os.O_RDWR | os.O_CREATE, Direct: os.O_RDONLY}[mode]
-	f, err := os.OpenFile(path, flag, 0o640)
-	if err != nil {
-		return nil, err
+	// Queues hold no descriptor, so files are opened often, and os.OpenFile would add five system calls for its poller.
+	fd, err := unix.Open(path, flag|unix.O_CLOEXEC, 0o640)
+	for errors.Is(err, unix.EINTR) {
+		fd, err = unix.Open(path, flag|unix.O_CLOEXEC, 0o640)
 	}
-	file := osFile{File: f, fd: int(f.Fd())}
+	if err != nil {
+		return nil, &fs.PathError{Op: "open", Path: path, Err: err}
+	}
+	file := osFile{File: os.NewFile(uintptr(fd), path), fd: fd}
 	if mode == Direct && file.bypassCache() == nil { // a file system in memory has nothing behind its cache
 		return directFile{file}, nil
 	}
