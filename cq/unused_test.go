@@ -4,6 +4,7 @@ import (
 	"errors"
 	"testing"
 
+	"dlnode/internal/inside"
 	"dlnode/internal/testutil"
 )
 
@@ -21,13 +22,13 @@ func TestScrubCoversEveryByte(t *testing.T) {
 	for name, content := range files {
 		for at := range int64(len(content)) {
 			testutil.FlipBit(t, dir+"/"+name, at)
-			if err := s.Scrub(nil); !errors.Is(err, ErrCorrupt) {
+			if err := inside.Of(s).Scrub(nil); !errors.Is(err, ErrCorrupt) {
 				t.Fatalf("byte %d of %s: %v", at, name, err)
 			}
 			testutil.FlipBit(t, dir+"/"+name, at)
 		}
 	}
-	testutil.Must(t, s.Scrub(nil))
+	testutil.Must(t, inside.Of(s).Scrub(nil))
 }
 
 func TestScrubFindsDamagePastAHole(t *testing.T) {
@@ -36,7 +37,7 @@ func TestScrubFindsDamagePastAHole(t *testing.T) {
 	testutil.Must(t, s.Append(ID{"T", 0}, 0, unitAt(1)))
 	save(t, s)
 	testutil.FlipBit(t, dir+"/T/0/00000000000000000000", 5000000)
-	if err := s.Scrub(nil); !errors.Is(err, ErrCorrupt) {
+	if err := inside.Of(s).Scrub(nil); !errors.Is(err, ErrCorrupt) {
 		t.Fatal(err)
 	}
 }
@@ -48,5 +49,5 @@ func TestScrubTakesNoSnapshotForDamage(t *testing.T) {
 	testutil.Must(t, s.Append(ID{"T", 0}, 1, unitAt(1)))
 	_, d := s.find(ID{"T", 0}).units.snapshot(nil)
 	testutil.Must(t, d.write(true))
-	testutil.Must(t, s.Scrub(nil))
+	testutil.Must(t, inside.Of(s).Scrub(nil))
 }

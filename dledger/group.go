@@ -28,6 +28,7 @@ import (
 	"dlnode/commitlog"
 	"dlnode/internal/disk"
 	"dlnode/internal/inside"
+	"dlnode/internal/peers"
 	"dlnode/internal/pending"
 	"dlnode/transport"
 )
@@ -78,15 +79,14 @@ type Options struct {
 	// Full, if set, says whether this replica's disk is too full for messages: see Member.
 	Full         func() bool
 	StateMachine StateMachine
-	// Damaged, if set, is told where a committed entry could not be read, and must
-	// not wait. With it, damage that Open finds leaves the replica held: see Resume.
-	Damaged func(pos int64)
 	// ReadOnly opens a stopped replica, with a read-only Log, for Replay and Status alone.
 	ReadOnly bool
 	// TLS, if set, turns on mutual TLS between the members: see transport.Options.
 	TLS func() *tls.Config
 	// Logger may be nil.
 	Logger hclog.Logger
+
+	privateOptions
 }
 
 // Group is one replica of a Raft group.
@@ -164,10 +164,10 @@ func Open(opts Options) (*Group, error) {
 		rounds:    make(chan map[string]transport.Status),
 	}
 	inside.Of(g).Group = g
-	g.who = identity{founders: g.listedIDs(), met: map[string]transport.Identity{}, foreign: map[string]bool{}}
+	g.who = identity{founders: g.listedIDs(), met: map[string]peers.Identity{}, foreign: map[string]bool{}}
 	g.roster.Store(&roster{})
 	g.resumptions, g.ledger.damaged = make(chan resumption), g.noteDamage
-	g.Handle(orderSubject, g.answerOrder)
+	inside.Of(g).Handle(orderSubject, g.answerOrder)
 	g.ctx, g.cancel = context.WithCancelCause(context.Background())
 	g.closeErr = sync.OnceValue(g.close)
 	g.gathering.timer = time.AfterFunc(maxLinger, g.stopExpecting)
@@ -239,7 +239,7 @@ func (g *Group) takeStock() error {
 		g.opts.Logger.Warn("this store is a copy, and may be older than the member was")
 	}
 	g.guard.mu.Lock()
-	g.guard.unsure = v.unsure || g.log.Unmarked() // without its mark, a damaged tail passes for a torn one
+	g.guard.unsure = v.unsure || inside.Of(g.log).Unmarked() // without its mark, a damaged tail passes for a torn one
 	g.guard.mu.Unlock()
 	if !known || empty || copied || v.outdated {
 		g.guard.doubtVote()
@@ -278,15 +278,16 @@ func (g *Group) listen() (err error) {
 	// Every exchange begins with a handshake, which thus keeps peers from finding g.transport unset.
 	opened := make(chan struct{})
 	defer close(opened)
-	introduce := func(to string) transport.Identity { <-opened; return g.introduce(to) }
-	meet := func(id string, peer transport.Identity) error { <-opened; return g.meet(id, peer) }
-	g.transport, err = transport.Open(transport.Options{
+	introduce := func(to string) peers.Identity { <-opened; return g.introduce(to) }
+	meet := func(id string, peer peers.Identity) error { <-opened; return g.meet(id, peer) }
+	opts := transport.Options{
 		ID: g.opts.ID, Peers: g.opts.Peers, Group: g.groupName(), SegmentSize: g.log.SegmentSize(),
 		Announce: g.opts.Announce, Timeout: g.opts.ElectionTimeout, Replica: replica{g}, Logger: g.opts.Logger,
-		Introduce: introduce, Meet: meet, StartSync: g.startSync,
-		Answer: g.answer, Absent: g.held.Load, TLS: g.opts.TLS,
-	})
-	if err == nil {
+		TLS: g.opts.TLS,
+	}
+	hooks := inside.Of(&opts)
+	hooks.Introduce, hooks.Meet, hooks.StartSync, hooks.Answer, hooks.Absent = introduce, meet, g.startSync, g.answer, g.held.Load
+	if g.transport, err = transport.Open(opts); err == nil {
 		g.tellTransport()
 	}
 	return err

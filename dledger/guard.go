@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"dlnode/internal/inside"
 	"dlnode/internal/wait"
 	"dlnode/transport"
 )
@@ -328,7 +329,7 @@ func (g *Group) settle(f finding) error {
 			}
 		}
 		if epoch > 0 {
-			g.transport.Disconnect() // from the fenced members that it met first
+			inside.Of(g.transport).Disconnect() // from the fenced members that it met first
 		}
 	}
 	g.noteConfig(max(f.joined, 1), true)

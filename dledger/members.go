@@ -12,6 +12,7 @@ import (
 
 	"github.com/hashicorp/raft"
 
+	"dlnode/internal/inside"
 	"dlnode/internal/wait"
 	"dlnode/transport"
 )
@@ -118,7 +119,7 @@ func (g *Group) submit(ctx context.Context, o order) (r report, err error) {
 
 func (g *Group) askLeader(ctx context.Context, leader string, o order) (r report, err error) {
 	request, _ := json.Marshal(o)
-	answer, err := g.Ask(ctx, leader, orderSubject, request)
+	answer, err := inside.Of(g).Ask(ctx, leader, orderSubject, request)
 	if err == nil {
 		err = json.Unmarshal(answer, &r)
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/hashicorp/raft"
 
+	"dlnode/internal/inside"
 	"dlnode/internal/wait"
 )
 
@@ -117,7 +118,7 @@ func (g *Group) beginEpoch(end int64) error {
 	g.who.epoch = max(g.who.epoch+1, uint64(max(time.Now().UnixMilli(), 0)))
 	clear(g.who.met)
 	g.who.mu.Unlock()
-	g.transport.Disconnect()
+	inside.Of(g.transport).Disconnect()
 	g.guard.forget(func(string) bool { return true })
 	if err := g.writeConfig(term, g.sign(raft.EncodeConfiguration(raft.Configuration{Servers: []raft.Server{self}}))); err != nil {
 		g.fail(err)

@@ -7,8 +7,9 @@ import (
 
 	"github.com/hashicorp/raft"
 
+	"dlnode/internal/inside"
+	"dlnode/internal/peers"
 	"dlnode/internal/wire"
-	"dlnode/transport"
 )
 
 // config is a configuration entry. A member's address in it is its id, unless
@@ -120,11 +121,11 @@ func (g *Group) tellTransport() {
 		return
 	}
 	r := g.roster.Load()
-	var members []transport.Member
+	var members []peers.Member
 	for _, id := range g.knownIDs(r) {
-		members = append(members, transport.Member{ID: id, Addrs: g.addresses(r, id), Voter: r.votes(id)})
+		members = append(members, peers.Member{ID: id, Addrs: g.addresses(r, id), Voter: r.votes(id)})
 	}
-	g.transport.SetMembers(members)
+	inside.Of(g.transport).SetMembers(members)
 }
 
 // knownIDs returns the members. A newcomer, whose log has yet to reach its own

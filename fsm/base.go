@@ -71,10 +71,10 @@ func (f *FSM) Restore(base []byte, resetLog func(pos int64, mark []byte) error) 
 }
 
 func (f *FSM) cutSums(pos int64) error {
-	if f.opts.Sums == nil {
+	if f.hooks().Sums == nil {
 		return nil
 	}
-	return f.opts.Sums.Cut(pos)
+	return f.hooks().Sums.Cut(pos)
 }
 
 // Rewind takes the state back to at or before pos, and calls cutLog, which

@@ -51,7 +51,7 @@ func (v *view) loadDeferred(ledger []byte, pos int64) error {
 
 // Unsettled returns an error while outcomes or deliveries may lie in damaged parts
 // of the log. What seems to wait may then have been settled, so Stamp voids all that would settle it.
-func (f *FSM) Unsettled() error {
+func (f insider) Unsettled() error {
 	f.viewMu.RLock()
 	defer f.viewMu.RUnlock()
 	if f.view.unsettled {
@@ -82,63 +82,32 @@ func (f *FSM) readTimers(call func(*view) error) error {
 	return cmp.Or(err, held)
 }
 
-// Transaction is a half message without an outcome.
-type Transaction struct {
-	Offset, Pos int64
-	Size        int32
-	// Checks is how often a producer was asked, last at the store time CheckedAt.
-	Checks    int32
-	CheckedAt int64
-	// Retry, unless zero, is the offset of a half that its producer sent again in this one's place.
-	Retry int64
-}
-
-func transactionOf(t deferred.Transaction) Transaction {
-	return Transaction{t.Offset, t.Pos, t.Size, t.Checks, t.CheckedAt, t.Retry}
-}
-
 // Transactions returns up to limit of the open ones, from an offset on, and how many there are in all.
-func (f *FSM) Transactions(from int64, limit int) (some []Transaction, all int) {
+func (f insider) Transactions(from int64, limit int) (some []deferred.Transaction, all int) {
 	f.viewMu.RLock()
 	defer f.viewMu.RUnlock()
-	open, all := f.view.ledger.Transactions(f.view.queues, from, limit)
-	for _, t := range open {
-		some = append(some, transactionOf(t))
-	}
-	return some, all
-}
-
-// Timer is a timed message that is due.
-type Timer struct {
-	Offset, Pos int64
-	Size        int32
-	// Mark is what the properties of its delivery must begin with.
-	Mark string
+	return f.view.ledger.Transactions(f.view.queues, from, limit)
 }
 
 // DueTimers returns up to limit of the timers that are due by a time, in the order
 // in which they must be delivered, and when the next is due, or math.MaxInt64.
-func (f *FSM) DueTimers(by int64, limit int) (timers []Timer, next int64, err error) {
-	var due []deferred.Timer
+func (f insider) DueTimers(by int64, limit int) (due []deferred.Timer, next int64, err error) {
 	err = f.readTimers(func(v *view) (err error) {
 		due, next, err = v.ledger.DueTimers(v.queues, by, limit)
 		return err
 	})
-	for _, t := range due {
-		timers = append(timers, Timer{t.Offset, t.Pos, t.Size, t.Before("")})
-	}
-	return timers, next, err
+	return due, next, err
 }
 
 // PendingTimers is how many timed messages wait.
-func (f *FSM) PendingTimers() int64 {
+func (f insider) PendingTimers() int64 {
 	f.viewMu.RLock()
 	defer f.viewMu.RUnlock()
 	return f.view.ledger.PendingTimers()
 }
 
 // OldestTimer returns the position of the first that waits, or math.MaxInt64. It fails whenever Unsettled does.
-func (f *FSM) OldestTimer() (pos int64, err error) {
+func (f insider) OldestTimer() (pos int64, err error) {
 	err = f.readTimers(func(v *view) (err error) {
 		pos, err = v.ledger.OldestTimer(v.queues)
 		return err

@@ -66,19 +66,10 @@ type Options struct {
 	Scattered bool
 	// BeforeRebuild, if set, is called before a rebuild that holds up Apply.
 	BeforeRebuild func()
-	// Sums, if set, is given the records as they are applied, and told before any are replaced.
-	Sums interface {
-		Add(pos int64, records []byte)
-		Cut(pos int64) error
-	}
-	// Salvage, if set, is Log.Replay for a rebuild that has met damage. It
-	// repairs what it can, and calls hole in place of the rest.
-	Salvage func(from, to int64, visit func(pos int64, records []byte) error, hole func(from, to int64)) error
-	// Foreign, if set, says whether the log may hold records of the Java broker's,
-	// which deletes a queue without a record: the next one is then at offset zero.
-	Foreign func() bool
 	// Logger may be nil.
 	Logger hclog.Logger
+
+	privateOptions
 }
 
 // Log is the log that the records come from.
@@ -246,8 +237,8 @@ func (f *FSM) Apply(pos int64, records, mark []byte) error {
 	storeTime := f.storeTime.Load()
 	f.touched = f.touched[:0]
 	err := eachRecord(pos, records, func(r record.Record) error {
-		if f.unsaved.records++; f.opts.Sums != nil {
-			f.opts.Sums.Add(r.Pos(), r) // before a reader can find it
+		if f.unsaved.records++; f.hooks().Sums != nil {
+			f.hooks().Sums.Add(r.Pos(), r) // before a reader can find it
 		}
 		storeTime = max(storeTime, r.StoreTime())
 		return f.applyRecord(r)

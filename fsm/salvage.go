@@ -6,6 +6,7 @@ import (
 	"maps"
 
 	"dlnode/cq"
+	"dlnode/internal/inside"
 	"dlnode/internal/record"
 )
 
@@ -26,7 +27,7 @@ func (f *FSM) known() (spans map[cq.ID]span, ledger []byte) {
 		for _, end := range s.ends {
 			spans[end.id] = span{-1, end.offset}
 		}
-		cq.Spans(s.derived.queues, func(id cq.ID, first, end int64) { spans[id] = span{first, end} })
+		inside.Of(new(cq.Set)).Spans(s.derived.queues, func(id cq.ID, first, end int64) { spans[id] = span{first, end} })
 		return spans, f.ledger
 	}
 	for id := range f.view.queues.Ends() {
@@ -74,7 +75,7 @@ func (f *FSM) salvage() (*view, error) {
 		return nil
 	}
 	v, err := f.replay(base, func(from, to int64, visit func(int64, []byte) error) error {
-		return f.opts.Salvage(from, to, visit, func(from, _ int64) { lostAt, holes = from, true })
+		return f.hooks().Salvage(from, to, visit, func(from, _ int64) { lostAt, holes = from, true })
 	}, func(v *view, r record.Record) error {
 		if !r.Queued() || !holes && !baseLost {
 			return nil
@@ -116,7 +117,7 @@ func (v *view) asPartial(s *state) {
 }
 
 // Partial returns an error if the queues and the index were last rebuilt past damage in the log.
-func (f *FSM) Partial() error {
+func (f insider) Partial() error {
 	f.viewMu.RLock()
 	defer f.viewMu.RUnlock()
 	if f.view.partial {
@@ -126,7 +127,7 @@ func (f *FSM) Partial() error {
 }
 
 // Rebuild replaces a partial view, for when some of that damage has been repaired.
-func (f *FSM) Rebuild() error {
+func (f insider) Rebuild() error {
 	f.saveMu.Lock()
 	defer f.saveMu.Unlock()
 	if f.Err() != nil || !f.view.partial {

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"dlnode/cq"
+	"dlnode/internal/inside"
 	"dlnode/internal/repair"
 )
 
@@ -57,7 +58,7 @@ const (
 // addDamage completes a status.
 func (s *Store) addDamage(st *Status) {
 	st.Repairs.Frames, st.Repairs.Bytes = s.mending.Repaired()
-	st.Repairs.Files, st.Repairs.Rebuilds = s.fsm.Repairs()
+	st.Repairs.Files, st.Repairs.Rebuilds = inside.Of(s.fsm).Repairs()
 	st.Repairs.Files += s.mending.files.Load()
 	if report := s.mending.report.Load(); report != nil {
 		for _, d := range *report {
@@ -65,7 +66,7 @@ func (s *Store) addDamage(st *Status) {
 			st.Damage = append(st.Damage, d)
 		}
 	}
-	if s.log.Held() {
+	if inside.Of(s.log).Held() {
 		st.Problem = heldProblem
 	}
 }
@@ -98,7 +99,7 @@ type reporter struct {
 func (r *reporter) update(s *Store) {
 	holes := s.mending.Holes()
 	frames, _ := s.mending.Repaired()
-	_, rebuilds := s.fsm.Repairs()
+	_, rebuilds := inside.Of(s.fsm).Repairs()
 	state := [2]int64{frames, rebuilds}
 	if slices.Equal(holes, r.holes) && state == r.state {
 		return
@@ -208,7 +209,7 @@ func (s *Store) digest(ctx context.Context, from, to int64) ([]byte, error) {
 	sum, buf := sha256.New(), make([]byte, min(to-from, 1<<20))
 	for from < to {
 		p := buf[:min(int64(len(buf)), to-from, s.log.Room(from))]
-		if err := s.log.ReadStored(p, from, false); err != nil {
+		if err := inside.Of(s.log).ReadStored(p, from, false); err != nil {
 			return nil, err
 		}
 		sum.Write(p)

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"dlnode/fsm"
+	"dlnode/internal/inside"
 )
 
 // DispatchOptions configure what is derived from the log.
@@ -65,11 +66,12 @@ func (s *Store) fsmOptions() fsm.Options {
 		CheckpointInterval: d.CheckpointInterval, ThoroughInterval: d.CheckpointThoroughInterval,
 		CheckpointRecords: int64(d.CheckpointLeastPages) * 4096 / 20,
 		Scattered:         max(len(o.LogDirs), 1)+len(o.ReadOnlyLogDirs) > 1,
-		Sums:              fsmSums{s}, Salvage: s.salvage,
 		// A rebuild holds up writes, so a leader lets another take them.
 		BeforeRebuild: func() { _ = s.Handover(s.ctx) },
-		Foreign:       func() bool { return s.classic != nil && s.classic.Foreign() },
 	}
+	hooks := inside.Of(&opts)
+	hooks.Sums, hooks.Salvage = fsmSums{s}, s.salvage
+	hooks.Foreign = func() bool { return s.classic != nil && s.classic.Foreign() }
 	if d.Bitmap != nil {
 		opts.Bitmap = func(r []byte) []byte { return d.Bitmap(new(decode(r))) }
 	}

@@ -1,6 +1,9 @@
 package store
 
-import "dlnode/dledger"
+import (
+	"dlnode/dledger"
+	"dlnode/internal/inside"
+)
 
 // openGroup recovers the log as a member of a Raft group.
 func (s *Store) openGroup(readOnly bool) (err error) {
@@ -9,7 +12,7 @@ func (s *Store) openGroup(readOnly bool) (err error) {
 	for _, p := range o.Peers {
 		peers[p.ID] = p.Addr
 	}
-	s.group, err = dledger.Open(dledger.Options{
+	opts := dledger.Options{
 		Dir:             s.raftDir(),
 		Log:             s.log,
 		ID:              o.ID,
@@ -24,13 +27,14 @@ func (s *Store) openGroup(readOnly bool) (err error) {
 		WriteTimeout:    o.SyncFlushTimeout,
 		Full:            s.diskFull,
 		StateMachine:    s.fsm,
-		Damaged:         func(pos int64) { s.suspect(pos, pos+1) },
 		ReadOnly:        readOnly,
 		TLS:             o.PeerTLS,
 		Logger:          o.Logger,
-	})
+	}
+	inside.Of(&opts).Damaged = func(pos int64) { s.suspect(pos, pos+1) }
+	s.group, err = dledger.Open(opts)
 	if s.mode = s.group; err == nil {
-		s.group.Handle(repairSubject, func(_ string, request []byte) ([]byte, error) { return s.answerReplica(request) })
+		inside.Of(s.group).Handle(repairSubject, func(_ string, request []byte) ([]byte, error) { return s.answerReplica(request) })
 	}
 	return err
 }

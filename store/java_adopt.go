@@ -12,6 +12,7 @@ import (
 	"dlnode/fsm"
 	"dlnode/internal/disk"
 	"dlnode/internal/ha"
+	"dlnode/internal/inside"
 	"dlnode/internal/javameta"
 	"dlnode/internal/record"
 )
@@ -135,7 +136,7 @@ func (s *Store) beginAdoption() (a *adoption, err error) {
 			next[q.Queue] = q.First
 		}
 	}
-	return a, s.fsm.Restart(s.log.Start(), next)
+	return a, inside.Of(s.fsm).Restart(s.log.Start(), next)
 }
 
 func (s *Store) planAdoption(begun bool) (*adoption, error) {

@@ -14,6 +14,7 @@ import (
 	"dlnode/fsm"
 	"dlnode/internal/disk"
 	"dlnode/internal/fault"
+	"dlnode/internal/inside"
 	"dlnode/internal/javameta"
 	"dlnode/internal/record"
 	"dlnode/internal/wait"
@@ -127,7 +128,7 @@ func (s *Store) overlay(changes []fsm.Change, drops []fsm.Drop) error {
 			return err
 		}
 	}
-	s.fsm.Overlay(changes...)
+	inside.Of(s.fsm).Overlay(changes...)
 	return nil
 }
 
@@ -141,7 +142,7 @@ func (s *Store) recallOverlay() {
 		}
 		if err == nil {
 			f.Supplement(table, s.fsm.MetaTable(f.Table))
-			s.fsm.Overlay(s.changesTo(f, table)...)
+			inside.Of(s.fsm).Overlay(s.changesTo(f, table)...)
 		} else if !errors.Is(err, fs.ErrNotExist) {
 			s.opts.Logger.Warn("some of the Java broker's metadata may be missing", "file", f.Name, "error", err)
 		}

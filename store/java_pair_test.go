@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"dlnode/internal/disk"
+	"dlnode/internal/inside"
 	"dlnode/internal/javameta"
 	"dlnode/internal/record"
 	"dlnode/internal/testutil"
@@ -61,7 +62,7 @@ func TestPromotedSlaveOfAJavaMasterDeliversItsTimers(t *testing.T) {
 	o := s.opts
 	o.Classic = ClassicOptions{}
 	for range 2 {
-		testutil.Eventually(t, "only the far timer waits", func() bool { return s.MetaCount(javaTimersTable) == 1 && s.fsm.PendingTimers() == 1 })
+		testutil.Eventually(t, "only the far timer waits", func() bool { return s.MetaCount(javaTimersTable) == 1 && inside.Of(s.fsm).PendingTimers() == 1 })
 		var got []string
 		testutil.Must(t, s.classic.Replay(0, s.fsm.Applied(), func(_ int64, r []byte) error {
 			if m := decode(record.Record(r)); m.Topic == "Timed" {

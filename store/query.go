@@ -12,6 +12,7 @@ import (
 	"dlnode/commitlog"
 	"dlnode/cq"
 	"dlnode/internal/disk"
+	"dlnode/internal/inside"
 	"dlnode/internal/record"
 )
 
@@ -179,7 +180,7 @@ func (s *Store) Query(q Query) (QueryResult, error) {
 		return len(found) < q.MaxCount
 	})
 	if err == nil && readErr == nil && len(found) == 0 {
-		err = s.fsm.Partial() // the index then lacks the messages that are lost
+		err = inside.Of(s.fsm).Partial() // the index then lacks the messages that are lost
 	}
 	if err = errors.Join(err, readErr); err != nil {
 		return QueryResult{}, err

@@ -5,6 +5,7 @@ import (
 	"context"
 
 	"dlnode/internal/ha"
+	"dlnode/internal/inside"
 )
 
 // Role is a node's part in replication.
@@ -145,7 +146,7 @@ func (s *Store) leaderMember(id, announced string) Member {
 	if id == "" {
 		return Member{}
 	}
-	return Member{ID: id, PeerAddr: s.group.PeerAddr(id), ClientAddr: announced, Reachable: true}
+	return Member{ID: id, PeerAddr: inside.Of(s.group).PeerAddr(id), ClientAddr: announced, Reachable: true}
 }
 
 // ConfirmLeader returns nil if this node takes writes and has applied every

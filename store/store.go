@@ -103,7 +103,7 @@ func Open(opts Options) (*Store, error) {
 	if err == nil {
 		err = s.openParts(false)
 	}
-	if err == nil && !s.log.Held() {
+	if err == nil && !inside.Of(s.log).Held() {
 		err = s.mending.Cut(s.log.End())
 	}
 	if err == nil {

@@ -7,6 +7,7 @@ import (
 
 	"dlnode/cq"
 	"dlnode/internal/deferred"
+	"dlnode/internal/inside"
 )
 
 // roundTimers is the most that one round delivers.
@@ -22,7 +23,7 @@ func parkTimer(m *Message) {
 // deliverTimers sends the timed messages that are due. It returns when there is more to do.
 func (c *courier) deliverTimers(now time.Time) time.Time {
 	s := c.s
-	timers, next, err := s.fsm.DueTimers(now.UnixMilli(), roundTimers)
+	timers, next, err := inside.Of(s.fsm).DueTimers(now.UnixMilli(), roundTimers)
 	if err != nil {
 		c.writes.note(nil, err)
 		return now
@@ -35,7 +36,7 @@ func (c *courier) deliverTimers(now time.Time) time.Time {
 			return now
 		}
 		restore(&m, deferred.TimerTopic)
-		m.Properties = withMark(t.Mark, m.Properties)
+		m.Properties = withMark(t.Before(""), m.Properties)
 		if size += int(t.Size); !c.send(&m) || size > 2*roundBytes {
 			return now
 		}

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"dlnode/internal/inside"
 	"dlnode/internal/testutil"
 )
 
@@ -48,7 +49,7 @@ func BenchmarkMillionTimers(b *testing.B) {
 
 		restarted := time.Now()
 		s = ns.open()
-		_, _, err = s.fsm.DueTimers(0, 1)
+		_, _, err = inside.Of(s.fsm).DueTimers(0, 1)
 		testutil.Must(b, err)
 		b.ReportMetric(time.Since(restarted).Seconds(), "restart-s")
 		b.ReportMetric(heapMiB()-empty, "waiting-heap-MiB")

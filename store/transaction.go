@@ -11,9 +11,9 @@ import (
 	"time"
 
 	"dlnode/cq"
-	"dlnode/fsm"
 	"dlnode/internal/deferred"
 	"dlnode/internal/fault"
+	"dlnode/internal/inside"
 	"dlnode/internal/pending"
 	"dlnode/internal/record"
 )
@@ -50,8 +50,8 @@ func parkHalf(m *Message) error {
 // appendHalf counts the halves that are on their way too, so the limit is never passed.
 func (s *Store) appendHalf(half []byte, done pending.Done) error {
 	arriving := s.halves.arriving.Add(1)
-	err := s.fsm.Unsettled() // or the producer would go on to a commit that cannot be stored
-	if _, open := s.fsm.Transactions(0, 0); int64(open)+arriving > maxOpenTransactions {
+	err := inside.Of(s.fsm).Unsettled() // or the producer would go on to a commit that cannot be stored
+	if _, open := inside.Of(s.fsm).Transactions(0, 0); int64(open)+arriving > maxOpenTransactions {
 		err = fmt.Errorf("%w: the limit is %d", ErrTooManyTransactions, maxOpenTransactions)
 	} else if err == nil {
 		err = s.append(half, func(stamped []byte, err error) {
@@ -134,10 +134,10 @@ func noTransaction(offset, pos int64) error {
 
 // readHalf returns a half that is open.
 func (s *Store) readHalf(offset, pos int64) (Message, error) {
-	if err := s.fsm.Unsettled(); err != nil {
+	if err := inside.Of(s.fsm).Unsettled(); err != nil {
 		return Message{}, err
 	}
-	open, _ := s.fsm.Transactions(offset, 1)
+	open, _ := inside.Of(s.fsm).Transactions(offset, 1)
 	if len(open) == 0 || open[0].Offset != offset || open[0].Pos != pos {
 		return Message{}, noTransaction(offset, pos)
 	}
@@ -214,7 +214,7 @@ func (s *Store) CheckTransactions(ctx context.Context, policy CheckPolicy, ask f
 		if err := cmp.Or(ctx.Err(), s.ConfirmLeader(ctx)); err != nil {
 			return err
 		}
-		open, _ := s.fsm.Transactions(from, checksPerRecord)
+		open, _ := inside.Of(s.fsm).Transactions(from, checksPerRecord)
 		if len(open) == 0 {
 			break
 		}
@@ -222,7 +222,7 @@ func (s *Store) CheckTransactions(ctx context.Context, policy CheckPolicy, ask f
 		var asked []byte
 		var writes writeGroup
 		for _, t := range open {
-			if retry, _ := s.fsm.Transactions(t.Retry, 1); t.Retry > 0 && len(retry) > 0 && retry[0].Offset == t.Retry {
+			if retry, _ := inside.Of(s.fsm).Transactions(t.Retry, 1); t.Retry > 0 && len(retry) > 0 && retry[0].Offset == t.Retry {
 				continue // its retry is asked about first
 			}
 			half, err := s.readHalf(t.Offset, t.Pos)
@@ -249,7 +249,7 @@ func (s *Store) CheckTransactions(ctx context.Context, policy CheckPolicy, ask f
 	return unreadable
 }
 
-func (p CheckPolicy) due(t fsm.Transaction, half *Message, storedBy time.Time) bool {
+func (p CheckPolicy) due(t deferred.Transaction, half *Message, storedBy time.Time) bool {
 	now, immunity := fault.Now(), p.Timeout
 	if seconds, err := strconv.ParseUint(half.Properties.Get("CHECK_IMMUNITY_TIME_IN_SECONDS"), 10, 64); err == nil {
 		immunity = time.Duration(min(seconds, uint64(maxImmunity/time.Second))) * time.Second
@@ -259,7 +259,7 @@ func (p CheckPolicy) due(t fsm.Transaction, half *Message, storedBy time.Time) b
 	return now.Sub(storedBy) >= immunity && (since < 0 || since >= p.Pause)
 }
 
-func forCheck(t fsm.Transaction, half Message) *Message {
+func forCheck(t deferred.Transaction, half Message) *Message {
 	properties := half.Properties
 	restore(&half, deferred.HalfTopic)
 	if half.Properties = properties.With(deferred.CheckTimes, strconv.Itoa(int(t.Checks)+1)); len(half.Properties) > record.MaxProperties {
@@ -268,7 +268,7 @@ func forCheck(t fsm.Transaction, half Message) *Message {
 	return &half
 }
 
-func (s *Store) discard(t fsm.Transaction, half *Message, done pending.Done) error {
+func (s *Store) discard(t deferred.Transaction, half *Message, done pending.Done) error {
 	m := *half
 	m.Topic, m.Properties = deferred.DiscardTopic, m.Properties.With(deferred.CheckTimes, strconv.Itoa(int(t.Checks)))
 	if len(m.Properties) > record.MaxProperties-markRoom/2 { // one of Java's, which leaves no room
@@ -287,7 +287,7 @@ func (s *Store) discard(t fsm.Transaction, half *Message, done pending.Done) err
 // firstOpenHalf returns its offset, and the end of the halves' queue. With none open they are equal.
 func (s *Store) firstOpenHalf() (offset, end int64) {
 	_, end = s.fsm.Offsets(deferred.Halves)
-	if open, _ := s.fsm.Transactions(0, 1); len(open) > 0 {
+	if open, _ := inside.Of(s.fsm).Transactions(0, 1); len(open) > 0 {
 		return min(open[0].Offset, end), end
 	}
 	return end, end

@@ -6,12 +6,13 @@ import (
 	"strings"
 	"testing"
 
+	"dlnode/internal/inside"
 	"dlnode/internal/testutil"
 )
 
 func TestAskCarriesBoundedBytesWithoutRaft(t *testing.T) {
 	a, b := newPair(t)
-	b.opts.Answer = func(from, subject string, request []byte) ([]byte, error) {
+	b.hooks().Answer = func(from, subject string, request []byte) ([]byte, error) {
 		switch subject {
 		case "large":
 			return bytes.Repeat(request, maxAnswer), nil
@@ -22,10 +23,10 @@ func TestAskCarriesBoundedBytesWithoutRaft(t *testing.T) {
 	}
 	a.open(t)
 	b.open(t)
-	if got, err := a.Ask(t.Context(), "b", "echo", []byte("sks")); err != nil || string(got) != "asks" {
+	if got, err := inside.Of(a).Ask(t.Context(), "b", "echo", []byte("sks")); err != nil || string(got) != "asks" {
 		t.Fatalf("got %q, %v", got, err)
 	}
-	got, err := a.Ask(t.Context(), "b", "large", []byte("x"))
+	got, err := inside.Of(a).Ask(t.Context(), "b", "large", []byte("x"))
 	if testutil.Must(t, err); len(got) != maxAnswer {
 		t.Fatalf("got %d bytes, want %d", len(got), maxAnswer)
 	}
@@ -34,7 +35,7 @@ func TestAskCarriesBoundedBytesWithoutRaft(t *testing.T) {
 		{"large", "xx", "the limit is"},
 		{"echo", strings.Repeat("x", maxAskFrame), "the limit is"},
 	} {
-		if _, err := a.Ask(t.Context(), "b", c.subject, []byte(c.request)); err == nil || !strings.Contains(err.Error(), c.want) {
+		if _, err := inside.Of(a).Ask(t.Context(), "b", c.subject, []byte(c.request)); err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%s: got %v, want %q", c.subject, err, c.want)
 		}
 	}

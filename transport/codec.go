@@ -9,6 +9,7 @@ import (
 
 	"github.com/hashicorp/raft"
 
+	"dlnode/internal/peers"
 	"dlnode/internal/wire"
 )
 
@@ -23,7 +24,7 @@ const (
 
 type hello struct {
 	version, segmentSize uint64
-	Identity
+	peers.Identity
 	from, to, announce string
 	addr, refusal      string
 }
@@ -42,7 +43,7 @@ func decodeHello(payload []byte) (hello, error) {
 		return hello{}, errors.New("no dlnode handshake")
 	}
 	r := wire.NewReader(payload)
-	h := hello{version: r.Uint(), segmentSize: r.Uint(), Identity: Identity{Group: r.Text()}, from: r.Text(), to: r.Text(), announce: r.Text()}
+	h := hello{version: r.Uint(), segmentSize: r.Uint(), Identity: peers.Identity{Group: r.Text()}, from: r.Text(), to: r.Text(), announce: r.Text()}
 	if h.Earlier = h.version < 2; !h.Earlier {
 		h.addr, h.refusal, h.UID = r.Text(), r.Text(), r.Text()
 		h.Epoch, h.Life, h.Held, h.Blank = r.Uint(), r.Uint(), r.Uint(), r.Bool()

@@ -7,6 +7,7 @@ import (
 	"regexp"
 
 	"dlnode/internal/certs"
+	"dlnode/internal/peers"
 )
 
 // maxRefusal keeps a handshake that says why it is refused within a small frame.
@@ -14,26 +15,13 @@ const maxRefusal = 350
 
 var validID = regexp.MustCompile(`^[A-Za-z0-9_.]{1,64}$`)
 
-// Identity is what a replica says in a handshake, before anything else passes.
-type Identity struct {
-	// Group names the group and its founders, UID tells it from others like it,
-	// and Epoch grows when it is recovered. A Blank replica has yet to learn them.
-	Group, UID string
-	Epoch      uint64
-	Blank      bool
-	// Life and Held are the most that the sender has seen in the receiver's Status.
-	Life, Held uint64
-	// Earlier is set on receipt if the sender's release says nothing but Group.
-	Earlier bool
-}
-
 func (t *Transport) greeting(to string) hello {
 	h := hello{
-		version: protocolVersion, segmentSize: uint64(t.opts.SegmentSize), Identity: Identity{Group: t.opts.Group},
+		version: protocolVersion, segmentSize: uint64(t.opts.SegmentSize), Identity: peers.Identity{Group: t.opts.Group},
 		from: t.opts.ID, to: to, announce: t.opts.Announce, addr: t.opts.Peers[t.opts.ID],
 	}
-	if t.opts.Introduce != nil {
-		h.Identity = t.opts.Introduce(to)
+	if t.hooks().Introduce != nil {
+		h.Identity = t.hooks().Introduce(to)
 	}
 	return h
 }
@@ -43,17 +31,17 @@ func (t *Transport) checkGreeting(h hello) (p *peer, err error) {
 	switch {
 	case h.version < 1:
 		return nil, fmt.Errorf("peer protocol version %d", h.version)
-	case t.opts.Meet == nil && h.Group != t.opts.Group:
+	case t.hooks().Meet == nil && h.Group != t.opts.Group:
 		return nil, fmt.Errorf("%q is of group %q, but %s is of group %q", h.from, h.Group, t.opts.ID, t.opts.Group)
 	case h.segmentSize != uint64(t.opts.SegmentSize):
 		return nil, fmt.Errorf("%q has segments of %d bytes, but %s has %d: set mappedFileSizeCommitLog alike",
 			h.from, h.segmentSize, t.opts.ID, t.opts.SegmentSize)
 	case h.to != t.opts.ID:
 		return nil, fmt.Errorf("%q wants %q, but this address is %s's", h.from, h.to, t.opts.ID)
-	case t.opts.Meet == nil || h.from == t.opts.ID || !validID.MatchString(h.from):
+	case t.hooks().Meet == nil || h.from == t.opts.ID || !validID.MatchString(h.from):
 		p, err = t.peer(h.from)
 	default:
-		if err = t.opts.Meet(h.from, h.Identity); err == nil {
+		if err = t.hooks().Meet(h.from, h.Identity); err == nil {
 			p = t.welcome(h.from)
 		}
 	}
@@ -80,7 +68,7 @@ func (t *Transport) greet(k kind, payload, frame []byte) (*peer, []byte, error) 
 		return nil, nil, badInput{err}
 	}
 	p, err := t.checkGreeting(h)
-	if err != nil && (h.Earlier || t.opts.Meet == nil || h.to != t.opts.ID || !validID.MatchString(h.from)) {
+	if err != nil && (h.Earlier || t.hooks().Meet == nil || h.to != t.opts.ID || !validID.MatchString(h.from)) {
 		return nil, nil, badInput{err}
 	}
 	answer := t.greeting(h.from)

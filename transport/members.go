@@ -3,19 +3,12 @@ package transport
 import (
 	"fmt"
 	"slices"
+
+	"dlnode/internal/peers"
 )
 
 // maxStrangers bounds the peers that are remembered though they have never been members.
 const maxStrangers = 32
-
-// Member is one replica of the group, as SetMembers takes it.
-type Member struct {
-	ID string
-	// Addrs are tried in turn, the last one that worked first. Without any, the
-	// address is the one that the member gave when it last connected.
-	Addrs []string
-	Voter bool
-}
 
 // roster is the group's members at one time.
 type roster struct {
@@ -36,7 +29,7 @@ func (r *roster) majority(counts func(id string) bool) bool {
 
 // SetMembers replaces Options.Peers as the list of those that get probes and
 // Raft's calls. Calls that are being repeated to any other end.
-func (t *Transport) SetMembers(members []Member) {
+func (t insider) SetMembers(members []peers.Member) {
 	t.peersMu.Lock()
 	defer t.peersMu.Unlock()
 	next := &roster{}
@@ -89,7 +82,7 @@ func (t *Transport) notPeer(id string) error {
 	return fmt.Errorf("%q is not a peer of %s", id, t.opts.ID)
 }
 
-// welcome is peer for an id that Options.Meet has accepted. A replica that has
+// welcome is peer for an id that the hook Meet has accepted. A replica that has
 // been away may not know of its leader yet, and a removed one must be told.
 func (t *Transport) welcome(id string) *peer {
 	t.peersMu.Lock()
@@ -112,7 +105,7 @@ func (t *Transport) welcome(id string) *peer {
 }
 
 // PeerAddr returns the address at which a peer is dialled first, or "".
-func (t *Transport) PeerAddr(id string) string {
+func (t insider) PeerAddr(id string) string {
 	if p, err := t.peer(id); err == nil {
 		return p.addresses()[0]
 	}
@@ -120,4 +113,4 @@ func (t *Transport) PeerAddr(id string) string {
 }
 
 // Disconnect closes every connection, so that each peer has to shake hands again.
-func (t *Transport) Disconnect() { t.interrupt(true) }
+func (t insider) Disconnect() { t.interrupt(true) }

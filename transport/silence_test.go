@@ -64,7 +64,7 @@ func TestSilenceStartsACampaignWithoutRaftsTimers(t *testing.T) {
 func TestOnlyCommittedEntriesAreAcknowledgedBeforeTheirSync(t *testing.T) {
 	a, b := newPair(t)
 	started := make(chan struct{}, 2)
-	b.opts.StartSync = func() { started <- struct{}{} }
+	b.hooks().StartSync = func() { started <- struct{}{} }
 	a.open(t)
 	b.open(t)
 	called, finish := b.holdSync()

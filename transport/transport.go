@@ -35,6 +35,7 @@ import (
 
 	"dlnode/internal/certs"
 	"dlnode/internal/inside"
+	"dlnode/internal/peers"
 )
 
 // Status is what a replica says of itself.
@@ -100,31 +101,22 @@ type Replica interface {
 type Options struct {
 	// ID is this replica's key in Peers. The transport listens on that address.
 	ID string
-	// Peers maps every member's id to its host:port, until SetMembers is called.
+	// Peers maps every member's id to its host:port.
 	Peers map[string]string
 	// Group and SegmentSize must be the same on both ends of a connection.
 	Group       string
 	SegmentSize int64
-	// Introduce and Meet, if set, take Group's place. The one says who this replica
-	// is to a peer; the other judges a peer, which need not be a member.
-	Introduce func(to string) Identity
-	Meet      func(id string, peer Identity) error
-	// StartSync, if set, begins a sync and does not wait. It takes the place of
-	// Replica.Sync for entries that were committed without this replica.
-	StartSync func()
 	// Announce is passed to every peer: see Peer.
 	Announce string
 	// Timeout is Raft's election timeout. Those of the transport follow from it.
 	Timeout time.Duration
 	Replica Replica
-	// Answer, if set, serves the peers' calls of Ask. The request is valid only during the call.
-	Answer func(from, subject string, request []byte) ([]byte, error)
 	// TLS, if set, is called for each connection. Both ends then show a certificate that its RootCAs sign.
 	TLS func() *tls.Config
-	// Absent, if set, says whether every request but Ask is refused just now.
-	Absent func() bool
 	// Logger may be nil.
 	Logger hclog.Logger
+
+	privateOptions
 }
 
 // Transport implements raft.Transport and raft.WithPreVote. It outlives any
@@ -183,11 +175,11 @@ func Open(opts Options) (*Transport, error) {
 	}
 	inside.Of(t).Transport = t
 	t.ctx, t.cancel = context.WithCancel(context.Background())
-	var members []Member
+	var members []peers.Member
 	for id, addr := range opts.Peers {
-		members = append(members, Member{id, []string{addr}, true})
+		members = append(members, peers.Member{ID: id, Addrs: []string{addr}, Voter: true})
 	}
-	t.SetMembers(members)
+	inside.Of(t).SetMembers(members)
 	t.wg.Go(t.watchSilence)
 	t.wg.Go(t.relayHeartbeats)
 	t.wg.Go(t.accept)

@@ -29,6 +29,7 @@ import (
 	"dlnode/cq"
 	"dlnode/internal/certs"
 	"dlnode/internal/disk"
+	"dlnode/internal/inside"
 	"dlnode/internal/pending"
 	"dlnode/internal/record"
 )
@@ -163,7 +164,7 @@ func Open(opts Options) (*Node, error) {
 func (n *Node) Start() error {
 	n.lifeMu.Lock()
 	defer n.lifeMu.Unlock()
-	if n.log.Held() {
+	if inside.Of(n.log).Held() {
 		return n.standBy()
 	}
 	return n.start()

@@ -10,6 +10,7 @@ import (
 	"iter"
 	"slices"
 
+	"dlnode/internal/inside"
 	"dlnode/internal/record"
 	"dlnode/internal/sums"
 )
@@ -64,7 +65,7 @@ func (m *Mender) newPass(ctx context.Context, to int64, w Walk) *pass {
 	p := &pass{Mender: m, Walk: w, ctx: ctx}
 	m.cutMu.RLock()
 	p.cutsAtStart, p.applied = m.cuts, m.opts.Applied()
-	p.to = min(to, m.log.Reach()) // it may have been cut since the caller looked
+	p.to = min(to, inside.Of(m.log).Reach()) // it may have been cut since the caller looked
 	m.cutMu.RUnlock()
 	local := func(name string, stored bool) *replica {
 		return &replica{name: name, matches: 1 << 62, fetch: func(pos, n int64) ([]byte, error) {
@@ -184,7 +185,7 @@ func (p *pass) step(pos int64) (next int64, err error) {
 		return pos + f.size, err
 	}
 	p.last, p.gap = f, false
-	if !p.opts.Format.Sealed && f.from == p.own && verdict == sums.Unknown && p.log.Held() && pos == p.log.End() {
+	if !p.opts.Format.Sealed && f.from == p.own && verdict == sums.Unknown && inside.Of(p.log).Held() && pos == p.log.End() {
 		return pos + f.size, p.mendBefore(pos + f.size) // recovery has stopped here, for what follows the record
 	}
 	at := pos + p.opts.Format.RecordsAt
@@ -217,7 +218,7 @@ func (p *pass) mendBefore(pos int64) error {
 			continue
 		}
 		var err error
-		if p.log.Held() && own.pos == p.log.End() { // with a sum, recovery no longer goes by what follows
+		if inside.Of(p.log).Held() && own.pos == p.log.End() { // with a sum, recovery no longer goes by what follows
 			err = p.unlessCut(func() error {
 				p.Add(own.pos, other.records)
 				return nil
@@ -334,8 +335,8 @@ func (p *pass) trusts(c *replica, pos int64) bool {
 // anchorsFrom returns the first few heads in this log from pos on.
 func (p *pass) anchorsFrom(pos int64) []frame {
 	p.anchors = slices.DeleteFunc(p.anchors, func(f frame) bool { return f.pos < pos })
-	for at := max(pos, p.sought); len(p.anchors) == 0 && at < p.log.Reach(); at = p.sought {
-		p.sought = min(at+p.log.Room(at), p.log.Reach())
+	for at := max(pos, p.sought); len(p.anchors) == 0 && at < inside.Of(p.log).Reach(); at = p.sought {
+		p.sought = min(at+p.log.Room(at), inside.Of(p.log).Reach())
 		for f := range p.heads(p.own, at, p.sought) {
 			if p.anchors = append(p.anchors, f); len(p.anchors) == maxAnchors {
 				p.sought = f.pos + 1
@@ -395,7 +396,7 @@ func (p *pass) frameBefore(c *replica, pos int64) int64 {
 // skip notes a frame that nobody has as a hole, which ends at the next head in any copy.
 func (p *pass) skip(bad frame) (next int64, err error) {
 	answering := p.peersAt(bad.pos)
-	next = min(bad.pos+p.log.Room(bad.pos), max(p.log.Reach(), bad.pos+1))
+	next = min(bad.pos+p.log.Room(bad.pos), max(inside.Of(p.log).Reach(), bad.pos+1))
 	if p.opts.Format.Sealed && bad.size > 0 && !bad.blank {
 		next = bad.pos + bad.size
 	} else {
@@ -503,10 +504,10 @@ func (p *pass) flush() error {
 		return nil
 	}
 	return p.unlessCut(func() error {
-		if _, err := p.log.MendFile(p.patchAt); err != nil {
+		if _, err := inside.Of(p.log).MendFile(p.patchAt); err != nil {
 			return err
 		}
-		if err := p.log.Patch(patch, p.patchAt); err != nil {
+		if err := inside.Of(p.log).Patch(patch, p.patchAt); err != nil {
 			return err
 		}
 		p.frames.Add(frames)
