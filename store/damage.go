@@ -170,15 +170,15 @@ func (s *Store) messagesIn(h repair.Hole, limit int) (runs []MessageRun) {
 	return runs
 }
 
-// MaxDigest is the most that one Digest covers, in bytes.
-const MaxDigest = 64 << 20
+// maxDigest is the most that one Digest covers, in bytes.
+const maxDigest = 64 << 20
 
 // Digest returns the SHA-256 of the committed log from one position up to
 // another, as the disk itself has it. Damage in it is repaired first, and is
 // ErrCorrupt if it cannot be. A stretch outside the log is ErrNotFound.
-func (s *Store) Digest(ctx context.Context, from, to int64) ([]byte, error) {
-	if from > to || to-from > MaxDigest {
-		return nil, fmt.Errorf("%w digest of pos %d to %d: want at most %d bytes", ErrInvalid, from, to, MaxDigest)
+func (s insider) Digest(ctx context.Context, from, to int64) ([]byte, error) {
+	if from > to || to-from > maxDigest {
+		return nil, fmt.Errorf("%w digest of pos %d to %d: want at most %d bytes", ErrInvalid, from, to, maxDigest)
 	}
 	outside := fmt.Errorf("pos %d to %d are not all in the committed log: %w", from, to, ErrNotFound)
 	if from < s.log.Start() || to > s.fsm.Applied() {

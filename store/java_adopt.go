@@ -214,7 +214,7 @@ func (s *Store) finishAdoption(a *adoption) error {
 	if err := s.fsm.Checkpoint(); err != nil {
 		return err
 	}
-	s.opts.Logger.Info("took over from the Java broker", "topics", s.MetaCount(javameta.Topics.Table),
-		"groups", s.MetaCount(javameta.Groups.Table), "offsets", s.MetaCount(javameta.Offsets.Table))
+	s.opts.Logger.Info("took over from the Java broker", "topics", inside.Of(s).MetaCount(javameta.Topics.Table),
+		"groups", inside.Of(s).MetaCount(javameta.Groups.Table), "offsets", inside.Of(s).MetaCount(javameta.Offsets.Table))
 	return disk.Remove(s.path(adoptionFile))
 }

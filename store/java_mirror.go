@@ -45,7 +45,7 @@ type javaState struct {
 // master's files in config/ has now: topics.json, subscriptionGroup.json,
 // consumerOffset.json or delayOffset.json. The slave's metadata then agrees with
 // it. The last must not count a delivery that this node's log still lacks.
-func (s *Store) MirrorJavaConfig(name string, content []byte) error {
+func (s insider) MirrorJavaConfig(name string, content []byte) error {
 	return s.classicOnly("mirror of "+name, func() error {
 		i := slices.IndexFunc(javameta.Files, func(f *javameta.File) bool { return f.Name == name })
 		if i < 0 {

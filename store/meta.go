@@ -76,4 +76,4 @@ func (s *Store) Meta(table, key string) (value string, ok bool) { return s.fsm.M
 func (s *Store) MetaTable(table string) map[string]string { return s.fsm.MetaTable(table) }
 
 // MetaCount returns how many keys a table has, as Meta would.
-func (s *Store) MetaCount(table string) int { return inside.Of(s.fsm).MetaCount(table) }
+func (s insider) MetaCount(table string) int { return inside.Of(s.fsm).MetaCount(table) }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"dlnode/internal/fault"
+	"dlnode/internal/inside"
 	"dlnode/internal/javameta"
 	"dlnode/internal/remoting"
 	"dlnode/internal/wait"
@@ -123,7 +124,7 @@ func (m *mirror) copy() (err error) {
 	for code, f := range map[int32]*javameta.File{remoting.GetTopicConfigs: javameta.Topics, remoting.GetGroupConfigs: javameta.Groups} {
 		body, err := m.ask(ctx, code)
 		if err == nil {
-			err = b.store.MirrorJavaConfig(f.Name, body)
+			err = inside.Of(b.store).MirrorJavaConfig(f.Name, body)
 		}
 		if err != nil {
 			return err
@@ -172,7 +173,7 @@ func (m *mirror) applyProgress() error {
 		return nil
 	}
 	for f, body := range m.progress {
-		if err := m.b.store.MirrorJavaConfig(f.Name, body); err != nil {
+		if err := inside.Of(m.b.store).MirrorJavaConfig(f.Name, body); err != nil {
 			return err
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"dlnode/internal/inside"
 	"dlnode/internal/remoting"
 	"dlnode/internal/wait"
 	"dlnode/store"
@@ -143,7 +144,7 @@ func (k *lockKeeper) idle() bool {
 		k.held = nil
 		return true
 	}
-	return k.b.store.MetaCount(locksTable) == 0 || k.held != nil && k.term == status.Term && !k.sweepDue()
+	return inside.Of(k.b.store).MetaCount(locksTable) == 0 || k.held != nil && k.term == status.Term && !k.sweepDue()
 }
 
 // watchRole makes the wait of a former slave outlast a restart.

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"sync"
 
+	"dlnode/internal/inside"
 	"dlnode/internal/remoting"
 	"dlnode/store"
 )
@@ -80,7 +81,7 @@ func (b *Broker) group(name string) (g groupConfig, create bool, err error) {
 
 // roomForGroup refuses a new group if there are too many, with those about to be stored.
 func (b *Broker) roomForGroup(name string, coming int) error {
-	if most := b.opts.limits.groups; b.store.MetaCount(groupsTable)+coming >= most {
+	if most := b.opts.limits.groups; inside.Of(b.store).MetaCount(groupsTable)+coming >= most {
 		return refuse(remoting.GroupNotExist, "group %s cannot be created: there are %d groups, which is the limit", name, most)
 	}
 	return nil

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"dlnode/internal/inside"
 	"dlnode/internal/remoting"
 	"dlnode/store"
 )
@@ -108,7 +109,7 @@ func (b *Broker) ensureTopic(name string, queues int32) (topic, error) {
 
 // makeWay must come before a topic is created, under its lock. It leaves a topic that exists alone.
 func (b *Broker) makeWay(name string) error {
-	if limit := b.opts.Topics.Max; !b.hasTopic(name) && b.store.MetaCount(topicsTable) >= limit {
+	if limit := b.opts.Topics.Max; !b.hasTopic(name) && inside.Of(b.store).MetaCount(topicsTable) >= limit {
 		return refuse(remoting.SystemError, "cannot create topic %s: there are %d topics, which is maxTopics", name, limit)
 	}
 	return b.clearDeleted(name)
