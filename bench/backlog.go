@@ -90,7 +90,19 @@ func drain(cold bool) func(context.Context, *site) (figures, error) {
 		if err != nil {
 			return nil, err
 		}
-		return b.passes(ctx, cold, func(spent time.Duration) bool { return spent < s.runTime })
+		watching := s.watch()
+		f, err := b.passes(ctx, cold, func(spent time.Duration) bool { return spent < s.runTime })
+		used := figures{}
+		if err := errors.Join(err, watching.stop(used, int64(f[counted]))); err != nil {
+			return nil, err
+		}
+		if f[jitShare] = used[jitShare]; s.product != rocketMQ {
+			delete(f, jitShare)
+		}
+		if !cold { // or they would include the evictions
+			f[serverCPU], f[generatorCPU] = used[serverCPU], used[generatorCPU]
+		}
+		return f, nil
 	}
 }
 

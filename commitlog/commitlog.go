@@ -95,6 +95,8 @@ type Log struct {
 	heldUpTo            atomic.Int64 // see Held
 	abandoned, unmarked bool
 
+	read stretches
+
 	flushMu   sync.Mutex
 	flushDone sync.Cond
 	flushing  bool // one goroutine at a time syncs or cuts
@@ -245,7 +247,7 @@ func (l *Log) ReadAt(p []byte, pos int64) (int, error) {
 	if pos < 0 || pos > end-int64(len(p)) {
 		return 0, fmt.Errorf("read of %d bytes at pos %d: %w", len(p), pos, ErrOutOfRange)
 	}
-	mapped := end-pos < hotBytes && len(p) < maxMappedRead && l.writable.Load()
+	mappable := len(p) < maxMappedRead && l.writable.Load()
 	stored := p
 	if l.pool != nil && l.writable.Load() && pos >= l.Start() {
 		stored = l.pool.read(p, pos)
@@ -254,7 +256,7 @@ func (l *Log) ReadAt(p []byte, pos int64) (int, error) {
 		n := int(min(int64(len(stored)-done), l.Room(pos)))
 		err := ErrOutOfRange
 		if s := l.segmentAt(pos); s != nil {
-			err = s.read(p[done:done+n], pos, mapped)
+			err = s.read(p[done:done+n], pos, mappable && (end-pos < hotBytes || l.read.cached(s, pos, int64(n))))
 		}
 		if err != nil {
 			if errors.Is(l.Err(), ErrClosed) {

@@ -37,6 +37,14 @@ func (s *segment) read(p []byte, pos int64, mapped bool) error {
 	})
 }
 
+func (s *segment) cached(pos, n int64) (cached bool) {
+	_ = s.use(func() error { // a closed one is not
+		cached = s.mapping.Cached(pos-s.pos, n)
+		return nil
+	})
+	return cached
+}
+
 func (s *segment) write(p []byte, pos int64, buffered bool) error {
 	return s.use(func() (err error) {
 		if buffered {

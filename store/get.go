@@ -195,7 +195,7 @@ func (f *Filter) admits(codes []int64, unit cq.Unit) bool {
 func (f *Filter) accepts(r record.Record) bool {
 	if len(f.Tags) > 0 {
 		_, properties := r.Tail()
-		if !slices.Contains(f.Tags, record.ReadLabels(record.Text(properties)).Tag) {
+		if !slices.Contains(f.Tags, record.Property(record.Text(properties), "TAGS")) {
 			return false
 		}
 	}

@@ -93,14 +93,7 @@ func CheckTopic(name string) error {
 type Properties string
 
 // Get returns the value of a property, or "".
-func (p Properties) Get(name string) (value string) {
-	for n, v := range record.Properties(string(p)) {
-		if n == name {
-			value = v
-		}
-	}
-	return value
-}
+func (p Properties) Get(name string) string { return record.Property(string(p), name) }
 
 // All yields the names and values in order. Of two with one name, the later counts.
 func (p Properties) All() iter.Seq2[string, string] { return record.Properties(string(p)) }

@@ -87,7 +87,7 @@ func (s *Store) tryUnit(dst []byte, id cq.ID, offset int64, unit cq.Unit) ([]byt
 		return damaged(errors.New("another record is there"), errWrongUnit)
 	}
 	// A consumer that filters would pass over a message whose tag is damaged.
-	if !ownTopic(id.Topic) && record.TagCode(record.ReadLabels(record.Text(properties)).Tag) != unit.TagCode {
+	if !ownTopic(id.Topic) && record.TagCode(record.Property(record.Text(properties), "TAGS")) != unit.TagCode {
 		return damaged(errors.New("it has another tag"), errWrongUnit)
 	}
 	if err := s.checkRecord(unit.Pos, r); err != nil {

@@ -102,6 +102,8 @@ type Mapping interface {
 	io.WriterAt
 	io.Closer
 	Sync(off, n int64) error
+	// Cached reports whether up to n bytes at off are known to be in memory.
+	Cached(off, n int64) bool
 }
 
 // mounts maps a root directory to the FS that Mount put there.

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"pgregory.net/rapid"
 )
 
 // The vectors were computed by RocketMQ 4.9.8 on OpenJDK 17.
@@ -94,5 +96,22 @@ func FuzzParse(f *testing.F) {
 			t.Fatalf("the parts of %x do not add up", b)
 		}
 		_, _, _, _ = r.BornHost(), r.StoreHost(), r.PreparedPos(), slices.Collect(ReadLabels(Text(properties)).AllKeys)
+	})
+}
+
+func TestPropertyIsTheLastThatPropertiesYields(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		properties := rapid.StringOfN(rapid.RuneFrom([]rune("aab\x01\x01\x02")), 0, 24, -1).Draw(t, "properties")
+		for _, name := range []string{"", "a", "aa", "ab", "a\x01", "a\x02b"} {
+			var want string
+			for n, value := range Properties(properties) {
+				if n == name {
+					want = value
+				}
+			}
+			if got := Property(properties, name); got != want {
+				t.Fatalf("%q is %q, want %q", name, got, want)
+			}
+		}
 	})
 }

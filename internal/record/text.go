@@ -37,6 +37,24 @@ func Properties(properties string) iter.Seq2[string, string] {
 	}
 }
 
+// Property returns the value that Properties yields last for a name, or "".
+func Property(properties, name string) (value string) {
+	for at := 0; name != ""; at++ {
+		i := strings.Index(properties[at:], name)
+		if i < 0 {
+			break
+		}
+		at += i
+		if at == 0 || properties[at-1] == ValueEnd[0] {
+			pair, _, _ := strings.Cut(properties[at:], ValueEnd)
+			if n, v, _ := strings.Cut(pair, NameEnd); n == name && v != "" {
+				value = v
+			}
+		}
+	}
+	return value
+}
+
 // Labels are the properties that a message is found by.
 type Labels struct {
 	Tag, UniqueKey, Keys string

@@ -30,8 +30,9 @@ const (
 	pageSpan  = pageSlots * Stride
 	// cachedPages cover about 90 MiB of the log, in 4 MiB.
 	cachedPages = 8192
-	readAhead   = 8 // pages
-	formatSeed  = 0x444C5331
+	// readAhead is in pages. A reader that comes from the page before gets the larger.
+	readAhead, farAhead = 8, 128
+	formatSeed          = 0x444C5331
 )
 
 var be = binary.BigEndian
@@ -176,14 +177,20 @@ func (t *Table) get(pos int64) uint32 {
 func (t *Table) load(start int64) *page {
 	t.fileMu.RLock()
 	defer t.fileMu.RUnlock()
-	raw, err := t.read(start, readAhead, disk.ReadOnly)
+	pages := int64(readAhead)
+	t.mu.RLock()
+	if before := *t.cacheSlot(max(start-pageSpan, 0)); before != nil && before.pos == start-pageSpan {
+		pages = farAhead
+	}
+	t.mu.RUnlock()
+	raw, err := t.read(start, pages, disk.ReadOnly)
 	if err != nil {
 		return &page{}
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	var p *page
-	for i := int64(readAhead - 1); i >= 0; i-- {
+	for i := pages - 1; i >= 0; i-- {
 		if pos := start + i*pageSpan; t.segment(pos) == t.segment(start) {
 			p, _ = decode(pos, raw[i*disk.SectorSize:][:disk.SectorSize])
 			*t.cacheSlot(pos) = p

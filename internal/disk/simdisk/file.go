@@ -125,3 +125,5 @@ func (f *file) Map(_ int64, writable bool) (disk.Mapping, error) {
 type mapping struct{ *file }
 
 func (m mapping) Sync(off, n int64) error { return m.sync(off, off+n) }
+
+func (mapping) Cached(_, _ int64) bool { return true }

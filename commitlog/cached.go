@@ -1,0 +1,49 @@
+package commitlog
+
+import (
+	"sync"
+	"time"
+)
+
+const (
+	stretchSize = 256 << 10
+	// denseReads is how many reads of a stretch make it worth asking about, and then mapping.
+	denseReads = 8
+	// cachedFor is how long the answer is believed. Pages that were just read are the last to go.
+	cachedFor = time.Second
+)
+
+// stretches follows where the log is being read, far from its end. A backlog is read a
+// record at a time, and a copy from the mapping costs half of a pread. But the mapping is
+// used only for stretches that the page cache was just seen to hold: see hotBytes.
+type stretches [64]stretch
+
+type stretch struct {
+	mu    sync.Mutex
+	pos   int64
+	reads int
+	until time.Duration // since epoch
+}
+
+// cached counts a read of n bytes at pos in s, and reports whether they are in memory.
+func (all *stretches) cached(s *segment, pos, n int64) bool {
+	from := pos - (pos-s.pos)%stretchSize
+	if pos+n > from+stretchSize {
+		return false
+	}
+	st := &all[from/stretchSize%int64(len(all))]
+	if !st.mu.TryLock() { // another reader may be asking
+		return false
+	}
+	defer st.mu.Unlock()
+	if st.pos != from {
+		st.pos, st.reads, st.until = from, 0, 0
+	}
+	if st.until != 0 && time.Since(epoch) < st.until {
+		return true
+	}
+	if st.reads++; st.reads%denseReads == 0 && s.cached(from, stretchSize) {
+		st.until = time.Since(epoch) + cachedFor
+	}
+	return false
+}

@@ -1,0 +1,18 @@
+package disk
+
+import (
+	"os"
+	"slices"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+func (m *osMapping) Cached(off, n int64) bool {
+	size := int64(os.Getpagesize())
+	data := m.data[off-off%size : min(off+n, int64(len(m.data)))]
+	pages := make([]byte, (int64(len(data))+size-1)/size)
+	_, _, errno := unix.Syscall(unix.SYS_MINCORE,
+		uintptr(unsafe.Pointer(unsafe.SliceData(data))), uintptr(len(data)), uintptr(unsafe.Pointer(unsafe.SliceData(pages))))
+	return errno == 0 && !slices.ContainsFunc(pages, func(state byte) bool { return state&1 == 0 })
+}
