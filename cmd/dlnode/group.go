@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"os"
@@ -101,8 +102,10 @@ func checkExists(ctx context.Context, node *client.Client, group string) error {
 	if ok, err := hasSettings(ctx, node, group); err != nil || ok {
 		return err
 	}
-	return fmt.Errorf("group %s does not exist", group)
+	return fmt.Errorf("group %s %w", group, errNoGroup)
 }
+
+var errNoGroup = errors.New("does not exist")
 
 type groupQueue struct {
 	Group   string `json:"group"`

@@ -35,7 +35,7 @@ func newApp() *cli.App {
 		Flags:  nodeFlags(),
 		Action: runNode,
 		Commands: []*cli.Command{
-			devCommand(), statusCommand(), sendCommand(), consumeCommand(), queryCommand(),
+			devCommand(), statusCommand(), sendCommand(), consumeCommand(), queryCommand(), traceCommand(),
 			topicCommand(), groupCommand(), memberCommand(), transferCommand(), recoverCommand(), promoteCommand(),
 			dumpCommand(), verifyCommand(), benchCommand(), configCommand(),
 		},

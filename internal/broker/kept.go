@@ -35,9 +35,9 @@ func (k keptOffset) merge(v storedOffset, logged bool) (storedOffset, bool) {
 		return storedOffset{Offset: k.Offset, Created: v.Created}, k.Base == nil
 	case v.Resets != base.Resets, k.Base != nil && v.Created != base.Created:
 	case k.Offset > v.Offset:
-		return storedOffset{k.Offset, v.Resets, v.Created}, true
+		return storedOffset{k.Offset, v.Resets, v.Created, v.Moved}, true
 	case k.Offset < v.Offset && v == base: // it was moved back on the slave
-		return storedOffset{k.Offset, v.Resets + 1, v.Created}, true
+		return storedOffset{k.Offset, v.Resets + 1, v.Created, v.Moved}, true
 	}
 	return v, false
 }

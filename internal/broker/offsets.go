@@ -36,6 +36,8 @@ type storedOffset struct {
 	Resets int64 `json:"resets,omitempty"`
 	// Created is where the log ended when it was first stored, which tells it from one that was deleted.
 	Created int64 `json:"created,omitempty"`
+	// Moved lets a trace tell what was skipped from what was consumed.
+	Moved remoting.Reset `json:"moved,omitzero"`
 }
 
 // offsetToChange is loggedOffset for a writer. One that is missing or cannot be read is made anew.
@@ -374,7 +376,7 @@ func (w *offsetWriter) store(updates map[string]offsetUpdate) error {
 		if u.offset < v.Offset {
 			v.Resets++
 		}
-		changes = append(changes, storedOffset{u.offset, v.Resets, v.Created}.change(key))
+		changes = append(changes, storedOffset{u.offset, v.Resets, v.Created, v.Moved}.change(key))
 	}
 	return w.b.updateMeta(w.b.ctx, changes)
 }

@@ -55,7 +55,7 @@ func (b *Broker) resetChange(q queueOfGroup, offset int64) store.MetaChange {
 
 func (b *Broker) resetChangeIf(q queueOfGroup, offset int64, pending bool) store.MetaChange {
 	old, _ := b.offsetToChange(q.key())
-	v := pendingOffset{storedOffset: storedOffset{offset, old.Resets + 1, old.Created}}
+	v := pendingOffset{storedOffset: storedOffset{offset, old.Resets + 1, old.Created, old.Moved.Then(old.Offset, offset)}}
 	if pending {
 		v.Reset = b.store.Status().MaxPos
 	}

@@ -63,6 +63,8 @@ var rules = map[int32]rule{
 	remoting.SendBack:             {who: accounts, needs: named("group", "", 0)},
 	remoting.QueryMessage:         {who: accounts, needs: named("", "topic", acl.Sub)},
 	remoting.ViewMessageByID:      anyAccount,
+	remoting.FindCopies:           {who: accounts, needs: copiesNeeds},
+	remoting.GetReaders:           {who: accounts, needs: named("", "topic", acl.Sub)},
 	remoting.EndTransaction:       anyAccount,
 	remoting.SendReply:            {who: accounts, needs: replyNeeds(longNames.topic)},
 	remoting.SendReplyV2:          {who: accounts, needs: replyNeeds(shortNames.topic)},
@@ -181,6 +183,13 @@ func progressNeeds(_ *Broker, req *remoting.Command, rights []acl.Right) ([]acl.
 		rights = append(rights, acl.Topic(topic, acl.Pub|acl.Sub))
 	}
 	return append(rights, acl.Group(req.Get("consumerGroup"))), nil
+}
+
+func copiesNeeds(_ *Broker, req *remoting.Command, rights []acl.Right) ([]acl.Right, error) {
+	if topic := req.Get("topic"); topic != "" {
+		rights = append(rights, acl.Topic(topic, acl.Sub))
+	}
+	return rights, nil
 }
 
 func unregisterNeeds(_ *Broker, req *remoting.Command, rights []acl.Right) ([]acl.Right, error) {

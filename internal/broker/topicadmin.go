@@ -272,6 +272,11 @@ func (b *Broker) topicConfigTable() (map[string]topicConfig, error) {
 
 // topicConsumers lists the groups that have an offset in a topic, or subscribe to it now.
 func (b *Broker) topicConsumers(name string) (*remoting.Command, error) {
+	return &remoting.Command{Body: toJSON(map[string][]string{"groupList": b.groupsOf(name)})}, nil
+}
+
+// groupsOf returns the groups that have an offset in a topic or subscribe to it.
+func (b *Broker) groupsOf(name string) []string {
 	groups := append([]string{}, b.groups.subscribers(name)...)
 	for q := range b.allOffsets() {
 		if q.topic == name {
@@ -279,5 +284,5 @@ func (b *Broker) topicConsumers(name string) (*remoting.Command, error) {
 		}
 	}
 	slices.Sort(groups)
-	return &remoting.Command{Body: toJSON(map[string][]string{"groupList": slices.Compact(groups)})}, nil
+	return slices.Compact(groups)
 }

@@ -1,0 +1,220 @@
+package broker
+
+import (
+	"cmp"
+	"errors"
+	"maps"
+	"math"
+	"slices"
+	"strings"
+	"time"
+
+	"dlnode/internal/acl"
+	"dlnode/internal/deferred"
+	"dlnode/internal/inside"
+	"dlnode/internal/remoting"
+	"dlnode/store"
+)
+
+// These bound a search for copies: the records read in one topic, and the answer.
+const (
+	maxCopiesRead = 1024
+	maxCopyBytes  = 4 << 20
+	copyCost      = 512 // beside its properties
+)
+
+func init() {
+	serve(map[int32]handler{
+		remoting.FindCopies: leaderView(parseCopySearch, (*Broker).findCopies),
+		remoting.GetReaders: leaderView(parseReaders, (*Broker).readers),
+	})
+}
+
+// A viewer refuses the rights that a request's sender lacks.
+type viewer func(acl.Right) error
+
+// leaderView is leaderRead for an answer that depends on who asks.
+func leaderView[A any](parse func(*fields) A, answer func(*Broker, viewer, A) (any, error)) handler {
+	run := func(j *job) *remoting.Command {
+		may, err := j.c.viewerOf(&j.req)
+		var body any
+		if err == nil {
+			body, err = answer(j.c.b, may, parse(&fields{req: &j.req}))
+		}
+		if err != nil {
+			return failure(err)
+		}
+		return &remoting.Command{Body: toJSON(body)}
+	}
+	return viaLane(parse, &jobKind{replyCost: largeReplyCost, lead: confirmed(run), leaderless: run})
+}
+
+func (c *conn) viewerOf(req *remoting.Command) (viewer, error) {
+	if c.b.opts.Security.Rules == nil {
+		return func(acl.Right) error { return nil }, nil
+	}
+	_, account, err := c.b.opts.Security.Rules().Identify(req, c.clientAddr())
+	if err != nil {
+		return nil, denied(err)
+	}
+	return func(right acl.Right) error {
+		if right.Group && account.Admin() == nil { // who may see any group's progress
+			return nil
+		}
+		return holds(account, right)
+	}, nil
+}
+
+type copySearch struct {
+	topic, key string
+	pos        int64 // if there is no key
+}
+
+func parseCopySearch(f *fields) copySearch {
+	s := copySearch{key: f.req.Get("key")}
+	if s.key == "" {
+		s.pos = f.intIn("offset", 0, math.MaxInt64)
+	}
+	if f.req.Get("topic") != "" {
+		s.topic = f.topic("topic")
+	}
+	return s
+}
+
+// copyFinder gathers one answer.
+type copyFinder struct {
+	b   *Broker
+	may viewer
+	copySearch
+	found remoting.Copies
+	bytes int
+}
+
+func (b *Broker) findCopies(may viewer, s copySearch) (any, error) {
+	f := &copyFinder{b: b, may: may, copySearch: s}
+	search := f.byKey
+	if s.key == "" {
+		search = f.byPos
+	}
+	err := search()
+	f.found.MinPos, f.found.Leaderless = b.store.Status().MinPos, !b.leader().local
+	slices.SortFunc(f.found.Records, func(a, b remoting.Copy) int { return cmp.Compare(a.Pos, b.Pos) })
+	return f.found, err
+}
+
+func (f *copyFinder) byPos() error {
+	records, err := f.b.store.Lookup(f.pos)
+	if errors.Is(err, store.ErrNotFound) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	found, err := records.Messages()
+	if err != nil {
+		return err
+	}
+	if !f.visible(&found[0]) {
+		return denied(errors.New("the message's topic needs SUB permission, and a retry or dead letter its group"))
+	}
+	return f.add(&found[0])
+}
+
+// byKey searches the topics in the order in which a message passes them. So one that moves on meanwhile is not missed.
+func (f *copyFinder) byKey() error {
+	var plain, retries []string
+	for _, name := range slices.Sorted(maps.Keys(f.b.store.MetaTable(topicsTable))) {
+		switch {
+		case reserved(name):
+		case groupOfTopic(name) != "":
+			retries = append(retries, name)
+		case (f.topic == "" || name == f.topic) && f.may(acl.Topic(name, acl.Sub)) == nil:
+			plain = append(plain, name)
+		}
+	}
+	slices.Reverse(retries) // %RETRY% before %DLQ%
+	waiting := []string{deferred.HalfTopic, deferred.DiscardTopic, deferred.TimerTopic, store.ScheduleTopic}
+	for _, name := range slices.Concat(waiting, plain, retries) {
+		if err := f.search(name); errors.Is(err, store.ErrInvalid) {
+			f.found.NoIndex = true
+			break
+		} else if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// search goes back through a topic, as many at a time as the store gives.
+func (f *copyFinder) search(topic string) error {
+	q, seen := store.Query{Topic: topic, Key: f.key}, map[int64]bool{}
+	for {
+		res, err := f.b.store.Query(q)
+		if err != nil || res.Count == 0 {
+			return err
+		}
+		page, err := res.Records.Messages()
+		if err != nil {
+			return err
+		}
+		before := len(seen)
+		for _, m := range slices.Backward(page) {
+			if len(seen) == maxCopiesRead || f.bytes > maxCopyBytes {
+				f.found.Partial = true
+				return nil
+			}
+			if !seen[m.Pos] && f.visible(&m) {
+				if err := f.add(&m); err != nil {
+					return err
+				}
+			}
+			seen[m.Pos] = true
+		}
+		// A page may end inside a millisecond, so the next has that again.
+		if q.End = page[0].StoreTime; len(seen) == before {
+			q.End = q.End.Add(-time.Millisecond)
+		}
+	}
+}
+
+// groupOfTopic returns the group of a retry or dead-letter topic, and "" for any other.
+func groupOfTopic(name string) string {
+	for _, prefix := range []string{retryPrefix, deadLetterPrefix} {
+		if group, ok := strings.CutPrefix(name, prefix); ok {
+			return group
+		}
+	}
+	return ""
+}
+
+// visible reports whether a record was asked for, and the asker may know of it.
+func (f *copyFinder) visible(m *store.Message) bool {
+	bound := m.Topic
+	if real := m.Properties.Get(deferred.RealTopic); real != "" && reserved(m.Topic) {
+		bound = real
+	}
+	home := bound
+	if group := groupOfTopic(bound); group != "" {
+		if f.may(acl.Group(group)) != nil {
+			return false
+		}
+		home = cmp.Or(m.Properties.Get("RETRY_TOPIC"), bound)
+	}
+	return (f.topic == "" || f.topic == home || f.topic == bound) && f.may(acl.Topic(home, acl.Sub)) == nil
+}
+
+func (f *copyFinder) add(m *store.Message) error {
+	c := remoting.Copy{
+		ID: m.ID(), Pos: m.Pos, Topic: m.Topic, QueueID: m.QueueID, QueueOffset: m.QueueOffset,
+		BornTime: m.BornTime.UnixMilli(), StoreTime: m.StoreTime.UTC(), Due: inside.Of(f.b.store).Due(m).UTC(),
+		Tries: m.ReconsumeTimes, PreparedPos: m.PreparedPos, Properties: []byte(m.Properties),
+	}
+	if m.Topic == deferred.HalfTopic {
+		checks, err := inside.Of(f.b.store).TransactionChecks(store.Transaction{Pos: m.Pos, QueueOffset: m.QueueOffset})
+		if err != nil && !errors.Is(err, store.ErrNoTransaction) {
+			return err
+		}
+		c.Open, c.Checks = err == nil, checks
+	}
+	f.found.Records, f.bytes = append(f.found.Records, c), f.bytes+copyCost+len(c.Properties)
+	return nil
+}

@@ -1,0 +1,108 @@
+package broker
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+
+	"dlnode/internal/acl"
+	"dlnode/internal/remoting"
+	"dlnode/store"
+)
+
+func parseReaders(f *fields) queueOfGroup {
+	q := queueOfGroup{topic: f.topic("topic"), id: f.queueID()}
+	if f.req.Get("consumerGroup") != "" {
+		q.group = f.group()
+	}
+	return q
+}
+
+// readers describes the groups of a queue, or the one that q names.
+func (b *Broker) readers(may viewer, q queueOfGroup) (any, error) {
+	groups := []string{q.group}
+	if q.group == "" {
+		groups = b.groupsOf(q.topic)
+	} else if err := may(acl.Group(q.group)); err != nil {
+		return nil, denied(err)
+	}
+	var all remoting.Readers
+	all.DeletedAt, _ = strconv.ParseInt(b.store.QueueGeneration(q.topic, q.id), 10, 64) // or 0
+	for _, q.group = range groups {
+		if may(acl.Group(q.group)) != nil {
+			all.Hidden++
+			continue
+		}
+		r, err := b.reader(q)
+		if err != nil {
+			return nil, err
+		}
+		all.Groups = append(all.Groups, r)
+	}
+	return all, nil
+}
+
+func (b *Broker) reader(q queueOfGroup) (r remoting.QueueReader, err error) {
+	r.Group = q.group
+	obstacle := b.permits(permRead)
+	if t, err := b.topic(q.topic); err != nil {
+		obstacle = err
+	} else if t.Perm&permRead == 0 || q.id >= t.ReadQueues {
+		obstacle = fmt.Errorf("queue %d of topic %s is not readable", q.id, q.topic)
+	}
+	for _, o := range b.groups.clients(&b.groups.members, q.group) {
+		member := o.groups[q.group]
+		i := slices.IndexFunc(member.data.Subscriptions, func(s subscription) bool { return s.Topic == q.topic })
+		if i < 0 {
+			continue
+		}
+		r.Consumers, r.Broadcast = r.Consumers+1, r.Broadcast || member.broadcasts()
+		parsed := member.filters[q.topic]
+		if f := (remoting.Filter{SQL: parsed.isSQL, Expression: member.data.Subscriptions[i].Expression}); !slices.Contains(r.Filters, f) {
+			r.Filters = append(r.Filters, f)
+		}
+		if err := b.usable(parsed); err != nil {
+			obstacle = err
+		}
+	}
+	if _, _, err := b.mayConsume(q.group, r.Broadcast); err != nil {
+		obstacle = err
+	}
+	if obstacle != nil {
+		r.Obstacle = obstacle.Error()
+	}
+	if r.Cursor, err = b.cursor(q); err != nil {
+		return r, err
+	}
+	retry, _ := b.topic(retryPrefix + q.group) // without one it has no queues
+	for id := range retry.queues() {
+		c, err := b.cursor(queueOfGroup{q.group, retryPrefix + q.group, id})
+		if err != nil {
+			return r, err
+		}
+		r.Retries = append(r.Retries, c)
+	}
+	return r, nil
+}
+
+func (b *Broker) cursor(q queueOfGroup) (remoting.Cursor, error) {
+	v, ok, err := b.loggedOffset(q.key())
+	if err != nil {
+		return remoting.Cursor{}, err
+	}
+	c, asked := remoting.Cursor{Offset: v.Offset, NoOffset: !ok, Began: v.Created, Reset: v.Moved}, v.Created
+	if !ok {
+		c.Began, asked = math.MaxInt64, b.store.Status().CommittedPos
+	}
+	c.MinOffset, _ = b.store.Offsets(q.topic, q.id)
+	// A group that found the queue young was told to begin at its start: see isYoung.
+	// An earlier release kept no track of where its resets led.
+	if first, err := b.store.Locate(q.topic, q.id, 0); err == nil && asked-first.Pos <= youngQueueBytes && (v.Resets == 0 || v.Moved.Done) {
+		c.Began = 0
+	} else if c.MinOffset == 0 && errors.Is(err, store.ErrNotFound) {
+		c.Began = 0
+	}
+	return c, nil
+}
