@@ -12,6 +12,7 @@ import (
 
 	"dlnode/internal/deferred"
 	"dlnode/internal/fault"
+	"dlnode/internal/inside"
 	"dlnode/internal/record"
 	"dlnode/internal/remoting"
 	"dlnode/internal/repeat"
@@ -163,7 +164,7 @@ func (j *job) unlessRepeat(proceed func(*job) (blocking func())) (blocking func(
 		return proceed(j)
 	}
 	c.sender.lastSend.Store(j.deadline.UnixMilli())
-	term := c.b.store.LeadTerm()
+	term := inside.Of(c.b.store).LeadTerm()
 	current := r.era.Load() == term+1
 	if current {
 		if _, found := r.table.Claim(j.send.print, c.sender.id); !found {
@@ -212,7 +213,7 @@ func (b *Broker) inheritSends(term uint64) bool {
 	if r.era.Load() == term+1 {
 		return true
 	}
-	if role := b.store.Status().Role; role != store.RoleMaster && (term == 0 || term != b.store.LeadTerm()) {
+	if role := b.store.Status().Role; role != store.RoleMaster && (term == 0 || term != inside.Of(b.store).LeadTerm()) {
 		return false
 	}
 	inherit, tail := r.table.Reset(), b.logTail()
@@ -267,7 +268,7 @@ func (j *job) answerRepeat(term uint64) (*remoting.Command, error) {
 			return nil, refuse(remoting.ServiceNotAvailable, "%v", errFirstCopyPending)
 		}
 	}
-	if c.b.store.LeadTerm() != term { // the table may have been emptied for the next term, and not yet filled
+	if inside.Of(c.b.store).LeadTerm() != term { // the table may have been emptied for the next term, and not yet filled
 		if !found {
 			table.Settle(p, c.sender.id, repeat.Pending)
 		}
@@ -285,7 +286,7 @@ func (j *job) answerAs(pos int64) (*remoting.Command, error) {
 	// What a classic master has stored may be neither synced nor on its slave. A
 	// record behind it is acknowledged once both are. It also settles an unknown outcome.
 	var outcome error
-	if pos == repeat.Unknown || b.store.LeadTerm() == 0 {
+	if pos == repeat.Unknown || inside.Of(b.store).LeadTerm() == 0 {
 		_, outcome = b.store.Put(b.ctx, &store.Message{Topic: barrierTopic, SysFlag: record.RolledBack})
 	}
 	if _, stored := storedCode(outcome); !stored && errors.Is(outcome, store.ErrUnknownOutcome) {
