@@ -26,6 +26,7 @@ import (
 
 	"dlnode/internal/disk"
 	"dlnode/internal/inside"
+	"dlnode/internal/meter"
 	"dlnode/internal/wait"
 )
 
@@ -100,6 +101,7 @@ type Log struct {
 	flushMu   sync.Mutex
 	flushDone sync.Cond
 	flushing  bool // one goroutine at a time syncs or cuts
+	syncs     meter.Histogram
 
 	failure  atomic.Pointer[error]
 	failed   chan struct{}

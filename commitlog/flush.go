@@ -1,6 +1,10 @@
 package commitlog
 
-import "dlnode/internal/wait"
+import (
+	"time"
+
+	"dlnode/internal/wait"
+)
 
 // Sync returns once everything below pos, or End if that is lower, is durable.
 //
@@ -52,7 +56,7 @@ func (l *Log) flush() error {
 	if !l.writable.Load() {
 		return errNotWritable
 	}
-	end := l.End()
+	end, began := l.End(), time.Since(epoch)
 	if err := l.WriteOut(end); err != nil {
 		return err
 	}
@@ -67,7 +71,9 @@ func (l *Log) flush() error {
 	if err := l.mark.raise(end); err != nil {
 		return l.fail(err)
 	}
-	l.durable.Store(end)
+	if l.durable.Swap(end) < end {
+		l.syncs.Observe(time.Since(epoch) - began)
+	}
 	return nil
 }
 

@@ -138,6 +138,9 @@ func binarySize(n int64) string {
 	return fmt.Sprintf("%.1f %ciB", float64(n)/float64(int64(1)<<(10*power)), "KMGTPE"[power-1])
 }
 
+// latencyBounds are the upper ends, in milliseconds, of RocketMQ's buckets for the time of a put. One more is open.
+var latencyBounds = [...]int64{1, 10, 50, 100, 200, 500, 1000, 2000, 3000, 4000, 5000, 10000}
+
 var latencyLabels = [len(latencyBounds) + 1]string{
 	"<=0ms", "0~10ms", "10~50ms", "50~100ms", "100~200ms", "200~500ms", "500ms~1s", "1~2s", "2~3s", "3~4s", "4~5s", "5~10s", "10s~",
 }
@@ -146,9 +149,12 @@ var latencyLabels = [len(latencyBounds) + 1]string{
 func (st *stats) describePutTimes(info map[string]string) {
 	var counts [len(latencyLabels)]float64
 	var words []string
-	all := 0.0
+	all, times := 0.0, st.putTimes.Read()
 	for i, label := range latencyLabels {
-		n := st.putTimes[i].Load()
+		n := times.Total() - int64(all)
+		if i < len(latencyBounds) {
+			n = times.UpTo(time.Duration(latencyBounds[i])*time.Millisecond) - int64(all)
+		}
 		counts[i], all, words = float64(n), all+float64(n), append(words, fmt.Sprintf("[%s]:%d", label, n))
 	}
 	info["putMessageDistributeTime"] = strings.Join(words, " ")

@@ -8,6 +8,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"dlnode/internal/meter"
 )
 
 // maxStatsEntries bounds each table of statistics, since clients choose the names.
@@ -82,9 +84,6 @@ func (t *counterTable) list() (all []GroupStats) {
 	return all
 }
 
-// latencyBounds are the upper ends, in milliseconds, of RocketMQ's buckets for the time of a put. One more is open.
-var latencyBounds = [...]int64{1, 10, 50, 100, 200, 500, 1000, 2000, 3000, 4000, 5000, 10000}
-
 // total names one of the counters that rates are taken of.
 type total int
 
@@ -102,7 +101,8 @@ type stats struct {
 
 	totals                 [totalKinds]atomic.Int64
 	bytesPut, putsFailed   atomic.Int64
-	putTimes               [len(latencyBounds) + 1]atomic.Int64
+	messagesOut, bytesOut  atomic.Int64 // for groups
+	putTimes               meter.Histogram
 	slowestPut, slowestGet atomic.Int64 // milliseconds
 	history                history
 }
@@ -139,10 +139,9 @@ func (c *putCall) end(err error) {
 	c.topic.bytes.Add(c.bytes)
 	st.totals[messagesPut].Add(c.messages)
 	st.bytesPut.Add(c.bytes)
-	took := (time.Since(st.opened) - c.began).Milliseconds()
-	bucket, _ := slices.BinarySearch(latencyBounds[:], took+1)
-	st.putTimes[bucket].Add(1)
-	raise(&st.slowestPut, took)
+	took := time.Since(st.opened) - c.began
+	st.putTimes.Observe(took)
+	raise(&st.slowestPut, took.Milliseconds())
 }
 
 // countGet is given the newest message of the result, if it has any.
@@ -158,6 +157,8 @@ func (s *Store) countGet(req *GetRequest, res *GetResult, began time.Time, last 
 	if req.Group == "" {
 		return
 	}
+	st.messagesOut.Add(int64(res.Count))
+	st.bytesOut.Add(int64(len(res.Records)))
 	c := st.gets.of(req.Group, req.Topic)
 	c.messages.Add(int64(res.Count))
 	c.bytes.Add(int64(len(res.Records)))

@@ -26,7 +26,11 @@ func report(err error) int {
 	if err == nil {
 		return 0
 	}
-	fmt.Fprintln(os.Stderr, "dlnode:", text(strings.ReplaceAll(err.Error(), "\n", "; ")))
+	if e, ok := errors.AsType[jsonError](err); ok {
+		e.log()
+	} else {
+		fmt.Fprintln(os.Stderr, "dlnode:", text(strings.ReplaceAll(err.Error(), "\n", "; ")))
+	}
 	if _, ok := errors.AsType[usageError](err); ok {
 		return exitUsage
 	}

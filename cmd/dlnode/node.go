@@ -11,6 +11,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"github.com/urfave/cli/v2"
 
+	"dlnode/internal/admin"
 	"dlnode/internal/config"
 	"dlnode/internal/dev"
 	"dlnode/internal/node"
@@ -45,6 +46,9 @@ func settingFlags() []cli.Flag {
 		&cli.StringFlag{Name: "peers", Usage: "the Raft group, as a `LIST` like 'n0-host:40911;n1-host:40912;n2-host:40913'"},
 		&cli.StringFlag{Name: "id", Usage: "this node's `ID` in --peers"},
 		&cli.BoolFlag{Name: "join", Usage: "on an empty store, wait for an existing group and never found one", DisableDefaultText: true},
+		&cli.StringFlag{Name: "http", Usage: "serve metrics, health checks and the console on `ADDR`", DefaultText: "no HTTP port"},
+		&cli.BoolFlag{Name: "pprof", Usage: "serve Go's profiles there too", DisableDefaultText: true},
+		&cli.StringFlag{Name: "log-format", Usage: "write the log in `FORMAT`: text or json", DefaultText: "text"},
 		setFlag(),
 	}
 }
@@ -54,9 +58,12 @@ func nodeSettings(c *cli.Context) config.Flags {
 	if c.Bool("join") {
 		set = append(set, "dLegerJoin=true")
 	}
+	if c.Bool("pprof") {
+		set = append(set, "httpPprofEnable=true")
+	}
 	return config.Flags{
 		File: c.String("config"), Peers: c.String("peers"), ID: c.String("id"), Store: c.String("store"),
-		Listen: c.String("listen"), Advertise: c.String("advertise"), Set: set,
+		Listen: c.String("listen"), Advertise: c.String("advertise"), HTTP: c.String("http"), LogFormat: c.String("log-format"), Set: set,
 	}
 }
 
@@ -67,7 +74,13 @@ func nodeFlags() []cli.Flag {
 	)
 }
 
-func runNode(c *cli.Context) error {
+func runNode(c *cli.Context) (err error) {
+	var cfg *config.Config
+	defer func() {
+		if err != nil && (cfg != nil && cfg.LogJSON || cfg == nil && config.LogsJSON(nodeSettings(c))) {
+			err = jsonError{err}
+		}
+	}()
 	if c.Args().Present() {
 		return usagef("unknown command %q; see dlnode --help", c.Args().First())
 	}
@@ -78,8 +91,7 @@ func runNode(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	cfg, err := config.Load(nodeSettings(c))
-	if err != nil {
+	if cfg, err = config.Load(nodeSettings(c)); err != nil {
 		return usageError{err}
 	}
 	ctx, cancel := context.WithCancel(c.Context)
@@ -90,7 +102,7 @@ func runNode(c *cli.Context) error {
 			cancel()
 		}()
 	}
-	return node.Run(ctx, cfg, hclog.New(&hclog.LoggerOptions{Name: cfg.Store.ID, Level: level, Output: os.Stderr}))
+	return node.RunWithHTTP(ctx, cfg, nodeLog(cfg.Store.ID, level, cfg.LogJSON), admin.Open)
 }
 
 func devCommand() *cli.Command {

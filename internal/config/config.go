@@ -21,14 +21,17 @@ import (
 type Flags struct {
 	File                                string // a broker.conf, which all else wins over
 	Peers, ID, Store, Listen, Advertise string
+	HTTP, LogFormat                     string
 	Set                                 []string // key=value; the last of a key wins
 }
 
 // A Config is a checked set of options. Whoever starts the node adds the parts
 // that exist only then: loggers, the listener and the addresses it implies.
 type Config struct {
-	Store  store.Options
-	Broker broker.Options
+	Store   store.Options
+	Broker  broker.Options
+	HTTP    HTTP
+	LogJSON bool
 	// Remarks are the findings to tell the operator at start: all but the
 	// settings that are honoured just as they are written.
 	Remarks []Finding

@@ -108,6 +108,8 @@ func (l *loader) addFlags(f Flags) error {
 		{"--listen", "bindAddress", listenHost},
 		{"--listen", "listenPort", listenPort},
 		{"--advertise", "brokerIP1", advertiseHost},
+		{"--http", "httpAddr", f.HTTP},
+		{"--log-format", "logFormat", f.LogFormat},
 	} {
 		if s.value == "" {
 			continue

@@ -85,6 +85,7 @@ var (
 		{"Queues, index and reads", queueKeys},
 		{"Retention", retentionKeys},
 		{"Scrub", tolerant(scrubKeys)},
+		{"Monitoring", tolerant(monitorKeys)},
 	}
 	sections = slices.Concat(honouredSections, []section{{keys: fixedKeys}, {keys: []key{homeKey}}, {keys: ignoredKeys()}})
 )

@@ -15,6 +15,10 @@ const ms = time.Millisecond
 // effects gives each key a value, and names all that this changes.
 var effects = map[string]func(*Config){
 	"vipChannelEnabled=true":              func(c *Config) { c.vipPort = true },
+	"httpAddr=:7":                         func(c *Config) { c.HTTP.Addr = ":7" },
+	"httpPprofEnable=true":                func(c *Config) { c.HTTP.Pprof = true },
+	"metricsMaxNames=7":                   func(c *Config) { c.HTTP.MaxNames = 7 },
+	"logFormat=json":                      func(c *Config) { c.LogJSON = true },
 	"listenPort=0":                        func(c *Config) { c.listenPort = 0 },
 	"bindAddress=::1":                     func(c *Config) { c.bindAddress, c.advertiseHost = "::1", "::1" },
 	"brokerIP1=127.0.0.2":                 func(c *Config) { c.bindAddress, c.advertiseHost = "127.0.0.2", "127.0.0.2" },
@@ -161,7 +165,7 @@ func TestEveryKeyActsOrSaysWhyNot(t *testing.T) {
 	}
 	for _, mode := range []string{"false", "true"} {
 		base := strings.Fields(`storePathRootDir=d brokerRole=SLAVE dLegerSelfId=n0 flushDiskType=ASYNC_FLUSH transientStorePoolEnable=true
-			namesrvAddr=a:1 traceTopicEnable=true enablePropertyFilter=true
+			namesrvAddr=a:1 httpAddr=a:2 traceTopicEnable=true enablePropertyFilter=true
 			warmMapedFileEnable=true enableConsumeQueueExt=true flushConsumeQueueLeastPages=1 dLegerPeers=` + peers + " enableDLegerCommitLog=" + mode)
 		for _, group := range []struct {
 			acts    bool

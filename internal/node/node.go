@@ -30,6 +30,11 @@ const (
 // If stopping takes too long it returns with the store still open, so its caller
 // must then exit.
 func Run(ctx context.Context, cfg *config.Config, log hclog.Logger) error {
+	return RunWithHTTP(ctx, cfg, log, nil)
+}
+
+// RunWithHTTP is Run for a program that can open the HTTP port.
+func RunWithHTTP(ctx context.Context, cfg *config.Config, log hclog.Logger, openHTTP OpenHTTP) error {
 	for _, r := range cfg.Remarks {
 		log.Warn("setting "+string(r.Verdict), "key", hclog.Quote(r.Key), "why", hclog.Quote(r.Reason))
 	}
@@ -76,9 +81,13 @@ func Run(ctx context.Context, cfg *config.Config, log hclog.Logger) error {
 	if err := tryReplicationPort(storeOptions); err != nil {
 		return err
 	}
+	web, err := openHTTP.ifAsked(cfg, security.Security, log.Named("http"))
+	if err != nil {
+		return err
+	}
 	s, err := store.Open(storeOptions)
 	if err != nil {
-		return fmt.Errorf("open the store: %w", err)
+		return errors.Join(fmt.Errorf("open the store: %w", err), web.Close())
 	}
 
 	brokerOptions := cfg.Broker
@@ -92,14 +101,16 @@ func Run(ctx context.Context, cfg *config.Config, log hclog.Logger) error {
 	brokerOptions.Security = security.Security
 	b, err := broker.Open(brokerOptions)
 	if err != nil {
-		return errors.Join(fmt.Errorf("open the broker: %w", err), s.Close())
+		return errors.Join(fmt.Errorf("open the broker: %w", err), web.Close(), s.Close())
 	}
+	web.Serve(s, b)
 	log.Info("serving clients", "listen", ln.Addr().String(), "advertise", advertise, "store", storeOptions.Dir)
 
 	failure := s.Wait(ctx)
+	web.Drain()
 	log.Info("stopping")
 	stopped := make(chan error, 1)
-	go func() { stopped <- stop(s, b, log) }()
+	go func() { stopped <- stop(s, b, web, log) }()
 	select {
 	case err = <-stopped:
 	case <-time.After(stopLimit):
@@ -134,11 +145,11 @@ func tryReplicationPort(o store.Options) error {
 
 // stop hands over while the broker still serves, so that sends which arrive
 // meanwhile are forwarded to the new leader.
-func stop(s *store.Store, b *broker.Broker, log hclog.Logger) error {
+func stop(s *store.Store, b *broker.Broker, web HTTPPort, log hclog.Logger) error {
 	ctx, cancel := context.WithTimeout(context.Background(), handoverLimit)
 	defer cancel()
 	if err := s.Handover(ctx); err != nil {
 		log.Warn("no follower took over", "error", err)
 	}
-	return errors.Join(b.Close(), s.Close())
+	return errors.Join(b.Close(), web.Close(), s.Close())
 }

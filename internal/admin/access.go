@@ -1,0 +1,45 @@
+package admin
+
+import (
+	"net/http"
+	"net/netip"
+)
+
+// overTLS holds requests to tls.server.mode, and tells next whether they came over TLS.
+func (s *server) overTLS(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("X-Content-Type-Options", "nosniff")
+		r = r.WithContext(r.Context()) // a copy
+		if r.TLS = tlsState(r.Context()); r.TLS == nil && s.security.RequireTLS {
+			http.Error(w, "use https: this node's tls.server.mode is enforcing", http.StatusForbidden)
+			return
+		}
+		next.ServeHTTP(w, r)
+	})
+}
+
+// login reports whether a request is an admin's. If it is no account's, login has answered it.
+func (s *server) login(w http.ResponseWriter, r *http.Request) (admin, ok bool) {
+	if s.security.Rules == nil {
+		return true, true
+	}
+	accessKey, secretKey, _ := r.BasicAuth()
+	peer, _ := netip.ParseAddrPort(r.RemoteAddr) // an invalid one is on no whitelist
+	account, err := s.security.Rules().Login(accessKey, secretKey, peer.Addr().Unmap())
+	if err != nil {
+		w.Header().Set("WWW-Authenticate", `Basic realm="dlnode", charset="UTF-8"`)
+		http.Error(w, "access denied: give an account's access key and secret key as user and password", http.StatusUnauthorized)
+		return false, false
+	}
+	return account.Admin() == nil, true
+}
+
+func (s *server) forAdmins(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if admin, ok := s.login(w, r); admin {
+			next.ServeHTTP(w, r)
+		} else if ok {
+			http.Error(w, "access denied: this needs an admin's account", http.StatusForbidden)
+		}
+	})
+}
