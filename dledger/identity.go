@@ -220,11 +220,15 @@ func (g *Group) listedIDs() string {
 
 // writeFirstEntry begins an empty log as every founder's begins.
 func (g *Group) writeFirstEntry(founders string) error {
-	var c raft.Configuration
-	for _, id := range splitIDs(founders) {
+	return g.writeConfig(1, raft.EncodeConfiguration(votersOf(founders)))
+}
+
+// votersOf is the configuration in which those ids vote, each with its id for an address.
+func votersOf(ids string) (c raft.Configuration) {
+	for _, id := range splitIDs(ids) {
 		c.Servers = append(c.Servers, raft.Server{ID: raft.ServerID(id), Address: raft.ServerAddress(id)})
 	}
-	return g.writeConfig(1, raft.EncodeConfiguration(c))
+	return c
 }
 
 // writeConfig appends a configuration durably, while Raft is stopped.

@@ -138,12 +138,14 @@ func (g *Group) knownIDs(r *roster) []string {
 	return ids
 }
 
-// addresses returns the option's, then the log's: either may be outdated.
+// addresses returns the option's, then the log's: either may be outdated. A restored
+// log begins with another group's configurations, whose members must not be called.
 func (g *Group) addresses(r *roster, id string) (addrs []string) {
 	if addr := g.opts.Peers[id]; addr != "" {
 		addrs = append(addrs, addr)
 	}
-	if s, ok := r.find(id); ok && string(s.Address) != id {
+	uid, _, _ := g.who.own()
+	if s, ok := r.find(id); ok && string(s.Address) != id && (uid == "" || uid == r.uid) {
 		addrs = append(addrs, string(s.Address))
 	}
 	return slices.Compact(addrs)

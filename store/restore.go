@@ -45,7 +45,7 @@ func (insider) Restore(opts Options, from image.Source) (err error) {
 	}
 	into, parse := image.Replica(classicSeed{s}), repair.Classic.Parse
 	if s.group != nil {
-		into, parse = inside.Of(s.group).Seed(), dledger.ParseFrame
+		into, parse = inside.Of(s.group).Seed(), inside.Of(new(dledger.Group)).ParseFrame
 	}
 	if from.Start > 0 {
 		if err := into.Begin(from.Base); err != nil {

@@ -37,7 +37,7 @@ func newApp() *cli.App {
 		Commands: []*cli.Command{
 			devCommand(), statusCommand(), sendCommand(), consumeCommand(), queryCommand(), traceCommand(),
 			topicCommand(), groupCommand(), memberCommand(), transferCommand(), recoverCommand(), promoteCommand(),
-			dumpCommand(), verifyCommand(), benchCommand(), configCommand(),
+			backupCommand(), restoreCommand(), dumpCommand(), verifyCommand(), benchCommand(), configCommand(),
 		},
 		DisableSliceFlagSeparator: true, // a value of --set may hold commas
 		OnUsageError:              onUsageError,

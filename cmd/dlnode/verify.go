@@ -20,14 +20,19 @@ import (
 const compareBytes = 16 << 20
 
 func verifyCommand() *cli.Command {
-	flags := clientFlags(&cli.StringFlag{Name: "store", Usage: "the store's `DIR`"}, storeConfigFlag())
+	flags := clientFlags(&cli.StringFlag{Name: "store", Usage: "the store's `DIR`"}, storeConfigFlag(),
+		&cli.StringFlag{Name: "backup", Usage: "check the backup in this `DIR`"})
 	flags = slices.DeleteFunc(flags, func(f cli.Flag) bool { return f.Names()[0] == "server" || f.Names()[0] == "json" })
 	return &cli.Command{
 		Name:  "verify",
-		Usage: "check a stopped store without changing it, or compare running replicas",
+		Usage: "check a stopped store or a backup without changing it, or compare running replicas",
 		Flags: slices.Insert(flags, 2, cli.Flag(&cli.StringFlag{Name: "server", Usage: "compare the replicas of the node at this client `ADDR`"})),
 		Action: func(c *cli.Context) error {
 			switch stopped := c.IsSet("store") || c.IsSet("config"); {
+			case c.IsSet("backup") && (stopped || c.IsSet("server")):
+				return usagef("verify takes --backup alone")
+			case c.IsSet("backup"):
+				return verifyBackup(c)
 			case stopped && c.IsSet("server"):
 				return usagef("verify takes a stopped store or --server, not both")
 			case stopped:
@@ -35,7 +40,7 @@ func verifyCommand() *cli.Command {
 			case c.IsSet("server"):
 				return verifyReplicas(c)
 			}
-			return usagef("verify needs --store or -c, or --server")
+			return usagef("verify needs --store or -c, or --server, or --backup")
 		},
 	}
 }

@@ -124,6 +124,9 @@ var rules = map[int32]rule{
 	remoting.PlanRecovery:           adminOnly,
 	remoting.Recover:                adminOnly,
 	remoting.GetDigest:              adminOnly,
+	remoting.OfferBackup:            adminOnly,
+	remoting.ReadLog:                adminOnly,
+	remoting.ReadBase:               adminOnly,
 	remoting.Promote:                adminOnly,
 
 	remoting.Forward:  {who: nodes},
