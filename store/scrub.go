@@ -22,6 +22,7 @@ import (
 // ScrubOptions pace the scrub, which reads every file from the disk itself and
 // has what is damaged repaired. Between two rounds it rests nine times as long as
 // a round takes, so a small store is checked every few seconds and a large one seldom.
+// Beside busy writers it reads up to eight times slower, and rests that much less.
 type ScrubOptions struct {
 	// Disabled (scrubEnable=false) leaves damage to be found by the reads that meet it.
 	Disabled bool
@@ -51,7 +52,7 @@ func (s *Store) startScrubs() {
 	if s.opts.Scrub.Disabled {
 		return
 	}
-	pace := &repair.Pace{BytesPerSecond: s.opts.Scrub.BytesPerSecond, Rest: s.opts.Scrub.Interval}
+	pace := &repair.Pace{BytesPerSecond: s.opts.Scrub.BytesPerSecond, Rest: s.opts.Scrub.Interval, Written: s.log.End}
 	for name, round := range map[string]func(spend func(int64) error) error{
 		"the log": s.scrubLog, "the queues and the index": inside.Of(s.fsm).ScrubDerived, "the small files": s.scrubSmallFiles,
 	} {

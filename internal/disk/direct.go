@@ -5,6 +5,7 @@ import (
 	"io"
 	"io/fs"
 	"slices"
+	"sync"
 	"syscall"
 	"unsafe"
 )
@@ -15,10 +16,17 @@ const directAlign = 4096
 // directFile reads whole aligned blocks, as a descriptor that bypasses the page cache must.
 type directFile struct{ osFile }
 
+var bounces = sync.Pool{New: func() any { return new([]byte) }}
+
 func (f directFile) ReadAt(p []byte, off int64) (int, error) {
 	skip := int(off % directAlign)
 	size := (skip + len(p) + directAlign - 1) / directAlign * directAlign
-	buf := make([]byte, size+directAlign)
+	bounce := bounces.Get().(*[]byte)
+	defer bounces.Put(bounce)
+	if len(*bounce) < size+directAlign {
+		*bounce = make([]byte, size+2*directAlign)
+	}
+	buf := *bounce
 	buf = buf[-uintptr(unsafe.Pointer(&buf[0]))%directAlign:][:size]
 	var n int
 	// One call: it is short only at the file's end, where a second would not be aligned.

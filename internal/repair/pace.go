@@ -8,17 +8,39 @@ import (
 	"dlnode/internal/wait"
 )
 
-// restFactor keeps a scrub to a tenth of the time, however large the store.
-const restFactor = 9
+const (
+	// restFactor keeps a scrub to a tenth of the time at its full rate, however large the store.
+	restFactor = 9
+	// Each byte that the log takes meanwhile counts as writeWeight that were read, until a
+	// read counts maxStretch times. That time comes off the rest, so rounds are no further apart.
+	writeWeight, maxStretch = 4, 8
+)
 
 // Pace spreads the reads of any number of scrubs over time.
 type Pace struct {
 	BytesPerSecond int64
 	// Rest is the least time between two rounds of one scrub.
 	Rest time.Duration
+	// Written, if set, is the end of the log. The faster it grows, the slower the reads.
+	Written func() int64
 
-	mu   sync.Mutex
-	free time.Time // when the reads so far are paid for
+	mu      sync.Mutex
+	free    time.Time // when the reads so far are paid for
+	written int64     // at the last read
+}
+
+// book returns how long a read must wait for its turn, and by how much it delays the next for the writers' sake.
+func (p *Pace) book(now time.Time, bytes int64) (turn, yielded time.Duration) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.Written != nil {
+		before := p.written
+		p.written = p.Written()
+		yielded = p.cost(min(writeWeight*max(p.written-before, 0), (maxStretch-1)*bytes))
+	}
+	turn = max(p.free.Sub(now), 0)
+	p.free = now.Add(turn + p.cost(bytes) + yielded)
+	return turn, yielded
 }
 
 func (p *Pace) cost(bytes int64) time.Duration {
@@ -29,20 +51,15 @@ func (p *Pace) cost(bytes int64) time.Duration {
 // each read, which waits for its turn.
 func (p *Pace) Scrub(ctx context.Context, round func(spend func(bytes int64) error)) {
 	for {
-		var spent int64
+		var rest time.Duration
 		round(func(bytes int64) error {
-			spent += bytes
-			p.mu.Lock()
-			now := time.Now()
-			turn := max(p.free.Sub(now), 0)
-			p.free = now.Add(turn + p.cost(bytes))
-			p.mu.Unlock()
-			if turn > time.Millisecond {
+			turn, yielded := p.book(time.Now(), bytes)
+			if rest += restFactor*p.cost(bytes) - yielded; turn > time.Millisecond {
 				wait.Sleep(ctx, turn)
 			}
 			return ctx.Err()
 		})
-		if !wait.Sleep(ctx, max(p.Rest, restFactor*p.cost(spent))) {
+		if !wait.Sleep(ctx, max(p.Rest, rest)) {
 			return
 		}
 	}

@@ -48,6 +48,7 @@ type pass struct {
 	cutsAtStart  int
 	own, ownAlso *replica // the page cache and the disk, in either order
 	peers        []*replica
+	borrowed     []*window
 
 	last    frame // the last that was sound and no blank
 	gap     bool  // a hole has come since
@@ -69,12 +70,7 @@ func (m *Mender) newPass(ctx context.Context, to int64, w Walk) *pass {
 	m.cutMu.RUnlock()
 	local := func(name string, stored bool) *replica {
 		return &replica{name: name, matches: 1 << 62, fetch: func(pos, n int64) ([]byte, error) {
-			if w.Spend != nil {
-				if err := w.Spend(n); err != nil {
-					return nil, err
-				}
-			}
-			return m.readOwn(pos, n, stored)
+			return p.fetchOwn(pos, n, stored)
 		}}
 	}
 	if p.own, p.ownAlso = local("the page cache", false), local("the disk", true); w.Stored {
@@ -130,7 +126,9 @@ func (p *pass) verdict(f frame) sums.Verdict {
 }
 
 func (p *pass) run(from int64) (pos int64, err error) {
+	defer p.giveBack(0)
 	for pos = from; pos < p.to && err == nil; {
+		p.recycle()
 		var next int64
 		if next, err = p.step(pos); err == nil {
 			pos = next

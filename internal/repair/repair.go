@@ -192,6 +192,7 @@ type Walk struct {
 	Spend func(bytes int64) error
 	// Records, if set, sees the records of each sound or repaired frame, and Hole
 	// each hole, in order. Records then sees those in the hole that their sums vouch for.
+	// The bytes are valid during the call.
 	Records func(pos int64, records []byte) error
 	Hole    func(from, to int64)
 }

@@ -63,13 +63,12 @@ func (c *replica) read(pos, n, until int64) []byte {
 
 // readOwn reads this replica's log. What a file lacks reads as zeros, and what the
 // disk cannot give as unreadable: zeros would pass for sound where a body has them.
-func (m *Mender) readOwn(pos, n int64, stored bool) ([]byte, error) {
-	data := make([]byte, n)
+func (m *Mender) readOwn(data []byte, pos int64, stored bool) error {
 	err := inside.Of(m.log).ReadStored(data, pos, !stored)
 	if !disk.IsDamage(err) {
-		return data, err
+		return err
 	}
-	for at := int64(0); at < n; {
+	for at, n := int64(0), int64(len(data)); at < n; {
 		page := data[at:min(n, at+pageSize-(pos+at)%m.log.SegmentSize()%pageSize)]
 		clear(page)
 		switch err := inside.Of(m.log).ReadStored(page, pos+at, !stored); {
@@ -77,11 +76,11 @@ func (m *Mender) readOwn(pos, n int64, stored bool) ([]byte, error) {
 		case disk.IsDamage(err):
 			copy(page, bytes.Repeat([]byte{unreadable}, len(page)))
 		default:
-			return nil, err
+			return err
 		}
 		at += int64(len(page))
 	}
-	return data, nil
+	return nil
 }
 
 // Answer answers a peer's request with this replica's standing, and with bytes
@@ -100,8 +99,9 @@ func (m *Mender) Answer(request []byte) ([]byte, error) {
 	if n = min(n, s.reach-pos, m.log.Room(pos)); kind == askBase {
 		data, err = m.opts.Base(pos)
 	} else if pos >= s.start && n > 0 {
-		if data, err = m.readOwn(pos, n, false); errors.Is(err, commitlog.ErrOutOfRange) {
-			err = nil // trimmed meanwhile
+		data = make([]byte, n)
+		if err = m.readOwn(data, pos, false); errors.Is(err, commitlog.ErrOutOfRange) {
+			data, err = nil, nil // trimmed meanwhile
 		}
 	}
 	answer := wire.AppendUint(wire.AppendInt(nil, s.Agreed, s.start, s.reach), s.Term, s.LastTerm)
