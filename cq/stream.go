@@ -44,8 +44,12 @@ type file struct {
 	blocks []uint32
 }
 
-// blockSize is a whole number of units.
-const blockSize = 200 * unitSize
+const (
+	// blockSize is a whole number of units.
+	blockSize = 200 * unitSize
+	// readAhead is for a reader that goes on from the last blocks.
+	readAhead = 6 * blockSize
+)
 
 // add takes in bytes that follow the file's, at that offset in it.
 func (f *file) add(at int64, data []byte) {
@@ -106,9 +110,13 @@ func (s *stream) read(pos, n int64) ([]byte, error) {
 		raw := s.pending[pos-s.written:]
 		return raw[:min(n, int64(len(raw)))], nil
 	}
-	if c := s.recent.Value(); c != nil && c.pos <= pos && pos+n <= c.pos+int64(len(c.data)) {
-		s.mu.Unlock()
-		return c.data[pos-c.pos:][:n], nil
+	ahead := n
+	if c := s.recent.Value(); c != nil && c.pos <= pos && pos <= c.pos+int64(len(c.data)) {
+		if rest := c.data[pos-c.pos:]; n <= int64(len(rest)) {
+			s.mu.Unlock()
+			return rest[:n], nil
+		}
+		ahead = max(n, readAhead)
 	}
 	v := s.view(pos)
 	s.mu.Unlock()
@@ -119,7 +127,7 @@ func (s *stream) read(pos, n int64) ([]byte, error) {
 	}
 	c := new(checked)
 	if err == nil && v.blocks != nil {
-		c.pos, c.data, err = v.read(pos%s.fileSize, n)
+		c.pos, c.data, err = v.read(pos%s.fileSize, ahead)
 		c.pos += s.fileStart(pos)
 	}
 	s.mu.Lock()

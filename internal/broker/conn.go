@@ -131,12 +131,16 @@ func callerOf(req *remoting.Command) caller {
 
 // reply queues resp, and never blocks.
 func (c *conn) reply(to caller, resp *remoting.Command) {
+	c.replyBy((*remoting.Writer).Write, to, resp)
+}
+
+func (c *conn) replyBy(write func(*remoting.Writer, *remoting.Command) error, to caller, resp *remoting.Command) {
 	if to.silent {
 		return
 	}
 	resp.Opaque, resp.Encoding, resp.Flag = to.opaque, to.encoding, remoting.FlagResponse
 	// Any other error means that the client has gone.
-	if err := c.out.Write(resp); errors.Is(err, remoting.ErrBodyTooLarge) {
+	if err := write(c.out, resp); errors.Is(err, remoting.ErrBodyTooLarge) {
 		c.reply(to, failure(err))
 	}
 }
@@ -175,6 +179,14 @@ func (s *socket) Write(p []byte) (int, error) {
 		return 0, err
 	}
 	return s.Conn.Write(p)
+}
+
+func (s *socket) WriteBuffers(b *net.Buffers) error {
+	err := s.SetWriteDeadline(time.Now().Add(s.stallLimit))
+	if err == nil {
+		_, err = b.WriteTo(s.Conn)
+	}
+	return err
 }
 
 func (s *socket) stopReading() {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"math"
+	"net"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -123,6 +124,14 @@ type gate struct {
 }
 
 func (g *gate) Write(p []byte) (int, error) { return g.stream.Write(p) }
+
+func (g *gate) WriteBuffers(b *net.Buffers) error {
+	if plain, ok := g.stream.(*socket); ok {
+		return plain.WriteBuffers(b)
+	}
+	_, err := b.WriteTo(g.stream)
+	return err
+}
 
 // open waits for the first byte, and does the TLS handshake if it starts one.
 // Some clients connect long before they need to, so the clock starts only then.

@@ -298,7 +298,7 @@ func (c *conn) tryPull(p *pull, mayWait, parked bool) (answered bool) {
 			res.Status = store.OffsetOverflowOne
 		}
 	}
-	c.reply(p.to, pullResponse(code, &res, c.b.suggest(&p.group, res.Cold)))
+	c.replyBy((*remoting.Writer).Send, p.to, pullResponse(code, &res, c.b.suggest(&p.group, res.Cold)))
 	return true
 }
 

@@ -152,7 +152,10 @@ func (c *Command) keep(s string) string {
 }
 
 // AppendFrame appends c as one frame. It does not enforce MaxFrameSize.
-func (c *Command) AppendFrame(dst []byte) []byte {
+func (c *Command) AppendFrame(dst []byte) []byte { return append(c.appendHead(dst), c.Body...) }
+
+// appendHead appends all of a frame but its body.
+func (c *Command) appendHead(dst []byte) []byte {
 	start := len(dst)
 	dst = append(dst, make([]byte, prefixSize)...)
 	if c.Encoding == Binary {
@@ -161,8 +164,7 @@ func (c *Command) AppendFrame(dst []byte) []byte {
 		dst = c.appendJSON(dst)
 	}
 	headerSize := len(dst) - start - prefixSize
-	dst = append(dst, c.Body...)
-	binary.BigEndian.PutUint32(dst[start:], uint32(len(dst)-start-4))
+	binary.BigEndian.PutUint32(dst[start:], uint32(4+headerSize+len(c.Body)))
 	binary.BigEndian.PutUint32(dst[start+4:], uint32(c.Encoding)<<24|uint32(headerSize))
 	return dst
 }

@@ -7,8 +7,17 @@ import (
 	"sync"
 )
 
-// backlogLimit is how many queued bytes make a Writer full.
-const backlogLimit = 1 << 20
+const (
+	// backlogLimit is how many queued bytes make a Writer full.
+	backlogLimit = 1 << 20
+	// directBody is the size from which a body is worth a write of its own.
+	directBody = 8 << 10
+)
+
+// A GatherWriter can send several buffers in one system call.
+type GatherWriter interface {
+	WriteBuffers(*net.Buffers) error
+}
 
 // Writer queues commands from any goroutine and sends all that gathered during
 // one write in the next. Write never blocks, so the queue is bounded by its
@@ -19,10 +28,12 @@ type Writer struct {
 	stopped chan struct{}
 
 	mu    sync.Mutex
-	work  sync.Cond // queue is not empty, or err is set
+	work  sync.Cond // queue is not empty, or err is set, and Send is done
 	room  sync.Cond // queue was taken, or err is set
 	queue []byte
-	err   error // why Write takes no more
+	busy  bool   // a write to dst is under way
+	head  []byte // for whoever has set busy
+	err   error  // why Write takes no more
 }
 
 // NewWriter starts a Writer. If a write to dst fails, it calls failed, once,
@@ -51,6 +62,39 @@ func (w *Writer) Write(c *Command) error {
 		w.work.Signal()
 	}
 	return nil
+}
+
+// Send is Write for a caller that may wait for the peer. If nothing else is being sent, a
+// large body goes out at once and without a copy, so that the peer reads it while the
+// caller prepares the next.
+func (w *Writer) Send(c *Command) error {
+	dst, gathers := w.dst.(GatherWriter)
+	if !gathers || len(c.Body) < directBody || c.Size() > backlogLimit || !w.seize() {
+		return w.Write(c)
+	}
+	w.head = c.appendHead(w.head[:0])
+	err := dst.WriteBuffers(&net.Buffers{w.head, c.Body})
+	w.mu.Lock()
+	if w.busy = false; err != nil {
+		w.queue, w.err = nil, err
+		w.room.Broadcast()
+	}
+	if len(w.queue) > 0 || w.err != nil {
+		w.work.Signal()
+	}
+	w.mu.Unlock()
+	if err != nil {
+		w.failed(err)
+	}
+	return err
+}
+
+func (w *Writer) seize() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	idle := !w.busy && len(w.queue) == 0 && w.err == nil
+	w.busy = w.busy || idle
+	return idle
 }
 
 // Full reports whether the peer has fallen behind in reading.
@@ -104,16 +148,20 @@ func (w *Writer) loop() {
 // swap trades a buffer that has been sent for the queue, once that holds
 // something or the Writer has stopped.
 func (w *Writer) swap(sent []byte) []byte {
+	wrote := len(sent) > 0
 	if cap(sent) > 2*busyBuffer && len(sent) < cap(sent)/16 {
 		sent = nil // the burst that needed it has passed
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	for len(w.queue) == 0 && w.err == nil {
+	if wrote {
+		w.busy = false
+	}
+	for w.busy || len(w.queue) == 0 && w.err == nil {
 		w.work.Wait()
 	}
 	next := w.queue
-	w.queue = sent[:0]
+	w.queue, w.busy = sent[:0], true
 	w.room.Broadcast()
 	return next
 }
