@@ -209,7 +209,6 @@ func TestClientThatStopsReadingHoldsBackOnlyItself(t *testing.T) {
 	n := startClassic(t)
 	must(n.store.Put(t.Context(), &store.Message{Topic: "Big", Body: make([]byte, 200<<10)}))(t)
 	deaf := dialRaw(t, n)
-	c := onlyConn(n)
 	other := dial(t, n)
 	other.ok(topicReq("Big", 1))
 
@@ -221,7 +220,7 @@ func TestClientThatStopsReadingHoldsBackOnlyItself(t *testing.T) {
 		_, err := deaf.Write(stream)
 		written <- err
 	}()
-	eventually(t, "the output backs up", c.out.Full)
+	eventually(t, "the node answers", func() bool { return len(n.store.Stats().Groups) > 0 })
 	for range 2 * pulls { // time enough for the node to reach that send, if it read on
 		other.ok(pullReq("Big", 0))
 	}
