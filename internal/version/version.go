@@ -7,8 +7,8 @@ import (
 	"strings"
 )
 
-// The release build sets these with the linker's -X.
-var version, commit string
+// version is set by the release build, with the linker's -X.
+var version string
 
 // Version is the release's name, such as "1.2.0". Any other build has the one that the go command gave it, or "devel".
 func Version() string {
@@ -20,12 +20,12 @@ func Version() string {
 
 // Commit is the Git commit that was built, or "unknown".
 func Commit() string {
-	if info, ok := debug.ReadBuildInfo(); ok && commit == "" {
+	if info, ok := debug.ReadBuildInfo(); ok {
 		for _, s := range info.Settings {
 			if s.Key == "vcs.revision" {
 				return s.Value
 			}
 		}
 	}
-	return cmp.Or(commit, "unknown")
+	return "unknown"
 }
