@@ -22,6 +22,11 @@ type Report struct {
 // error names the first damage. A torn tail that was never synced is none.
 // Verify changes nothing, and refuses a store that is in use.
 func Verify(ctx context.Context, dir string) (report Report, err error) {
+	return insider{}.Verify(ctx, dir, func(_, _ int64) {})
+}
+
+// Verify tells progress how many bytes of the log it has read.
+func (insider) Verify(ctx context.Context, dir string, progress func(done, total int64)) (report Report, err error) {
 	s, err := openStopped(Options{Dir: dir})
 	if err != nil {
 		return report, err
@@ -36,8 +41,26 @@ func Verify(ctx context.Context, dir string) (report Report, err error) {
 		st := s.group.Status()
 		report.Entries = int64(st.LastIndex + 1 - st.FirstIndex)
 	}
-	report.Messages, report.Queues, err = s.fsm.Verify(ctx, source{s.log, s.mode}, report.MaxPos)
+	report.Messages, report.Queues, err = s.fsm.Verify(ctx, watchedSource{source{s.log, s.mode}, progress}, report.MaxPos)
 	return report, err
+}
+
+// watchedSource reports how far a replay has come.
+type watchedSource struct {
+	source
+	progress func(done, total int64)
+}
+
+func (s watchedSource) Replay(from, to int64, visit func(pos int64, records []byte) error) error {
+	const step = 1 << 20
+	next := from
+	return s.source.Replay(from, to, func(pos int64, records []byte) error {
+		if pos >= next {
+			s.progress(pos-from, to-from)
+			next = pos + step
+		}
+		return visit(pos, records)
+	})
 }
 
 // openStopped opens a stopped store, read only, in whichever mode wrote it.

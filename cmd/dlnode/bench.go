@@ -1,7 +1,6 @@
 package main
 
 import (
-	"fmt"
 	"time"
 
 	"github.com/urfave/cli/v2"
@@ -14,8 +13,9 @@ const maxBytesInFlight = 1 << 30
 
 func benchCommand() *cli.Command {
 	return &cli.Command{
-		Name:  "bench",
-		Usage: "measure acked sends per second, and their latency",
+		Name:      "bench",
+		Usage:     "measure acked sends per second, and their latency",
+		UsageText: examples("dlnode bench", "dlnode bench --size 256 --inflight 1 --duration 10s --json"),
 		Flags: clientFlags(
 			topicFlag("dlnode-bench"),
 			&cli.IntFlag{Name: "size", Value: 1024, Usage: "the `BYTES` in a body", Action: between("size", 1, maxBody)},
@@ -42,13 +42,10 @@ func runBench(c *cli.Context) error {
 		return err
 	}
 	ms := func(d time.Duration) float64 { return float64(d.Microseconds()) / 1000 }
-	if c.Bool("json") {
-		return printJSON(map[string]any{
-			"acked": r.Acked, "seconds": r.Elapsed.Seconds(), "perSecond": r.Rate(),
-			"p50Ms": ms(r.P50), "p99Ms": ms(r.P99), "maxMs": ms(r.Max),
-		})
+	v := map[string]any{
+		"acked": r.Acked, "seconds": r.Elapsed.Seconds(), "perSecond": r.Rate(),
+		"p50Ms": ms(r.P50), "p99Ms": ms(r.P99), "maxMs": ms(r.Max),
 	}
-	_, err = fmt.Printf("%d messages acked in %.2f s: %.0f msg/s, %.1f MB/s; latency p50 %.2f ms, p99 %.2f ms, max %.2f ms\n",
+	return printResult(c, v, "%d messages acked in %.2f s: %.0f msg/s, %.1f MB/s; latency p50 %.2f ms, p99 %.2f ms, max %.2f ms",
 		r.Acked, r.Elapsed.Seconds(), r.Rate(), r.Rate()*float64(c.Int("size"))/1e6, ms(r.P50), ms(r.P99), ms(r.Max))
-	return err
 }

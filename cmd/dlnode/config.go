@@ -28,7 +28,7 @@ func configCommand() *cli.Command {
 			Name:      "check",
 			Usage:     "say what a node would make of each key; opens no socket and creates nothing",
 			UsageText: examples("dlnode config check -c broker.conf", "dlnode config check -c broker.conf --set flushDiskType=SYNC_FLUSH --json"),
-			Flags:     append(settingFlags(), jsonFlag()),
+			Flags:     append(fromEnv(settingFlags()...), jsonFlag()),
 			Action:    runConfigCheck,
 		},
 		&cli.Command{
@@ -53,7 +53,7 @@ func runConfigKeys(c *cli.Context) error {
 }
 
 func runConfigCheck(c *cli.Context) error {
-	if err := required(c, "config"); err != nil {
+	if err := required(c, "config"); err != nil && !describesNode(c) {
 		return err
 	}
 	report, err := config.Check(nodeSettings(c))
@@ -100,9 +100,12 @@ func printReport(r *config.Report) error {
 	return w.Flush()
 }
 
-// storeConfigFlag is the other way, beside --store, to tell storeDir where a store is.
-func storeConfigFlag() cli.Flag {
-	return &cli.StringFlag{Name: "config", Aliases: []string{"c"}, Usage: "take the store's directory from `FILE`, a broker.conf, unless --store is given"}
+// storeFlags tell storeDir where a stopped store is.
+func storeFlags() []cli.Flag {
+	return fromEnv(
+		&cli.StringFlag{Name: "store", Usage: "the store's `DIR`"},
+		&cli.StringFlag{Name: "config", Aliases: []string{"c"}, Usage: "take the store's directory from `FILE`, a broker.conf, unless --store is given"},
+	)
 }
 
 func storeDir(c *cli.Context) (string, error) {

@@ -12,8 +12,9 @@ import (
 
 func consumeCommand() *cli.Command {
 	return &cli.Command{
-		Name:  "consume",
-		Usage: "print a topic's messages, without joining a group or committing offsets",
+		Name:      "consume",
+		Usage:     "print a topic's messages, without joining a group or committing offsets",
+		UsageText: examples("dlnode consume --topic orders", "dlnode consume --topic orders --from first --no-wait --json"),
 		Flags: clientFlags(
 			topicFlag(""),
 			&cli.StringFlag{Name: "from", Value: "last", Usage: "first: begin with the stored messages; last: print only new ones"},

@@ -25,9 +25,11 @@ func dumpCommand() *cli.Command {
 	return &cli.Command{
 		Name:  "dump",
 		Usage: "print the records of a stopped store without changing it",
-		Flags: []cli.Flag{
-			&cli.StringFlag{Name: "store", Usage: "the store's `DIR`"},
-			storeConfigFlag(),
+		UsageText: examples(
+			"dlnode dump --store data --topic orders --count 10",
+			"dlnode dump -c broker.conf --from 1073741824 --json",
+		),
+		Flags: append(storeFlags(),
 			&cli.StringFlag{Name: "topic", Usage: "only the records of the topic with this `NAME`, and those that wait for it", Action: func(_ *cli.Context, name string) error {
 				if err := record.CheckTopic(name); err != nil { // the store's own topics too
 					return usagef("--topic: %w", err)
@@ -37,8 +39,8 @@ func dumpCommand() *cli.Command {
 			position("from", "begin at this `POSITION` in the log", "its start"),
 			position("to", "stop before this `POSITION`", "its end"),
 			&cli.Int64Flag{Name: "count", Usage: "stop after `N` records", DefaultText: "all", Action: positive[int64]("count")},
-			&cli.BoolFlag{Name: "json", Usage: "print JSON, one object to a line", DisableDefaultText: true},
-		},
+			jsonFlag(),
+		),
 		Action: runDump,
 	}
 }

@@ -1,10 +1,14 @@
 package main
 
 import (
+	"errors"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/urfave/cli/v2"
+
+	"dlnode/internal/config"
 )
 
 // An envFlag takes its value from a variable unless the command line gives one.
@@ -63,4 +67,52 @@ func readEnv(c *cli.Context) error {
 		}
 	}
 	return nil
+}
+
+// given reports whether a flag is on the command line.
+func given(c *cli.Context, name string) bool {
+	return c.IsSet(name) && !slices.ContainsFunc(c.Command.Flags, func(flag cli.Flag) bool {
+		f, ok := flag.(*envFlag)
+		return ok && f.taken && f.Names()[0] == name
+	})
+}
+
+// keyVariables returns those of the environment's entries that set a node's keys.
+func keyVariables() []string {
+	return slices.DeleteFunc(os.Environ(), func(entry string) bool { return !strings.HasPrefix(entry, config.EnvPrefix) })
+}
+
+// describesNode reports whether flags or variables say anything of a node.
+func describesNode(c *cli.Context) bool {
+	return len(keyVariables()) > 0 || slices.ContainsFunc(c.LocalFlagNames(), func(name string) bool { return name != "json" })
+}
+
+// withEnv tells the settings of a node which of them the environment gave, since a --set wins over those.
+func withEnv(c *cli.Context, f config.Flags) config.Flags {
+	f.Environment, f.Variables = keyVariables(), map[string]string{}
+	for _, flag := range c.Command.Flags {
+		e, ok := flag.(*envFlag)
+		if !ok || !e.taken {
+			continue
+		}
+		if f.Variables["--"+e.Names()[0]] = e.variable(); !e.TakesValue() { // a switch stands for a --set after those given
+			f.Set = slices.Concat(f.Set, c.StringSlice("set"))
+		}
+	}
+	return f
+}
+
+// forgetNodeEnv keeps what is meant for one node from the processes that this one starts.
+func forgetNodeEnv(app *cli.App) error {
+	var err error
+	for _, flag := range app.Flags {
+		if f, ok := flag.(*envFlag); ok {
+			err = errors.Join(err, os.Unsetenv(f.variable()))
+		}
+	}
+	for _, entry := range keyVariables() {
+		name, _, _ := strings.Cut(entry, "=")
+		err = errors.Join(err, os.Unsetenv(name))
+	}
+	return err
 }

@@ -30,8 +30,11 @@ func report(err error) int {
 		e.log()
 	} else {
 		fmt.Fprintln(os.Stderr, "dlnode:", text(strings.ReplaceAll(err.Error(), "\n", "; ")))
+		if next := advice(err); next != "" {
+			fmt.Fprintln(os.Stderr, "dlnode:", text(next))
+		}
 	}
-	if _, ok := errors.AsType[usageError](err); ok {
+	if is[usageError](err) {
 		return exitUsage
 	}
 	if errors.Is(err, store.ErrUnknownOutcome) {

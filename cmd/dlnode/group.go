@@ -29,16 +29,40 @@ func groupFlag() cli.Flag {
 
 func groupCommand() *cli.Command {
 	return family("group", "list consumer groups, show their lag, reset their offsets",
-		&cli.Command{Name: "list", Usage: "list the groups, with their consumers and total lag", Flags: clientFlags(), Action: listGroups},
-		&cli.Command{Name: "lag", Usage: "show a group's offset and lag in each queue", Flags: clientFlags(groupFlag(), topicFlag("")), Action: showLag},
-		&cli.Command{Name: "reset", Usage: "move a group's offsets, with its consumers running or not", Action: resetGroup, Flags: clientFlags(
-			groupFlag(), topicFlag(""),
-			&cli.StringFlag{Name: "to", Usage: "`WHERE`: first, last, an offset, a time (2006-01-02T15:04:05Z) or an age (90m)"},
-			&cli.IntFlag{Name: "queue", Usage: "only the queue with this `ID`", DefaultText: "all", Action: between("queue", 0, math.MaxInt32)},
-			&cli.BoolFlag{Name: "dry-run", Usage: "show what would change, and change nothing", DisableDefaultText: true},
-		)},
-		&cli.Command{Name: "create", Usage: "create a group before its first consumer does", Flags: clientFlags(groupFlag()), Action: createGroup},
-		&cli.Command{Name: "delete", Usage: "delete a group, its offsets and its retry topic", Flags: clientFlags(groupFlag()), Action: deleteGroup},
+		&cli.Command{
+			Name: "list", Usage: "list the groups, with their consumers and total lag",
+			UsageText: examples("dlnode group list", "dlnode group list --json"),
+			Flags:     clientFlags(), Action: listGroups,
+		},
+		&cli.Command{
+			Name: "lag", Usage: "show a group's offset and lag in each queue",
+			UsageText: examples("dlnode group lag --group billing", "dlnode group lag --group billing --topic orders --json"),
+			Flags:     clientFlags(groupFlag(), topicFlag("")), Action: showLag,
+		},
+		&cli.Command{
+			Name: "reset", Usage: "move a group's offsets, with its consumers running or not",
+			UsageText: examples(
+				"dlnode group reset --group billing --topic orders --to 90m --dry-run",
+				"dlnode group reset --group billing --topic orders --to first",
+				"dlnode group reset --group billing --topic orders --queue 2 --to 1500",
+			),
+			Action: resetGroup, Flags: clientFlags(
+				groupFlag(), topicFlag(""),
+				&cli.StringFlag{Name: "to", Usage: "`WHERE`: first, last, an offset, a time (2006-01-02T15:04:05Z) or an age (90m)"},
+				&cli.IntFlag{Name: "queue", Usage: "only the queue with this `ID`", DefaultText: "all", Action: between("queue", 0, math.MaxInt32)},
+				&cli.BoolFlag{Name: "dry-run", Usage: "show what would change, and change nothing", DisableDefaultText: true},
+			),
+		},
+		&cli.Command{
+			Name: "create", Usage: "create a group before its first consumer does",
+			UsageText: examples("dlnode group create --group billing"),
+			Flags:     clientFlags(groupFlag()), Action: createGroup,
+		},
+		&cli.Command{
+			Name: "delete", Usage: "delete a group, its offsets and its retry topic",
+			UsageText: examples("dlnode group delete --group billing"),
+			Flags:     clientFlags(groupFlag()), Action: deleteGroup,
+		},
 	)
 }
 
@@ -105,7 +129,7 @@ func checkExists(ctx context.Context, node *client.Client, group string) error {
 	return fmt.Errorf("group %s %w", group, errNoGroup)
 }
 
-var errNoGroup = errors.New("does not exist")
+var errNoGroup, errNoTopic = errors.New("does not exist"), errors.New("does not exist")
 
 type groupQueue struct {
 	Group   string `json:"group"`
@@ -137,7 +161,7 @@ func progressOf(ctx context.Context, c *cli.Context, node *client.Client) ([]rem
 	}
 	progress, err := node.Progress(ctx, group, topic)
 	if err == nil && topic != "" && len(progress) == 0 {
-		err = fmt.Errorf("topic %s does not exist", topic)
+		err = fmt.Errorf("topic %s %w", topic, errNoTopic)
 	}
 	return progress, err
 }

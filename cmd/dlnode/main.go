@@ -9,6 +9,8 @@ import (
 	"syscall"
 
 	"github.com/urfave/cli/v2"
+
+	"dlnode/internal/version"
 )
 
 func main() { os.Exit(run()) }
@@ -21,8 +23,9 @@ func run() int {
 
 func newApp() *cli.App {
 	app := &cli.App{
-		Name:  "dlnode",
-		Usage: "a RocketMQ broker and name server, replicated by Raft",
+		Name:    "dlnode",
+		Version: version.Version(),
+		Usage:   "a RocketMQ broker and name server, replicated by Raft",
 		Description: "Without a command, dlnode runs one node. For the keys of --set and broker.conf, run: dlnode config keys\n" +
 			"The variable DLNODE_SET_FLUSH_DISK_TYPE sets the key flushDiskType, and so for every key.\n" +
 			"Exit codes: 0 done; 1 failed; 2 a bad flag, key or value; 3 a write that may or may not have been made.",
@@ -38,6 +41,7 @@ func newApp() *cli.App {
 			devCommand(), statusCommand(), sendCommand(), consumeCommand(), queryCommand(), traceCommand(),
 			topicCommand(), groupCommand(), memberCommand(), transferCommand(), recoverCommand(), promoteCommand(),
 			backupCommand(), restoreCommand(), dumpCommand(), verifyCommand(), benchCommand(), configCommand(),
+			completionCommand(), completeCommand(), versionCommand(),
 		},
 		DisableSliceFlagSeparator: true, // a value of --set may hold commas
 		OnUsageError:              onUsageError,

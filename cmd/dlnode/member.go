@@ -23,17 +23,29 @@ const (
 
 func memberCommand() *cli.Command {
 	return family("member", "list, add and remove the members of a group",
-		&cli.Command{Name: "list", Usage: "list the members, and how far each has got", Flags: clientFlags(), Action: func(c *cli.Context) error {
-			ctx, node, done := connect(c)
-			defer done()
-			return showMembers(ctx, c, node)
-		}},
+		&cli.Command{
+			Name: "list", Usage: "list the members, and how far each has got",
+			UsageText: examples("dlnode member list", "dlnode member list --server 10.0.0.1:10911 --json"),
+			Flags:     clientFlags(), Action: func(c *cli.Context) error {
+				ctx, node, done := connect(c)
+				defer done()
+				return showMembers(ctx, c, node)
+			},
+		},
 		&cli.Command{
 			Name: "add", Usage: "add a node and follow it as it catches up, or give a member a new address", ArgsUsage: "ID-HOST:PORT",
+			UsageText: examples(
+				"dlnode member add --server 10.0.0.1:10911 n3-10.0.0.4:40911",
+				"dlnode member add --no-wait n3-10.0.0.4:40911",
+			),
 			Flags:  clientFlags(&cli.BoolFlag{Name: "no-wait", Usage: "do not wait for it to catch up", DisableDefaultText: true}),
 			Action: addMember,
 		},
-		&cli.Command{Name: "remove", Usage: "remove a member, which then stops", ArgsUsage: "ID", Flags: clientFlags(), Action: removeMember},
+		&cli.Command{
+			Name: "remove", Usage: "remove a member, which then stops", ArgsUsage: "ID",
+			UsageText: examples("dlnode member remove --server 10.0.0.1:10911 n2"),
+			Flags:     clientFlags(), Action: removeMember,
+		},
 	)
 }
 
@@ -87,7 +99,9 @@ func addMember(c *cli.Context) error {
 
 // followLearner reports progress for as long as the node is a learner and answers.
 func followLearner(c *cli.Context, node *client.Client, p store.Peer) error {
-	shown := -1
+	bar := progress(c, p.ID+" catching up", 0)
+	defer bar.end()
+	shown, farthest := -1, int64(0)
 	for seen := time.Now(); ; {
 		ctx, cancel := context.WithTimeout(c.Context, c.Duration("timeout"))
 		members, err := node.Members(ctx)
@@ -99,9 +113,11 @@ func followLearner(c *cli.Context, node *client.Client, p store.Peer) error {
 			return fmt.Errorf("%s has been removed again", p.ID)
 		}
 		m := members[i]
-		if m.Reachable && m.Progress != shown {
+		if farthest = max(farthest, m.Lag); m.Reachable && m.Progress != shown && !bar.shown {
 			shown = m.Progress
 			fmt.Fprintf(os.Stderr, "dlnode: %s has %d%% of the log, and %d bytes to go\n", p.ID, m.Progress, m.Lag)
+		} else if m.Reachable {
+			bar.set(farthest-m.Lag, farthest)
 		}
 		switch {
 		case m.Role != "learner":
@@ -109,6 +125,7 @@ func followLearner(c *cli.Context, node *client.Client, p store.Peer) error {
 		case m.Reachable:
 			seen = time.Now()
 		case time.Since(seen) > absentAfter:
+			bar.end()
 			fmt.Fprintf(os.Stderr, "dlnode: %s is a learner, but does not answer at %s as one of this group. Start it on an empty store, "+
 				"with --join and --peers that list it and the members. It becomes a voter once it has caught up.\n", p.ID, p.Addr)
 			return nil
@@ -128,17 +145,14 @@ func removeMember(c *cli.Context) error {
 	if err := node.RemoveMember(ctx, c.Args().First()); err != nil {
 		return err
 	}
-	if c.Bool("json") {
-		return printJSON(map[string]string{"removed": c.Args().First()})
-	}
-	_, err := fmt.Println("removed", text(c.Args().First()))
-	return err
+	return printResult(c, map[string]string{"removed": c.Args().First()}, "removed %s", text(c.Args().First()))
 }
 
 func transferCommand() *cli.Command {
 	return &cli.Command{
 		Name: "transfer-leader", Usage: "make a member the leader, or without an id any other than the present one", ArgsUsage: "[ID]",
-		Flags: clientFlags(),
+		UsageText: examples("dlnode transfer-leader", "dlnode transfer-leader --server 10.0.0.1:10911 n1"),
+		Flags:     clientFlags(),
 		Action: func(c *cli.Context) error {
 			if c.NArg() > 1 {
 				return usagef("transfer-leader takes at most one argument, after its flags: the new leader's id")

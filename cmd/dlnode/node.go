@@ -61,15 +61,14 @@ func nodeSettings(c *cli.Context) config.Flags {
 	if c.Bool("pprof") {
 		set = append(set, "httpPprofEnable=true")
 	}
-	return config.Flags{
+	return withEnv(c, config.Flags{
 		File: c.String("config"), Peers: c.String("peers"), ID: c.String("id"), Store: c.String("store"),
 		Listen: c.String("listen"), Advertise: c.String("advertise"), HTTP: c.String("http"), LogFormat: c.String("log-format"), Set: set,
-	}
+	})
 }
 
 func nodeFlags() []cli.Flag {
-	return append(settingFlags(),
-		logLevelFlag(),
+	return append(fromEnv(append(settingFlags(), logLevelFlag())...),
 		&cli.BoolFlag{Name: "stop-on-eof", Usage: "stop when standard input ends, so as not to outlive a parent process", DisableDefaultText: true},
 	)
 }
@@ -82,9 +81,12 @@ func runNode(c *cli.Context) (err error) {
 		}
 	}()
 	if c.Args().Present() {
-		return usagef("unknown command %q; see dlnode --help", c.Args().First())
+		return unknownCommand(c, c.Args().First())
 	}
-	if c.NumFlags() == 0 {
+	if err := readEnv(c); err != nil {
+		return err
+	}
+	if !describesNode(c) {
 		return usagef("give --store DIR or -c FILE to run a node, or try: dlnode dev; see dlnode --help")
 	}
 	level, err := logLevel(c)
@@ -121,6 +123,9 @@ func devCommand() *cli.Command {
 
 func runDev(c *cli.Context) error {
 	if _, err := logLevel(c); err != nil {
+		return err
+	}
+	if err := forgetNodeEnv(c.App); err != nil {
 		return err
 	}
 	self, err := os.Executable()

@@ -9,8 +9,9 @@ import (
 
 func promoteCommand() *cli.Command {
 	return &cli.Command{
-		Name:  "promote",
-		Usage: "make a running classic slave the master, and show its status",
+		Name:      "promote",
+		Usage:     "make a running classic slave the master, and show its status",
+		UsageText: examples("dlnode promote --server 10.0.0.2:10911", "dlnode promote --server 10.0.0.2:10911 --sync --force"),
 		Flags: clientFlags(
 			&cli.BoolFlag{Name: "sync", Usage: "make it a SYNC_MASTER, not an ASYNC_MASTER", DisableDefaultText: true},
 			&cli.BoolFlag{Name: "force", Usage: "even if it is still connected to its master", DisableDefaultText: true},
@@ -22,14 +23,7 @@ func promoteCommand() *cli.Command {
 				return err
 			}
 			fmt.Fprintln(os.Stderr, "dlnode: promoted until it stops: change its brokerRole, and keep the old master from starting as one")
-			status, err := node.Status(ctx)
-			if err != nil {
-				return err
-			}
-			if c.Bool("json") {
-				return printJSON(status)
-			}
-			return printStatus(status)
+			return showStatus(ctx, c, node)
 		},
 	}
 }

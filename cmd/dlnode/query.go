@@ -10,10 +10,16 @@ import (
 	"dlnode/store"
 )
 
+var errNoMessage = errors.New("no such message")
+
 func queryCommand() *cli.Command {
 	return &cli.Command{
 		Name:  "query",
 		Usage: "find messages by --topic and --key, or one by --id",
+		UsageText: examples(
+			"dlnode query --topic orders --key order-17",
+			"dlnode query --id 7F00000100006004000000000000016C --json",
+		),
 		Flags: clientFlags(
 			topicFlag(""),
 			&cli.StringFlag{Name: "key", Usage: "a `KEY` of the messages, or the unique id that a producer gave one"},
@@ -42,13 +48,13 @@ func runQuery(c *cli.Context) error {
 			found = nil
 		}
 	default:
-		return usagef("query needs --topic and --key, or --id")
+		return usagef("query needs --topic and --key, or --id; dlnode trace needs no topic")
 	}
 	if err != nil {
 		return err
 	}
 	if len(found) == 0 {
-		return errors.New("no such message")
+		return errNoMessage
 	}
 	for i := range found {
 		if v := newView(&found[i]); c.Bool("json") {

@@ -15,8 +15,9 @@ import (
 
 func recoverCommand() *cli.Command {
 	return &cli.Command{
-		Name:  "recover",
-		Usage: "revive a group that has lost its majority, with the running node at --server as its only member",
+		Name:      "recover",
+		Usage:     "revive a group that has lost its majority, with the running node at --server as its only member",
+		UsageText: examples("dlnode recover --server 10.0.0.1:10911 --dry-run", "dlnode recover --server 10.0.0.1:10911"),
 		Flags: clientFlags(
 			&cli.BoolFlag{Name: "dry-run", Usage: "show what may be lost, and change nothing", DisableDefaultText: true},
 			&cli.BoolFlag{Name: "yes", Usage: "do not ask for confirmation", DisableDefaultText: true},
@@ -80,15 +81,6 @@ func describePlan(plan remoting.RecoveryPlan) string {
 // confirmed has the operator type the survivor's id.
 func confirmed(c *cli.Context, id string) bool {
 	fmt.Fprintf(os.Stderr, "Make sure that the unreachable members are stopped. To go on, type this node's id (%s): ", text(id))
-	typed := make(chan string, 1)
-	go func() { // ends with the process: a read of standard input cannot be interrupted
-		line, _ := bufio.NewReader(os.Stdin).ReadString('\n')
-		typed <- strings.TrimSpace(line)
-	}()
-	select {
-	case line := <-typed:
-		return line == id
-	case <-c.Done():
-		return false
-	}
+	line, _ := interruptibly(c.Context, func() (string, error) { return bufio.NewReader(os.Stdin).ReadString('\n') })
+	return strings.TrimSpace(line) == id
 }

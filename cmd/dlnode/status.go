@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"os"
 	"text/tabwriter"
@@ -14,22 +15,27 @@ import (
 
 func statusCommand() *cli.Command {
 	return &cli.Command{
-		Name:  "status",
-		Usage: "show a node's role, log and members",
-		Flags: clientFlags(),
+		Name:      "status",
+		Usage:     "show a node's role, log and members",
+		UsageText: examples("dlnode status", "dlnode status --server 10.0.0.1:10911 --json"),
+		Flags:     clientFlags(),
 		Action: func(c *cli.Context) error {
 			ctx, node, done := connect(c)
 			defer done()
-			status, err := node.Status(ctx)
-			if err != nil {
-				return err
-			}
-			if c.Bool("json") {
-				return printJSON(status)
-			}
-			return printStatus(status)
+			return showStatus(ctx, c, node)
 		},
 	}
+}
+
+func showStatus(ctx context.Context, c *cli.Context, node *client.Client) error {
+	status, err := node.Status(ctx)
+	if err != nil {
+		return err
+	}
+	if c.Bool("json") {
+		return printJSON(status)
+	}
+	return printStatus(status)
 }
 
 func printStatus(s client.Status) error {

@@ -37,11 +37,31 @@ func topicCommand() *cli.Command {
 		)
 	}
 	return family("topic", "list, show, create, update and delete topics",
-		&cli.Command{Name: "list", Usage: "list the topics", Flags: clientFlags(), Action: listTopics},
-		&cli.Command{Name: "show", Usage: "show a topic's settings, queues and consumer groups", Flags: clientFlags(topicFlag("")), Action: showTopic},
-		&cli.Command{Name: "create", Usage: "create a topic", Flags: settings("8", "rw"), Action: createTopic},
-		&cli.Command{Name: "update", Usage: "change the settings that are given", Flags: settings("unchanged", "unchanged"), Action: updateTopic},
-		&cli.Command{Name: "delete", Usage: "delete a topic, its messages and its consumer offsets", Flags: clientFlags(topicFlag("")), Action: deleteTopic},
+		&cli.Command{
+			Name: "list", Usage: "list the topics",
+			UsageText: examples("dlnode topic list", "dlnode topic list --json"),
+			Flags:     clientFlags(), Action: listTopics,
+		},
+		&cli.Command{
+			Name: "show", Usage: "show a topic's settings, queues and consumer groups",
+			UsageText: examples("dlnode topic show --topic orders"),
+			Flags:     clientFlags(topicFlag("")), Action: showTopic,
+		},
+		&cli.Command{
+			Name: "create", Usage: "create a topic",
+			UsageText: examples("dlnode topic create --topic orders --queues 16"),
+			Flags:     settings("8", "rw"), Action: createTopic,
+		},
+		&cli.Command{
+			Name: "update", Usage: "change the settings that are given",
+			UsageText: examples("dlnode topic update --topic orders --write-queues 4", "dlnode topic update --topic orders --perm r"),
+			Flags:     settings("unchanged", "unchanged"), Action: updateTopic,
+		},
+		&cli.Command{
+			Name: "delete", Usage: "delete a topic, its messages and its consumer offsets",
+			UsageText: examples("dlnode topic delete --topic orders"),
+			Flags:     clientFlags(topicFlag("")), Action: deleteTopic,
+		},
 	)
 }
 
@@ -215,9 +235,5 @@ func deleteTopic(c *cli.Context) error {
 }
 
 func printDeleted(c *cli.Context, kind, name string) error {
-	if c.Bool("json") {
-		return printJSON(map[string]any{kind: name, "deleted": true})
-	}
-	_, err := fmt.Println("deleted", kind, name)
-	return err
+	return printResult(c, map[string]any{kind: name, "deleted": true}, "deleted %s %s", kind, name)
 }

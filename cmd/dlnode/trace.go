@@ -45,6 +45,9 @@ func runTrace(c *cli.Context) error {
 		}
 	}
 	found, err := trace.Find(ctx, node, q)
+	if errors.Is(err, trace.ErrNotFound) {
+		return advised{err, "Keys and ids must match exactly. If several brokers share the topic, try each with --server. Under an ACL, only topics with SUB are searched."}
+	}
 	for i := 0; i < len(found) && err == nil; i++ {
 		if c.Bool("json") {
 			err = printJSON(found[i])

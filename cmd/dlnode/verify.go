@@ -12,6 +12,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"dlnode/internal/client"
+	"dlnode/internal/inside"
 	"dlnode/internal/remoting"
 	"dlnode/store"
 )
@@ -20,29 +21,44 @@ import (
 const compareBytes = 16 << 20
 
 func verifyCommand() *cli.Command {
-	flags := clientFlags(&cli.StringFlag{Name: "store", Usage: "the store's `DIR`"}, storeConfigFlag(),
-		&cli.StringFlag{Name: "backup", Usage: "check the backup in this `DIR`"})
-	flags = slices.DeleteFunc(flags, func(f cli.Flag) bool { return f.Names()[0] == "server" || f.Names()[0] == "json" })
 	return &cli.Command{
 		Name:  "verify",
 		Usage: "check a stopped store or a backup without changing it, or compare running replicas",
-		Flags: slices.Insert(flags, 2, cli.Flag(&cli.StringFlag{Name: "server", Usage: "compare the replicas of the node at this client `ADDR`"})),
-		Action: func(c *cli.Context) error {
-			switch stopped := c.IsSet("store") || c.IsSet("config"); {
-			case c.IsSet("backup") && (stopped || c.IsSet("server")):
-				return usagef("verify takes --backup alone")
-			case c.IsSet("backup"):
-				return verifyBackup(c)
-			case stopped && c.IsSet("server"):
-				return usagef("verify takes a stopped store or --server, not both")
-			case stopped:
-				return verifyStore(c)
-			case c.IsSet("server"):
-				return verifyReplicas(c)
-			}
-			return usagef("verify needs --store or -c, or --server, or --backup")
-		},
+		UsageText: examples(
+			"dlnode verify --store data",
+			"dlnode verify -c broker.conf --json",
+			"dlnode verify --server 10.0.0.1:10911",
+			"dlnode verify --backup /backups/orders",
+		),
+		Flags: slices.Concat(
+			storeFlags(),
+			[]cli.Flag{&cli.StringFlag{Name: "backup", Usage: "check the backup in this `DIR`"}},
+			fromEnv(&cli.StringFlag{Name: "server", Usage: "compare the replicas of the node at this client `ADDR`"}),
+			clientFlags()[1:],
+		),
+		Action: runVerify,
 	}
+}
+
+// runVerify takes what to check from the variables only if no flag names it.
+func runVerify(c *cli.Context) error {
+	stopped, running := given(c, "store") || given(c, "config"), given(c, "server")
+	if !stopped && !running && !c.IsSet("backup") {
+		stopped, running = c.IsSet("store") || c.IsSet("config"), c.IsSet("server")
+	}
+	switch {
+	case c.IsSet("backup") && (stopped || running):
+		return usagef("verify takes --backup alone")
+	case c.IsSet("backup"):
+		return verifyBackup(c)
+	case stopped && running:
+		return usagef("verify takes a stopped store or --server, not both: name one with its flag")
+	case stopped:
+		return verifyStore(c)
+	case running:
+		return verifyReplicas(c)
+	}
+	return usagef("verify needs --store or -c, or --server, or --backup")
 }
 
 func verifyStore(c *cli.Context) error {
@@ -50,13 +66,17 @@ func verifyStore(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	r, err := store.Verify(c.Context, dir)
-	if err != nil {
+	bar := progress(c, "verifying", 0)
+	r, err := inside.Of(new(store.Store)).Verify(c.Context, dir, bar.set)
+	if bar.end(); err != nil {
 		return err
 	}
-	_, err = fmt.Printf("sound: mode=%s messages=%d queues=%d segments=%d minOffset=%d maxOffset=%d checkpoint=%d\n",
+	v := map[string]any{
+		"sound": true, "mode": r.Mode, "messages": r.Messages, "queues": r.Queues, "segments": r.Segments,
+		"minOffset": r.MinPos, "maxOffset": r.MaxPos, "checkpoint": r.CheckpointPos,
+	}
+	return printResult(c, v, "sound: mode=%s messages=%d queues=%d segments=%d minOffset=%d maxOffset=%d checkpoint=%d",
 		r.Mode, r.Messages, r.Queues, r.Segments, r.MinPos, r.MaxPos, r.CheckpointPos)
-	return err
 }
 
 // A replica is a running node under comparison.
@@ -100,16 +120,20 @@ func verifyReplicas(c *cli.Context) error {
 	}
 	slices.Sort(edges)
 	var difference error
+	bar := progress(c, "comparing", 0)
 	for i := 1; i < len(edges); i++ {
 		for from := edges[i-1]; from < edges[i] && difference == nil; from += compareBytes {
+			bar.set(from-edges[0], edges[len(edges)-1]-edges[0])
 			difference = v.compare(from, min(from+compareBytes, edges[i]))
 		}
 	}
+	bar.end()
 	if err := errors.Join(difference, v.report()); err != nil {
 		return err
 	}
-	_, err = fmt.Printf("identical: replicas=%d minOffset=%d committedOffset=%d\n", len(v.replicas), edges[0], edges[len(edges)-1])
-	return err
+	from, to := edges[0], edges[len(edges)-1]
+	return printResult(c, map[string]any{"identical": true, "replicas": len(v.replicas), "minOffset": from, "committedOffset": to},
+		"identical: replicas=%d minOffset=%d committedOffset=%d", len(v.replicas), from, to)
 }
 
 // each asks all the replicas that have not failed, at once.
@@ -169,7 +193,9 @@ func (v *comparison) report() (problems error) {
 				r.status.Damage, r.status.Repairs = now.Damage, now.Repairs
 			}
 			cancel()
-			fmt.Printf("replica=%s minOffset=%d committedOffset=%d repairedBytes=%d\n", r.name, r.status.MinOffset, r.status.CommittedOffset, r.status.Repairs.Bytes)
+			from, to, repaired := r.status.MinOffset, r.status.CommittedOffset, r.status.Repairs.Bytes
+			problems = errors.Join(problems, printResult(v.c, map[string]any{"replica": r.name, "minOffset": from, "committedOffset": to, "repairedBytes": repaired},
+				"replica=%s minOffset=%d committedOffset=%d repairedBytes=%d", r.name, from, to, repaired))
 		}
 		for _, d := range r.status.Damage {
 			problems = errors.Join(problems, fmt.Errorf("%s: damaged: %s", r.name, describeDamage(d)))

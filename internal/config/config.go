@@ -23,6 +23,10 @@ type Flags struct {
 	Peers, ID, Store, Listen, Advertise string
 	HTTP, LogFormat                     string
 	Set                                 []string // key=value; the last of a key wins
+	// Environment has NAME=value entries. Those with EnvPrefix win over the file alone.
+	Environment []string
+	// Variables names the variable of each flag above, such as "--store", that has its value from one. Set wins over those.
+	Variables map[string]string
 }
 
 // A Config is a checked set of options. Whoever starts the node adds the parts
@@ -93,7 +97,7 @@ const (
 type Finding struct {
 	Key        string  `json:"key"`
 	Value      string  `json:"value"`
-	Source     string  `json:"source"` // fromFile, fromSet, or another flag's name
+	Source     string  `json:"source"` // fromFile, fromSet, or the name of another flag or of a variable
 	Verdict    Verdict `json:"verdict"`
 	Reason     string  `json:"reason,omitempty"`
 	Suggestion string  `json:"suggestion,omitempty"` // the key that was probably meant

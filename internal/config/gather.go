@@ -50,6 +50,7 @@ func (l *loader) gather(f Flags) error {
 			l.add(fromFile, key, value)
 		}
 	}
+	l.addEnvironment(f.Environment)
 	for _, s := range f.Set {
 		key, value, ok := strings.Cut(s, "=")
 		if !ok {
@@ -115,9 +116,12 @@ func (l *loader) addFlags(f Flags) error {
 			continue
 		}
 		if other := l.byKey[s.key]; other != nil && other.Source == fromSet && other.Value != s.value {
+			if f.Variables[s.flag] != "" {
+				continue
+			}
 			return fmt.Errorf("%s makes %s %q, but --set makes it %q", s.flag, s.key, s.value, other.Value)
 		}
-		l.add(s.flag, s.key, s.value)
+		l.add(cmp.Or(f.Variables[s.flag], s.flag), s.key, s.value)
 	}
 	return nil
 }

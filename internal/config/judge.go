@@ -156,7 +156,7 @@ func (s *setting) judgeUnknown() {
 // nearestKey returns the key that name resembles, if any. A typo differs from it
 // only in case and punctuation, and by at most two letters.
 func nearestKey(name string) (nearest *key, isTypo bool) {
-	name = strings.NewReplacer("_", "", "-", "", ".", "").Replace(strings.ToLower(name))
+	name = fold(name)
 	least := len(name)/3 + 1
 	for k := range allKeys {
 		known := strings.ToLower(strings.ReplaceAll(k.name, ".", ""))

@@ -43,6 +43,7 @@ var monitorKeys = []key{
 func LogsJSON(f Flags) bool {
 	l := &loader{byKey: map[string]*setting{}}
 	_ = l.gather(Flags{File: f.File}) // one source at a time, as any may be the broken one
+	l.addEnvironment(f.Environment)
 	for _, s := range f.Set {
 		_ = l.gather(Flags{Set: []string{s}})
 	}
