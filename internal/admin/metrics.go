@@ -51,6 +51,8 @@ func (s *server) page(ctx context.Context, named bool) (p page) {
 		}
 		st, health, figures := n.store.Status(), n.meter.Health(), n.broker.Figures()
 		p.addReplication(st, health, n.store.SlaveLag())
+		_, _, led := n.store.Leader()
+		p.metric("dlnode_has_leader", "Whether this node knows a leader or master that takes writes.")(oneIf(led))
 		p.addStorage(st, health)
 		p.addTraffic(n.meter.Traffic())
 		p.metric("dlnode_connections", "Connections to the client port, those of other nodes included.")(float64(figures.Connections))
@@ -67,7 +69,6 @@ func (p *page) addReplication(st store.Status, health meter.Health, slaveLag int
 		role(oneIf(st.Role == r), string(r))
 	}
 	p.metric("dlnode_term", "Raft's term, or 0 in classic mode.")(float64(st.Term))
-	p.metric("dlnode_has_leader", "Whether this node knows a leader or master that takes writes.")(oneIf(st.Leader != ""))
 
 	lag := p.metric("dlnode_replica_lag_bytes", "How much of this leader's or master's log a replica lacks.", "member")
 	if st.Role == store.RoleMaster {
