@@ -22,6 +22,7 @@ import (
 
 	"dlnode/internal/broker"
 	"dlnode/internal/config"
+	"dlnode/internal/console"
 	"dlnode/internal/inside"
 	"dlnode/internal/meter"
 	"dlnode/internal/node"
@@ -55,7 +56,7 @@ type parts struct {
 	meter   meter.Store
 	broker  *broker.Broker
 	surveys *surveyor
-	console http.Handler
+	console *console.Console
 }
 
 // Open listens on cfg.HTTP.Addr, and serves until Close.
@@ -123,7 +124,7 @@ func (s *server) Serve(st *store.Store, b *broker.Broker) {
 	p := &parts{store: st, meter: inside.Of(st).Meter(), broker: b}
 	p.surveys = newSurveyor(func() *survey { return p.survey(s.ctx, cmp.Or(s.cfg.HTTP.MaxNames, defaultMaxNames)) }, s.log)
 	s.wg.Go(func() { p.surveys.run(s.ctx) })
-	p.console = http.NotFoundHandler()
+	p.console = console.Open(console.Options{Store: st, Broker: b, Security: s.security, Logger: s.log, Hosts: s.cfg.HTTPHosts()})
 	s.parts.Store(p)
 }
 
@@ -132,6 +133,9 @@ func (s *server) Drain() { s.draining.Store(true) }
 func (s *server) Close() error {
 	s.stop()
 	err := s.http.Close()
+	if p := s.parts.Load(); p != nil {
+		p.console.Close()
+	}
 	s.wg.Wait()
 	return err
 }

@@ -74,7 +74,7 @@ var errNotNode = errors.New("only the nodes of this group may make that request"
 
 // clientAddr is the address that whitelists are held against.
 func (c *conn) clientAddr() netip.Addr {
-	if c.access.relayed.Load() {
+	if c.access.relayed.Load() || c.bornHost == visitorHost {
 		return netip.Addr{}
 	}
 	return c.bornHost.Addr()

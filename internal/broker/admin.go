@@ -68,13 +68,20 @@ func leaderRead[A any](parse func(*fields) A, answer func(*Broker, A) (*remoting
 		}
 		return resp
 	}
-	return viaLane(parse, &jobKind{replyCost: largeReplyCost, lead: confirmed(run), leaderless: func(j *job) *remoting.Command {
+	local := onThisNode(parse, answer)
+	viaLeader := viaLane(parse, &jobKind{replyCost: largeReplyCost, lead: confirmed(run), leaderless: func(j *job) *remoting.Command {
 		resp := run(j)
 		if resp.Code == remoting.TopicNotExist { // it may only be unknown here
 			resp.Code, resp.Remark = remoting.ServiceNotAvailable, errNoLeader.Error()
 		}
 		return resp
 	}})
+	return func(c *conn, req *remoting.Command) error {
+		if c.visiting() {
+			return local(c, req)
+		}
+		return viaLeader(c, req)
+	}
 }
 
 // leaderWrite makes a handler that runs on a confirmed leader. It blocks the

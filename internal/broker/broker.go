@@ -260,14 +260,16 @@ func (b *Broker) acceptLoop(ln net.Listener) {
 		b.mu.Lock()
 		b.conns[c] = struct{}{}
 		b.mu.Unlock()
-		b.connected.Go(func() {
-			c.serve()
-			b.seats.move(c, waitingSeat)
-			b.mu.Lock()
-			delete(b.conns, c)
-			b.mu.Unlock()
-		})
+		b.connected.Go(func() { b.serveConn(c) })
 	}
+}
+
+func (b *Broker) serveConn(c *conn) {
+	c.serve()
+	b.seats.move(c, waitingSeat)
+	b.mu.Lock()
+	delete(b.conns, c)
+	b.mu.Unlock()
 }
 
 func (b *Broker) connections() []*conn {

@@ -144,7 +144,7 @@ func (c *conn) open() (*remoting.Reader, error) {
 	c.socket.hurry = time.Now().Add(c.b.opts.greetingLimit)
 	s := &c.b.opts.Security
 	if first[0] != tlsHandshake {
-		c.gate.inClear = s.RequireTLS
+		c.gate.inClear = s.RequireTLS && !c.visiting()
 	} else if err := c.handshake(s); err != nil {
 		c.b.complain("a TLS handshake failed", "client", c.socket.RemoteAddr(), "error", err)
 		return nil, err

@@ -83,7 +83,7 @@ func (c *conn) newJob(kind *jobKind, req *remoting.Command) *job {
 	j.req.CopyFrom(req)
 	j.cost = jobOverhead + req.Size() + kind.replyCost
 	hold := c.b.opts.holdLimit
-	if c.forwarded {
+	if c.forwarded || c.visiting() && !kind.write && !c.b.leader().known() {
 		hold = min(hold, forwardedHold)
 	}
 	j.deadline = time.Now().Add(hold)

@@ -81,15 +81,23 @@ const (
 // maxInflated bounds what a small hostile body can cost.
 const maxInflated = 64 << 20
 
+// OpenBody is Inflate for a caller that may not want all of it. It sets no bound.
+func OpenBody(m *store.Message) (io.Reader, error) {
+	if m.SysFlag&compressed == 0 {
+		return bytes.NewReader(m.Body), nil
+	}
+	if codec := m.SysFlag & codecMask; codec != 0 && codec != codecZlib {
+		return nil, fmt.Errorf("its codec %d is not zlib", codec>>8)
+	}
+	return zlib.NewReader(bytes.NewReader(m.Body))
+}
+
 // Inflate returns m's body as its producer's application gave it.
 func Inflate(m *store.Message) ([]byte, error) {
 	if m.SysFlag&compressed == 0 {
 		return m.Body, nil
 	}
-	if codec := m.SysFlag & codecMask; codec != 0 && codec != codecZlib {
-		return nil, fmt.Errorf("its codec %d is not zlib", codec>>8)
-	}
-	r, err := zlib.NewReader(bytes.NewReader(m.Body))
+	r, err := OpenBody(m)
 	if err != nil {
 		return nil, err
 	}

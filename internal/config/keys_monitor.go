@@ -2,6 +2,7 @@ package config
 
 import (
 	"cmp"
+	"slices"
 	"strings"
 )
 
@@ -10,6 +11,13 @@ type HTTP struct {
 	Addr     string // or empty for no port
 	Pprof    bool
 	MaxNames int // in each metric; zero means the default
+	hosts    []string
+}
+
+// HTTPHosts are the names by which the settings say that the HTTP port is reached.
+func (c *Config) HTTPHosts() []string {
+	listen, _, _ := splitAddr(c.HTTP.Addr)
+	return append([]string{listen, c.advertiseHost}, c.HTTP.hosts...)
 }
 
 var withHTTP = only(&condition{"with httpAddr", func(c *Config) bool { return c.HTTP.Addr != "" }})
@@ -23,6 +31,15 @@ var monitorKeys = []key{
 	{
 		name: "httpAddr", help: "where to serve metrics, health checks and the console; without it no such port opens",
 		value: text("host:port, or :port for all interfaces", isListenAddr, func(c *Config, v string) { c.HTTP.Addr = v }).orEmpty(),
+	},
+	{
+		name: "httpAllowedHosts", help: "more names by which browsers may reach the console of a node without ACL",
+		value: text("host names joined by ',', without ports",
+			func(v string) bool {
+				return !slices.ContainsFunc(splitPaths(v), func(h string) bool { return !isHost(h) })
+			},
+			func(c *Config, v string) { c.HTTP.hosts = splitPaths(v) }).orEmpty(),
+		needs: withHTTP,
 	},
 	{
 		name: "httpPprofEnable", byDefault: "false", help: "serve Go's profiles there, under /debug/pprof/",

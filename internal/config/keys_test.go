@@ -16,6 +16,7 @@ const ms = time.Millisecond
 var effects = map[string]func(*Config){
 	"vipChannelEnabled=true":              func(c *Config) { c.vipPort = true },
 	"httpAddr=:7":                         func(c *Config) { c.HTTP.Addr = ":7" },
+	"httpAllowedHosts=a, b.example":       func(c *Config) { c.HTTP.hosts = []string{"a", "b.example"} },
 	"httpPprofEnable=true":                func(c *Config) { c.HTTP.Pprof = true },
 	"metricsMaxNames=7":                   func(c *Config) { c.HTTP.MaxNames = 7 },
 	"logFormat=json":                      func(c *Config) { c.LogJSON = true },

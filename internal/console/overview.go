@@ -1,0 +1,136 @@
+package console
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"dlnode/store"
+)
+
+const (
+	maxPoints = 150
+	// latestSamples is how many the headline figures are taken over.
+	latestSamples = 5
+)
+
+type memberRow struct {
+	ID         string `json:"id"`
+	Self       bool   `json:"self"`
+	Role       string `json:"role"`
+	ClientAddr string `json:"clientAddr"`
+	Reachable  bool   `json:"reachable"`
+	End        *int64 `json:"end"`
+	Lag        *int64 `json:"lag"`
+	Size       int64  `json:"size"`
+	Problem    string `json:"problem"`
+}
+
+func (w *watcher) memberRows() []memberRow {
+	rows := []memberRow{w.self.row()}
+	rows[0].Self = true
+	for _, p := range w.peers {
+		row := p.row()
+		if own := w.self.status; p.status == nil && p.ID == own.Leader && isClassic(own) { // as a Java master is
+			row.Role = string(store.RoleMaster)
+		} else if p.status == nil && own.Role == string(store.RoleSlave) && p.node == nil {
+			row.Reachable = false
+		}
+		rows = append(rows, row)
+	}
+	slices.SortFunc(rows, func(a, b memberRow) int {
+		return cmp.Or(cmp.Compare(a.ID, b.ID), cmp.Compare(a.ClientAddr, b.ClientAddr))
+	})
+	if i := slices.IndexFunc(rows, func(r memberRow) bool {
+		return r.End != nil && (r.Role == string(store.RoleLeader) || r.Role == string(store.RoleMaster))
+	}); i >= 0 {
+		for j, r := range rows {
+			if r.End != nil {
+				rows[j].Lag = new(max(*rows[i].End-*r.End, 0))
+			}
+		}
+	}
+	return rows
+}
+
+func (p *peer) row() memberRow {
+	row := memberRow{ID: p.ID, ClientAddr: p.ClientAddr, Reachable: p.Reachable && !p.silent}
+	s := p.status
+	if s == nil {
+		return row
+	}
+	row.Role, row.Reachable, row.End, row.Size, row.Problem = s.Role, true, &s.MaxOffset, s.MaxOffset-s.MinOffset, s.Problem
+	if p.Learner {
+		row.Role = "learner"
+	}
+	if len(s.Damage) > 0 {
+		row.Problem = fmt.Sprintf("its log has damage that it cannot repair, from position %d; dlnode status lists it", s.Damage[0].From)
+	}
+	return row
+}
+
+// A point has rates per second, and times in milliseconds.
+type point struct {
+	Time      int64    `json:"time"`
+	Stored    float64  `json:"stored"`
+	Delivered float64  `json:"delivered"`
+	Bytes     float64  `json:"bytes"`
+	P50       *float64 `json:"p50"`
+	P99       *float64 `json:"p99"`
+}
+
+func pointOf(samples []sample) (p point) {
+	var sum sample
+	for _, s := range samples {
+		sum.add(s.traffic)
+		sum.took, p.Time = sum.took+s.took, s.end.UnixMilli()
+	}
+	seconds := max(sum.took, watchPeriod).Seconds()
+	p.Stored, p.Delivered, p.Bytes = float64(sum.stored)/seconds, float64(sum.delivered)/seconds, float64(sum.bytes)/seconds
+	if sum.sends.Total() > 0 {
+		p.P50, p.P99 = new(sum.sends.Quantile(0.5).Seconds()*1000), new(sum.sends.Quantile(0.99).Seconds()*1000)
+	}
+	return p
+}
+
+// pointsOf joins the samples of a span by the clock, so that a chart keeps its shape as it moves.
+func pointsOf(samples []sample, now time.Time, span time.Duration) []point {
+	points, width := []point{}, span/maxPoints
+	for len(samples) > 0 {
+		slot := samples[0].end.Truncate(width)
+		n := 1
+		for n < len(samples) && samples[n].end.Truncate(width).Equal(slot) {
+			n++
+		}
+		if now.Sub(samples[n-1].end) <= span {
+			points = append(points, pointOf(samples[:n]))
+		}
+		samples = samples[n:]
+	}
+	return points
+}
+
+// overview is for any account, as a node's status and runtime figures are.
+func (c *call) overview() (any, error) {
+	seconds, err := c.number("span", 300)
+	if err != nil {
+		return nil, err
+	}
+	w, now, status := c.watcher, time.Now(), c.opts.Store.Status()
+	w.mu.Lock()
+	members, samples := w.members, w.samples // neither is written to once it is published
+	w.mu.Unlock()
+	return struct {
+		Name    string      `json:"name"`
+		Raft    bool        `json:"raft"`
+		Term    uint64      `json:"term"`
+		Members []memberRow `json:"members"`
+		Now     int64       `json:"now"`
+		Latest  point       `json:"latest"`
+		Points  []point     `json:"points"`
+	}{
+		c.opts.Broker.Name(), status.Role != store.RoleMaster && status.Role != store.RoleSlave, status.Term, members, now.UnixMilli(),
+		pointOf(samples[max(len(samples)-latestSamples, 0):]), pointsOf(samples, now, time.Duration(min(seconds, int64(historySpan/time.Second)))*time.Second),
+	}, nil
+}

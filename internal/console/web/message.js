@@ -1,0 +1,122 @@
+// @ts-check
+
+import { asFailure, get, request, withQuery } from './api.js';
+import { resend } from './deadletters.js';
+import { h, update } from './dom.js';
+import { bytes, count, hexDump, indented, time, visible } from './format.js';
+import { card, choices, chosen, dim, empty, facts, groupLink, heading, here, href, notice, pager, table, topicLink } from './parts.js';
+import { stateBadge } from './search.js';
+
+/** @import { Route, Page } from './parts.js' */
+/** @import { MessageRow } from './search.js' */
+/** @import { Child } from './dom.js' */
+/**
+ * @typedef {object} Stored
+ * @property {string} storedIn
+ * @property {string} deadFor the group, if it is a dead letter
+ * @property {number} queueId
+ * @property {number} queueOffset
+ * @property {number} bornTime
+ * @property {string} bornHost
+ * @property {number} tries
+ * @property {[string, string][]} properties
+ * @property {string | null} head of the body, in base64
+ * @property {string | null} text the same, if it is text
+ * @property {boolean} cut
+ * @property {string} problem
+ */
+/** @typedef {MessageRow & Stored} Details */
+/** @typedef {{state: string, detail: string}} Verdict */
+/** @typedef {{message: Verdict & {notes?: string[]}, groups: Page<Verdict & {group: string, copyId?: string}>}} Trace */
+
+/** @type {(id: string, query: URLSearchParams) => Promise<HTMLElement>} */
+async function traceCard(id, query) {
+  const title = 'Where it is';
+  /** @type {Trace} */
+  let trace;
+  try {
+    trace = await get('trace', { id, start: query.get('start') });
+  } catch (error) {
+    return card(title, null, empty('It cannot be traced', chosen(asFailure(error).message)));
+  }
+  const { message, groups } = trace;
+  return card(title, h('span', {}, stateBadge(message.state), ' ', h('span', { class: 'dim' }, chosen(message.detail))),
+    groups.total ? table(groups.rows, [
+      ['Group', 'name', g => groupLink(g.group)],
+      ['State', '', g => stateBadge(g.state)],
+      ['Why', 'prose', g => h('span', {}, chosen(g.detail), ' ',
+        g.copyId && g.copyId !== id && h('a', { href: href('/message', { id: g.copyId }) }, g.state === 'dead-lettered' ? 'Open the dead letter' : 'Open the retry'))],
+    ]) : empty('No group to show', 'A group appears once it subscribes to this topic.'),
+    pager(groups), ...(message.notes ?? []).map(note => h('p', { class: 'note' }, chosen(note))));
+}
+
+/** @type {(m: Details, wanted: string | null) => HTMLElement} */
+function bodyCard(m, wanted) {
+  const head = Uint8Array.from(atob(m.head ?? ''), c => c.charCodeAt(0));
+  const json = m.text !== null && indented(m.text);
+  const forms = [json && 'JSON', m.text !== null && 'Text', 'Hex'].flatMap(form => form || []);
+  const form = forms.find(f => f.toLowerCase() === wanted) ?? forms[0];
+  return card('Body', h('div', { class: 'actions' },
+    choices(...forms.map(f => /** @type {[string, string, boolean]} */ ([f, here({ body: f.toLowerCase() }), f === form]))),
+    h('button', { type: 'button', name: 'download' }, 'Download')),
+  m.problem && h('p', { class: 'note' }, 'It is shown compressed, since it cannot be inflated: ', chosen(m.problem)),
+  m.cut && h('p', { class: 'note' }, `This is its first ${bytes(head.length)}. The download has all of it.`),
+  head.length
+    ? h('pre', { class: form.toLowerCase(), tabindex: 0 }, form === 'Hex' ? hexDump(head) : visible(form === 'JSON' && json || m.text || ''))
+    : empty('The body is empty'));
+}
+
+/** @type {(m: Details) => HTMLElement} */
+function detailsCards(m) {
+  const properties = new Map(m.properties);
+  /** @type {(name: string) => Child} */
+  const property = name => properties.get(name) ? chosen(properties.get(name) ?? '') : dim();
+  return h('div', { class: 'columns' },
+    card('Details', null, facts([
+      ['Topic', topicLink(m.topic)], ['Tag', property('TAGS')], ['Keys', property('KEYS')],
+      ['Stored', time(m.storeTime)],
+      ['Stored in', h('span', {}, chosen(m.storedIn), `, queue ${m.queueId}, offset ${count(m.queueOffset)}`)],
+      ['Sent', `${time(m.bornTime)} from ${m.bornHost}`],
+      ['Failed tries', count(m.tries)], ['Size as stored', bytes(m.size)],
+    ])),
+    card('Properties', null, m.properties.length ? facts(m.properties.map(([name, value]) => [chosen(name), h('code', {}, chosen(value))])) : empty('It has none')));
+}
+
+/** @type {(id: string) => Promise<void>} */
+async function download(id) {
+  const url = URL.createObjectURL(await request(withQuery('body', { id })));
+  h('a', { href: url, download: `${id}.bin` }).click();
+  URL.revokeObjectURL(url);
+}
+
+/** @type {Route} */
+export function message(query) {
+  const id = query.get('id') ?? '';
+  const outcome = h('div', { class: 'stack', role: 'status' });
+  const button = h('button', { class: 'primary', type: 'button', hidden: true }, 'Resend');
+  /** @type {Details | undefined} */
+  let details;
+  button.addEventListener('click', async () => {
+    button.disabled = true;
+    await resend(details?.deadFor ?? '', [id], outcome);
+    button.disabled = false;
+  });
+  return {
+    title: `Message ${id}`,
+    frame: [heading('Message', h('code', {}, chosen(id)), button), outcome],
+    everyMs: 3000,
+    onClick({ target }) {
+      if (target instanceof HTMLButtonElement && target.name === 'download') {
+        download(id).catch(error => update(outcome, notice('bad', 'The download failed. ', chosen(asFailure(error).message))));
+      }
+    },
+    async load() {
+      const m = details ??= /** @type {Details} */ (await get('message', { id }));
+      button.hidden = !m.deadFor;
+      return [
+        m.deadFor && notice('warn', 'This is a dead letter of the group ', groupLink(m.deadFor), '.'),
+        await traceCard(id, query), detailsCards(m), bodyCard(m, query.get('body')),
+      ];
+    },
+  };
+}

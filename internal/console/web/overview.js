@@ -1,0 +1,96 @@
+// @ts-check
+
+import { get } from './api.js';
+import { chart } from './chart.js';
+import { h, update } from './dom.js';
+import { bytes, compact, count, latency, plural } from './format.js';
+import { badge, card, choices, chosen, dim, heading, here, notice, table, tiles } from './parts.js';
+
+/** @import { Route } from './parts.js' */
+/** @import { Child } from './dom.js' */
+/**
+ * @typedef {object} Member
+ * @property {string} id
+ * @property {boolean} self
+ * @property {string} role empty if it does not answer
+ * @property {string} clientAddr
+ * @property {boolean} reachable
+ * @property {number | null} end where its log ends
+ * @property {number | null} lag in bytes
+ * @property {number} size of its log
+ * @property {string} problem
+ */
+/** @typedef {{time: number, stored: number, delivered: number, bytes: number, p50: number | null, p99: number | null}} Point */
+/**
+ * @typedef {object} Overview
+ * @property {string} name
+ * @property {boolean} raft
+ * @property {number} term
+ * @property {Member[]} members
+ * @property {number} now
+ * @property {Point} latest
+ * @property {Point[]} points
+ */
+
+const spans = new Map([['1 min', 60], ['5 min', 300], ['15 min', 900], ['1 hour', 3600]]);
+
+/** @type {(m: Member) => boolean} */
+const leads = m => m.role === 'leader' || m.role === 'master';
+
+/** @type {(o: Overview) => [string, Child, Child]} */
+function health({ members, raft }) {
+  const up = members.filter(m => m.reachable).length, remark = `${up} of ${plural(members.length, 'member')} up`;
+  if (!members.some(m => m.reachable && leads(m))) return ['State', h('div', { class: 'bad' }, raft ? 'No leader' : 'No master'), remark];
+  const whole = up === members.length && !members.some(m => m.problem);
+  return ['State', h('div', { class: whole ? 'good' : 'warn' }, whole ? 'Healthy' : 'Degraded'), remark];
+}
+
+/** @type {(o: Overview) => HTMLElement} */
+function memberTable({ members, raft, term }) {
+  return card('Members', dim(raft ? `Raft, term ${count(term)}` : 'Classic replication'), table(members, [
+    ['Member', '', m => h('span', {}, h('b', {}, chosen(m.id || m.clientAddr)), m.self && dim(' this node'))],
+    ['Role', '', m => m.reachable ? badge(leads(m) ? 'good' : m.role === 'candidate' ? 'warn' : 'info', m.role || 'connected') : badge('bad', 'unreachable')],
+    ['Client address', 'optional', m => m.clientAddr ? h('code', {}, chosen(m.clientAddr)) : dim()],
+    ['Log size', 'number optional', m => m.end === null ? dim() : bytes(m.size)],
+    ['Log ends at', 'number optional', m => m.end === null ? dim() : count(m.end)],
+    ['Lag', 'number', m => m.lag === null || leads(m) ? dim() : bytes(m.lag)],
+  ]));
+}
+
+/** @type {Route} */
+export function overview(query) {
+  const span = [...spans.values()].find(seconds => seconds === Number(query.get('span'))) ?? 300;
+  const throughput = chart('Messages a second', compact), delay = chart('Time to store a send', latency);
+  const name = h('span', {}, '\u00a0'), summary = h('div', { class: 'stack' });
+  const charts = h('div', { class: 'stack' });
+  return {
+    title: 'Overview',
+    frame: [
+      heading('Overview', name, choices(...[...spans].map(([label, seconds]) =>
+        /** @type {[string, string, boolean]} */ ([label, here({ span: seconds }), seconds === span])))),
+      summary, charts,
+    ],
+    everyMs: 1000,
+    async load() {
+      /** @type {Overview} */
+      const o = await get('overview', { span });
+      const { latest, points } = o, range = { times: points.map(p => p.time), from: o.now - span * 1000, to: o.now };
+      update(name, chosen(o.name));
+      update(summary, tiles(health(o),
+        ['Stored', `${compact(latest.stored)} /s`, `${bytes(latest.bytes)} a second`],
+        ['Delivered', `${compact(latest.delivered)} /s`, 'to all consumers'],
+        ['Send latency, p99', latest.p99 === null ? '–' : latency(latest.p99), latest.p50 === null ? 'no recent send' : `median ${latency(latest.p50)}`]),
+      ...o.members.map(m => m.problem && notice('warn', h('b', {}, chosen(m.id || m.clientAddr)), ': ', chosen(m.problem))));
+      if (!charts.firstChild) charts.append(h('div', { class: 'columns' }, throughput.element, delay.element));
+      throughput.draw({ ...range, series: [
+        { name: 'Stored', tone: 'info', values: points.map(p => p.stored) },
+        { name: 'Delivered', tone: 'good', values: points.map(p => p.delivered) },
+      ] });
+      delay.draw({ ...range, series: [
+        { name: 'Median', tone: 'info', values: points.map(p => p.p50) },
+        { name: 'p99', tone: 'warn', values: points.map(p => p.p99) },
+      ] });
+      return [memberTable(o)];
+    },
+  };
+}

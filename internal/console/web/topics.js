@@ -1,0 +1,73 @@
+// @ts-check
+
+import { get } from './api.js';
+import { h } from './dom.js';
+import { count } from './format.js';
+import { groupTable } from './groups.js';
+import { age, badge, card, choices, chosen, empty, filterBox, heading, href, pager, table, tiles, topicLink } from './parts.js';
+
+/** @import { Route, Page } from './parts.js' */
+/** @import { GroupRow } from './groups.js' */
+/** @typedef {{name: string, queues: number, perm: number, messages: number, lastTime: number}} TopicRow */
+/** @typedef {{id: number, minOffset: number, maxOffset: number, lastTime: number}} Queue */
+
+/** @type {(perm: number) => HTMLElement} */
+function access(perm) {
+  const allowed = (perm >> 1) & 3;
+  return badge(allowed === 3 ? 'dim' : 'warn', ['closed', 'write only', 'read only', 'read, write'][allowed]);
+}
+
+/** @type {Route} */
+export function topics(query) {
+  const system = query.get('kind') === 'system';
+  return {
+    title: 'Topics',
+    frame: [heading('Topics', null,
+      choices(['Yours', href('/topics'), !system], ['Retry and system', href('/topics', { kind: 'system' }), system]),
+      filterBox('Filter topics', query))],
+    everyMs: 3000,
+    async load() {
+      /** @type {Page<TopicRow>} */
+      const page = await get('topics', Object.fromEntries(query));
+      if (!page.total) {
+        return [card('', null, query.get('q') || system
+          ? empty('No topic matches', 'Try a shorter filter, or the other kind of topic.')
+          : empty('No topics to show', 'The first send creates one: ', h('code', {}, 'dlnode send --topic Orders hello')))];
+      }
+      return [card('', null, table(page.rows, [
+        ['Topic', 'name', t => topicLink(t.name)],
+        ['Access', 'optional', t => access(t.perm)],
+        ['Queues', 'number optional', t => count(t.queues)],
+        ['Messages kept', 'number', t => count(t.messages)],
+        ['Last message', 'number', t => age(t.lastTime)],
+      ]), pager(page))];
+    },
+  };
+}
+
+/** @type {Route} */
+export function topic(query) {
+  const name = query.get('name') ?? '';
+  return {
+    title: name,
+    frame: [heading(chosen(name), 'Topic', h('a', { href: href('/messages', { by: 'time', topic: name }) }, 'Browse its messages'))],
+    everyMs: 2000,
+    async load() {
+      /** @type {{topic: TopicRow, queues: Page<Queue>, groups: Page<GroupRow>}} */
+      const { topic, queues, groups } = await get('topic', Object.fromEntries(query));
+      return [
+        tiles(['Messages kept', count(topic.messages)], ['Queues', count(topic.queues)], ['Last message', age(topic.lastTime)], ['Access', access(topic.perm)]),
+        card('Groups, and their lag in this topic', null,
+          groups.total ? groupTable(groups.rows, false) : empty('No group to show', 'A group appears once it has committed an offset in this topic.'),
+          pager(groups, 'groups')),
+        card('Queues', null, table(queues.rows, [
+          ['Queue', '', q => h('a', { href: href('/messages', { by: 'time', topic: name, queue: q.id }) }, `Queue ${q.id}`)],
+          ['First offset', 'number optional', q => count(q.minOffset)],
+          ['Next offset', 'number', q => count(q.maxOffset)],
+          ['Messages kept', 'number optional', q => count(q.maxOffset - q.minOffset)],
+          ['Last message', 'number', q => age(q.lastTime)],
+        ]), pager(queues)),
+      ];
+    },
+  };
+}
