@@ -1,10 +1,7 @@
 package fsm
 
 import (
-	"cmp"
 	"errors"
-	"maps"
-	"slices"
 	"strconv"
 
 	"dlnode/cq"
@@ -20,11 +17,7 @@ func (f insider) Restart(pos int64, next map[cq.ID]int64) error {
 	base, err := f.readBase(pos)
 	if errors.Is(err, ErrCorrupt) {
 		base, err = f.capture(pos), nil
-		for _, id := range slices.SortedFunc(maps.Keys(next), func(a, b cq.ID) int {
-			return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Queue, b.Queue))
-		}) {
-			base.ends = append(base.ends, queueEnd{id, next[id]})
-		}
+		base.ends = sortedEnds(next)
 	}
 	if err != nil {
 		return err

@@ -91,7 +91,7 @@ func (s *Store) javaWasLast() (bool, error) {
 		return false, err
 	}
 	wrote := false
-	_, _, err = ha.Survey(s.log, func(r record.Record) error {
+	_, _, err = ha.Survey(s.log, s.log.Start(), func(r record.Record) error {
 		wrote = wrote || r.Pos() >= s.fsm.Applied() && r.StoreTime() <= synced[0]
 		return nil
 	})
@@ -180,6 +180,18 @@ func (s *Store) recovered(a *adoption, fromBase bool) (err error) {
 	return err
 }
 
+// adoptedChanges returns what one of the Java broker's files makes of its table.
+func (s *Store) adoptedChanges(a *adoption, f *javameta.File) []fsm.Change {
+	table, ok := a.Tables[f.Name]
+	if !ok {
+		return nil
+	}
+	if a.Lagging[f.Name] {
+		f.Supplement(table, s.fsm.MetaTable(f.Table))
+	}
+	return s.changesTo(f, table)
+}
+
 func (s *Store) finishAdoption(a *adoption) error {
 	listed, topics := map[cq.ID]bool{}, a.Tables[javameta.Topics.Name]
 	for _, q := range a.Queues {
@@ -198,12 +210,7 @@ func (s *Store) finishAdoption(a *adoption) error {
 	}
 	var changes []fsm.Change
 	for _, f := range javameta.Files {
-		if table, ok := a.Tables[f.Name]; ok {
-			if a.Lagging[f.Name] {
-				f.Supplement(table, s.fsm.MetaTable(f.Table))
-			}
-			changes = append(changes, s.changesTo(f, table)...)
-		}
+		changes = append(changes, s.adoptedChanges(a, f)...)
 	}
 	if _, end := s.fsm.Offsets(javaTimers); end > 0 { // the survey has found none that waits
 		changes = append(changes, settledJavaTimers(end))

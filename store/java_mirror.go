@@ -238,22 +238,34 @@ func (s *Store) hasTwin(a *awaited) bool {
 // are in the log. The Java broker marks no copy, and saves its progress only
 // every ten seconds, but it delivers a level in order. It needs java.mu.
 func (s *Store) findJavaDeliveries() error {
+	progress, searched, err := s.javaDeliveries(s.java.searched)
+	if err == nil {
+		err = s.overlay(s.changesTo(javameta.Delays, progress), nil)
+	}
+	if err == nil {
+		s.java.searched = searched
+	}
+	return err
+}
+
+// javaDeliveries returns the progress that the log shows from a position on, and how far it has been searched then.
+func (s *Store) javaDeliveries(searched int64) (javameta.Table, int64, error) {
 	var heads []*awaited
 	end, from, due := s.fsm.Applied(), int64(math.MaxInt64), int64(math.MaxInt64)
 	for queue := range int32(maxDelayLevels) {
 		next, _ := s.fsm.Undelivered(queue)
 		head, err := s.awaitedAt(queue, next)
 		if err != nil {
-			return err
+			return nil, searched, err
 		} else if head != nil && !s.hasTwin(head) {
 			heads, from, due = append(heads, head), min(from, head.pos), min(due, head.due)
 		}
 	}
 	if due > fault.Now().UnixMilli() {
-		return nil
+		return nil, searched, nil
 	}
-	if s.java.searched <= end { // or the log has been cut
-		from = max(from, s.java.searched)
+	if searched <= end { // or the log has been cut
+		from = max(from, searched)
 	}
 	for next := from + s.log.Room(from); next < end; next += s.opts.SegmentSize {
 		if first, found, err := s.firstStoreTime(next); err != nil || !found || first >= due {
@@ -262,14 +274,18 @@ func (s *Store) findJavaDeliveries() error {
 		from = next
 	}
 	progress := javameta.Table{}
-	err := s.classic.Replay(from, end, func(pos int64, raw []byte) error {
-		r := record.Record(raw)
+	if s.group != nil { // a record's position is no entry's
+		from -= from % s.opts.SegmentSize
+	}
+	err := s.eachRecord(from, end, func(r record.Record) error {
 		topic, tail := r.Tail()
 		if !r.Queued() || Properties(record.Text(tail)).Get("REAL_TOPIC") != string(topic) {
 			return nil
 		}
 		like := likenessOf(r)
-		i := slices.IndexFunc(heads, func(h *awaited) bool { return h != nil && h.likeness == like && h.pos < pos && h.due <= r.StoreTime() })
+		i := slices.IndexFunc(heads, func(h *awaited) bool {
+			return h != nil && h.likeness == like && h.pos < r.Pos() && h.due <= r.StoreTime()
+		})
 		if i < 0 {
 			return nil
 		}
@@ -279,11 +295,5 @@ func (s *Store) findJavaDeliveries() error {
 		heads[i], err = s.awaitedAt(queue, next)
 		return err
 	})
-	if err == nil {
-		err = s.overlay(s.changesTo(javameta.Delays, progress), nil)
-	}
-	if err == nil {
-		s.java.searched = end
-	}
-	return err
+	return progress, end, err
 }

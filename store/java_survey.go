@@ -2,6 +2,7 @@ package store
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -14,6 +15,7 @@ import (
 	"time"
 
 	"dlnode/cq"
+	"dlnode/internal/deferred"
 	"dlnode/internal/disk"
 	"dlnode/internal/ha"
 	"dlnode/internal/javameta"
@@ -21,8 +23,10 @@ import (
 )
 
 const (
-	innerBatchFlag = 0x80
-	javaUnitSize   = 20
+	innerBatchFlag  = 0x80
+	javaUnitSize    = 20
+	lightPrefix     = "%LMQ%"
+	queuesInRocksDB = "consumequeue/CURRENT"
 )
 
 // javaSurvey reads a store as the Java broker left it, and changes nothing.
@@ -30,32 +34,72 @@ type javaSurvey struct {
 	s     *Store
 	plan  adoption
 	clean bool // it was stopped, not killed
+	// replicated says that the log is DLedger's, whose tail may not have reached the queues.
+	replicated bool
+	// lose is told of data that dlnode cannot take, and remark of whatever else an operator should know.
+	lose    func(error)
+	remark  func(format string, args ...any)
+	batched []string // topics
 
 	// From its checkpoints: the store times up to which the log and the queues are
 	// synced, the time before which timers have fired, and the first timer not yet read.
 	logSynced, queuesSynced, timersFired, timersRead int64
 
 	newest int64 // store time
-	queues map[cq.ID]*surveyedQueue
+	queues surveyedQueues
 	timers struct{ count, last int64 }
 }
 
-type surveyedQueue struct{ first, next, lastTime int64 }
+type surveyedQueue struct {
+	first, next, lastTime int64 // first is its offset at the log's start
+	since                 int64 // the position at which it last began anew, or 0
+}
 
-func (s *Store) surveyJava() (*adoption, error) {
-	v := &javaSurvey{s: s, queues: map[cq.ID]*surveyedQueue{}, clean: !exists(s.path("abort"))}
-	times, err := readLongs(s.path(javaCheckpoint), 2)
-	timers, timersErr := readLongs(s.path("config/timercheck"), 3)
-	if err := errors.Join(err, timersErr); err != nil {
-		return nil, err
+// low is the queue's first offset now.
+func (q *surveyedQueue) low() int64 {
+	if q.since > 0 {
+		return 0
 	}
-	v.logSynced, v.queuesSynced, v.timersFired, v.timersRead = times[0], times[1], timers[0], timers[2]
-	for _, step := range []func() error{v.checkFeatures, v.readConfig, v.readLog, v.readQueues} {
-		if err := step(); err != nil {
-			return nil, err
+	return q.first
+}
+
+// surveyedQueues are deferred.Queues with no units.
+type surveyedQueues map[cq.ID]*surveyedQueue
+
+func (qs surveyedQueues) Offsets(id cq.ID) (minOffset, maxOffset int64) {
+	if q := qs[id]; q != nil {
+		return q.low(), q.next
+	}
+	return 0, 0
+}
+
+func (surveyedQueues) Read(cq.ID, int64, []cq.Unit) (int, error) { return 0, errors.ErrUnsupported }
+
+// surveyJava is for a take-over, which gives up nothing.
+func (s *Store) surveyJava() (*adoption, error) {
+	if s.opts.Classic.ManualConfirm {
+		return nil, errors.New("duplicationEnable must be off for the first start")
+	}
+	var lost error
+	v := &javaSurvey{s: s, queues: surveyedQueues{}, lose: func(what error) { lost = cmp.Or(lost, what) }}
+	v.remark = func(format string, args ...any) { s.opts.Logger.Warn(fmt.Sprintf(format, args...)) }
+	for _, step := range []func() error{v.readCheckpoints, v.checkFeatures, v.readConfig, v.readLog, v.readQueues} {
+		if err := step(); lost != nil || err != nil {
+			return nil, cmp.Or(lost, err)
 		}
 	}
 	return &v.plan, nil
+}
+
+func (v *javaSurvey) readCheckpoints() error {
+	times, err := readLongs(v.s.path(javaCheckpoint), 2)
+	timers, timersErr := readLongs(v.s.path("config/timercheck"), 3)
+	if err := errors.Join(err, timersErr); err != nil {
+		return err
+	}
+	v.logSynced, v.queuesSynced, v.timersFired, v.timersRead = times[0], times[1], timers[0], timers[2]
+	v.clean = !exists(v.s.path("abort"))
+	return nil
 }
 
 // readLongs returns the first numbers of a file, and zeros for those that it lacks.
@@ -70,19 +114,18 @@ func readLongs(path string, count int) ([]int64, error) {
 }
 
 func (v *javaSurvey) checkFeatures() error {
-	if v.s.opts.Classic.ManualConfirm {
-		return errors.New("duplicationEnable must be off for the first start")
-	}
-	for _, name := range []string{"consumequeue/CURRENT", "config/topics/CURRENT", "config/subscriptionGroups/CURRENT", "config/consumerOffsets/CURRENT", "config/rdb/CURRENT"} {
+	for _, name := range []string{queuesInRocksDB, "config/topics/CURRENT", "config/subscriptionGroups/CURRENT", "config/consumerOffsets/CURRENT", "config/rdb/CURRENT"} {
 		if exists(v.s.path(name)) {
-			return fmt.Errorf("%s is a RocksDB store, which dlnode cannot read", filepath.Dir(name))
+			v.lose(fmt.Errorf("%s is a RocksDB store, which dlnode cannot read", filepath.Dir(name)))
 		}
 	}
 	batched, err := disk.List(v.s.path("batchconsumequeue"))
-	if len(batched) > 0 {
-		return fmt.Errorf("topic %q has batch queues (batchconsumequeue), which dlnode lacks", batched[0].Name)
-	} else if err != nil {
+	if err != nil {
 		return err
+	}
+	for _, topic := range batched {
+		v.batched = append(v.batched, topic.Name)
+		v.lose(fmt.Errorf("topic %q has batch queues (batchconsumequeue), which dlnode lacks", topic.Name))
 	}
 	var use struct {
 		Static map[string]any                              `json:"topicQueueMappingInfoMap"`
@@ -94,12 +137,12 @@ func (v *javaSurvey) checkFeatures() error {
 		}
 	}
 	for topic := range use.Static {
-		return fmt.Errorf("topic %q is a static topic (config/topicQueueMapping.json), which dlnode lacks", topic)
+		v.lose(fmt.Errorf("topic %q is a static topic (config/topicQueueMapping.json), which dlnode lacks", topic))
 	}
 	for topic, groups := range use.Modes {
 		for group, m := range groups {
 			if m.Mode == "POP" {
-				return fmt.Errorf("group %q consumes topic %q by POP (config/messageRequestMode.json), which dlnode lacks: set it to PULL first", group, topic)
+				v.lose(fmt.Errorf("group %q consumes topic %q by POP (config/messageRequestMode.json), which dlnode lacks: set it to PULL first", group, topic))
 			}
 		}
 	}
@@ -118,7 +161,7 @@ func (v *javaSurvey) readDocument(name string, parse func([]byte) error) (failur
 		switch {
 		case err == nil:
 			if strings.HasSuffix(name, ".bak") {
-				v.s.opts.Logger.Warn("using a backup, since the file is missing or cut short", "file", name)
+				v.remark("%s is used, since the file that it backs up is missing or cut short", name)
 			}
 			return nil
 		case errors.Is(err, fs.ErrNotExist):
@@ -136,13 +179,19 @@ func (v *javaSurvey) readConfig() error {
 	for _, f := range javameta.Files {
 		err := v.readDocument(f.Name, func(data []byte) error {
 			table, unusable, err := f.Parse(data)
+			if lacking, is := errors.AsType[javameta.Unsupported](err); is {
+				for _, entry := range lacking {
+					v.lose(fmt.Errorf("config/%s: %w", f.Name, entry))
+				}
+				err = nil
+			}
 			// The log is no older than dlnode's own file, but lacks what was only laid over.
 			if own := javameta.IsOwn(data); err == nil && (!own || exists(v.s.path(overlayFile))) {
 				v.plan.Tables[f.Name] = table
 				v.plan.Lagging[f.Name] = own || v.s.opts.Classic.Role == Slave
 			}
 			for _, name := range unusable {
-				v.s.opts.Logger.Warn("leaving out an entry whose name no client can use", "file", f.Name, "name", strconv.Quote(name))
+				v.remark("%.260q in %s is left out: no client can use that name", name, f.Name)
 			}
 			return err
 		})
@@ -154,21 +203,39 @@ func (v *javaSurvey) readConfig() error {
 }
 
 func (v *javaSurvey) readLog() error {
-	log := v.s.log
-	end, found, err := ha.Survey(log, v.visit)
+	end, found, err := ha.Survey(v.s.log, v.s.log.Start(), v.visit)
 	if v.plan.Whole = end; err != nil {
 		return err
 	}
 	if v.timers.count > 0 {
-		return fmt.Errorf("%d timer messages wait in %s, and dlnode cannot take those over: run the Java broker until %s, when the last is due, and stop it",
+		return fmt.Errorf("%d timer messages wait in %s, and dlnode cannot take those over in place: use dlnode import, or run the Java broker until %s, when the last is due, and stop it",
 			v.timers.count, javaTimerTopic, time.UnixMilli(v.timers.last).UTC().Format(time.RFC3339))
 	}
-	// A whole record is no torn tail, though dlnode may refuse it.
-	if r := v.s.rawRecord(end); r != nil && r.CheckBody() == nil {
-		if topic, _ := r.Tail(); !bytes.Contains(topic, []byte{0}) {
-			return fmt.Errorf("topic %.300q: %w", topic, found)
+	if r := v.s.oddlyNamed(end); r != nil {
+		topic, _ := r.Tail()
+		return fmt.Errorf("topic %.300q: %w", topic, found)
+	}
+	return v.checkTail(end, found)
+}
+
+// oddlyNamed returns the record at pos if it is whole, and so no torn tail, but has a topic that dlnode refuses.
+func (s *Store) oddlyNamed(pos int64) record.Record {
+	if r := s.rawRecord(pos); r != nil && isWhole(r) {
+		if topic, _ := r.Tail(); record.CheckTopic(record.Text(topic)) != nil {
+			return r
 		}
 	}
+	return nil
+}
+
+func isWhole(r record.Record) bool {
+	topic, _ := r.Tail()
+	return r.CheckBody() == nil && len(topic) > 0 && !bytes.Contains(topic, []byte{0})
+}
+
+// checkTail returns an error if the log's records end at damage. found is what is there, unless that is zeros.
+func (v *javaSurvey) checkTail(end int64, found error) error {
+	log := v.s.log
 	if found == nil {
 		found = fmt.Errorf("nothing at pos %d: %w", end, ErrCorrupt)
 	}
@@ -176,7 +243,11 @@ func (v *javaSurvey) readLog() error {
 		return fmt.Errorf("its checkpoint says that the log was synced past this, so it is no torn tail: %w", found)
 	}
 	for pos := end + log.Room(end); pos < log.End(); pos += log.SegmentSize() {
-		if r := v.s.rawRecord(pos); r != nil && (v.clean || r.StoreTime() < v.logSynced || pos-end > log.SegmentSize()) {
+		r := v.s.rawRecord(pos)
+		if r == nil {
+			r = v.s.rawRecord(pos + javaHeaderSize)
+		}
+		if r != nil && (v.clean || r.StoreTime() < v.logSynced || pos-end > log.SegmentSize()) {
 			return fmt.Errorf("the log goes on at pos %d, so this is no torn tail: %w", pos, found)
 		}
 	}
@@ -202,26 +273,33 @@ func checkJavaRecord(r record.Record) error {
 	switch topic, properties := r.Tail(); {
 	case r.SysFlag()&innerBatchFlag != 0:
 		return fmt.Errorf("topic %s has messages of a batch queue, which dlnode lacks", topic)
-	case Properties(record.Text(properties)).Get("INNER_MULTI_QUEUE_OFFSET") != "" || bytes.HasPrefix(topic, []byte("%LMQ%")):
+	case Properties(record.Text(properties)).Get("INNER_MULTI_QUEUE_OFFSET") != "" || bytes.HasPrefix(topic, []byte(lightPrefix)):
 		return fmt.Errorf("topic %s has messages for light message queues (LMQ), which dlnode lacks", topic)
 	}
 	return nil
 }
 
 func (v *javaSurvey) visit(r record.Record) error {
+	if r.Queued() {
+		if err := checkJavaRecord(r); err != nil {
+			return err
+		}
+		if topic, _ := r.Tail(); string(topic) == javaTimerTopic {
+			if due := deferred.Due(r); due >= v.timersFired || r.QueueOffset() >= v.timersRead {
+				v.timers.count, v.timers.last = v.timers.count+1, max(v.timers.last, due)
+			}
+		}
+	}
+	return v.track(r)
+}
+
+// track follows the queues through the log.
+func (v *javaSurvey) track(r record.Record) error {
 	if v.newest = max(v.newest, r.StoreTime()); !r.Queued() {
 		return nil
 	}
-	topic, tail := r.Tail()
-	id, offset, properties := cq.ID{Topic: record.Text(topic), Queue: r.QueueID()}, r.QueueOffset(), Properties(record.Text(tail))
-	if err := checkJavaRecord(r); err != nil {
-		return err
-	}
-	if id.Topic == javaTimerTopic {
-		if due, _ := strconv.ParseInt(properties.Get("TIMER_OUT_MS"), 10, 64); due >= v.timersFired || offset >= v.timersRead {
-			v.timers.count, v.timers.last = v.timers.count+1, max(v.timers.last, due)
-		}
-	}
+	topic, _ := r.Tail()
+	id, offset := cq.ID{Topic: record.Text(topic), Queue: r.QueueID()}, r.QueueOffset()
 	q := v.queues[id]
 	if q == nil {
 		id.Topic, q = strings.Clone(id.Topic), &surveyedQueue{first: offset, next: offset}
@@ -229,6 +307,9 @@ func (v *javaSurvey) visit(r record.Record) error {
 	}
 	if offset != q.next && offset != 0 || offset < 0 || id.Queue < 0 {
 		return fmt.Errorf("the record at pos %d has offset %d of queue %s, where %d is due: %w", r.Pos(), offset, id, q.next, ErrCorrupt)
+	}
+	if offset != q.next {
+		q.since = r.Pos()
 	}
 	q.next, q.lastTime = offset+1, r.StoreTime()
 	return nil
@@ -261,7 +342,7 @@ func (v *javaSurvey) readQueues() error {
 	}
 	for id, q := range v.queues {
 		// A queue's file comes a moment after its first record, and is synced later still.
-		deleted := len(filed) > 0 && !filed[id] && (v.clean || q.lastTime < v.queuesSynced)
+		deleted := len(filed) > 0 && !filed[id] && (v.clean && !v.replicated || q.lastTime < v.queuesSynced)
 		v.plan.Queues = append(v.plan.Queues, adoptedQueue{id, q.first, deleted})
 	}
 	v.plan.Complete = len(filed) > 0
@@ -297,7 +378,7 @@ func (v *javaSurvey) readQueue(id cq.ID, dir string) (bool, error) {
 			return int64(first), empty
 		}
 		if _, empty := firstFrom(max(v.plan.Whole, 1)); v.clean && !empty {
-			return fmt.Errorf("queue %s has messages past pos %d, where the log breaks off: %w", id, v.plan.Whole, ErrCorrupt)
+			v.lose(fmt.Errorf("queue %s has messages past pos %d, where the log breaks off: %w", id, v.plan.Whole, ErrCorrupt))
 		}
 		if v.queues[id] == nil {
 			expired, _ := firstFrom(v.s.log.Start())

@@ -79,40 +79,63 @@ func (s *Store) takeJavaTimers() error {
 
 // waitingJavaTimers returns the positions of those, from one on, that have neither a copy nor a recall.
 func (s *Store) waitingJavaTimers(from int64) ([]int64, error) {
-	waiting, recalled := map[timerLikeness][]int64{}, map[recall]bool{}
-	err := s.classic.Replay(from, s.fsm.Applied(), func(pos int64, raw []byte) error {
-		r := record.Record(raw)
-		topic, tail := r.Tail()
-		if !r.Queued() || Properties(record.Text(tail)).Get(deferred.DueTime) == "" {
-			return context.Cause(s.ctx)
-		}
-		p, wheel := Properties(tail), string(topic) == javaTimerTopic
-		due, _ := strconv.ParseInt(p.Get(deferred.DueTime), 10, 64)
-		like := timerLikeness{string(topic), strings.Clone(p.Get("UNIQ_KEY")), due / 1000, r.BornTime(), r.ReconsumeTimes(), checksum(r.Body())}
-		if wheel || like.topic == deferred.TimerTopic {
-			like.topic = strings.Clone(p.Get(deferred.RealTopic))
-		}
-		if key := p.Get("TIMER_DEL_UNIQKEY"); wheel && key != "" {
-			recalled[recall{strings.Clone(key), like.second}] = true
-			return nil
-		}
-		twins := waiting[like]
-		if len(twins) > 0 && (!wheel || p.Get("TIMER_ROLL_TIMES") != "") { // the broker stores a distant one anew from time to time
-			twins = twins[1:]
-		}
-		if wheel {
-			twins = append(twins, pos)
-		}
-		if waiting[like] = twins; len(twins) == 0 {
-			delete(waiting, like)
-		}
+	var search javaTimerSearch
+	err := s.eachRecord(from, s.fsm.Applied(), func(r record.Record) error {
+		search.visit(r)
 		return context.Cause(s.ctx)
 	})
-	maps.DeleteFunc(waiting, func(l timerLikeness, _ []int64) bool {
-		return recalled[recall{l.uniqueKey, l.second}] || recalled[recall{l.topic + "+" + l.uniqueKey, l.second}]
-	})
-	return slices.Sorted(slices.Values(slices.Concat(slices.Collect(maps.Values(waiting))...))), err
+	return search.waiting(), err
 }
+
+// javaTimerSearch follows the Java broker's timers through a log. The zero value is ready.
+type javaTimerSearch struct {
+	uncopied map[timerLikeness][]int64 // positions
+	recalled map[recall]bool
+}
+
+func (t *javaTimerSearch) visit(r record.Record) {
+	topic, tail := r.Tail()
+	wheel := string(topic) == javaTimerTopic
+	if !r.Queued() || !wheel && len(t.uncopied) == 0 || Properties(record.Text(tail)).Get(deferred.DueTime) == "" {
+		return
+	}
+	if t.uncopied == nil {
+		t.uncopied, t.recalled = map[timerLikeness][]int64{}, map[recall]bool{}
+	}
+	p := Properties(tail)
+	like := timerLikeness{string(topic), strings.Clone(p.Get("UNIQ_KEY")), deferred.Due(r) / 1000, r.BornTime(), r.ReconsumeTimes(), checksum(r.Body())}
+	if wheel || like.topic == deferred.TimerTopic {
+		like.topic = strings.Clone(p.Get(deferred.RealTopic))
+	}
+	if strings.HasPrefix(like.topic, revivePrefix) { // the broker's own note
+		return
+	}
+	if key := p.Get("TIMER_DEL_UNIQKEY"); wheel && key != "" {
+		t.recalled[recall{strings.Clone(key), like.second}] = true
+		return
+	}
+	twins := t.uncopied[like]
+	if len(twins) > 0 && (!wheel || p.Get("TIMER_ROLL_TIMES") != "") { // the broker stores a distant one anew from time to time
+		twins = twins[1:]
+	}
+	if wheel {
+		twins = append(twins, r.Pos())
+	}
+	if t.uncopied[like] = twins; len(twins) == 0 {
+		delete(t.uncopied, like)
+	}
+}
+
+// waiting returns the positions, in order.
+func (t *javaTimerSearch) waiting() []int64 {
+	maps.DeleteFunc(t.uncopied, func(l timerLikeness, _ []int64) bool {
+		return t.recalled[recall{l.uniqueKey, l.second}] || t.recalled[recall{l.topic + "+" + l.uniqueKey, l.second}]
+	})
+	return slices.Sorted(slices.Values(slices.Concat(slices.Collect(maps.Values(t.uncopied))...)))
+}
+
+// javaFiresAt returns when a timer of the Java broker's is delivered. It rounds the time down to a second, and fires at that second's end.
+func javaFiresAt(due int64) int64 { return due - due%1000 + 999 }
 
 // repeatJavaTimers stores the timers at some positions as the store's own, and waits.
 func (s *Store) repeatJavaTimers(positions []int64) error {
@@ -127,9 +150,7 @@ func (s *Store) repeatJavaTimers(positions []int64) error {
 		m := decode(r)
 		m.Properties = Properties(strings.TrimRight(string(m.Properties), "\x00"))
 		restore(&m, javaTimerTopic)
-		// The Java broker rounds the time down to a second, and fires at that second's end.
-		due, _ := strconv.ParseInt(m.Properties.Get(deferred.DueTime), 10, 64)
-		m.DeliverAt = time.UnixMilli(due - due%1000 + 999)
+		m.DeliverAt = time.UnixMilli(javaFiresAt(deferred.Due(r)))
 		if at := m; s.prepare(&at, false) == nil {
 			m = at
 		} else {

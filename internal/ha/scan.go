@@ -149,11 +149,11 @@ func (n *Node) Replay(from, to int64, visit func(pos int64, records []byte) erro
 	return nil
 }
 
-// Survey visits the records of a log that the Java broker wrote, before it is
+// Survey visits the records of a log that the Java broker wrote, from a position on and before it is
 // recovered. It returns where they end, and what is there if that is not zeros.
-func Survey(log *commitlog.Log, visit func(record.Record) error) (end int64, found, err error) {
+func Survey(log *commitlog.Log, from int64, visit func(record.Record) error) (end int64, found, err error) {
 	s := scanner{log: log, foreign: true, unsynced: math.MaxInt64}
-	for end = log.Start(); end < log.End(); {
+	for end = from; end < log.End(); {
 		r, size, err := s.next(end)
 		if errors.Is(err, commitlog.ErrCorrupt) {
 			return end, err, nil

@@ -42,6 +42,14 @@ var (
 // ErrCutShort marks a document that ends early, as one may that was being written when the power failed.
 var ErrCutShort = errors.New("it is empty or cut short")
 
+// Unsupported lists the entries of a document that need something which dlnode lacks.
+type Unsupported []error
+
+func (u Unsupported) Error() string { return errors.Join(u...).Error() }
+
+// lack is the fault of one such entry.
+type lack struct{ error }
+
 var errUnusable = errors.New("unusable name")
 
 // signature opens what dlnode writes. The Java broker passes over it, and drops it when it saves.
@@ -89,6 +97,7 @@ func Decode(document []byte, into any) error {
 }
 
 // Parse returns a document's table, and the entries that it left out for names that dlnode does not allow.
+// If its error is Unsupported, the table has the other entries.
 func (f *File) Parse(document []byte) (table Table, unusable []string, err error) {
 	var members map[string]json.RawMessage
 	var entries map[string]json.RawMessage
@@ -99,12 +108,18 @@ func (f *File) Parse(document []byte) (table Table, unusable []string, err error
 		return nil, nil, fmt.Errorf("want an object with the object %q in it", f.member)
 	}
 	table = Table{}
+	var lacking Unsupported
 	for _, key := range slices.Sorted(maps.Keys(entries)) {
 		if err := f.read(key, entries[key], table); errors.Is(err, errUnusable) {
 			unusable = append(unusable, key)
+		} else if _, is := errors.AsType[lack](err); is {
+			lacking = append(lacking, fmt.Errorf("%.260q: %w", key, err))
 		} else if err != nil {
 			return nil, nil, fmt.Errorf("%.260q: %w", key, err)
 		}
+	}
+	if lacking != nil {
+		return table, unusable, lacking
 	}
 	return table, unusable, nil
 }

@@ -58,11 +58,11 @@ func readTopic(name string, value json.RawMessage, into Table) error {
 	case record.CheckTopic(name) != nil: // such as the broker's own name, if that has dots
 		return errUnusable
 	case t.Attributes["queue.type"] == "BatchCQ":
-		return errors.New("it has batch queues (queue.type=BatchCQ), which dlnode lacks")
+		return lack{errors.New("it has batch queues (queue.type=BatchCQ), which dlnode lacks")}
 	case t.Attributes["cleanup.policy"] == "COMPACTION":
-		return errors.New("it is compacted (cleanup.policy=COMPACTION), which dlnode cannot do")
+		return lack{errors.New("it is compacted (cleanup.policy=COMPACTION), which dlnode cannot do")}
 	case min(t.ReadQueues, t.WriteQueues) < 0 || max(t.ReadQueues, t.WriteQueues) > maxQueues:
-		return fmt.Errorf("it has %d read and %d write queues: want 0 to %d", t.ReadQueues, t.WriteQueues, maxQueues)
+		return lack{fmt.Errorf("it has %d read and %d write queues: want 0 to %d", t.ReadQueues, t.WriteQueues, maxQueues)}
 	}
 	t.Perm &= 7
 	into[name] = encode(storedTopic{t.topicFields, t.Attributes["message.type"]})
@@ -111,7 +111,7 @@ func readGroup(name string, value json.RawMessage, into Table) error {
 	case !groupName.MatchString(name):
 		return errUnusable
 	case g.RetryQueues < 0 || g.RetryQueues > maxQueues:
-		return fmt.Errorf("retryQueueNums is %d: want 0 to %d", g.RetryQueues, maxQueues)
+		return lack{fmt.Errorf("retryQueueNums is %d: want 0 to %d", g.RetryQueues, maxQueues)}
 	}
 	g.Name = ""
 	into[name] = encode(g)
@@ -139,8 +139,20 @@ type storedOffset struct {
 // check transactions. It takes that from a store's runtime info.
 func AddChecker(offsets Table, info map[string]string) {
 	if offset, err := strconv.ParseInt(info["transactionHalfOffset"], 10, 64); err == nil {
-		offsets["CID_RMQ_SYS_TRANS/"+halfTopic+"/0"] = encode(storedOffset{Offset: offset})
+		offsets["CID_RMQ_SYS_TRANS/"+halfTopic+"/0"] = Offset(offset)
 	}
+}
+
+// Offset is the value in the table of offsets for one without a history.
+func Offset(offset int64) string { return encode(storedOffset{Offset: offset}) }
+
+// ParseOffset reads an entry that Parse has put in the table of offsets.
+func ParseOffset(key, value string) (topic string, queue int32, offset int64) {
+	var v storedOffset
+	_ = json.Unmarshal([]byte(value), &v) // it is this package's own
+	parts := strings.Split(key, "/")
+	id, _ := parseID(parts[2], 0)
+	return parts[1], int32(id), v.Offset
 }
 
 // MoveOffset returns a stored offset with the position of another, and its own history.
@@ -190,7 +202,7 @@ func readOffsets(key string, value json.RawMessage, into Table) error {
 			return fmt.Errorf("queue %d is null: want an offset", id)
 		}
 		if *offset >= 0 { // -1 is a client's way to say that it has none
-			into[fmt.Sprint(name, "/", topic, "/", id)] = encode(storedOffset{Offset: *offset})
+			into[fmt.Sprint(name, "/", topic, "/", id)] = Offset(*offset)
 		}
 	}
 	return nil

@@ -89,31 +89,45 @@ func build(target string, fill func(dir string) error) error {
 	return fsys.Rename(filepath.Join(target, barrier), filepath.Join(target, spent))
 }
 
-// empty deletes what an earlier Build has left, but for the barrier itself. If
-// the target holds anything else, it deletes nothing.
-func empty(target string) error {
+// Check returns the error with which Build would refuse the target for what it holds. It changes nothing.
+func Check(target string) error {
+	_, err := leftovers(filepath.Clean(target))
+	return err
+}
+
+// leftovers returns what an earlier Build may have moved to the target, or an error if that holds anything else.
+func leftovers(target string) (moved []string, err error) {
 	entries, err := disk.List(target)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	var moved []string
 	barred := slices.ContainsFunc(entries, func(e disk.Entry) bool { return e.Name == barrier && e.IsDir })
 	if barred {
 		inside, err := disk.List(filepath.Join(target, barrier))
 		if err != nil {
-			return err
+			return nil, err
 		}
 		barred = !slices.ContainsFunc(inside, func(e disk.Entry) bool { return !strings.HasPrefix(e.Name, "dlnode-") })
 		list, err := disk.ReadFile(filepath.Join(target, movedFile))
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return err
+			return nil, err
 		}
 		moved = strings.Split(string(list), "\n")
 	}
 	for _, e := range entries {
 		if e.Name != disk.LostAndFound && (!barred || e.Name != barrier && !slices.Contains(moved, e.Name)) {
-			return fmt.Errorf("%s is not empty, it holds %q: name a new or empty directory", target, e.Name)
+			return nil, fmt.Errorf("%s is not empty, it holds %q: name a new or empty directory", target, e.Name)
 		}
+	}
+	return moved, nil
+}
+
+// empty deletes what an earlier Build has left, but for the barrier itself. If
+// the target holds anything else, it deletes nothing.
+func empty(target string) error {
+	moved, err := leftovers(target)
+	if err != nil {
+		return err
 	}
 	if err := errors.Join(remove(target, moved...), disk.For(target).SyncDir(target)); err != nil {
 		return err

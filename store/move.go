@@ -1,0 +1,139 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"dlnode/internal/disk"
+	"dlnode/internal/move"
+	"dlnode/internal/staging"
+)
+
+// A move reads a stopped store twice. The first pass finds what its log adds up
+// to, and the second writes the records that still count into a new log, with their
+// queue offsets and store times. The metadata goes into the new log's base state.
+//
+// Framing differs between the modes, so positions change. The new log starts past
+// the old one's end: a position that a client or a record still holds then leads
+// to nothing, and never to another message.
+
+// Move makes the store that opts describe from a stopped one, which it does not
+// change. It returns the plan, which is carried out only if the job approves it.
+func (insider) Move(ctx context.Context, opts Options, job move.Job) (_ *move.Plan, err error) {
+	if err := opts.Validate(); err != nil {
+		return nil, err
+	}
+	if opts = opts.withDefaults(); job.ForJava && len(opts.Peers) > 0 {
+		return nil, errors.New("the Java broker needs a classic store, but these settings have peers")
+	}
+	src, err := openSource(job, opts)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { err = errors.Join(err, src.Close()) }()
+	if err := src.checkTarget(opts); err != nil {
+		return nil, err
+	}
+	if err := src.survey(ctx); err != nil {
+		return nil, fmt.Errorf("cannot read %s: %w", job.From, err)
+	}
+	if err := src.checkFit(opts); err != nil {
+		return nil, err
+	}
+	if !job.Approve(&src.plan) {
+		return &src.plan, nil
+	}
+	err = staging.Build(opts.Dir, func(dir string) error { return src.copyTo(ctx, opts.within(dir)) })
+	if err != nil { // checkTarget has found these empty
+		for _, dir := range opts.outsideDirs() {
+			err = errors.Join(err, disk.Prune(dir, func(e disk.Entry) bool {
+				_, isSegment := disk.ParsePosName(e.Name)
+				return !isSegment && e.Name != versionFile
+			}))
+		}
+	}
+	return &src.plan, err
+}
+
+// within returns the options for building the store under another root. The log is
+// written at full speed, and synced with each checkpoint.
+func (o Options) within(root string) Options {
+	rebase := func(dirs []string) (moved []string) {
+		for _, dir := range dirs {
+			if relative, err := portable(o.Dir, dir); err == nil {
+				dir = resolve(root, relative)
+			}
+			moved = append(moved, dir)
+		}
+		return moved
+	}
+	o.LogDirs, o.ReadOnlyLogDirs = rebase(o.LogDirs), rebase(o.ReadOnlyLogDirs)
+	o.Dir, o.Flush, o.WritePath, o.Pipeline.Warm = root, SyncFlush, WriteBuffered, false
+	return o
+}
+
+// outsideDirs returns the log's directories that are not under the root.
+func (o Options) outsideDirs() []string {
+	l, _ := o.layout() // Validate has
+	return slices.DeleteFunc(l.Dirs, func(dir string) bool { return !filepath.IsAbs(dir) })
+}
+
+// nearest returns the path itself, or the closest of its parents that exists, without links.
+func nearest(path string) (string, error) {
+	path, err := filepath.Abs(path)
+	for ; err == nil; path = filepath.Dir(path) {
+		if found, err := filepath.EvalSymlinks(path); !errors.Is(err, os.ErrNotExist) {
+			return found, err
+		}
+	}
+	return "", err
+}
+
+// checkTarget refuses directories that are the source's, or hold something else.
+func (src *origin) checkTarget(opts Options) error {
+	for _, dir := range append(opts.outsideDirs(), opts.Dir) {
+		path, err := nearest(dir)
+		if err != nil {
+			return err
+		}
+		for ; path != filepath.Dir(path); path = filepath.Dir(path) {
+			if slices.ContainsFunc(append(src.log.Dirs(), src.opts.Dir), func(own string) bool { return disk.SameDir(own, path) }) {
+				return fmt.Errorf("%s is part of the source, which must not change: give the new store a place of its own", dir)
+			}
+		}
+	}
+	for _, dir := range opts.outsideDirs() {
+		if size, marked, err := survey(dir); err != nil {
+			return err
+		} else if size >= 0 || marked {
+			return fmt.Errorf("%s holds a log: name an empty directory, or empty it if a run that was killed has left that", dir)
+		}
+	}
+	return staging.Check(opts.Dir)
+}
+
+// checkFit refuses a target that is too small for a record, or for the log.
+func (src *origin) checkFit(opts Options) error {
+	if need := src.largest + javaHeaderSize + 8; need > opts.SegmentSize {
+		return fmt.Errorf("a message needs segments of %d bytes, but mappedFileSizeCommitLog is %d", need, opts.SegmentSize)
+	}
+	if len(opts.outsideDirs()) > 0 { // they may share volumes in any way
+		return nil
+	}
+	dir, err := nearest(opts.Dir)
+	if err != nil {
+		return err
+	}
+	if left, err := disk.List(opts.Dir); err != nil || slices.ContainsFunc(left, func(e disk.Entry) bool { return e.Name != disk.LostAndFound }) {
+		return err // a run that was killed holds room, which is freed first
+	}
+	usage, err := disk.For(dir).Usage(dir)
+	if need := src.plan.LogBytes + opts.SegmentSize; err == nil && need > usage.Available {
+		return fmt.Errorf("the new log needs %d bytes, but %s has room for %d", need, dir, usage.Available)
+	}
+	return err
+}

@@ -1,0 +1,255 @@
+package store
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"math"
+	"slices"
+	"strconv"
+
+	"dlnode/cq"
+	"dlnode/fsm"
+	"dlnode/internal/deferred"
+	"dlnode/internal/inside"
+	"dlnode/internal/record"
+)
+
+const (
+	// copyBatch is how many bytes of records are written at once.
+	copyBatch = 256 << 10
+	// A checkpoint frees the memory of what was derived. It writes to every queue with news,
+	// so with many queues there are fewer.
+	copyCheckpointRecords = 64 << 10
+	copyCheckpointBytes   = 64 << 20
+	copyQueuesPerStretch  = 500
+)
+
+// copier is the second pass of a move.
+//
+// Of halves and timers it takes only those that wait, and no outcomes. They get new
+// offsets, past all that the marks of earlier commits and deliveries name.
+type copier struct {
+	*origin
+	to   *Store // never started
+	load func(records []byte, stamp func(pos int64)) error
+
+	next        map[cq.ID]int64 // each queue's first offset; for halves and timers, the next
+	open        []deferred.Transaction
+	firstHalf   int64
+	timers      cq.ID   // where they wait in the new store
+	javaWaiting []int64 // positions
+	foreign     bool    // the new log needs the allowances that a Java broker's gets
+
+	batch, scratch []byte
+	unsaved        struct{ records, bytes int }
+}
+
+func (src *origin) copyTo(ctx context.Context, opts Options) (err error) {
+	c := &copier{origin: src, to: newStore(opts), next: map[cq.ID]int64{}, timers: deferred.Timers, javaWaiting: src.javaTimers.waiting()}
+	defer func() { err = cmp.Or(err, c.to.Close()) }()
+	for id, q := range src.carried {
+		c.next[id] = q.low()
+	}
+	c.open, _ = src.ledger.Transactions(src.seen.queues, 0, math.MaxInt)
+	_, c.firstHalf = src.seen.queues.Offsets(deferred.Halves)
+	_, timers := src.seen.queues.Offsets(deferred.Timers)
+	c.next[deferred.Halves], c.next[deferred.Timers] = c.firstHalf, max(timers, src.pastMarks)
+	if src.job.ForJava {
+		c.timers = javaTimers
+	}
+	err = c.begin()
+	if err == nil {
+		err = src.walk(src.watch(ctx, src.job.Writing, src.end, c.copy))
+	}
+	if err == nil {
+		err = c.finish()
+	}
+	if err != nil {
+		_ = c.to.Close() // it would only repeat err
+	}
+	return err
+}
+
+// begin opens the new store at its base state.
+func (c *copier) begin() (err error) {
+	s := c.to
+	if err := s.openParts(false); err != nil {
+		return err
+	}
+	start := c.end + s.log.Room(c.end)
+	base := func(mark []byte) []byte {
+		ends := map[cq.ID]int64{}
+		for id, first := range c.next {
+			if first > 0 {
+				ends[id] = first
+			}
+		}
+		return inside.Of(c.fsm).Successor(start, mark, ends)
+	}
+	if s.group != nil {
+		c.load, err = inside.Of(s.group).BeginLoad(base)
+	} else {
+		c.load, err = s.loadClassic, classicSeed{s}.Begin(base(nil))
+	}
+	if err != nil {
+		return err
+	}
+	return s.fsm.Start(source{s.log, s.mode})
+}
+
+// loadClassic appends and applies records in a store that has not started.
+func (s *Store) loadClassic(records []byte, stamp func(pos int64)) error {
+	if room := s.log.Room(s.log.End()); int64(len(records))+record.BlankSize > room {
+		if err := s.log.Pad(record.Blank(room)); err != nil {
+			return err
+		}
+	}
+	stamp(s.log.End())
+	return classicSeed{s}.Add(records)
+}
+
+func (c *copier) copy(r record.Record) error {
+	name, _ := r.Tail()
+	id := cq.ID{Topic: record.Text(name), Queue: r.QueueID()}
+	switch q := c.seen.queues[id]; {
+	case !r.Indexed() || c.leftOut[id.Topic] || record.CheckTopic(id.Topic) != nil: // metadata, and what is void
+	case !waitsOn(id.Topic) || id.Topic == ScheduleTopic:
+		if !r.Queued() || r.Pos() >= q.since {
+			return c.add(r, r.QueueOffset())
+		}
+	case !r.Queued() || r.Pos() < q.since:
+	case id == deferred.Halves:
+		return c.copyHalf(r)
+	case id == deferred.Timers:
+		if _, waits := c.ledger.Turn(c.seen.queues, deferred.Mark{Offset: r.QueueOffset(), Due: deferred.Due(r)}); waits {
+			return c.copyTimer(r, deferred.Due(r))
+		}
+	case id == javaTimers:
+		if _, waits := slices.BinarySearch(c.javaWaiting, r.Pos()); waits {
+			return c.copyTimer(r, javaFiresAt(deferred.Due(r)))
+		}
+	}
+	return nil
+}
+
+// findOpen returns the new offset of the open half at a position of the old log.
+func (c *copier) findOpen(pos int64) (int64, bool) {
+	i, found := slices.BinarySearchFunc(c.open, pos, func(t deferred.Transaction, pos int64) int { return cmp.Compare(t.Pos, pos) })
+	return c.firstHalf + int64(i), found
+}
+
+func (c *copier) copyHalf(r record.Record) error {
+	offset, open := c.findOpen(r.Pos())
+	if !open {
+		return nil
+	}
+	m := decode(r)
+	pos, err := strconv.ParseInt(m.Properties.Get(deferred.Repeats), 10, 64)
+	earlier, repeats := c.findOpen(pos)
+	if err != nil || !repeats || earlier >= offset {
+		return c.add(r, offset)
+	}
+	if err := c.flush(); err != nil {
+		return err
+	}
+	if moved, _ := inside.Of(c.to.fsm).Transactions(earlier, 1); len(moved) > 0 && moved[0].Offset == earlier {
+		m.Properties = m.Properties.With(deferred.Repeats, strconv.FormatInt(moved[0].Pos, 10))
+	}
+	return c.add(c.rewrite(r, m.Topic, m.Properties), offset)
+}
+
+func (c *copier) copyTimer(r record.Record, due int64) error {
+	_, properties := r.Tail()
+	c.next[c.timers]++
+	c.foreign = c.foreign || c.timers == javaTimers
+	return c.add(c.rewrite(r, c.timers.Topic, Properties(properties).With(deferred.DueTime, strconv.FormatInt(due, 10))), c.next[c.timers]-1)
+}
+
+// rewrite returns a record with another topic and properties. It is valid until the next call.
+func (c *copier) rewrite(r record.Record, topic string, properties Properties) record.Record {
+	c.scratch = record.Append(c.scratch[:0], &record.Fields{
+		Topic: topic, Properties: string(properties), Body: r.Body(), Flag: r.Flag(), SysFlag: r.SysFlag(),
+		ReconsumeTimes: r.ReconsumeTimes(), BornTime: r.BornTime(), BornHost: r.BornHost(), StoreHost: r.StoreHost(),
+	})
+	record.Record(c.scratch).Stamp(0, 0, r.StoreTime())
+	return c.scratch
+}
+
+func (c *copier) add(r record.Record, offset int64) error {
+	if int64(len(c.batch)+len(r)) > min(copyBatch, c.to.opts.SegmentSize/16) { // one that does not fit wastes the rest of a segment
+		if err := c.flush(); err != nil {
+			return err
+		}
+	}
+	_, properties := r.Tail()
+	c.foreign = c.foreign || record.CheckProperties(record.Text(properties)) != nil
+	c.batch = append(c.batch, r...)
+	record.Record(c.batch[len(c.batch)-len(r):]).Stamp(offset, 0, r.StoreTime())
+	c.unsaved.records++
+	return nil
+}
+
+func (c *copier) flush() error {
+	if len(c.batch) == 0 {
+		return nil
+	}
+	err := c.load(c.batch, func(pos int64) {
+		for rest := c.batch; len(rest) > 0; {
+			var r record.Record
+			r, rest = record.Cut(rest)
+			r.Stamp(r.QueueOffset(), pos, r.StoreTime())
+			pos += int64(len(r))
+		}
+	})
+	c.batch, c.unsaved.bytes = c.batch[:0], c.unsaved.bytes+len(c.batch)
+	stretch := min(1+len(c.next)/copyQueuesPerStretch, 8)
+	if err != nil || c.unsaved.records < stretch*copyCheckpointRecords && c.unsaved.bytes < stretch*copyCheckpointBytes {
+		return err
+	}
+	return c.save()
+}
+
+func (c *copier) save() error {
+	c.unsaved.records, c.unsaved.bytes = 0, 0
+	if err := c.to.fsm.Checkpoint(); err != nil {
+		return err
+	}
+	return c.to.mending.sums.Write(c.to.log.Durable())
+}
+
+// logMeta writes a metadata record, even with no changes: a log must not be empty.
+func (c *copier) logMeta(changes []fsm.Change) error {
+	r := record.Record(fsm.AppendChanges(nil, changes))
+	r.Stamp(0, 0, c.seen.newest)
+	if err := c.add(r, 0); err != nil {
+		return err
+	}
+	return c.flush()
+}
+
+func (c *copier) finish() error {
+	s := c.to
+	if err := c.flush(); err != nil {
+		return err
+	}
+	if c.foreign && s.classic != nil {
+		if err := s.classic.MarkForeign(); err != nil {
+			return err
+		}
+	}
+	if err := c.settleDelays(); err != nil {
+		return err
+	}
+	c.plan.Delayed = 0
+	for queue := range int32(maxDelayLevels) {
+		from, to := s.fsm.Undelivered(queue)
+		c.plan.Delayed += max(to-from, 0)
+	}
+	if err := c.save(); err != nil || s.classic == nil {
+		return err
+	}
+	// A node that stops only warns if these fail.
+	s.java.ready, s.java.exported = true, map[string]uint32{}
+	return errors.Join(s.markTaken(), s.exportConfig(), s.exportExpiredQueues())
+}
