@@ -40,7 +40,7 @@ func newApp() *cli.App {
 		Commands: []*cli.Command{
 			devCommand(), statusCommand(), sendCommand(), consumeCommand(), queryCommand(), traceCommand(),
 			topicCommand(), groupCommand(), memberCommand(), transferCommand(), recoverCommand(), promoteCommand(),
-			backupCommand(), restoreCommand(), dumpCommand(), verifyCommand(), benchCommand(), configCommand(),
+			backupCommand(), restoreCommand(), importCommand(), exportCommand(), dumpCommand(), verifyCommand(), benchCommand(), configCommand(),
 			completionCommand(), completeCommand(), versionCommand(),
 		},
 		DisableSliceFlagSeparator: true, // a value of --set may hold commas
