@@ -109,11 +109,14 @@ func runNode(c *cli.Context) (err error) {
 
 func devCommand() *cli.Command {
 	return &cli.Command{
-		Name:  "dev",
-		Usage: "run a group of three nodes on this machine",
+		Name:      "dev",
+		Usage:     "run a group of three nodes on this machine",
+		UsageText: examples("dlnode dev", "dlnode dev --store data --listen 127.0.0.1:19876 --http 127.0.0.1:19880"),
 		Flags: []cli.Flag{
 			&cli.StringFlag{Name: "store", Usage: "keep the data in `DIR`", DefaultText: "a temporary directory"},
 			&cli.StringFlag{Name: "listen", Value: devAddr, Usage: "the `ADDR` to give clients"},
+			&cli.StringFlag{Name: "http", Usage: "serve the console on `ADDR`", DefaultText: dev.DefaultHTTP + ", or a free port"},
+			jsonFlag(),
 			setFlag(),
 			logLevelFlag(),
 		},
@@ -135,7 +138,7 @@ func runDev(c *cli.Context) error {
 	restart := make(chan os.Signal, 1)
 	options := dev.Options{
 		Executable: self, Dir: c.String("store"), Listen: c.String("listen"), Set: c.StringSlice("set"),
-		LogLevel: c.String("log-level"), Out: os.Stdout,
+		LogLevel: c.String("log-level"), Out: os.Stdout, HTTP: c.String("http"), JSON: c.Bool("json"),
 		Restart: restart, RestartCommand: fmt.Sprintf("kill -USR1 %d", os.Getpid()),
 	}
 	remarks, err := options.Validate()

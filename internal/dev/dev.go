@@ -2,11 +2,12 @@
 // dlnode out and for developing against it.
 //
 // The address that clients are given belongs to the supervisor, which relays
-// each connection to a node that answers, so it outlives any of them. One
-// goroutine, in Run, owns the processes and writes every report.
+// each connection to a node that answers, so it outlives any of them. So does the
+// console's. One goroutine, in Run, owns the processes and writes every report.
 package dev
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -29,15 +30,20 @@ type Options struct {
 	Executable string   // the dlnode binary
 	Dir        string   // empty: a temporary directory, removed at the end
 	Listen     string   // the address for clients
+	HTTP       string   // the console's; empty: DefaultHTTP, or any port if that is taken
 	Set        []string // key=value, for every node
 	LogLevel   string
 	Out        io.Writer
+	JSON       bool // report in JSON, one event to a line
 
 	// Each signal on Restart starts the nodes that have ended. RestartCommand
 	// is how the user sends one.
 	Restart        <-chan os.Signal
 	RestartCommand string
 }
+
+// DefaultHTTP is where the console is, if it can be.
+const DefaultHTTP = "127.0.0.1:9880"
 
 // smallFiles keeps a node's first files to tens of megabytes. A segment still
 // holds a message of the default maximum size.
@@ -51,7 +57,7 @@ var smallFiles = []string{
 // perNode lists the keys in which the nodes must differ, or that make them a group.
 var perNode = []string{
 	"storePathRootDir", "storePathDLedgerCommitLog", "readOnlyCommitLogStorePaths", "listenPort", "bindAddress", "brokerIP1",
-	"enableDLegerCommitLog", "dLegerPeers", "dLegerSelfId",
+	"enableDLegerCommitLog", "dLegerPeers", "dLegerSelfId", "httpAddr",
 }
 
 // Validate checks the settings as a node would, and returns what a node would
@@ -70,7 +76,7 @@ func (o Options) Validate() ([]config.Finding, error) {
 }
 
 func (o Options) load() (*config.Config, error) {
-	return config.Load(config.Flags{Peers: "n0-127.0.0.1:1;n1-127.0.0.1:2", ID: "n0", Store: "n0", Set: slices.Concat(smallFiles, o.Set)})
+	return config.Load(config.Flags{Peers: "n0-127.0.0.1:1;n1-127.0.0.1:2", ID: "n0", Store: "n0", HTTP: DefaultHTTP, Set: slices.Concat(smallFiles, o.Set)})
 }
 
 // Run supervises the group until ctx ends, then stops every node. A node that
@@ -90,6 +96,18 @@ func Run(ctx context.Context, o Options) (err error) {
 	}
 	g := &group{Options: o, addr: ln.Addr().String(), relay: startRelay(ln), exits: make(chan exit, size), views: make(chan view)}
 	defer g.relay.close()
+	web, err := net.Listen("tcp", cmp.Or(o.HTTP, DefaultHTTP))
+	if err != nil && o.HTTP == "" { // a second group needs only its own --listen
+		web, err = net.Listen("tcp", "127.0.0.1:0")
+	}
+	if err != nil {
+		return fmt.Errorf("%w (--http chooses another address)", err)
+	}
+	g.console, g.webRelay = "http://"+web.Addr().String()+"/", startRelay(web)
+	defer g.webRelay.close()
+	if security.RequireTLS {
+		g.console = "https" + strings.TrimPrefix(g.console, "http")
+	}
 
 	if g.Dir == "" {
 		if g.Dir, err = os.MkdirTemp("", "dlnode-dev-"); err != nil {
@@ -112,7 +130,11 @@ func Run(ctx context.Context, o Options) (err error) {
 	defer func() { err = errors.Join(err, g.stop()) }()
 	watchers.Go(func() { security.Watch(ctx, hclog.NewNullLogger()) }) // the nodes log the same
 	for _, m := range members {
-		n := newNode(m, members, g.Options)
+		httpAddr, err := reserved.Reserve()
+		if err != nil {
+			return err
+		}
+		n := newNode(m, members, httpAddr, g.Options)
 		g.nodes = append(g.nodes, n)
 		if err := n.start(g.exits); err != nil {
 			return err
@@ -127,14 +149,12 @@ type group struct {
 	addr      string
 	temporary bool
 	relay     *relay
+	console   string // its URL
+	webRelay  *relay
 	nodes     []*node
 	exits     chan exit
 	views     chan view
 	formed    bool
-}
-
-func (g *group) say(format string, args ...any) {
-	_, _ = fmt.Fprintf(g.Out, format+"\n", args...) // the group is of use even if nobody reads
 }
 
 func (g *group) supervise(ctx context.Context) error {
@@ -149,14 +169,14 @@ func (g *group) supervise(ctx context.Context) error {
 			if !g.formed {
 				return fmt.Errorf("%s did not start: %s", e.node.ID, e)
 			}
-			g.say("%s ended (%s); to restart it: %s", e.node.ID, e, g.RestartCommand)
+			g.report(event{Event: "ended", ID: e.node.ID, Message: e.String()}, "%s ended (%s); to restart it: %s", e.node.ID, e, g.RestartCommand)
 		case <-g.Restart:
 			for _, n := range g.nodes {
 				if n.process != nil {
 					continue
 				}
 				if err := n.start(g.exits); err != nil {
-					g.say("%v", err)
+					g.report(event{Event: "error", ID: n.ID, Message: err.Error()}, "%v", err)
 				}
 			}
 		}
@@ -180,23 +200,24 @@ func (g *group) observe(v view) {
 			g.announce()
 		}
 	case changed && n.role == "":
-		g.say("%s does not answer, pid %d", n.ID, n.process.Pid)
+		g.report(event{Event: "silent", ID: n.ID, Pid: n.process.Pid}, "%s does not answer, pid %d", n.ID, n.process.Pid)
 	case changed:
-		g.say("%s is now %s, pid %d", n.ID, n.role, n.process.Pid)
+		g.report(event{Event: "role", ID: n.ID, Role: n.role, Pid: n.process.Pid}, "%s is now %s, pid %d", n.ID, n.role, n.process.Pid)
 	}
 }
 
 // aimRelay puts the leader first, so that clients read what they have just written.
 func (g *group) aimRelay() {
-	var targets []string
+	var targets, consoles []string
 	for _, role := range []string{"leader", "follower", "candidate", ""} {
 		for _, n := range g.nodes {
 			if n.role == role {
-				targets = append(targets, n.ClientAddr)
+				targets, consoles = append(targets, n.ClientAddr), append(consoles, n.httpAddr)
 			}
 		}
 	}
 	g.relay.setTargets(targets)
+	g.webRelay.setTargets(consoles)
 }
 
 func (g *group) countSettled(role string) (count int) {
@@ -206,19 +227,6 @@ func (g *group) countSettled(role string) (count int) {
 		}
 	}
 	return count
-}
-
-func (g *group) announce() {
-	for _, n := range g.nodes {
-		g.say("%s  %-8s  pid %d  %s", n.ID, n.role, n.process.Pid, n.ClientAddr)
-	}
-	if g.temporary {
-		g.say("Stores and logs are in %s until the end; --store DIR keeps them.", g.Dir)
-	} else {
-		g.say("Stores and logs are in %s.", g.Dir)
-	}
-	g.say("Ready: give clients the name server address %s", g.addr)
-	g.say("Kill any node to see the others carry on. Ctrl-C stops them all.")
 }
 
 // stop ends every node and waits for it.
@@ -249,7 +257,7 @@ func (g *group) stop() error {
 		}
 	}
 	if g.formed {
-		g.say("Stopped.")
+		g.report(event{Event: "stopped"}, "Stopped.")
 	}
 	return err
 }

@@ -23,8 +23,9 @@ const (
 // A node is a member and its process, if it has one.
 type node struct {
 	member
-	command []string
-	logPath string
+	httpAddr string
+	command  []string
+	logPath  string
 
 	// Only the supervising goroutine uses these.
 	process *os.Process // nil once it has ended
@@ -33,19 +34,19 @@ type node struct {
 	settled bool   // as in view
 }
 
-func newNode(m member, all []member, o Options) *node {
+func newNode(m member, all []member, httpAddr string, o Options) *node {
 	var peers []string
 	for _, peer := range all {
 		peers = append(peers, peer.ID+"-"+peer.PeerAddr)
 	}
 	command := []string{
 		o.Executable, "--peers", strings.Join(peers, ";"), "--id", m.ID, "--store", filepath.Join(o.Dir, m.ID),
-		"--listen", m.ClientAddr, "--log-level", o.LogLevel, "--stop-on-eof",
+		"--listen", m.ClientAddr, "--http", httpAddr, "--log-level", o.LogLevel, "--stop-on-eof",
 	}
 	for _, setting := range slices.Concat(smallFiles, o.Set) {
 		command = append(command, "--set", setting)
 	}
-	return &node{member: m, command: command, logPath: filepath.Join(o.Dir, m.ID+".log")}
+	return &node{member: m, httpAddr: httpAddr, command: command, logPath: filepath.Join(o.Dir, m.ID+".log")}
 }
 
 // start runs the node, and reports its end on exits.
