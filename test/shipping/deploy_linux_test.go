@@ -89,14 +89,13 @@ func deploy(t *testing.T, members []member) {
 		}
 		return nil
 	})
-	if max(len(status.Members), 1) != len(members) {
+	if len(members) == 1 {
+		status.Members = nil // it advertises the port that Docker publishes
+	} else if len(status.Members) != len(members) {
 		t.Fatalf("%d nodes make the group %+v", len(members), status)
 	}
 	servers := []string{net.JoinHostPort(addrs[0], "10911")}
 	for _, m := range status.Members {
-		if len(members) == 1 {
-			break
-		}
 		var own client.Status
 		if testutil.Must(t, json.Unmarshal([]byte(dlnode("status", "--json", "--server", m.ClientAddr)), &own)); own.ID != m.ID {
 			t.Fatalf("%s advertises %s, which is %s", m.ID, m.ClientAddr, own.ID)
@@ -130,7 +129,7 @@ func put(t *testing.T, root, name, content string) {
 	t.Helper()
 	path := filepath.Join(root, name)
 	testutil.Must(t, os.MkdirAll(filepath.Dir(path), 0o755))
-	testutil.Must(t, os.WriteFile(path, []byte(content), 0o755))
+	testutil.Must(t, os.WriteFile(path, []byte(content), 0o644))
 }
 
 // setting returns the value of a key in a unit or a broker.conf.
@@ -148,7 +147,7 @@ func TestTheUnitAndTheSampleConfigurationRunAGroup(t *testing.T) {
 	needRoot(t)
 	dir := release(t)
 	unit, conf := read(t, dir, "deploy/dlnode.service"), read(t, dir, "deploy/broker.conf")
-	if verdicts := run(t, dir, "./dlnode", "config", "check", "-c", "deploy/broker.conf"); !strings.Contains(verdicts, " 0 ignored") {
+	if verdicts := run(t, dir, "./dlnode", "config", "check", "-c", "deploy/broker.conf"); !regexp.MustCompile(`raft mode, \d+ honoured\n`).MatchString(verdicts) {
 		t.Errorf("the sample has keys that do nothing:\n%s", verdicts)
 	}
 	var members []member
@@ -158,7 +157,7 @@ func TestTheUnitAndTheSampleConfigurationRunAGroup(t *testing.T) {
 			probes: []string{"http://" + setting(t, conf, "httpAddr") + "/readyz"}, local: true,
 		}
 		own := strings.NewReplacer("dLegerSelfId=n0", fmt.Sprint("dLegerSelfId=n", i), "brokerIP1=10.0.0.1", "brokerIP1="+m.addr)
-		put(t, m.root, "/usr/local/bin/dlnode", read(t, dir, "dlnode"))
+		run(t, dir, "install", "-D", "dlnode", m.root+"/usr/local/bin/dlnode")
 		put(t, m.root, "/etc/dlnode/broker.conf", own.Replace(conf))
 		state := filepath.Join(m.root, "/var/lib", setting(t, unit, "StateDirectory"))
 		testutil.Must(t, os.MkdirAll(state, 0o755))
