@@ -110,16 +110,23 @@ const (
 	maxWarmUps = 8
 )
 
-// warm loads the site and reads that back. A JVM gets -warmup, and more while it
+// warm loads the site in slices, and reads that back. A JVM gets -warmup, and more while it
 // compiles or its last two slices beat all before them. The others get one slice.
-func (s *site) warm(ctx context.Context) error {
-	l, err := s.newTopic(ctx, bodySize, queues)
-	if err != nil {
-		return err
-	}
-	var rates []float64
+func (s *site) warm(ctx context.Context) (err error) {
+	var l *ledger
+	var rates, compiling []float64
 	var printed strings.Builder
 	for n := 1; ; n++ {
+		// Reading, and a new topic, undo some of a JVM's compiling. So both come early.
+		if n == 3 || n == warmSlices {
+			err, l = s.readBack(ctx, l), nil
+		}
+		if l == nil && err == nil {
+			l, err = s.newTopic(ctx, bodySize, queues)
+		}
+		if err != nil {
+			return err
+		}
 		sh := s.standard(l)
 		sh.limit = s.warmTime / warmSlices
 		f, watching := figures{}, s.watch()
@@ -127,10 +134,10 @@ func (s *site) warm(ctx context.Context) error {
 		if err := errors.Join(err, watching.stop(f, o.Acked)); err != nil {
 			return err
 		}
-		rates, s.warmRate = append(rates, o.Rate()), o.Rate()
+		rates, compiling, s.warmRate = append(rates, o.Rate()), append(compiling, f[jitShare]), o.Rate()
 		fmt.Fprintf(&printed, " %.0f", o.Rate())
 		if s.product != rocketMQ || n == maxWarmUps*warmSlices || s.used() > s.diskGB*1e9/3 ||
-			n >= warmSlices && f[jitShare] <= warmJIT && slices.Max(rates[n-2:]) < warmGain*slices.Max(rates[:n-2]) {
+			n > warmSlices && slices.Max(compiling[n-2:]) <= warmJIT && slices.Max(rates[n-2:]) < warmGain*slices.Max(rates[:n-2]) {
 			break
 		}
 	}

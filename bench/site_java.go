@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"time"
@@ -37,7 +38,8 @@ func (s *site) javaSettings() []string {
 		set = append(set, "totalReplicas=2", "inSyncReplicas=2") // or a SYNC_MASTER does not wait for its slave
 	}
 	if s.nodes == group {
-		set = append(set, "enableDLegerCommitLog=true", "dLegerGroup=broker-a", "enableBatchPush=true", "sendMessageThreadPoolNums=16")
+		set = append(set, "enableDLegerCommitLog=true", "dLegerGroup=broker-a", "enableBatchPush=true",
+			fmt.Sprint("sendMessageThreadPoolNums=", runtime.NumCPU())) // as RocketMQ's DLedger guide advises
 	}
 	return append(set, s.javaSet...)
 }
