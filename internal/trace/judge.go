@@ -121,7 +121,7 @@ func (e *evidence) inQueue(g *Group, r remoting.QueueReader) {
 	case r.Broadcast:
 		g.Verdict = unknown("its consumers broadcast, and keep their offsets to themselves", Waiting, Consumed)
 	case c.NoOffset && c.Began > m.Pos:
-		g.Verdict = unknown("the group has no offset in this queue yet, and may begin after the message", Waiting, Consumed)
+		g.Verdict = unknown("the group has no offset in this queue yet, and may begin after the message", Waiting, Skipped)
 	case !passed:
 		waiting(g, r, c, m, Waiting, "")
 	case skipped(c, m):
