@@ -30,26 +30,33 @@ func init() {
 	})
 }
 
-// A viewer refuses the rights that a request's sender lacks.
-type viewer func(acl.Right) error
+// A view is what an answer depends on beside its request.
+type view struct {
+	may        func(acl.Right) error // refuses the rights that the sender lacks
+	leaderless bool                  // no confirmed leader answers
+}
 
 // leaderView is leaderRead for an answer that depends on who asks.
-func leaderView[A any](parse func(*fields) A, answer func(*Broker, viewer, A) (any, error)) handler {
-	run := func(j *job) *remoting.Command {
-		may, err := j.c.viewerOf(&j.req)
+func leaderView[A any](parse func(*fields) A, answer func(*Broker, view, A) (any, error)) handler {
+	run := func(j *job, leaderless bool) *remoting.Command {
+		may, err := j.c.rightsOf(&j.req)
 		var body any
 		if err == nil {
-			body, err = answer(j.c.b, may, parse(&fields{req: &j.req}))
+			body, err = answer(j.c.b, view{may, leaderless}, parse(&fields{req: &j.req}))
 		}
 		if err != nil {
 			return failure(err)
 		}
 		return &remoting.Command{Body: toJSON(body)}
 	}
-	return viaLane(parse, &jobKind{replyCost: largeReplyCost, lead: confirmed(run), leaderless: run})
+	return viaLane(parse, &jobKind{
+		replyCost:  largeReplyCost,
+		lead:       confirmed(func(j *job) *remoting.Command { return run(j, j.c.b.onSlave()) }),
+		leaderless: func(j *job) *remoting.Command { return run(j, true) },
+	})
 }
 
-func (c *conn) viewerOf(req *remoting.Command) (viewer, error) {
+func (c *conn) rightsOf(req *remoting.Command) (func(acl.Right) error, error) {
 	if c.b.opts.Security.Rules == nil {
 		return func(acl.Right) error { return nil }, nil
 	}
@@ -83,21 +90,21 @@ func parseCopySearch(f *fields) copySearch {
 
 // copyFinder gathers one answer.
 type copyFinder struct {
-	b   *Broker
-	may viewer
+	b *Broker
+	view
 	copySearch
 	found remoting.Copies
 	bytes int
 }
 
-func (b *Broker) findCopies(may viewer, s copySearch) (any, error) {
-	f := &copyFinder{b: b, may: may, copySearch: s}
+func (b *Broker) findCopies(v view, s copySearch) (any, error) {
+	f := &copyFinder{b: b, view: v, copySearch: s}
 	search := f.byKey
 	if s.key == "" {
 		search = f.byPos
 	}
 	err := search()
-	f.found.MinPos, f.found.Leaderless = b.store.Status().MinPos, !b.leader().local
+	f.found.MinPos, f.found.Leaderless = b.store.Status().MinPos, v.leaderless
 	slices.SortFunc(f.found.Records, func(a, b remoting.Copy) int { return cmp.Compare(a.Pos, b.Pos) })
 	return f.found, err
 }

@@ -21,17 +21,17 @@ func parseReaders(f *fields) queueOfGroup {
 }
 
 // readers describes the groups of a queue, or the one that q names.
-func (b *Broker) readers(may viewer, q queueOfGroup) (any, error) {
+func (b *Broker) readers(v view, q queueOfGroup) (any, error) {
 	groups := []string{q.group}
 	if q.group == "" {
 		groups = b.groupsOf(q.topic)
-	} else if err := may(acl.Group(q.group)); err != nil {
+	} else if err := v.may(acl.Group(q.group)); err != nil {
 		return nil, denied(err)
 	}
 	var all remoting.Readers
 	all.DeletedAt, _ = strconv.ParseInt(b.store.QueueGeneration(q.topic, q.id), 10, 64) // or 0
 	for _, q.group = range groups {
-		if may(acl.Group(q.group)) != nil {
+		if v.may(acl.Group(q.group)) != nil {
 			all.Hidden++
 			continue
 		}

@@ -5,12 +5,18 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/hashicorp/go-hclog"
+
 	"dlnode/dlnodetest"
 	"dlnode/internal/client"
+	"dlnode/internal/config"
+	"dlnode/internal/node"
 	"dlnode/internal/remoting"
 	"dlnode/internal/testutil"
 	"dlnode/store"
@@ -51,7 +57,7 @@ func startNode(t *testing.T, settings ...string) *site {
 	return s
 }
 
-// everywhere runs a test through a follower, and on a classic node.
+// everywhere runs a test through a follower, and through a classic slave.
 func everywhere(t *testing.T, test func(*site), settings ...string) {
 	t.Parallel()
 	settings = append(settings, levels)
@@ -67,8 +73,23 @@ func everywhere(t *testing.T, test func(*site), settings ...string) {
 	})
 	t.Run("classic", func(t *testing.T) {
 		t.Parallel()
-		through(t, dlnodetest.StartNode(t, settings...).NameServers()[0])
+		ha := testutil.Addr(t)
+		_, port, _ := net.SplitHostPort(ha)
+		dlnodetest.StartNode(t, slices.Concat(settings, []string{"haListenPort=" + port})...)
+		slave := slices.Concat(settings, []string{"brokerRole=SLAVE", "haMasterAddress=" + ha})
+		through(t, startSlave(t, slave))
 	})
+}
+
+// startSlave returns its address. dlnodetest would wait for it to lead.
+func startSlave(t *testing.T, settings []string) string {
+	addr := testutil.Addr(t)
+	cfg, err := config.Load(config.Flags{Store: t.TempDir(), Listen: addr, Set: append(settings, "mappedFileSizeCommitLog=16777216", "maxHashSlotNum=100", "maxIndexNum=1000")})
+	testutil.Must(t, err)
+	ended := make(chan error, 1)
+	go func() { ended <- node.Run(t.Context(), cfg, hclog.NewNullLogger()) }()
+	t.Cleanup(func() { testutil.Must(t, <-ended) })
+	return addr
 }
 
 func (s *site) must(err error) {
@@ -143,6 +164,9 @@ func (s *site) posOf(id string) int64 {
 func (s *site) half(unique string) sent {
 	return s.send("UNIQ_KEY="+unique, "TRAN_MSG=true", "PGROUP=tellers")
 }
+
+// The outcomes of a transaction.
+const commit, rollBack = 8, 12
 
 func (s *site) end(half sent, outcome int) {
 	s.Helper()

@@ -13,7 +13,6 @@ import (
 
 	"dlnode/dlnodetest"
 	"dlnode/internal/acl"
-	"dlnode/internal/record"
 	"dlnode/internal/remoting"
 	"dlnode/internal/testutil"
 )
@@ -75,8 +74,8 @@ func TestHeldMessagesAreFollowedIntoTheirQueue(t *testing.T) {
 		// One message object that is sent twice has one unique id, and two outcomes.
 		first, second := s.half("twice"), s.half("twice")
 		s.want(Query{ID: "twice"}, "uncommitted g=uncommitted; uncommitted g=uncommitted")
-		s.end(first, record.RolledBack)
-		s.end(second, record.Committed)
+		s.end(first, rollBack)
+		s.end(second, commit)
 		s.want(Query{ID: "twice"}, "rolled-back g=rolled-back; stored g=waiting")
 		s.want(Query{ID: first.id}, "rolled-back g=rolled-back")
 
