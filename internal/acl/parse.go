@@ -45,7 +45,8 @@ var quoted = regexp.MustCompile("(?s)(anchor|key|decode|unmarshal|key:) .*")
 
 func (p *parser) failYAML(err error) {
 	if p.err == nil {
-		p.err = fmt.Errorf("%s: %s", p.path, quoted.ReplaceAllString(strings.TrimPrefix(err.Error(), "yaml: "), "$1"))
+		p.err = fmt.Errorf("%s: %s (YAML takes only plain spaces to indent and after a colon: look for a tab, a no-break space or a ``` line)",
+			p.path, quoted.ReplaceAllString(strings.TrimPrefix(err.Error(), "yaml: "), "$1"))
 	}
 }
 

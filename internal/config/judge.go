@@ -122,6 +122,8 @@ func (s *setting) read(draft *Config) {
 		s.ignore(special.why)
 	case isSpecial:
 		s.refuse("%q: %s", clip(s.Value), special.why)
+	case strings.HasPrefix(s.Value, `"`) || strings.HasPrefix(s.Value, "'"):
+		s.refuse("%q: want %s; quotes count as part of a value, so leave them out", clip(s.Value), s.key.accepts)
 	case errors.Is(err, errUnacceptable):
 		s.refuse("%q: want %s", clip(s.Value), s.key.accepts)
 	default:
