@@ -218,21 +218,89 @@ func TestTimersTakeBoundedRoom(t *testing.T) {
 	}
 }
 
+// java, half, commit and op make records as the Java broker does.
+func java(name, topic string, more ...any) record.Fields {
+	return record.Fields{Topic: topic, Body: []byte(name), BornTime: 5, Properties: properties(append([]any{
+		"UNIQ_KEY", name, RealTopic, "T", RealQueue, 0, Group, "p"}, more...)...)}
+}
+
+func (r *replica) half(name string, more ...any) record.Record {
+	return r.append(java(name, HalfTopic, more...))
+}
+
+func (r *replica) commit(name string, of record.Record) {
+	f := java(name, "T")
+	f.SysFlag, f.PreparedPos = record.Committed, of.Pos()
+	r.append(f)
+}
+
+func (r *replica) op(format string, args ...any) {
+	r.append(record.Fields{Topic: OpTopic, Properties: properties("TAGS", DecidedTag), Body: fmt.Appendf(nil, format, args...)})
+}
+
+// The steps are a check, a copy made during the immunity, a commit of the first half or of the latest,
+// the op for that, and a restart of dlnode. Every order of up to five is tried.
+func TestCommitSettlesWhateverJavaWritesAroundIt(t *testing.T) {
+	var try func(steps string)
+	try = func(steps string) {
+		r := newReplica()
+		r.half("other")
+		first := r.half("it")
+		latest, committed := first, record.Record(nil)
+		for _, step := range steps {
+			switch step {
+			case 'k':
+				latest = r.half("it", CheckTimes, 1)
+			case 'i':
+				latest = r.half("it", FirstOffset, first.QueueOffset())
+			case 'f', 'l':
+				committed = map[rune]record.Record{'f': first, 'l': latest}[step]
+				r.commit("it", committed)
+			case 'o':
+				if committed != nil {
+					r.op("%d,", committed.QueueOffset())
+				}
+			case 'r':
+				if !r.restart() {
+					t.Fatalf("after %s the ledger does not come back", steps)
+				}
+			}
+		}
+		want := map[bool]int{true: 2, false: 1}[committed == nil]
+		if open, count := r.Transactions(r, 0, 9); count != want || open[0].Offset != 0 {
+			t.Fatalf("after %s, %+v are open: want %d", steps, open, want)
+		}
+		for _, step := range "kiflor" {
+			if len(steps) < 5 {
+				try(steps + string(step))
+			}
+		}
+	}
+	try("")
+}
+
+func TestCommitWithoutAnOpOutlastsThoseWithOne(t *testing.T) {
+	defer func(was int) { maxCommits = was }(maxCommits)
+	maxCommits = 4
+	r := newReplica()
+	r.commit("no op", r.half("no op"))
+	for i := range 20 {
+		half := r.half(fmt.Sprint(i))
+		r.commit(fmt.Sprint(i), half)
+		r.op("%d", half.QueueOffset())
+	}
+	r.half("no op", CheckTimes, 1)
+	r.commit("began before the log", r.log[0])
+	r.half("began before the log", CheckTimes, 3)
+	waits := r.half("began before the log, and waits", CheckTimes, 3)
+	if open, _ := r.Transactions(r, 0, 9); len(open) != 1 || open[0].Pos != waits.Pos() || len(r.transactions.java.withOp) > maxCommits {
+		t.Errorf("%+v are open, and the commits are %+v", open, r.transactions.java)
+	}
+}
+
 func TestJavasRecordsSettleTransactions(t *testing.T) {
 	r := newReplica()
-	java := func(name, topic string, more ...any) record.Fields {
-		return record.Fields{Topic: topic, Body: []byte(name), BornTime: 5, Properties: properties(append([]any{
-			"UNIQ_KEY", name, RealTopic, "T", RealQueue, 0, Group, "p"}, more...)...)}
-	}
-	half := func(name string, more ...any) record.Record { return r.append(java(name, HalfTopic, more...)) }
-	commit := func(name string, of record.Record) {
-		f := java(name, "T")
-		f.SysFlag, f.PreparedPos = record.Committed, of.Pos()
-		r.append(f)
-	}
-	op := func(format string, args ...any) {
-		r.append(record.Fields{Topic: OpTopic, Properties: properties("TAGS", DecidedTag), Body: fmt.Appendf(nil, format, args...)})
-	}
+	half, commit, op := r.half, r.commit, r.op
 	half("open")
 	op("%d", half("rolled back by 4.9").QueueOffset())
 	op("%d,%d,999,", half("rolled back by 5").QueueOffset(), half("and another").QueueOffset())

@@ -50,6 +50,7 @@ func (l *Ledger) Apply(r record.Record, queues Queues) {
 		}
 	case mark.Kind == Outcome:
 		l.transactions.close(l.transactions.find(mark.Offset, r.PreparedPos()))
+		l.transactions.java.withOp = nil // dlnode writes now, so Java's checker has stopped
 	case topic == TimerTopic:
 		if r.Queued() && r.QueueID() == 0 {
 			l.timers.pending++
@@ -88,7 +89,7 @@ func (l *Ledger) Encode(pos int64) []byte {
 			b = wire.AppendUint(wire.AppendInt(b, t.Offset, t.Pos, int64(t.Size), int64(t.Checks), t.CheckedAt, t.Retry), t.identity)
 		}
 	}
-	return b
+	return l.transactions.java.encode(b)
 }
 
 // Decode fills a new ledger in, and reports whether data is sound and as of that position.
@@ -106,7 +107,7 @@ func (l *Ledger) Decode(data []byte, pos int64) bool {
 			Offset: r.Int(), Pos: r.Int(), Size: r.Int32(), Checks: r.Int32(), CheckedAt: r.Int(), Retry: r.Int(), identity: r.Uint(),
 		})
 	}
-	if r.Err() != nil {
+	if open.java.decode(r); r.Err() != nil {
 		return false
 	}
 	l.timers, l.transactions = timers, open

@@ -30,6 +30,7 @@ type Transaction struct {
 type transactions struct {
 	list   []Transaction
 	closed int
+	java   commits
 }
 
 func (ts *transactions) count() int { return len(ts.list) - ts.closed }
@@ -91,11 +92,15 @@ func (ts *transactions) apply(r record.Record, topic string) {
 	case topic == DiscardTopic:
 		ts.close(ts.original(r))
 	case r.SysFlag()&record.TransactionMask == record.Committed && property(r, RealTopic) == topic && property(r, Group) != "":
-		// This is Java's commit. It writes the op later, or never if it dies first.
-		i := ts.search(r.PreparedPos(), posOf)
-		if i < 0 || ts.list[i].identity != identify(r) {
+		// This is Java's commit. It writes the op later, or never if it stops first.
+		i, c := ts.search(r.PreparedPos(), posOf), commit{offset: -1, identity: identify(r)}
+		if i < 0 || ts.list[i].identity != c.identity {
 			i = ts.original(r)
 		}
+		if i >= 0 {
+			c.offset = ts.list[i].Offset
+		}
+		ts.java.add(c)
 		ts.close(i)
 	}
 }
@@ -108,7 +113,11 @@ func (ts *transactions) open(r record.Record) {
 	// Java stores a half again for each check, and is then done with the one before.
 	checks, _ := strconv.ParseUint(property(r, CheckTimes), 10, 30)
 	if checks > 0 || property(r, FirstOffset) != "" {
-		ts.close(ts.original(r))
+		i := ts.original(r)
+		if i < 0 && ts.java.follow(commit{r.QueueOffset(), identify(r)}) {
+			return
+		}
+		ts.close(i)
 	}
 	if pos, err := strconv.ParseInt(property(r, Repeats), 10, 64); err == nil {
 		if i := ts.search(pos, posOf); i >= 0 {
@@ -124,10 +133,11 @@ func (ts *transactions) applyOp(r record.Record) {
 	for word := range strings.SplitSeq(record.Text(r.Body()), ",") {
 		offset, err := strconv.ParseInt(word, 10, 64)
 		switch i := ts.search(offset, offsetOf); {
-		case err != nil || i < 0:
+		case err != nil:
 		case tag == DecidedTag && r.Queued():
 			ts.close(i)
-		case tag == CheckedTag:
+			ts.java.noteOp(offset)
+		case tag == CheckedTag && i >= 0:
 			ts.list[i].Checks++
 			ts.list[i].CheckedAt = r.StoreTime()
 		}
