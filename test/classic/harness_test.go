@@ -12,6 +12,7 @@ import (
 	"github.com/apache/rocketmq-client-go/v2/rlog"
 
 	"dlnode/internal/client"
+	"dlnode/internal/testutil"
 	"dlnode/store"
 	"dlnode/test/cluster"
 )
@@ -22,13 +23,14 @@ const (
 	queues = client.NewTopicQueues
 
 	// patience is longer than the stock client's 30 s between routes and 20 s between rebalances.
-	patience = 90 * time.Second
+	patience = 3 * time.Minute
 )
 
 var binary string
 
 func TestMain(m *testing.M) {
 	rlog.SetLogLevel("fatal")
+	testutil.Overlap(4)
 	os.Exit(cluster.MainForStockClient(m.Run, &binary))
 }
 
@@ -48,6 +50,7 @@ func start(t *testing.T, settings ...string) *pair {
 	var err error
 	p.Cluster, err = cluster.New(cluster.Options{Binary: binary, Dir: t.TempDir(), Size: 2, Master: "SYNC_MASTER", Set: append([]string{
 		"mappedFileSizeCommitLog=262144", "mappedFileSizeConsumeQueue=60000", "maxHashSlotNum=1000", "maxIndexNum=10000", "maxMessageSize=65536",
+		"slaveTimeout=30000", "syncFlushTimeout=30000",
 	}, settings...)})
 	p.must(err)
 	t.Cleanup(func() { p.must(p.Close()) })

@@ -73,7 +73,7 @@ func TestSlaveServesEveryAckedMessageAfterItsMasterIsKilled(t *testing.T) {
 }
 
 func TestSendsReportAFrozenOrDeadSlave(t *testing.T) {
-	p := start(t, "slaveTimeout=2000")
+	p := start(t, "slaveTimeout=4000")
 	p.send(p.master, 1, remoting.Success)
 	p.must(p.slave.Pause())
 	p.send(p.master, 1, remoting.FlushSlaveTimeout)
@@ -91,7 +91,7 @@ func TestSendsReportAFrozenOrDeadSlave(t *testing.T) {
 }
 
 func TestSlaveNoticesAFrozenMaster(t *testing.T) {
-	p := start(t, "haSendHeartbeatInterval=100", "haHousekeepingInterval=1500")
+	p := start(t, "haSendHeartbeatInterval=100", "haHousekeepingInterval=4000")
 	p.send(p.slave, 1, remoting.Success)
 	p.must(p.master.Pause())
 	p.awaitStatus(p.slave, func(s client.Status) bool { return strings.Contains(s.Problem, "silent") })

@@ -46,7 +46,7 @@ func TestEachArrivesOnceAndNoneEarly(t *testing.T) {
 func run(t *testing.T, size int) {
 	c, err := cluster.New(cluster.Options{Binary: binary, Dir: t.TempDir(), Size: size, Set: []string{
 		"mappedFileSizeCommitLog=8388608", "mappedFileSizeConsumeQueue=60000", "maxHashSlotNum=1000", "maxIndexNum=10000",
-		fmt.Sprintf("messageDelayLevel=%v %v", delay, 2*delay),
+		fmt.Sprintf("messageDelayLevel=%v %v", delay, 2*delay), cluster.Steady,
 	}})
 	check(t, err)
 	defer func() { check(t, c.Close()) }()

@@ -34,12 +34,12 @@ func newGroup(t *testing.T, size int, settings ...string) *group {
 	g := &group{t: t, dir: tempDir(t), acked: map[int64]string{}}
 	t.Parallel()
 	var cancel context.CancelFunc
-	g.ctx, cancel = context.WithTimeout(context.Background(), time.Minute)
+	g.ctx, cancel = context.WithTimeout(context.Background(), 3*time.Minute)
 	t.Cleanup(cancel)
 	var err error
 	g.Cluster, err = cluster.New(cluster.Options{Binary: binary, Dir: g.dir, Size: size, Set: append([]string{
 		"mappedFileSizeCommitLog=262144", "maxMessageSize=65536", "mappedFileSizeConsumeQueue=2000",
-		"maxHashSlotNum=1000", "maxIndexNum=500", "cleanResourceInterval=50", "deleteCommitLogFilesInterval=0",
+		"maxHashSlotNum=1000", "maxIndexNum=500", "cleanResourceInterval=50", "deleteCommitLogFilesInterval=0", cluster.Steady,
 	}, settings...)})
 	testutil.Must(t, err)
 	return g
@@ -57,7 +57,7 @@ func (g *group) start() {
 		}
 	})
 	testutil.Must(g.t, g.Heal())
-	testutil.Must(g.t, g.leader().Client.CreateTopic(g.ctx, topic, 1))
+	g.await(func() error { return g.leader().Client.CreateTopic(g.ctx, topic, 1) })
 }
 
 func (g *group) log(n *cluster.Node) string {

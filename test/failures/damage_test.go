@@ -61,10 +61,10 @@ func TestDamagedNodeIsRepairedAndMadeLeader(t *testing.T) {
 	for range 12 {
 		r.await(func() error { return r.try(r.leader().Client, 10000) })
 	}
-	n := r.Nodes[0]
+	n, body := r.Nodes[0], r.check()[10]
 	record := func(fromBody int64) func() (string, int64) {
 		return func() (string, int64) {
-			path, off := r.findInLog(n, r.acked[10]+" ")
+			path, off := r.findInLog(n, body+"    ")
 			return path, off + fromBody
 		}
 	}
@@ -77,7 +77,7 @@ func TestDamagedNodeIsRepairedAndMadeLeader(t *testing.T) {
 	}{
 		{"snapshot", file("state/" + disk.PosName(65536) + ".base")},
 		{"body", record(50)},
-		{"topic", record(10000 + int64(len(r.acked[10])) + 2)},
+		{"topic", record(10000 + int64(len(body)) + 2)},
 		{"length", record(-2)},
 		{"vote file", file("dledger-n0/vote")},
 	} {
@@ -108,13 +108,13 @@ func TestDamagedNodeIsRepairedAndMadeLeader(t *testing.T) {
 func TestMessageWithNoSoundCopyIsNamedAndTheRestServed(t *testing.T) {
 	r := newReplicaRig(t).start()
 	r.send(r.leader(), 9)
-	r.check()
+	bodies := r.check()
 	r.awaitIdentical(r.Nodes[1])
 	for _, n := range r.Nodes {
 		r.must(n.Stop())
 	}
 	for _, n := range r.Nodes {
-		path, off := r.findInLog(n, r.acked[4]+" ")
+		path, off := r.findInLog(n, bodies[4]+"    ")
 		r.must(faults.FlipBit.Apply(path, off+50))
 	}
 	r.must(r.Heal())
@@ -130,7 +130,7 @@ func TestMessageWithNoSoundCopyIsNamedAndTheRestServed(t *testing.T) {
 		r.await(func() error {
 			before, next, err := n.Client.Pull(r.ctx, replicaTopic, 0, 0, 0)
 			after, _, afterErr := n.Client.Pull(r.ctx, replicaTopic, 0, 5, 0)
-			if len(before) != 4 || next != 4 || len(after) != 4 {
+			if len(before) != 4 || next != 4 || len(after) != len(bodies)-5 {
 				return errors.Join(fmt.Errorf("%s serves %d before it and %d after", n.ID, len(before), len(after)), err, afterErr)
 			}
 			return nil
@@ -145,7 +145,7 @@ func TestMessageWithNoSoundCopyIsNamedAndTheRestServed(t *testing.T) {
 	r.send(r.leader(), 3)
 
 	// Running nodes take the first sound copy that turns up.
-	path, off := r.findInLog(r.Nodes[2], r.acked[4]+" ")
+	path, off := r.findInLog(r.Nodes[2], bodies[4]+"    ")
 	r.must(faults.FlipBit.Apply(path, off+50))
 	for _, n := range r.Nodes[:2] {
 		r.awaitStatus(n, "a repair", func(s client.Status) bool { return s.Damage == nil && s.Repairs.Frames == 1 })

@@ -29,11 +29,11 @@ type deferredRig struct {
 func newDeferredRig(t *testing.T, size int, settings ...string) *deferredRig {
 	t.Parallel()
 	o := cluster.Options{Binary: binary, Dir: t.TempDir(), Size: size}
-	o.Set = append([]string{"mappedFileSizeCommitLog=8388608", "mappedFileSizeConsumeQueue=60000", "maxHashSlotNum=1000", "maxIndexNum=10000"}, settings...)
+	o.Set = append([]string{"mappedFileSizeCommitLog=8388608", "mappedFileSizeConsumeQueue=60000", "maxHashSlotNum=1000", "maxIndexNum=10000", cluster.Steady}, settings...)
 	c, err := cluster.New(o)
 	testutil.Must(t, err)
 	t.Cleanup(func() { testutil.Must(t, c.Close()) })
-	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
+	ctx, cancel := context.WithTimeout(t.Context(), 4*time.Minute)
 	t.Cleanup(cancel)
 	r := &deferredRig{c, t, ctx}
 	testutil.Must(t, c.Heal())
@@ -151,8 +151,7 @@ func TestKilledAmongCommitsEachTransactionHasOneOutcome(t *testing.T) {
 							outcome = record.RolledBack
 						}
 						resp := r.call(r.Nodes[p%size], end(outcome))
-						for r.ctx.Err() == nil && (resp == nil || resp.Code == remoting.ServiceNotAvailable) {
-							<-killed
+						for (resp == nil || resp.Code == remoting.ServiceNotAvailable) && wait.Sleep(r.ctx, 20*time.Millisecond) {
 							resp = r.call(r.Nodes[p%size], end(outcome))
 						}
 						if mu.Lock(); resp != nil && resp.Code == remoting.Success {

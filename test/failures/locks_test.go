@@ -147,7 +147,7 @@ func (s *lockSite) awaitClerks(log *clerkLog, queues int, count int64) {
 
 func TestOrderlyConsumersKeepTheirQueuesAcrossAFailover(t *testing.T) {
 	rlog.SetLogLevel("fatal")
-	s := startLockSite(t)
+	s := startLockSite(t, cluster.Steady)
 	var log clerkLog
 	s.fill(10)
 	s.clerk(&log, "first-clerk", 0, 2)

@@ -4,6 +4,7 @@ import (
 	"os"
 	"testing"
 
+	"dlnode/internal/testutil"
 	"dlnode/test/cluster"
 	"dlnode/test/faults"
 )
@@ -12,5 +13,6 @@ import (
 var binary string
 
 func TestMain(m *testing.M) {
+	testutil.Overlap(4)
 	os.Exit(cluster.MainForStockClient(func() int { return faults.Isolate(m.Run, binary) }, &binary, cluster.WithFaults))
 }

@@ -18,7 +18,7 @@ import (
 // Past the checkpoint nothing covers a classic record's properties, so only the next record shows such damage.
 func TestDamageThatBeginsInPropertiesIsRepairedWhole(t *testing.T) {
 	t.Parallel()
-	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	ctx, cancel := context.WithTimeout(t.Context(), 3*time.Minute)
 	defer cancel()
 	c, err := cluster.New(cluster.Options{Binary: binary, Dir: t.TempDir(), Size: 2, Master: "SYNC_MASTER", Set: []string{
 		"flushDiskType=SYNC_FLUSH", "flushIntervalConsumeQueue=3600000", "scrubEnable=false",

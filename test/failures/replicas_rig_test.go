@@ -179,11 +179,11 @@ func (r *replicaRig) awaitAcks(more int) {
 }
 
 // check requires level logs, and on every node that is up the same messages, the acknowledged ones at their offsets.
-func (r *replicaRig) check() {
+// It returns their bodies: a send that went unanswered may be among them.
+func (r *replicaRig) check() (first []string) {
 	r.t.Helper()
 	_, err := r.Settle(r.ctx)
 	r.must(err)
-	var first []string
 	for _, n := range r.Nodes {
 		if !n.Up() {
 			continue
@@ -208,4 +208,5 @@ func (r *replicaRig) check() {
 			r.t.Fatalf("%s has %d messages, which differ from the first node's %d", n.ID, len(bodies), len(first))
 		}
 	}
+	return first
 }

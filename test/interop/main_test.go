@@ -10,6 +10,7 @@ import (
 
 	"github.com/apache/rocketmq-client-go/v2/rlog"
 
+	"dlnode/internal/testutil"
 	"dlnode/test/java"
 )
 
@@ -22,6 +23,7 @@ func TestMain(m *testing.M) {
 	if os.Getenv("ROCKETMQ_GO_LOG_LEVEL") == "" {
 		rlog.SetLogLevel("fatal")
 	}
+	testutil.Overlap(4) // most of the time goes to the Java broker's timers
 	os.Exit(java.Main(m.Run, &binary))
 }
 

@@ -28,7 +28,8 @@ type adminShell struct {
 func startAdminShell(t *testing.T, version java.Version, nameServer string) *adminShell {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(context.Background(), 3*jvmLimit)
-	cmd, err := java.Program(ctx, java.Options{Version: version, Dir: t.TempDir(), NameServer: nameServer}, "AdminShell", adminShellSource)
+	o := java.Options{Version: version, Dir: t.TempDir(), NameServer: nameServer, Properties: []string{"com.rocketmq.remoting.client.connect.timeout=60000"}}
+	cmd, err := java.Program(ctx, o, "AdminShell", adminShellSource)
 	noError(t, err)
 	in, err := cmd.StdinPipe()
 	noError(t, err)
@@ -91,7 +92,7 @@ func (s *adminShell) want(command string, patterns ...string) string {
 // await repeats a command that only reads until its output matches.
 func (s *adminShell) await(command string, patterns ...string) string {
 	s.t.Helper()
-	for deadline := time.Now().Add(time.Minute); time.Now().Before(deadline); time.Sleep(100 * time.Millisecond) {
+	for deadline := time.Now().Add(jvmLimit); time.Now().Before(deadline); time.Sleep(100 * time.Millisecond) {
 		if output := s.run(command); mismatch(output, patterns) == "" {
 			return output
 		}

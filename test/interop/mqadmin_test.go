@@ -14,7 +14,7 @@ import (
 
 // TestMQAdmin gives the same commands, and expects the same of their output, whichever broker answers.
 func TestMQAdmin(t *testing.T) {
-	// The runs mostly wait: each of 5.x's commands can take 3 s to shut its client down.
+	// The runs mostly wait, for their clients' timers.
 	var runs sync.WaitGroup
 	defer runs.Wait()
 	run := func(name string, test func(*testing.T)) { runs.Go(func() { t.Run(name, test) }) }
@@ -29,7 +29,7 @@ func TestMQAdmin(t *testing.T) {
 			administer(startAdminShell(t, version, addr), version, addr)
 		})
 		run(string(version)+"/group", func(t *testing.T) {
-			c := startNodes(t, cluster.Options{Size: 3, Set: []string{"dLegerElectionTimeout=5000"}})
+			c := startNodes(t, cluster.Options{Size: 3, Set: []string{cluster.Steady}})
 			leader := awaitLeader(t, c)
 			administer(startAdminShell(t, version, c.Others(leader)[0].Listen), version, leader.Listen)
 		})
@@ -53,7 +53,7 @@ func administer(s *adminShell, version java.Version, master string) {
 		s.t.FailNow()
 	}
 	id, offsetID, queue := sent[1], sent[2], sent[4]
-	s.want("topicStatus -t Orders", `^broker-a +`+queue+` +0 +1 +20\d\d-`)
+	s.await("topicStatus -t Orders", `^broker-a +`+queue+` +0 +1 +20\d\d-`)
 	s.await("producerConnection -g shell-producers -t Orders", `^0001 +\S+@\S+ +127\.0\.0\.1:\d+ +JAVA +V\d`)
 
 	s.want("#consume billing Orders")

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"dlnode/internal/remoting"
+	"dlnode/internal/testutil"
 	"dlnode/store"
 	"dlnode/test/cluster"
 	"dlnode/test/java"
@@ -44,7 +45,7 @@ func listed(t *testing.T, nameServer, broker string) map[string]string {
 // awaitListed waits until a name server has the nodes that run, with the leader as id 0.
 func awaitListed(t *testing.T, nameServer, broker string, c *cluster.Cluster) {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Second) // less than registerNameServerPeriod
+	ctx, cancel := context.WithTimeout(t.Context(), 50*time.Second) // less than registerNameServerPeriod
 	defer cancel()
 	noError(t, c.Await(ctx, func() error {
 		addrs := listed(t, nameServer, broker)
@@ -61,12 +62,16 @@ func awaitListed(t *testing.T, nameServer, broker string, c *cluster.Cluster) {
 }
 
 func TestUnderARealNameServer(t *testing.T) {
+	t.Parallel()
 	for _, version := range []java.Version{java.V4, java.V5} {
 		t.Run(string(version), func(t *testing.T) {
+			t.Parallel()
 			ns := startNameServer(t, version)
 			group := func(t *testing.T, name string) *cluster.Cluster {
 				// The second name server is never up.
-				c := startNodes(t, cluster.Options{Size: 3, Set: []string{"brokerName=" + name, "dLegerElectionTimeout=2000", "namesrvAddr=127.0.0.1:1;" + ns.Addr}})
+				c := startNodes(t, cluster.Options{Size: 3, Set: []string{
+					"brokerName=" + name, "dLegerElectionTimeout=5000", "registerNameServerPeriod=60000", "namesrvAddr=" + testutil.Addr(t) + ";" + ns.Addr,
+				}})
 				awaitListed(t, ns.Addr, name, c)
 				return c
 			}
@@ -148,7 +153,7 @@ func alwaysTheLeader(t *testing.T, ns *java.Server, c *cluster.Cluster) {
 
 func slaveFindsMaster(t *testing.T, nameServer string) {
 	c, err := cluster.New(cluster.Options{Binary: binary, Dir: t.TempDir(), Size: 2, Master: "SYNC_MASTER", Set: []string{
-		"brokerName=broker-e", "namesrvAddr=" + nameServer, "mappedFileSizeCommitLog=8388608",
+		"brokerName=broker-e", "registerNameServerPeriod=60000", "namesrvAddr=" + nameServer, "mappedFileSizeCommitLog=8388608",
 	}})
 	noError(t, err)
 	t.Cleanup(func() { noError(t, c.Close()) })

@@ -33,6 +33,7 @@ type peerTest struct {
 }
 
 func eachPeerVersion(t *testing.T, test func(peerTest)) {
+	t.Parallel()
 	for _, version := range []java.Version{java.V4, java.V5} {
 		t.Run(version.Server(), func(t *testing.T) {
 			t.Parallel()
@@ -50,9 +51,10 @@ func (p peerTest) must(err error) {
 	}
 }
 
+// await outlasts the minute for which a 5.x slave waits if its first request for metadata has failed.
 func (p peerTest) await(ready func() error) {
 	p.Helper()
-	for limit := time.Now().Add(time.Minute); ; time.Sleep(50 * time.Millisecond) {
+	for limit := time.Now().Add(jvmLimit); ; time.Sleep(50 * time.Millisecond) {
 		if err := ready(); err == nil {
 			return
 		} else if time.Now().After(limit) {

@@ -3,6 +3,7 @@ package interop_test
 import (
 	"bytes"
 	"crypto/sha256"
+	bin "encoding/binary"
 	"fmt"
 	"io/fs"
 	"maps"
@@ -13,6 +14,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"dlnode/internal/disk"
 	"dlnode/internal/ports"
@@ -98,11 +100,12 @@ func TestStorePassesBetweenJavaAndDlnode(t *testing.T) {
 		if p.version == java.V5 {
 			p.send(jc, "PeerNew", "timer", 1, "TIMER_DELAY_SEC", "1")
 			p.awaitEnd(jc, "PeerNew", 2)
+			p.awaitTimersPast(n.Store, time.Now())
 		}
 		p.send(jc, "PeerOrders", "again", 300)
 		p.send(jc, "PeerQuiet", "awake", 1)
 		p.awaitEnd(jc, "PeerQuiet", 104)
-		p.send(jc, "PeerProbe", "later", 1, "DELAY", "1") // by which time the timer's slot has passed
+		p.send(jc, "PeerProbe", "later", 1, "DELAY", "1")
 		p.awaitEnd(jc, "PeerProbe", 6)
 		want = p.view(jc, "PeerOrders")
 		p.must(j.Stop(p.ctx))
@@ -119,6 +122,18 @@ func TestStorePassesBetweenJavaAndDlnode(t *testing.T) {
 		p.awaitEnd(n.Client, "PeerGone", 0)
 		p.must(n.Stop())
 		p.verify(n)
+	})
+}
+
+// awaitTimersPast waits until the Java broker has saved that its timers have fired up to a time.
+func (p peerTest) awaitTimersPast(dir string, at time.Time) {
+	p.Helper()
+	p.await(func() error {
+		saved, err := os.ReadFile(filepath.Join(dir, "config", "timercheck"))
+		if err == nil && (len(saved) < 8 || int64(bin.BigEndian.Uint64(saved)) <= at.UnixMilli()) {
+			err = fmt.Errorf("timercheck begins with %.8x", saved)
+		}
+		return err
 	})
 }
 
@@ -149,6 +164,7 @@ func (p peerTest) expectKey(addr, key string) {
 }
 
 func TestStoreWithAPendingJavaTimerIsRefusedUnchanged(t *testing.T) {
+	t.Parallel()
 	p := peerTest{t, t.Context(), java.V5}
 	j := startBroker(p, java.Options{Version: p.version, NameServer: p.noNameServer(), Set: peerFiles})
 	jc := p.connect(j.Addr)

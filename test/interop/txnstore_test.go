@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"dlnode/internal/client"
+	"dlnode/internal/deferred"
 	"dlnode/internal/record"
 	"dlnode/internal/remoting"
 	"dlnode/internal/testutil"
@@ -78,14 +79,26 @@ func (p *teller) checked() map[string]int {
 	return maps.Clone(p.checks)
 }
 
-// The store goes from dlnode to Java and back, each time with transactions in every state.
-func TestTransactionsCrossBetweenJavaAndDlnode(t *testing.T) {
-	for _, version := range []java.Version{java.V4, java.V5} {
-		t.Run(string(version), func(t *testing.T) { crossTransactions(t, version) })
+// decidedHalves counts the offsets in the op records.
+func decidedHalves(ctx context.Context, c *client.Client) (count int) {
+	ops, _, _ := c.Pull(ctx, deferred.OpTopic, 0, 0, 0) // the caller asks again
+	for _, op := range ops {
+		count += len(strings.FieldsFunc(string(op.Body), func(r rune) bool { return r == ',' }))
 	}
+	return count
 }
 
-func crossTransactions(t *testing.T, version java.Version) {
+// The store goes from dlnode to Java and back, each time with transactions in every state.
+func TestTransactionsCrossBetweenJavaAndDlnode(t *testing.T) {
+	t.Parallel()
+	t.Run(string(java.V4), func(t *testing.T) { crossTransactions(t, java.V4, true) })
+	t.Run(string(java.V5), func(t *testing.T) { crossTransactions(t, java.V5, true) })
+	t.Run(string(java.V5)+" stopped before its ops", func(t *testing.T) { crossTransactions(t, java.V5, false) })
+}
+
+// 5.x gathers its op records, and drops those that it has when it stops. Until they are written it checks what it has committed.
+func crossTransactions(t *testing.T, version java.Version, opsWritten bool) {
+	t.Parallel()
 	ctx, cancel := context.WithTimeout(t.Context(), 2*jvmLimit)
 	defer cancel()
 	settings := []string{"mappedFileSizeCommitLog=8388608", "mappedFileSizeConsumeQueue=60000", "maxHashSlotNum=1000", "maxIndexNum=10000",
@@ -127,9 +140,8 @@ func crossTransactions(t *testing.T, version java.Version) {
 	await("dlnode has checked", func() bool { return p.checked()["ours, for Java to commit"] > 1 })
 	testutil.Must(t, node.Stop())
 
-	broker := startBroker(t, java.Options{
-		Version: version, NameServer: startNameServer(t, version).Addr, Store: node.Store, Set: append(settings, "transactionOpBatchInterval=50"),
-	})
+	batching := map[bool]string{true: "transactionOpBatchInterval=50", false: "transactionOpBatchInterval=3600000"}[opsWritten]
+	broker := startBroker(t, java.Options{Version: version, NameServer: testutil.Addr(t), Store: node.Store, Set: append(settings, batching)})
 	commit := true
 	p = newTeller(ctx, t, broker.Addr, func(body string) (outcome int64) {
 		if body == "ours, for Java to commit" && commit { // Java would deliver a second commit too
@@ -144,6 +156,11 @@ func crossTransactions(t *testing.T, version java.Version) {
 		total, err := p.sends.MaxOffset(ctx, "Ledger", 0)
 		return err == nil && total >= 3 && p.checked()["Java's, open"] > 1 && p.checked()["ours, open throughout"] > 1
 	})
+	if opsWritten {
+		await("Java has written its three ops", func() bool { return decidedHalves(ctx, p.sends) >= 5 })
+	} else {
+		await("Java has checked what it has committed", func() bool { return p.checked()["Java's, committed"] > 0 })
+	}
 	testutil.Must(t, broker.Stop(ctx))
 	if checks := p.checked(); checks["ours, committed"]+checks["ours, rolled back"] > 0 {
 		t.Errorf("Java checked %v", checks)
@@ -163,7 +180,7 @@ func crossTransactions(t *testing.T, version java.Version) {
 		bodies = append(bodies, string(m.Body))
 	}
 	want := []string{"Java's, committed", "Java's, open", "ours, committed", "ours, for Java to commit", "ours, open throughout"}
-	if slices.Sort(bodies); !slices.Equal(bodies, want) {
+	if slices.Sort(bodies); !slices.Equal(bodies, want) || p.checked()["Java's, committed"] > 0 {
 		t.Errorf("the queue has %q, after the checks %v", bodies, p.checked())
 	}
 }

@@ -19,7 +19,7 @@ import (
 func TestWithoutAMajority(t *testing.T) {
 	r := scratchRound(t, shape{size: 3, flush: "SYNC_FLUSH"}, binary)
 	// The lone leader keeps its role, and takes writes, for an election timeout.
-	r.extra = []string{"dLegerElectionTimeout=1500"}
+	r.extra = []string{"dLegerElectionTimeout=3500"}
 	mustPass(t, r, func() {
 		head := r.leader()
 		others := r.cluster.Others(head)

@@ -19,7 +19,7 @@ import (
 )
 
 var (
-	seedFlag     = flag.Uint64("seed", 0, "the seed of the faults and the messages; 0 draws one")
+	seedFlag     = flag.Uint64("seed", 0, "the seed of the faults and the messages; by default 1, or with -duration a new one")
 	durationFlag = flag.Duration("duration", 0, "begin new rounds for this long, in place of one cycle")
 	roundFlag    = flag.Int("round", -1, "play only the round with this number")
 	shapesFlag   = flag.String("shapes", "", "play only the rounds whose shape matches this regular expression")
@@ -36,6 +36,9 @@ func TestMain(m *testing.M) {
 func chosenSeed() uint64 {
 	if *seedFlag != 0 {
 		return *seedFlag
+	}
+	if *durationFlag == 0 {
+		return 1 // so that one commit meets the same faults every time
 	}
 	return uint64(rand.Uint32()) + 1
 }

@@ -88,7 +88,7 @@ func plan(t *testing.T, classic bool, tls certs.Source, settings ...string) *sit
 	s := &site{t: t, dir: t.TempDir(), tls: tls}
 	s.aclFile = filepath.Join(s.dir, "plain_acl.yml")
 	s.writeACL(accounts)
-	o := cluster.Options{Binary: binary, Dir: s.dir, Size: 3, Set: slices.Concat(smallFiles, []string{"aclEnable=true", "aclFile=" + s.aclFile}, settings)}
+	o := cluster.Options{Binary: binary, Dir: s.dir, Size: 3, Set: slices.Concat(smallFiles, []string{"aclEnable=true", "aclFile=" + s.aclFile, cluster.Steady}, settings)}
 	if classic {
 		o.Size, o.Master = 2, "SYNC_MASTER"
 	}
@@ -132,7 +132,11 @@ func inBothModes(t *testing.T, test func(t *testing.T, classic bool)) {
 	}
 }
 
-func (s *site) writeACL(text string) { check(s.t, os.WriteFile(s.aclFile, []byte(text), 0o600)) }
+// writeACL renames, so that a node never reads the file between its truncation and its writing.
+func (s *site) writeACL(text string) {
+	check(s.t, os.WriteFile(s.aclFile+".new", []byte(text), 0o600))
+	check(s.t, os.Rename(s.aclFile+".new", s.aclFile))
+}
 
 func (s *site) leader() *cluster.Node {
 	s.t.Helper()
@@ -202,7 +206,7 @@ func instance() string { return fmt.Sprint("client", instances.Add(1)) }
 
 func (s *site) producer(opts ...producer.Option) rocketmq.Producer {
 	s.t.Helper()
-	p, err := rocketmq.NewProducer(append(opts, producer.WithNsResolver(s.resolver()), producer.WithInstanceName(instance()))...)
+	p, err := rocketmq.NewProducer(append(opts, producer.WithSendMsgTimeout(patience/3), producer.WithNsResolver(s.resolver()), producer.WithInstanceName(instance()))...)
 	check(s.t, err)
 	check(s.t, p.Start())
 	s.t.Cleanup(func() { check(s.t, p.Shutdown()) })

@@ -152,7 +152,7 @@ func TestMutualTLSBetweenPeers(t *testing.T) {
 
 func TestFailoverIsFastUnderTLS(t *testing.T) {
 	t.Parallel()
-	s := plan(t, false, nil, append(certstest.Settings("tls.peer", certstest.New(t).Issue(loopback)), "dLegerElectionTimeout=3000")...).start()
+	s := plan(t, false, nil, certstest.Settings("tls.peer", certstest.New(t).Issue(loopback))...).start()
 	leader := s.leader()
 	survivors := s.Others(leader)
 	check(t, leader.Kill())

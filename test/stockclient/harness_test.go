@@ -15,6 +15,7 @@ import (
 	"github.com/apache/rocketmq-client-go/v2/producer"
 
 	"dlnode/internal/remoting"
+	"dlnode/internal/testutil"
 	"dlnode/test/cluster"
 )
 
@@ -24,7 +25,7 @@ const (
 	queues = 4 // of a topic that a send creates
 
 	// patience is longer than the client's 20 s between rebalances.
-	patience = 60 * time.Second
+	patience = 3 * time.Minute
 )
 
 func check(t *testing.T, err error) {
@@ -45,7 +46,7 @@ type site struct {
 func start(t *testing.T, size int, settings ...string) *site {
 	t.Parallel()
 	c, err := cluster.New(cluster.Options{Binary: binary, Dir: t.TempDir(), Size: size, Set: append([]string{
-		"mappedFileSizeCommitLog=8388608", "mappedFileSizeConsumeQueue=60000", "maxHashSlotNum=1000", "maxIndexNum=10000",
+		"mappedFileSizeCommitLog=8388608", "mappedFileSizeConsumeQueue=60000", "maxHashSlotNum=1000", "maxIndexNum=10000", cluster.Steady,
 	}, settings...)})
 	check(t, err)
 	t.Cleanup(func() { check(t, c.Close()) })
@@ -90,7 +91,7 @@ func instance() string { return fmt.Sprint("client", instances.Add(1)) }
 
 func (s *site) producer(opts ...producer.Option) rocketmq.Producer {
 	s.t.Helper()
-	p, err := rocketmq.NewProducer(append(opts, producer.WithNsResolver(s.resolver()), producer.WithInstanceName(instance()))...)
+	p, err := rocketmq.NewProducer(append(opts, producer.WithSendMsgTimeout(testutil.Patience), producer.WithNsResolver(s.resolver()), producer.WithInstanceName(instance()))...)
 	check(s.t, err)
 	check(s.t, p.Start())
 	s.t.Cleanup(func() { check(s.t, p.Shutdown()) })

@@ -7,6 +7,7 @@ import (
 
 	"github.com/apache/rocketmq-client-go/v2/rlog"
 
+	"dlnode/internal/testutil"
 	"dlnode/test/cluster"
 )
 
@@ -17,5 +18,6 @@ func TestMain(m *testing.M) {
 	if os.Getenv("ROCKETMQ_GO_LOG_LEVEL") == "" {
 		rlog.SetLogLevel("fatal")
 	}
+	testutil.Overlap(4)
 	os.Exit(cluster.MainForStockClient(m.Run, &binary))
 }

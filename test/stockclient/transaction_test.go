@@ -60,7 +60,8 @@ func TestTransactionsEndAtOnceOrWhenChecked(t *testing.T) {
 		check(t, s.leader().Client.CreateTopic(s.ctx, topic, queues))
 		books := new(bookkeeper)
 		p, err := rocketmq.NewTransactionProducer(books,
-			producer.WithNsResolver(s.resolver()), producer.WithInstanceName(instance()), producer.WithGroupName("tellers"))
+			producer.WithNsResolver(s.resolver()), producer.WithInstanceName(instance()), producer.WithGroupName("tellers"),
+			producer.WithSendMsgTimeout(patience))
 		check(t, err)
 		check(t, p.Start())
 		t.Cleanup(func() { check(t, p.Shutdown()) })

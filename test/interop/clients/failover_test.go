@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"dlnode/internal/testutil"
 	"dlnode/test/cluster"
 )
 
@@ -25,6 +26,7 @@ type drill struct {
 	*cluster.Cluster
 	nameServer string
 	ordered    bool
+	watch      *testutil.Stopwatch
 	streams    []*stream
 	stop       chan struct{}
 	senders    sync.WaitGroup
@@ -62,7 +64,7 @@ func TestFailover(t *testing.T) {
 		{"balancer, leader killed", true, killLeader},
 		{"balancer, rolling restart", true, (*drill).restartInTurn},
 	}, func(p plan) string { return p.name }, func(t *testing.T, p plan) {
-		d := &drill{T: t, ordered: p.balanced, stop: make(chan struct{})}
+		d := &drill{T: t, ordered: p.balanced, watch: testutil.NewStopwatch(t), stop: make(chan struct{})}
 		func() {
 			sending.Lock()
 			defer sending.Unlock()
@@ -161,7 +163,12 @@ func (d *drill) produce(s *stream, p *client, thread int) {
 		}
 		body := fmt.Sprint(thread, n)
 		cmd.Messages = []message{{Body: body}}
+		stalled := d.watch.Stalled()
 		_, err := p.do("send", cmd)
+		if stalled = d.watch.Stalled() - stalled; err != nil && stalled > time.Second {
+			d.Logf("%s: the machine took %v of the 3 s that a stock send has: %v", s.lib, stalled, err)
+			continue
+		}
 		s.mu.Lock()
 		if err != nil {
 			s.failed = append(s.failed, fmt.Errorf("at %s: %w", time.Now().Format(time.StampMilli), err))

@@ -274,9 +274,7 @@ func tracing(c *cell) {
 	// Clients drop a trace that they cannot send at once, so any message's will do.
 	var ids []string
 	await(c, func() (err error) {
-		if len(ids) < 12 {
-			ids = append(ids, c.send(p, "sync", message{Body: "traced"}).ID)
-		}
+		ids = append(ids[max(0, len(ids)-20):], c.send(p, "sync", message{Body: "traced"}).ID)
 		for _, id := range ids {
 			var found []message
 			found, err = c.administer("byKey", command{Topic: traceTopic, Key: id})

@@ -167,7 +167,7 @@ func (l *lab) startJava(ctx context.Context, s *site, dir string, settings []str
 func (l *lab) startNodes(ctx context.Context, s *site, dir string, settings []string) error {
 	size := map[target]int{raftGroup: 3, classicNode: 1}[s.target]
 	if size > 1 {
-		settings = append(slices.Clone(settings), "dLegerElectionTimeout=5000") // failover has its own tests
+		settings = append(slices.Clone(settings), cluster.Steady) // failover has its own tests
 	}
 	c, err := cluster.New(cluster.Options{Binary: binary, Dir: dir, Size: size, Set: settings})
 	if err != nil {

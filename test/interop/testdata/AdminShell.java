@@ -1,6 +1,9 @@
 import java.io.BufferedReader;
 import java.io.InputStreamReader;
 import java.nio.charset.StandardCharsets;
+import java.util.Arrays;
+import java.util.concurrent.Executors;
+import java.util.concurrent.TimeUnit;
 import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
 import org.apache.rocketmq.client.consumer.listener.ConsumeConcurrentlyStatus;
 import org.apache.rocketmq.client.consumer.listener.MessageListenerConcurrently;
@@ -20,6 +23,8 @@ public final class AdminShell {
 
     public static void main(String[] args) throws Exception {
         System.setErr(System.out);
+        Thread shell = Thread.currentThread();
+        Executors.newSingleThreadScheduledExecutor().scheduleWithFixedDelay(() -> hurryShutdown(shell), 0, 100, TimeUnit.MILLISECONDS);
         BufferedReader in = new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8));
         for (String line = in.readLine(); line != null; line = in.readLine()) {
             try {
@@ -30,6 +35,19 @@ public final class AdminShell {
             System.out.println("\n#done");
         }
         Runtime.getRuntime().halt(0);
+    }
+
+    /** Each command of 5.x ends by joining a thread that looks at its stop flag every 3 s. An interrupt makes it look now. */
+    private static void hurryShutdown(Thread shell) {
+        if (Arrays.stream(shell.getStackTrace()).noneMatch(f -> f.getClassName().endsWith(".ServiceThread") && f.getMethodName().equals("shutdown"))) {
+            return;
+        }
+        Thread[] threads = new Thread[2 * Thread.activeCount()];
+        for (int i = Thread.enumerate(threads) - 1; i >= 0; i--) {
+            if (threads[i].getName().equals("NettyEventExecutor") && threads[i].getState() == Thread.State.TIMED_WAITING) {
+                threads[i].interrupt();
+            }
+        }
     }
 
     private static void run(String[] words) throws Exception {
