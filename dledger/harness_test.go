@@ -25,7 +25,10 @@ import (
 	"dlnode/internal/testutil"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	testutil.Overlap(4)
+	goleak.VerifyTestMain(m)
+}
 
 const testSegment = 8192
 
@@ -156,7 +159,7 @@ func newCluster(t testutil.T, size int) *cluster {
 	for i := range size {
 		id := fmt.Sprint("n", i)
 		peers[id] = testutil.Addr(t)
-		c.nodes = append(c.nodes, &node{disk: testutil.Disk(t), opts: Options{ID: id, Peers: peers, Group: "g", ElectionTimeout: time.Second}})
+		c.nodes = append(c.nodes, &node{disk: testutil.Disk(t), opts: Options{ID: id, Peers: peers, Group: "g", ElectionTimeout: testutil.Calm}})
 	}
 	t.Cleanup(func() {
 		for _, n := range c.nodes {

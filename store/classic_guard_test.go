@@ -20,6 +20,7 @@ func trimmedMaster(t *testing.T, name string) *Store {
 }
 
 func TestSlaveKeepsItsLogFromAnotherPairsMaster(t *testing.T) {
+	t.Parallel()
 	older := trimmedMaster(t, "")
 	ns, _ := simulated(t, pair, WriteDefault)
 	master, slave := ns.open(), ns.stores[1]

@@ -131,6 +131,7 @@ func TestSlaveSetsAsideATailThatWasNeverPromised(t *testing.T) {
 }
 
 func TestWipedOrRolledBackMasterRefillsFromItsSlave(t *testing.T) {
+	t.Parallel()
 	for _, wiped := range []bool{true, false} {
 		ns := newNodes(t, pair, func() Options { return small(t.TempDir()) })
 		fill(t, ns.open(), 0, 30)
@@ -161,6 +162,7 @@ func TestWipedOrRolledBackMasterRefillsFromItsSlave(t *testing.T) {
 }
 
 func TestSlaveKeepsItsLogFromAWipedMasterThatHasWrittenOn(t *testing.T) {
+	t.Parallel()
 	for problem, trim := range map[string]int64{"logs differ": 0, "was its store wiped": 3 * 8192} {
 		ns := newNodes(t, pair, func() Options { return small(t.TempDir()) })
 		last := fill(t, ns.open(), 0, 10)[9]

@@ -166,6 +166,7 @@ func outrun(t testutil.T, ns *nodes, from, to int) (first int) {
 }
 
 func TestSlaveReseedsThroughPowerCuts(t *testing.T) {
+	t.Parallel()
 	rapid.Check(t, func(t *rapid.T) {
 		ns, disks := simulated(t, pair, WriteDefault)
 		master := ns.open()

@@ -22,6 +22,7 @@ func derivedFiles(t testutil.T, dir string) map[string]string {
 }
 
 func TestDerivedFilesAreRebuilt(t *testing.T) {
+	t.Parallel()
 	const lastQueueFile, firstQueueFile = "/consumequeue/T/1/00000000000000000400", "/consumequeue/T/0/00000000000000000000"
 	indexFile := func(dir string, i int) string {
 		files, _ := filepath.Glob(dir + "/index/*")

@@ -36,6 +36,7 @@ func awaitDelivery(t testutil.T, s *Store) {
 }
 
 func TestDelayedMessagesComeOnceAndNotEarly(t *testing.T) {
+	t.Parallel()
 	levels := []time.Duration{30 * time.Millisecond, 250 * time.Millisecond}
 	eachMode(t, func(t *testing.T, ns *nodes) {
 		s := ns.configure(func(o *Options) { o.DelayLevels = levels }).open()
@@ -117,6 +118,7 @@ func TestDeliveryCannotBeForgedOrRepeated(t *testing.T) {
 }
 
 func TestDelaysSurviveChangesOfLeader(t *testing.T) {
+	t.Parallel()
 	const count = 1000
 	ns := newNodes(t, 3, func() Options {
 		return Options{Dir: t.TempDir(), SegmentSize: 1 << 20, DelayLevels: []time.Duration{50 * time.Millisecond}, IndexSlots: 99}
@@ -137,6 +139,7 @@ func TestDelaysSurviveChangesOfLeader(t *testing.T) {
 }
 
 func TestPowerCutsDuringDelivery(t *testing.T) {
+	t.Parallel()
 	for _, size := range []int{0, 1} {
 		rapid.Check(t, func(t *rapid.T) {
 			ns, disks := simulated(t, size, WriteDefault)

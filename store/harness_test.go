@@ -11,7 +11,10 @@ import (
 	"dlnode/internal/testutil"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	testutil.Overlap(4)
+	goleak.VerifyTestMain(m)
+}
 
 var ctx = context.Background()
 
@@ -42,7 +45,7 @@ func newNodes(t testutil.T, size int, options func() Options) *nodes {
 	for i := range ns.stores {
 		o := options()
 		if size > 0 {
-			o.Peers, o.ID, o.Advertise, o.ElectionTimeout = peers, peers[i].ID, "clients of "+peers[i].ID, testutil.Patience/15
+			o.Peers, o.ID, o.Advertise, o.ElectionTimeout = peers, peers[i].ID, "clients of "+peers[i].ID, testutil.Calm
 		}
 		if size == pair {
 			o.ID = fmt.Sprint("n", i)

@@ -165,6 +165,7 @@ func TestDeletedQueuesStartAgain(t *testing.T) {
 }
 
 func TestQueueExtensionAndBitmaps(t *testing.T) {
+	t.Parallel()
 	eachMode(t, func(t *testing.T, ns *nodes) {
 		fill(t, ns.open(), 0, 10)
 		ns.mustClose()
@@ -409,6 +410,7 @@ func TestDestroySparesTheLogOfARunningStore(t *testing.T) {
 }
 
 func TestBatchWaitsUnlessNoMessageAsksTo(t *testing.T) {
+	t.Parallel()
 	o := small(t.TempDir())
 	o.Classic = ClassicOptions{Role: SyncMaster, Listen: testutil.Addr(t)} // and no slave
 	s, err := Open(o)

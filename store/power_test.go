@@ -223,6 +223,7 @@ func TestFailedSyncStopsAcknowledgements(t *testing.T) {
 }
 
 func TestFullDiskRefusesClearlyAndResumes(t *testing.T) {
+	t.Parallel()
 	for _, size := range []int{0, 1} {
 		ns, disks := simulated(t, size, WriteDefault)
 		s := ns.open()

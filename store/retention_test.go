@@ -132,6 +132,7 @@ func TestExpiredSegmentsGoAtTheirHourOrAboveTheFirstMark(t *testing.T) {
 }
 
 func TestManualDeletionGoesByStoreTimeNotByFileTime(t *testing.T) {
+	t.Parallel()
 	eachMode(t, func(t *testing.T, ns *nodes) {
 		fill(t, ns.open(), 0, 70)
 		for _, s := range ns.settled() {
@@ -291,6 +292,7 @@ func TestIdleGroupRefillsAReplicaThatWasAwayPastRetention(t *testing.T) {
 
 // Known failure: use after unmap. The files are real, and so are their mappings.
 func TestRetentionAndTopicDeletionUnderLoad(t *testing.T) {
+	t.Parallel()
 	for name, size := range map[string]int{"classic": 0, "raft": 3} {
 		t.Run(name, func(t *testing.T) {
 			ns := newNodes(t, size, func() Options {
@@ -368,6 +370,7 @@ func TestRetentionAndTopicDeletionUnderLoad(t *testing.T) {
 
 // Known failure: out of space.
 func TestOneFullDiskAndThenAll(t *testing.T) {
+	t.Parallel()
 	ns, disks := retaining(t, 3, RetentionOptions{NeverForce: true})
 	first := ns.open()
 	fill(t, first, 0, 30)

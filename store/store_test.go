@@ -17,6 +17,7 @@ import (
 )
 
 func TestMessageComesBackWhole(t *testing.T) {
+	t.Parallel()
 	eachMode(t, func(t *testing.T, ns *nodes) {
 		for i := range ns.opts {
 			ns.opts[i].Host = netip.MustParseAddrPort("[::1]:10911")
@@ -55,6 +56,7 @@ func TestIDsAreJavas(t *testing.T) {
 }
 
 func TestEveryKindOfPutKeepsItsOrder(t *testing.T) {
+	t.Parallel()
 	eachMode(t, func(t *testing.T, ns *nodes) {
 		s := ns.open()
 		offsets := make(chan int64, 100)
@@ -88,6 +90,7 @@ func TestEveryKindOfPutKeepsItsOrder(t *testing.T) {
 }
 
 func TestGetStatusesAndLimits(t *testing.T) {
+	t.Parallel()
 	eachMode(t, func(t *testing.T, ns *nodes) {
 		s := ns.open()
 		fill(t, s, 0, 80)
@@ -133,6 +136,7 @@ func TestHashCollisionsAreNotReturned(t *testing.T) {
 }
 
 func TestQueryByTimeAndCount(t *testing.T) {
+	t.Parallel()
 	eachMode(t, func(t *testing.T, ns *nodes) {
 		s := ns.open()
 		var rs []Receipt
@@ -265,6 +269,7 @@ func TestFollowersRefuseWritesAndKnowTheLeader(t *testing.T) {
 }
 
 func TestTrimKeepsOffsetsAndMetadata(t *testing.T) {
+	t.Parallel()
 	eachMode(t, func(t *testing.T, ns *nodes) {
 		leader := ns.open()
 		testutil.Must(t, leader.UpdateMeta(ctx, MetaChange{Table: "t", Key: "k", Value: "v"}))

@@ -15,10 +15,14 @@ import (
 
 	"dlnode/internal/ports"
 	"dlnode/internal/remoting"
+	"dlnode/internal/testutil"
 	"dlnode/store"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	testutil.Overlap(4)
+	goleak.VerifyTestMain(m)
+}
 
 // patience bounds every wait for something that must happen.
 const patience = 30 * time.Second
@@ -84,7 +88,7 @@ func newNode(t testing.TB, id string, peers []store.Peer, settings []setting) *n
 		SegmentSize: 8 << 20, QueueFileSize: 60_000, IndexSlots: 100, IndexEntries: 10_000,
 	}
 	if peers != nil {
-		n.storeOpts.ElectionTimeout = time.Second // no election that a test did not ask for
+		n.storeOpts.ElectionTimeout = testutil.Calm // no election that a test did not ask for
 	}
 	for _, set := range settings {
 		set(&n.storeOpts, &n.opts)

@@ -11,6 +11,9 @@ import (
 // its leader falls silent: a new group, and one whose leader has died, do not wait for it.
 const Steady = 10 * time.Second
 
+// Calm is the shortest that outlasts a stall of two seconds, for tests that do wait for it.
+const Calm = 3 * time.Second
+
 // Overlap, called in TestMain, runs that many parallel tests at once unless -parallel says
 // otherwise. Go's default of one for each core suits tests that compute, not those that wait.
 func Overlap(tests int) {
