@@ -86,7 +86,7 @@ func (s *Set) Snapshot() (state []byte, write func() error) {
 		state = wire.AppendInt(wire.AppendBytes(state, q.id.Topic), int64(q.id.Queue), q.min.Load())
 		for _, part := range []*stream{&q.units, &q.ext} {
 			var d delta
-			if state, d = part.snapshot(state); len(d.data) > 0 {
+			if state, d = part.snapshot(state); d.data.Len() > 0 {
 				deltas = append(deltas, d)
 			}
 		}

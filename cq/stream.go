@@ -11,6 +11,7 @@ import (
 	"weak"
 
 	"dlnode/internal/disk"
+	"dlnode/internal/spool"
 	"dlnode/internal/wire"
 )
 
@@ -21,9 +22,9 @@ type stream struct {
 	fileSize int64
 
 	mu      sync.Mutex
-	first   int64  // of the bytes in the files, after any fillers
-	written int64  // bytes from here on are only in pending
-	pending []byte // appended to or replaced, never overwritten
+	first   int64 // of the bytes in the files, after any fillers
+	written int64 // bytes from here on are only in pending
+	pending spool.Spool
 	files   []file // those that hold [first, written)
 	// recent spares a consumer an open and a read at each pull. The collector takes it, so an idle queue has none.
 	recent weak.Pointer[checked]
@@ -79,13 +80,13 @@ func (s *stream) path(pos int64) string     { return filepath.Join(s.dir, disk.P
 func (s *stream) bounds() (first, end int64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.first, s.written + int64(len(s.pending))
+	return s.first, s.written + s.pending.Len()
 }
 
 func (s *stream) append(b []byte) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.pending = append(s.pending, b...)
+	s.pending.Append(b)
 }
 
 // trim forgets the files below pos. The last one stays: to the Java broker it
@@ -104,10 +105,10 @@ func (s *stream) read(pos, n int64) ([]byte, error) {
 	s.mu.Lock()
 	if pos < s.first || pos >= s.written {
 		defer s.mu.Unlock()
-		if pos < s.first || pos-s.written >= int64(len(s.pending)) {
+		if pos < s.first || pos-s.written >= s.pending.Len() {
 			return nil, nil
 		}
-		raw := s.pending[pos-s.written:]
+		raw := s.pending.From(pos - s.written)
 		return raw[:min(n, int64(len(raw)))], nil
 	}
 	ahead := n
@@ -236,7 +237,7 @@ func (s *stream) checkFile(pos int64, mode disk.Mode) (fileView, error) {
 type delta struct {
 	stream *stream
 	from   int64
-	data   []byte
+	data   spool.Spool
 	files  []file // the stream's files once data is written
 	fresh  bool   // the stream had no file yet
 }
@@ -246,17 +247,19 @@ func (s *stream) snapshot(state []byte) ([]byte, delta) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	d := delta{stream: s, from: s.written, data: s.pending, files: s.files, fresh: len(s.files) == 0}
-	if len(d.data) > 0 {
+	if d.data.Len() > 0 {
 		d.files = slices.Clone(s.files)
 	}
-	for pos, data := range d.byFile {
+	for pos, end := range d.byFile {
 		i := s.fileIndex(pos)
 		if i == int64(len(d.files)) {
 			d.files = append(d.files, newFile())
 		}
-		d.files[i].add(pos%s.fileSize, data)
+		for at, piece := range d.data.Pieces(pos-d.from, end-d.from) {
+			d.files[i].add((d.from+at)%s.fileSize, piece)
+		}
 	}
-	state = wire.AppendInt(state, s.first, s.written+int64(len(d.data)), int64(len(d.files)))
+	state = wire.AppendInt(state, s.first, s.written+d.data.Len(), int64(len(d.files)))
 	for _, f := range d.files {
 		state = wire.AppendUint(state, uint64(f.sum))
 	}
@@ -279,14 +282,12 @@ func (s *stream) load(r *wire.Reader) {
 	}
 }
 
-// byFile yields the bytes that go into each file, with their position.
-func (d delta) byFile(yield func(int64, []byte) bool) {
-	for pos, rest := d.from, d.data; len(rest) > 0; {
-		n := min(int64(len(rest)), d.stream.fileEnd(pos)-pos)
-		if !yield(pos, rest[:n]) {
+// byFile yields the positions between which the bytes go into one file.
+func (d delta) byFile(yield func(from, to int64) bool) {
+	for pos, end := d.from, d.from+d.data.Len(); pos < end; pos = d.stream.fileEnd(pos) {
+		if !yield(pos, min(end, d.stream.fileEnd(pos))) {
 			return
 		}
-		pos, rest = pos+n, rest[n:]
 	}
 }
 
@@ -307,12 +308,10 @@ func (d delta) write(sync bool) error {
 			grown = append(grown, filepath.Dir(dir))
 		}
 	}
-	for pos, data := range d.byFile {
+	for pos, end := range d.byFile {
 		at, mode := pos%s.fileSize, disk.ReadWrite
 		if at == 0 || d.fresh {
-			data = append(slices.Repeat(filler, int(at/unitSize)), data...)
-			at, mode = 0, disk.Create
-			grown = append(grown, s.dir)
+			mode, grown = disk.Create, append(grown, s.dir)
 		}
 		err := disk.With(s.path(pos), mode, func(f disk.File) error {
 			if mode == disk.Create {
@@ -320,8 +319,18 @@ func (d delta) write(sync bool) error {
 					return err
 				}
 			}
-			if _, err := f.WriteAt(data, at); err != nil || !sync {
-				return err
+			if mode == disk.Create && at > 0 {
+				if _, err := f.WriteAt(slices.Repeat(filler, int(at/unitSize)), 0); err != nil {
+					return err
+				}
+			}
+			for from, piece := range d.data.Pieces(pos-d.from, end-d.from) {
+				if _, err := f.WriteAt(piece, (d.from+from)%s.fileSize); err != nil {
+					return err
+				}
+			}
+			if !sync {
+				return nil
 			}
 			return f.Sync()
 		})
@@ -345,8 +354,8 @@ func (d delta) retire() {
 	s := d.stream
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.written += int64(len(d.data))
-	s.pending, s.files = append([]byte(nil), s.pending[len(d.data):]...), d.files
+	s.written += d.data.Len()
+	s.pending, s.files = s.pending.After(d.data.Len()), d.files
 }
 
 // recoverFiles checks that the files are all there, and clears what an

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"dlnode/internal/disk"
+	"dlnode/internal/spool"
 )
 
 const (
@@ -66,8 +67,8 @@ type file struct {
 	slotSum  uint64 // of slotTerm over all slots
 	written  int32  // entries from this number on are only in pending
 	entrySum uint32 // of the written entries
-	pending  []byte // appended to or replaced, never overwritten
-	checked  bool   // it has matched its sums since Open, or was created since
+	pending  spool.Spool
+	checked  bool // it has matched its sums since Open, or was created since
 
 	writtenSlotSum uint64 // slotSum when the last of the written entries was added
 	leftoverEnd    int64  // where the entries end that an interrupted snapshot left before Open
@@ -100,7 +101,8 @@ func (f *file) add(hash int32, pos, storeTime int64) {
 	if h.firstTime > 0 {
 		e.seconds = int32(min(max((storeTime-h.firstTime)/time.Second.Milliseconds(), 0), math.MaxInt32))
 	}
-	f.pending = e.appendTo(f.pending)
+	var buf [entrySize]byte
+	f.pending.Append(e.appendTo(buf[:0]))
 	f.table.set(slot, h.next)
 	f.slotSum += slotTerm(slot, h.next) - slotTerm(slot, e.previous)
 	if h.next == 1 {
@@ -148,7 +150,7 @@ func (x *Index) view(f *file, slot int32) view {
 func (v *view) walk(visit func(number int32, e entry) error) error {
 	number := v.head
 	for number >= v.written {
-		e := parseEntry(v.pending[int64(number-v.written)*entrySize:])
+		e := parseEntry(v.pending.From(int64(number-v.written) * entrySize))
 		if err := visit(number, e); err != nil {
 			return err
 		}

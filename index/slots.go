@@ -126,7 +126,7 @@ func (x *Index) appendPage(dst []byte, f *file, page, next int32) []byte {
 	x.mu.Unlock()
 	for _, number := range numbers[:min(pageSlots, x.opts.Slots-page*pageSlots)] {
 		for number >= next { // added since the snapshot
-			number = parseEntry(pending[int64(number-written)*entrySize:]).previous
+			number = parseEntry(pending.From(int64(number-written) * entrySize)).previous
 		}
 		dst = be.AppendUint32(dst, uint32(number))
 	}

@@ -4,10 +4,10 @@ import (
 	"bytes"
 	"fmt"
 	"hash/crc32"
-	"slices"
 
 	"dlnode/internal/disk"
 	"dlnode/internal/inside"
+	"dlnode/internal/spool"
 	"dlnode/internal/wire"
 )
 
@@ -111,7 +111,7 @@ type delta struct {
 	file     *file
 	header   header
 	from     int32
-	entries  []byte
+	entries  spool.Spool
 	entrySum uint32
 	slotSum  uint64
 	pages    []int32
@@ -126,11 +126,13 @@ func (x *Index) Snapshot() (state []byte, write func() error) {
 	state = wire.AppendInt(nil, int64(x.opts.Slots), int64(x.opts.Entries), int64(len(x.files)))
 	var deltas []delta
 	for _, f := range x.files {
-		d := delta{file: f, header: f.header, from: f.written, entries: f.pending, slotSum: f.slotSum}
-		d.entrySum = crc32.Update(f.entrySum, disk.Castagnoli, d.entries)
+		d := delta{file: f, header: f.header, from: f.written, entries: f.pending, entrySum: f.entrySum, slotSum: f.slotSum}
+		for _, piece := range d.entries.Pieces(0, d.entries.Len()) {
+			d.entrySum = crc32.Update(d.entrySum, disk.Castagnoli, piece)
+		}
 		state = wire.AppendUint(state, uint64(f.created), f.slotSum, uint64(d.entrySum))
 		state = wire.AppendBytes(state, f.header.appendTo(nil))
-		if len(d.entries) == 0 {
+		if d.entries.Len() == 0 {
 			continue
 		}
 		for page, dirty := range f.table.dirty {
@@ -167,8 +169,10 @@ func (x *Index) write(d delta) error {
 				return err
 			}
 		}
-		if _, err := to.WriteAt(d.entries, f.entryAt(d.from)); err != nil {
-			return err
+		for at, piece := range d.entries.Pieces(0, d.entries.Len()) {
+			if _, err := to.WriteAt(piece, f.entryAt(d.from)+at); err != nil {
+				return err
+			}
 		}
 		if err := to.Sync(); err != nil { // before any slot points at them: see parsePage
 			return err
@@ -193,12 +197,12 @@ func (x *Index) retire(d delta) {
 	defer x.mu.Unlock()
 	f := d.file
 	f.written, f.entrySum, f.writtenSlotSum = d.header.next, d.entrySum, d.slotSum
-	f.pending = append([]byte(nil), f.pending[len(d.entries):]...)
+	f.pending = f.pending.After(d.entries.Len())
 	clear(f.table.dirty)
-	for raw := range slices.Chunk(f.pending, entrySize) {
-		f.table.dirty[parseEntry(raw).hash%x.opts.Slots/pageSlots] = true
+	for at := int64(0); at < f.pending.Len(); at += entrySize {
+		f.table.dirty[parseEntry(f.pending.From(at)).hash%x.opts.Slots/pageSlots] = true
 	}
-	if f.full() && len(f.pending) == 0 {
+	if f.full() && f.pending.Len() == 0 {
 		f.table = nil
 	}
 }
