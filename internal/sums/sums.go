@@ -32,7 +32,9 @@ const (
 	cachedPages = 8192
 	// readAhead is in pages. A reader that comes from the page before gets the larger.
 	readAhead, farAhead = 8, 128
-	formatSeed          = 0x444C5331
+	// runPages go in one write. Up to sparePages are kept for the next fresh ones.
+	runPages, sparePages = 256, 2048
+	formatSeed           = 0x444C5331
 )
 
 var be = binary.BigEndian
@@ -56,8 +58,8 @@ func (p *page) encode(sector []byte) {
 }
 
 // decode returns an empty page for a sector that is damaged or was never written.
-func decode(pos int64, sector []byte) (p *page, damaged bool) {
-	p = &page{pos: pos}
+func decode(pos int64, sector []byte) (p page, damaged bool) {
+	p.pos = pos
 	if be.Uint32(sector[4*pageSlots:]) != seal(pos, sector[:4*pageSlots]) {
 		return p, [disk.SectorSize]byte(sector) != [disk.SectorSize]byte{}
 	}
@@ -79,10 +81,18 @@ type Table struct {
 
 	fileMu   sync.RWMutex   // a page is not read while it is written; taken before mu
 	unsynced map[int64]bool // by segment
+	run      *run           // made by the first Write that needs it
 
 	mu     sync.RWMutex
-	fresh  map[int64]*page // sums that are not in the files yet
-	cached [cachedPages]*page
+	fresh  map[int64]*page    // sums that are not in the files yet
+	cached [cachedPages]*page // overwritten in place, so that a steady load leaves no garbage
+	spare  []*page
+}
+
+// run is the room for neighbouring pages on their way to a file.
+type run struct {
+	raw    [runPages * disk.SectorSize]byte
+	merged [runPages]page
 }
 
 // New returns the table whose files are in dir. It touches none.
@@ -108,10 +118,23 @@ func (t *Table) cacheSlot(start int64) **page {
 func (t *Table) freshPage(start int64) *page {
 	p := t.fresh[start]
 	if p == nil {
-		p = &page{pos: start}
-		t.fresh[start] = p
+		if n := len(t.spare); n > 0 {
+			p, t.spare = t.spare[n-1], t.spare[:n-1]
+		} else {
+			p = new(page)
+		}
+		*p, t.fresh[start] = page{pos: start}, p
 	}
 	return p
+}
+
+// cache needs mu.
+func (t *Table) cache(p *page) {
+	slot := t.cacheSlot(p.pos)
+	if *slot == nil {
+		*slot = new(page)
+	}
+	**slot = *p
 }
 
 // Add takes the sums of well-formed records that lie at pos.
@@ -163,18 +186,19 @@ func (t *Table) get(pos int64) uint32 {
 		sum = p.slots[slot]
 	}
 	p := *t.cacheSlot(start)
+	cached := p != nil && p.pos == start
+	if sum == 0 && cached {
+		sum = p.slots[slot]
+	}
 	t.mu.RUnlock()
-	if sum != 0 {
+	if sum != 0 || cached {
 		return sum
 	}
-	if p == nil || p.pos != start {
-		p = t.load(start)
-	}
-	return p.slots[slot]
+	return t.load(start).slots[slot]
 }
 
 // load reads a page into the cache, with those after it.
-func (t *Table) load(start int64) *page {
+func (t *Table) load(start int64) (p page) {
 	t.fileMu.RLock()
 	defer t.fileMu.RUnlock()
 	pages := int64(readAhead)
@@ -185,15 +209,14 @@ func (t *Table) load(start int64) *page {
 	t.mu.RUnlock()
 	raw, err := t.read(start, pages, disk.ReadOnly)
 	if err != nil {
-		return &page{}
+		return p
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	var p *page
 	for i := pages - 1; i >= 0; i-- {
 		if pos := start + i*pageSpan; t.segment(pos) == t.segment(start) {
 			p, _ = decode(pos, raw[i*disk.SectorSize:][:disk.SectorSize])
-			*t.cacheSlot(pos) = p
+			t.cache(&p)
 		}
 	}
 	return p
@@ -201,7 +224,11 @@ func (t *Table) load(start int64) *page {
 
 // read returns the sectors of some pages, with zeros for what the file lacks.
 func (t *Table) read(start, pages int64, mode disk.Mode) ([]byte, error) {
-	raw := make([]byte, pages*disk.SectorSize)
+	return t.readInto(make([]byte, pages*disk.SectorSize), start, mode)
+}
+
+func (t *Table) readInto(raw []byte, start int64, mode disk.Mode) ([]byte, error) {
+	clear(raw)
 	err := disk.With(t.path(start), mode, func(f disk.File) error {
 		_, err := f.ReadAt(raw, t.offset(start))
 		return err
@@ -220,10 +247,9 @@ func (t *Table) Write(durable int64) error {
 	t.mu.RLock()
 	starts := slices.Sorted(maps.Keys(t.fresh))
 	t.mu.RUnlock()
-	const most = 512 // pages in one write
 	for len(starts) > 0 && starts[0]+Stride <= durable {
 		n := 1
-		for n < min(len(starts), most) && starts[n] == starts[n-1]+pageSpan && t.segment(starts[n]) == t.segment(starts[0]) {
+		for n < min(len(starts), runPages) && starts[n] == starts[n-1]+pageSpan && t.segment(starts[n]) == t.segment(starts[0]) {
 			n++
 		}
 		if err := t.writeRun(starts[:n], durable); err != nil {
@@ -241,26 +267,29 @@ func (t *Table) Write(durable int64) error {
 
 // writeRun merges neighbouring fresh pages into their file. The caller holds fileMu.
 func (t *Table) writeRun(starts []int64, durable int64) error {
-	raw, err := t.read(starts[0], int64(len(starts)), disk.ReadOnly)
+	if t.run == nil {
+		t.run = new(run)
+	}
+	raw, err := t.readInto(t.run.raw[:len(starts)*disk.SectorSize], starts[0], disk.ReadOnly)
 	if err != nil && !disk.IsDamage(err) {
 		return err
 	}
-	merged := make([]*page, len(starts))
+	merged := t.run.merged[:len(starts)]
 	for i, start := range starts {
 		sector := raw[i*disk.SectorSize:][:disk.SectorSize]
-		p, _ := decode(start, sector)
+		p := &merged[i]
+		*p, _ = decode(start, sector)
 		t.mu.RLock()
 		if cached := *t.cacheSlot(start); cached != nil && cached.pos == start {
 			*p = *cached // the file may have been damaged since
 		}
-		for slot, sum := range t.fresh[start].slots {
+		for slot, sum := range &t.fresh[start].slots {
 			if sum != 0 && start+int64(slot+1)*Stride <= durable {
 				p.slots[slot] = sum
 			}
 		}
 		t.mu.RUnlock()
 		p.encode(sector)
-		merged[i] = p
 	}
 	write := func(f disk.File) error {
 		_, err := f.WriteAt(raw, t.offset(starts[0]))
@@ -275,8 +304,8 @@ func (t *Table) writeRun(starts []int64, durable int64) error {
 		return err
 	}
 	t.unsynced[t.segment(starts[0])] = true
-	for _, p := range merged {
-		t.retire(p)
+	for i := range merged {
+		t.retire(&merged[i])
 	}
 	return nil
 }
@@ -285,13 +314,16 @@ func (t *Table) writeRun(starts []int64, durable int64) error {
 func (t *Table) retire(written *page) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	*t.cacheSlot(written.pos) = written
-	for slot, sum := range t.fresh[written.pos].slots {
+	t.cache(written)
+	p := t.fresh[written.pos]
+	for slot, sum := range &p.slots {
 		if sum != 0 && sum != written.slots[slot] {
 			return
 		}
 	}
-	delete(t.fresh, written.pos)
+	if delete(t.fresh, written.pos); len(t.spare) < sparePages {
+		t.spare = append(t.spare, p)
+	}
 }
 
 // Sync makes what Write has written survive power loss.
@@ -393,9 +425,9 @@ func (t *Table) scrubPages(start, pages int64) (damaged bool, err error) {
 		t.mu.Lock()
 		cached := *t.cacheSlot(stored.pos)
 		if cached == nil || cached.pos != stored.pos {
-			cached = stored
+			cached = &stored
 		}
-		if bad || *cached != *stored {
+		if bad || *cached != stored {
 			damaged = true
 			p := t.freshPage(stored.pos)
 			for slot, sum := range cached.slots {
