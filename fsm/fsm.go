@@ -237,14 +237,22 @@ func (f *FSM) Apply(pos int64, records, mark []byte) error {
 	storeTime := f.storeTime.Load()
 	f.touched = f.touched[:0]
 	err := eachRecord(pos, records, func(r record.Record) error {
-		if f.unsaved.records++; f.hooks().Sums != nil {
-			f.hooks().Sums.Add(r.Pos(), r) // before a reader can find it
-		}
+		f.unsaved.records++
 		storeTime = max(storeTime, r.StoreTime())
-		return f.applyRecord(r)
+		return nil
 	})
 	if err != nil {
 		return f.fail(err)
+	}
+	if sums := f.hooks().Sums; sums != nil {
+		sums.Add(pos, records) // before a reader can find any of them
+	}
+	for rest := records; len(rest) > 0; {
+		var r record.Record
+		r, rest = record.Cut(rest)
+		if err := f.applyRecord(r); err != nil {
+			return f.fail(fmt.Errorf("record at pos %d: %w", r.Pos(), err))
+		}
 	}
 	f.storeTime.Store(storeTime)
 	f.mark = append(f.mark[:0], mark...)

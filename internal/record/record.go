@@ -112,14 +112,14 @@ func Parse(b []byte) (r Record, rest []byte, err error) {
 		return nil, nil, fmt.Errorf("record size %d: want %d to %d", size, MinSize, len(b))
 	}
 	r, rest = Cut(b)
-	at := int64(r.atBody())
-	for _, width := range [...]int64{4, int64(r.topicWidth()), 2} {
-		if at+width > int64(len(r)) {
-			return nil, nil, errLengths
-		}
-		at += width + int64(length(r[at:at+width]))
+	at, width, size := int64(r.atBody())+4, int64(r.topicWidth()), int64(len(r))
+	if at <= size {
+		at += int64(be.Uint32(r[at-4:]))
 	}
-	if at != int64(len(r)) {
+	if at += width; at <= size {
+		at += int64(length(r[at-width : at]))
+	}
+	if at += 2; at > size || at+int64(be.Uint16(r[at-2:])) != size {
 		return nil, nil, errLengths
 	}
 	return r, rest, nil
@@ -168,7 +168,12 @@ func (r Record) topicWidth() int {
 
 func (r Record) atStoreTime() int { return atBornHost + r.hostSize(bornHostV6) }
 func (r Record) atReconsume() int { return r.atStoreTime() + 8 + r.hostSize(storeHostV6) }
-func (r Record) atBody() int      { return r.atReconsume() + 12 }
+
+// atBody is atReconsume() + 12, in a form that is inlined: each IPv6 host takes 12 bytes more.
+func (r Record) atBody() int {
+	flags := int(r[atSysFlag+3])
+	return atBornHost + 36 + 12*(flags&bornHostV6/bornHostV6+flags&storeHostV6/storeHostV6)
+}
 
 // QueueID is the queue within the topic.
 func (r Record) QueueID() int32 { return int32(be.Uint32(r[atQueueID:])) }
@@ -215,9 +220,13 @@ func (r Record) Body() []byte {
 
 // Tail returns the two fields after the body.
 func (r Record) Tail() (topic, properties []byte) {
-	at := r.atBody() + 4 + len(r.Body()) + r.topicWidth()
-	end := at + length(r[at-r.topicWidth():at])
-	return r[at:end], r[end+2:]
+	at := r.atBody()
+	tail := r[at+4+int(be.Uint32(r[at:])):]
+	size, tail := int(tail[0]), tail[1:]
+	if r.topicWidth() == 2 {
+		size, tail = size<<8|int(tail[0]), tail[1:]
+	}
+	return tail[:size], tail[size+2:]
 }
 
 // Queued reports whether the record takes an offset in its queue.
