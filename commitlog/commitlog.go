@@ -93,6 +93,8 @@ type Log struct {
 	writable atomic.Bool
 	began    atomic.Int64 // when the append under way did, since epoch; or 0
 
+	paving paving
+
 	heldUpTo            atomic.Int64 // see Held
 	abandoned, unmarked bool
 
@@ -220,6 +222,9 @@ func (l *Log) write(p []byte, advance int64) error {
 		err = l.gather(p, pos)
 	} else {
 		err = l.segmentAt(pos).write(p, pos, l.opts.Buffered)
+	}
+	if err == nil {
+		err = l.pave(pos + advance)
 	}
 	if err != nil {
 		return l.fail(err)

@@ -60,6 +60,7 @@ func (l *Log) flush() error {
 	if err := l.WriteOut(end); err != nil {
 		return err
 	}
+	l.paving.noteSync(end - l.Durable())
 	for from := l.Durable(); from < end; {
 		to := min(end, from+l.Room(from))
 		if err := l.segmentAt(from).sync(from, to, l.opts.Buffered); err != nil {

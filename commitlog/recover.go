@@ -236,6 +236,7 @@ func (l *Log) reshape(end int64, cut func() error) error {
 	if l.pool != nil {
 		l.pool.written.Store(end)
 	}
+	l.paving.upTo = 0
 	l.durable.Store(end)
 	l.writable.Store(true)
 	l.heldUpTo.Store(0)
