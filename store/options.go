@@ -37,7 +37,8 @@ type WritePath int
 
 // The write paths.
 const (
-	// WriteDefault is WriteBuffered under SyncFlush and WriteMapped under AsyncFlush.
+	// WriteDefault uses pwrite and fdatasync, and no pool: a put is in the page
+	// cache when it is acknowledged, as with WriteMapped, at the cost of no page faults.
 	WriteDefault WritePath = iota
 	// WriteMapped appends into the mapped segment and syncs with msync.
 	WriteMapped
@@ -142,10 +143,7 @@ func (o Options) withDefaults() Options {
 	if len(o.Peers) > 0 {
 		o.Flush = cmp.Or(o.Flush, SyncFlush)
 	}
-	if o.Flush = cmp.Or(o.Flush, AsyncFlush); o.Flush == SyncFlush {
-		o.WritePath = cmp.Or(o.WritePath, WriteBuffered)
-	}
-	o.WritePath = cmp.Or(o.WritePath, WriteMapped)
+	o.Flush = cmp.Or(o.Flush, AsyncFlush)
 	o.FlushInterval = cmp.Or(o.FlushInterval, 500*time.Millisecond)
 	o.SegmentSize = cmp.Or(o.SegmentSize, 1<<30)
 	o.QueueFileSize = cmp.Or(o.QueueFileSize, 6_000_000)
@@ -179,7 +177,7 @@ func (o Options) Validate() error {
 	}
 	return errors.Join(
 		inRange("flushDiskType", o.Flush, SyncFlush, AsyncFlush),
-		inRange("transientStorePoolEnable", o.WritePath, WriteMapped, WriteBuffered),
+		inRange("transientStorePoolEnable", o.WritePath, WriteDefault, WriteBuffered),
 		inRange("flushIntervalCommitLog", o.FlushInterval, time.Millisecond, 24*time.Hour),
 		inRange("mappedFileSizeCommitLog", o.SegmentSize, 4096, math.MaxInt32),
 		inRange("mappedFileSizeConsumeQueue", o.QueueFileSize, 1, math.MaxInt32),

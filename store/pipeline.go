@@ -84,11 +84,11 @@ func (s *Store) logOptions(readOnly bool) commitlog.Options {
 	opts := commitlog.Options{
 		Dir: writable[0], MoreDirs: writable[1:], ReadOnlyDirs: readOnlyDirs, Crowded: s.crowded,
 		SegmentSize: o.SegmentSize, MarkFile: filepath.Join(o.Dir, "state", "durable"),
-		Buffered: o.WritePath == WriteBuffered, ReadOnly: readOnly,
+		Buffered: o.WritePath != WriteMapped, ReadOnly: readOnly,
 	}
 	if o.Flush == AsyncFlush {
 		opts.Flush = p.pace(o.FlushInterval, p.FlushLeastPages, p.FlushThoroughInterval)
-		if opts.Buffered {
+		if o.WritePath == WriteBuffered {
 			opts.PoolSize, opts.Commit = p.PoolSize, p.pace(p.CommitInterval, p.CommitLeastPages, p.CommitThoroughInterval)
 		}
 	}
