@@ -314,6 +314,9 @@ func (d delta) write(sync bool) error {
 			mode, grown = disk.Create, append(grown, s.dir)
 		}
 		err := disk.With(s.path(pos), mode, func(f disk.File) error {
+			if sync {
+				f = disk.Trickle(f)
+			}
 			if mode == disk.Create {
 				if err := disk.Recreate(f, s.fileSize); err != nil {
 					return err

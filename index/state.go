@@ -164,7 +164,7 @@ func (x *Index) write(d delta) error {
 		}
 	}
 	err := disk.With(f.path(), mode, func(to disk.File) error {
-		if mode == disk.Create {
+		if to = disk.Trickle(to); mode == disk.Create {
 			if err := disk.Recreate(to, f.entryAt(x.opts.Entries)); err != nil {
 				return err
 			}
