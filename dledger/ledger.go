@@ -34,6 +34,7 @@ func (p point) before(q point) bool { return p.term < q.term || p.term == q.term
 type ledger struct {
 	log     *commitlog.Log
 	damaged func(pos int64)
+	recent  recent
 
 	mu      sync.RWMutex
 	base    point    // the last entry that has left the log

@@ -114,7 +114,9 @@ func (s *logStore) storeOwn(entry *raft.Log) error {
 	if entry.Type == raft.LogCommand {
 		g.launch(f) // first, so that its writers get an outcome even if the disk hangs
 	}
-	return g.ledger.append(h, s.scratch)
+	encoded := s.scratch
+	s.scratch = g.ledger.recent.keep(h, encoded) // only the next call can be given this buffer again
+	return g.ledger.append(h, encoded)
 }
 
 func (s *logStore) storeReplicated(entries []*raft.Log) error {

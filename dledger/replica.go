@@ -79,7 +79,12 @@ func (r replica) Encode(dst []byte, entry *raft.Log) ([]byte, error) {
 	if err == nil && h.term != entry.Term {
 		return nil, raft.ErrLeadershipLost
 	}
-	if err == nil {
+	kept := false
+	// Until it is synced, the log's copy is in memory too. After that a read shows whether it still counts toward a majority.
+	if err == nil && h.end() > r.log.Durable() {
+		dst, kept = r.ledger.recent.appendTo(dst, h)
+	}
+	if err == nil && !kept {
 		// Only what is committed may be patched: the rest can be cut meanwhile.
 		if dst, err = r.ledger.read(dst, h); disk.IsDamage(err) && h.index <= max(r.appliedIndex.Load(), r.replicaStatus().CommitIndex) {
 			r.noteDamage(h.pos)
