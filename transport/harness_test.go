@@ -81,7 +81,7 @@ func (f *fake) Decode(b []byte) (*raft.Log, error) {
 	return &raft.Log{Index: binary.BigEndian.Uint64(b), Term: binary.BigEndian.Uint64(b[8:]), Data: b[16:]}, nil
 }
 
-func (f *fake) open(t *testing.T) {
+func (f *fake) open(t testing.TB) {
 	t.Helper()
 	var err error
 	f.Transport, err = Open(f.opts)
@@ -90,7 +90,7 @@ func (f *fake) open(t *testing.T) {
 }
 
 // newPair returns "a", which leads in term 2, and its follower "b". Neither is open yet.
-func newPair(t *testing.T) (a, b *fake) {
+func newPair(t testing.TB) (a, b *fake) {
 	peers := map[string]string{"a": testutil.Addr(t), "b": testutil.Addr(t)}
 	a, b = &fake{status: Status{Term: 2, Leading: true, FirstIndex: 1}}, &fake{status: Status{Term: 2, FirstIndex: 1}}
 	for id, f := range map[string]*fake{"a": a, "b": b} {
@@ -99,7 +99,7 @@ func newPair(t *testing.T) (a, b *fake) {
 	return a, b
 }
 
-func openPair(t *testing.T) (a, b *fake) {
+func openPair(t testing.TB) (a, b *fake) {
 	a, b = newPair(t)
 	a.open(t)
 	b.open(t)
