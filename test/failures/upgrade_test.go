@@ -1,0 +1,71 @@
+package failures_test
+
+import (
+	"flag"
+	"fmt"
+	"testing"
+	"time"
+
+	"dlnode/store"
+	"dlnode/test/cluster"
+)
+
+var olderBinary = flag.String("upgrade-from", "", "the absolute path of an earlier release's dlnode, for TestRollingUpgrade")
+
+// Under load the members are upgraded one at a time. After each, a member of every version that is left takes a turn as leader.
+func TestRollingUpgrade(t *testing.T) {
+	if *olderBinary == "" {
+		t.Skip("needs an earlier release's binary: -upgrade-from PATH")
+	}
+	r := newReplicaRig(t, "messageDelayLevel=1s 1h", cluster.Steady)
+	for _, n := range r.Nodes {
+		n.SetBinary(*olderBinary)
+	}
+	first := r.start().leader()
+	r.await(func() error { return first.Client.CommitOffset(r.ctx, "readers", replicaTopic, 0, 0) })
+	r.await(func() error {
+		_, err := first.Client.Send(r.ctx, store.Message{Topic: "Later", Body: []byte("waits"), Properties: store.Properties("").With("DELAY", "2")})
+		return err
+	})
+	stop := r.load(3, 2000, 10*time.Millisecond, r.Nodes...)
+	for i, n := range r.Nodes {
+		r.awaitAcks(20)
+		r.await(func() error { return n.Client.CommitOffset(r.ctx, "readers", replicaTopic, 0, int64(i+1)) })
+		r.must(n.Stop())
+		n.SetBinary(binary)
+		r.awaitAcks(20)
+		r.must(n.Start())
+		r.makeLeader(n)
+		r.awaitAcks(20)
+		if i < len(r.Nodes)-1 {
+			r.makeLeader(r.Nodes[len(r.Nodes)-1])
+		}
+	}
+	stop()
+	r.check()
+	r.awaitIdentical(r.Nodes[0])
+
+	for _, n := range r.Nodes {
+		n.SetClock(2 * time.Hour) // the message that the older release delayed falls due
+	}
+	for _, n := range r.Nodes {
+		r.await(func() error {
+			offset, err := n.Client.ConsumerOffset(r.ctx, "readers", replicaTopic, 0)
+			late, _, pullErr := n.Client.Pull(r.ctx, "Later", 0, 0, 0)
+			if offset != int64(len(r.Nodes)) || len(late) == 0 {
+				return fmt.Errorf("%s has the offset %d (%w) and %d delayed messages (%w)", n.ID, offset, err, len(late), pullErr)
+			}
+			return nil
+		})
+	}
+}
+
+// makeLeader restarts a leader that cannot be told to hand over, as the first release cannot.
+func (r *replicaRig) makeLeader(n *cluster.Node) {
+	for leader := r.leader(); leader != n; leader = r.leader() {
+		if leader.Client.TransferLeader(r.ctx, n.ID) != nil {
+			r.must(leader.Stop())
+			r.must(leader.Start())
+		}
+	}
+}
