@@ -14,10 +14,10 @@ const (
 	// surveyWait is how long a scrape waits for a new survey before it takes the last.
 	surveyWait = 2 * time.Second
 	// A survey is served again for restFactor times as long as it took, so that
-	// surveys take a tenth of one core at most, however many scrapes there are.
+	// scraping more often costs little more.
 	restFactor = 9
 	// maxRest bounds that after a survey that a hung disk held up.
-	maxRest = time.Minute
+	maxRest = 5 * time.Second
 )
 
 // surveyor makes surveys on demand, one at a time, in a goroutine that alone may get stuck.
