@@ -35,6 +35,8 @@ var remarkAdvice = []struct{ holds, next string }{
 	{"tls: certificate required", "The node wants a client certificate: give --tls-cert and --tls-key."},
 	{"remote error: tls: unknown certificate authority", "The node does not trust --tls-cert: use one that its tls.server.trustCertPath has signed."},
 	{"TLS handshake with", "If the node has no certificate (tls.server.certPath), leave out the --tls flags and DLNODE_TLS variables."},
+	{"no such message", "For a message that waits or has expired, or to search by a producer's id or in every topic, try: dlnode trace"},
+	{"is not a store", "Name the directory that a node got as --store or storePathRootDir."},
 	{"has no leader", "A majority of the members must be up. See which are: dlnode status"},
 }
 
@@ -66,8 +68,6 @@ func advice(err error) string {
 		return "See the groups with dlnode group list, or make it with dlnode group create."
 	case client.HasCode(err, remoting.NotSupported):
 		return "That server, or its leader, is a Java broker or an older dlnode."
-	case errors.Is(err, errNoMessage):
-		return "For a message that waits or has expired, or to search by a producer's id or in every topic, try: dlnode trace"
 	}
 	for _, a := range remarkAdvice {
 		if strings.Contains(err.Error(), a.holds) {

@@ -21,7 +21,7 @@ func benchCommand() *cli.Command {
 			&cli.IntFlag{Name: "size", Value: 1024, Usage: "the `BYTES` in a body", Action: between("size", 1, maxBody)},
 			&cli.IntFlag{Name: "inflight", Value: 256, Usage: "keep `N` sends in flight", Action: between("inflight", 1, 1<<16)},
 			&cli.IntFlag{Name: "connections", Value: 1, Usage: "spread them over `N` connections", Action: between("connections", 1, 1024)},
-			&cli.DurationFlag{Name: "duration", Value: 5 * time.Second, Usage: "stop after this long", Action: positive[time.Duration]("duration")},
+			&cli.DurationFlag{Name: "duration", Value: 5 * time.Second, Usage: "stop after this `DURATION`", Action: positive[time.Duration]("duration")},
 			&cli.Int64Flag{Name: "count", Value: 1_000_000, Usage: "or after `N` messages", Action: positive[int64]("count")},
 		),
 		Action: runBench,

@@ -1,7 +1,9 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -49,6 +51,20 @@ func family(name, usage string, members ...*cli.Command) *cli.Command {
 	}}
 }
 
+// helpCommand replaces the library's, which knows only one word.
+func helpCommand() *cli.Command {
+	return &cli.Command{Name: "help", Aliases: []string{"h"}, Hidden: true, ArgsUsage: "[COMMAND]", Action: func(c *cli.Context) error {
+		command := &cli.Command{Subcommands: c.App.Commands}
+		for _, word := range c.Args().Slice() {
+			names := commandNames(command.Subcommands)
+			if command = command.Command(word); command == nil || command.Hidden {
+				return fmt.Errorf("no help for %q%s", word, cmp.Or(didYouMean(word, names), "; see dlnode --help"))
+			}
+		}
+		return newApp().RunContext(c.Context, slices.Concat([]string{"dlnode"}, c.Args().Slice(), []string{"--help"}))
+	}}
+}
+
 func commandNames(commands []*cli.Command) (names []string) {
 	for _, command := range commands {
 		if !command.Hidden {
@@ -85,10 +101,15 @@ func checkCommandLine(c *cli.Context) error {
 	if early := c.Lineage()[1].LocalFlagNames(); len(early) > 0 {
 		return usagef("--%s comes before %q: a command's flags follow its name", early[0], c.Command.Name)
 	}
+	word, flags, hint := c.Args().First(), flagNames(c.Command.Flags), ""
 	if c.Command.ArgsUsage != "" || !c.Args().Present() {
+		for _, arg := range c.Args().Tail() {
+			if flag, _, _ := strings.Cut(arg, "="); slices.Contains(flags, flag) && c.Command.Subcommands == nil {
+				return usagef("%s takes one %s, after its flags: put %s before %.40q", c.Command.Name, strings.Trim(c.Command.ArgsUsage, "[]"), flag, word)
+			}
+		}
 		return nil
 	}
-	word, flags, hint := c.Args().First(), flagNames(c.Command.Flags), ""
 	for _, flag := range []string{"--group", "--topic", "--store", "--config", "--server"} {
 		if hint == "" && slices.Contains(flags, flag) && !c.IsSet(flag[2:]) {
 			hint = fmt.Sprintf("; did you mean %s %s?", flag, text(word))
@@ -97,7 +118,17 @@ func checkCommandLine(c *cli.Context) error {
 	return usagef("%s takes no argument, but got %q%s", c.Command.Name, word, hint)
 }
 
+// unparsed matches the flag package's error for a value, which does not say what is wanted.
+var unparsed = regexp.MustCompile(`^invalid value (".*") for flag -(\S+): parse error$`)
+
 func onUsageError(c *cli.Context, err error, _ bool) error {
+	if m := unparsed.FindStringSubmatch(err.Error()); m != nil {
+		want := "a whole number"
+		if m[2] == "timeout" || m[2] == "duration" {
+			want = "a time with its unit, such as 10s"
+		}
+		return usagef("--%s: %s: want %s", m[2], m[1], want)
+	}
 	if name, ok := strings.CutPrefix(err.Error(), "flag provided but not defined: -"); ok {
 		if hint := didYouMean("--"+name, flagNames(c.Command.Flags)); hint != "" {
 			return usagef("%w%s", err, hint)
@@ -115,10 +146,7 @@ func unknownCommand(c *cli.Context, word string) error {
 			hint = "; did you mean " + parent.Name + " " + word + "?"
 		}
 	}
-	if hint == "" {
-		hint = "; see dlnode --help"
-	}
-	return usagef("unknown command %q%s", word, hint)
+	return usagef("unknown command %q%s", word, cmp.Or(hint, "; see dlnode --help"))
 }
 
 // didYouMean names the choice that word misspells or begins, if there is one.

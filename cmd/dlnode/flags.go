@@ -13,7 +13,7 @@ import (
 func clientFlags(more ...cli.Flag) []cli.Flag {
 	return slices.Concat(more, fromEnv(
 		&cli.StringFlag{Name: "server", Value: devAddr, Usage: "the client `ADDR` of any node"},
-		&cli.DurationFlag{Name: "timeout", Value: 10 * time.Second, Usage: "how long to wait for an answer", Action: positive[time.Duration]("timeout")},
+		&cli.DurationFlag{Name: "timeout", Value: 10 * time.Second, Usage: "wait this `DURATION` for an answer", Action: positive[time.Duration]("timeout")},
 	), []cli.Flag{jsonFlag()}, securityFlags())
 }
 

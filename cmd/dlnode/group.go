@@ -176,6 +176,9 @@ func showLag(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
+	if len(progress) == 0 {
+		fmt.Fprintln(os.Stderr, "dlnode: the group has no offset yet; --topic shows what it would find in a topic")
+	}
 	var views []lagView
 	var total int64
 	for _, q := range progress {

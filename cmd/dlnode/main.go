@@ -35,15 +35,16 @@ func newApp() *cli.App {
 			"dlnode --store data --id n0 --peers 'n0-127.0.0.1:40911;n1-127.0.0.1:40912;n2-127.0.0.1:40913'",
 			"dlnode -c broker.conf --set flushDiskType=SYNC_FLUSH",
 		),
-		Flags:  nodeFlags(),
+		Flags:  append(nodeFlags(), cli.HelpFlag),
 		Action: runNode,
 		Commands: []*cli.Command{
 			devCommand(), statusCommand(), sendCommand(), consumeCommand(), queryCommand(), traceCommand(),
 			topicCommand(), groupCommand(), memberCommand(), transferCommand(), recoverCommand(), promoteCommand(),
 			backupCommand(), restoreCommand(), importCommand(), exportCommand(), dumpCommand(), verifyCommand(), benchCommand(), configCommand(),
-			completionCommand(), completeCommand(), versionCommand(),
+			completionCommand(), completeCommand(), versionCommand(), helpCommand(),
 		},
 		DisableSliceFlagSeparator: true, // a value of --set may hold commas
+		HideHelpCommand:           true,
 		OnUsageError:              onUsageError,
 		ExitErrHandler:            func(*cli.Context, error) {}, // run alone reports and exits
 	}

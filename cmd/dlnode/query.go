@@ -10,8 +10,6 @@ import (
 	"dlnode/store"
 )
 
-var errNoMessage = errors.New("no such message")
-
 func queryCommand() *cli.Command {
 	return &cli.Command{
 		Name:  "query",
@@ -54,7 +52,7 @@ func runQuery(c *cli.Context) error {
 		return err
 	}
 	if len(found) == 0 {
-		return errNoMessage
+		return errors.New("no such message")
 	}
 	for i := range found {
 		if v := newView(&found[i]); c.Bool("json") {
