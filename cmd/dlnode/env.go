@@ -89,9 +89,12 @@ func describesNode(c *cli.Context) bool {
 
 // withEnv tells the settings of a node which of them the environment gave, since a --set wins over those.
 func withEnv(c *cli.Context, f config.Flags) config.Flags {
-	f.Environment, f.Variables = keyVariables(), map[string]string{}
+	f.Variables = map[string]string{}
 	for _, flag := range c.Command.Flags {
 		e, ok := flag.(*envFlag)
+		if ok && e.Names()[0] == "config" { // export's settings are the Java broker's, and have no variables
+			f.Environment = keyVariables()
+		}
 		if !ok || !e.taken {
 			continue
 		}

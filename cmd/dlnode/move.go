@@ -24,7 +24,7 @@ func importCommand() *cli.Command {
 			"dlnode import --from /srv/rocketmq/store --store data --id n0 --peers 'n0-10.0.0.1:40911;n1-10.0.0.2:40911;n2-10.0.0.3:40911'",
 			"dlnode import --from /srv/rocketmq/store -c broker.conf --store data",
 		),
-		Flags: moveFlags([]string{"config", "store", "listen", "advertise", "peers", "id", "set"},
+		Flags: moveFlags(fromEnv(someSettings("config", "store", "listen", "advertise", "peers", "id", "set")...),
 			&cli.StringSliceFlag{Name: "from-log", Usage: "a `DIR` with segments of the Java broker's log, if not under --from; may be repeated"}),
 		Action: func(c *cli.Context) error { return runMove(c, false) },
 	}
@@ -36,15 +36,18 @@ func exportCommand() *cli.Command {
 		Usage:       "make a classic store that the Java broker starts on from a stopped one, which is not changed",
 		Description: "Give the broker.conf that the Java broker will run with: the files' sizes must be its own.",
 		UsageText:   examples("dlnode export --from data --store /srv/rocketmq/store", "dlnode export --from data -c broker.conf"),
-		Flags:       moveFlags([]string{"config", "store", "set"}),
+		Flags:       moveFlags(someSettings("config", "store", "set")),
 		Action:      func(c *cli.Context) error { return runMove(c, true) },
 	}
 }
 
-func moveFlags(settings []string, more ...cli.Flag) []cli.Flag {
+func someSettings(names ...string) []cli.Flag {
+	return slices.DeleteFunc(settingFlags(), func(f cli.Flag) bool { return !slices.Contains(names, f.Names()[0]) })
+}
+
+func moveFlags(settings []cli.Flag, more ...cli.Flag) []cli.Flag {
 	return slices.Concat(
-		[]cli.Flag{&cli.StringFlag{Name: "from", Usage: "the stopped store's root `DIR`"}}, more,
-		slices.DeleteFunc(settingFlags(), func(f cli.Flag) bool { return !slices.Contains(settings, f.Names()[0]) }),
+		[]cli.Flag{&cli.StringFlag{Name: "from", Usage: "the stopped store's root `DIR`"}}, more, settings,
 		[]cli.Flag{
 			&cli.BoolFlag{Name: "dry-run", Aliases: []string{"check"}, Usage: "read all of the source, say what would be carried over, and write nothing", DisableDefaultText: true},
 			&cli.BoolFlag{Name: "accept-loss", Usage: "go on although some data cannot be carried over", DisableDefaultText: true},
