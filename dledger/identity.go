@@ -193,7 +193,7 @@ func (g *Group) claimStore() error {
 		found = true
 	}
 	if !found && g.log.End() > 0 {
-		return fmt.Errorf("%s is missing: this log was not written by dlnode", filepath.Join(missing[0], "version"))
+		return fmt.Errorf("%s is missing: this log was not written by dlnode; if it is the Java broker's, run dlnode import", filepath.Join(missing[0], "version"))
 	}
 	if g.opts.ReadOnly {
 		return nil

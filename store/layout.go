@@ -218,7 +218,7 @@ func (s *Store) checkMode() error {
 	}
 	for _, p := range places {
 		if p.log != want.Log {
-			return fmt.Errorf("store %s has its log in %q, but these settings would use %q: start it with the peers and id that wrote it",
+			return fmt.Errorf("store %s has its log in %q, but these settings would use %q: start it with the peers and id that wrote it, or copy it with dlnode import",
 				root, p.log, want.Log)
 		}
 		if !slices.ContainsFunc(want.Dirs, func(dir string) bool { return disk.SameDir(resolve(root, dir), resolve(root, p.dir)) }) {
