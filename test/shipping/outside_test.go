@@ -90,6 +90,7 @@ func TestAReleaseIsStaticAndReproducible(t *testing.T) {
 
 func TestACloneRunsAGroup(t *testing.T) {
 	t.Parallel()
+	release(t) // first: it records whether the clone has stray files, and go build makes one for a moment
 	run(t, clone(t), "go", "build", "./cmd/dlnode")
 	runsAGroup(t, filepath.Join(clone(t), "dlnode"))
 }
