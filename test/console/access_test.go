@@ -1,0 +1,170 @@
+package console
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"dlnode/test/cluster"
+)
+
+// Loopback is on every whitelist here, which is how the test's own client gets in.
+const accounts = `
+globalWhiteRemoteAddresses: [127.0.0.1]
+accounts:
+  - {accessKey: operator, secretKey: "operator:sécret", admin: true}
+  - {accessKey: shop-app, secretKey: shop-secret, whiteRemoteAddress: 127.0.0.1, defaultTopicPerm: DENY, defaultGroupPerm: DENY,
+     topicPerms: [Orders=SUB, "%DLQ%billing=SUB", "%DLQ%audit=SUB", Inbox=PUB], groupPerms: [billing=SUB]}
+`
+
+// ask makes a request as a program would. With a body it is a POST of JSON.
+func ask(t *testing.T, url, body string, change func(*http.Request)) (status int, answer string) {
+	t.Helper()
+	req, err := http.NewRequestWithContext(t.Context(), http.MethodGet, url, strings.NewReader(body))
+	must(t, err)
+	if body != "" {
+		req.Method = http.MethodPost
+		req.Header.Set("Content-Type", "application/json")
+	}
+	change(req)
+	resp, err := http.DefaultClient.Do(req)
+	must(t, err)
+	defer func() { _ = resp.Body.Close() }()
+	data, err := io.ReadAll(resp.Body)
+	must(t, err)
+	return resp.StatusCode, string(data)
+}
+
+func order(group, id string) string { return fmt.Sprintf(`{"group":%q,"id":%q}`, group, id) }
+
+func TestAccountSeesAndDoesOnlyWhatItMay(t *testing.T) {
+	t.Parallel()
+	file := filepath.Join(t.TempDir(), "acl.yml")
+	must(t, os.WriteFile(file, []byte(accounts), 0o600))
+	b, s := openTab(t), startSite(t, cluster.Options{Size: 3, Set: []string{"aclEnable=true", "aclFile=" + file}})
+	url := s.other()
+	id, secret := s.send(message("Orders", "", "same", "hello")), s.send(message("Payroll", "", "same", "salary"))
+	s.send(message("Inbox", "", "same", "salary"))
+	s.commit("billing", "Orders", 1)
+	s.commit("audit", "Orders", 1)
+	own, others := s.giveUp("billing", id), s.giveUp("audit", id)
+	s.settle()
+
+	for _, c := range []struct {
+		path, body string
+		want       int
+	}{
+		{"overview", "", 200}, {"message?id=" + id, "", 200},
+		{"topic?name=Payroll", "", 403}, {"group?name=audit", "", 403}, {"browse?topic=Payroll", "", 403}, {"browse?topic=Inbox", "", 403},
+		{"browse?topic=SCHEDULE_TOPIC_XXXX", "", 400}, {"find?key=same&topic=Payroll", "", 403}, {"find?key=" + secret, "", 403},
+		{"message?id=" + secret, "", 403}, {"body?id=" + secret, "", 403}, {"trace?id=" + secret, "", 403},
+		{"dead-letters?group=payroll", "", 403}, {"resend", order("audit", others), 403},
+		{"resend", order("billing", others), 400}, {"resend", order("billing", id), 400},
+	} {
+		for password, want := range map[string]int{"shop-secret": c.want, "wrong": 401, "": 401} {
+			for _, url := range s.urls {
+				status, answer := ask(t, url+"api/"+c.path, c.body, func(r *http.Request) {
+					if password != "" {
+						r.SetBasicAuth("shop-app", password)
+					}
+				})
+				if status != want {
+					t.Errorf("%s with the secret %q: %d %s, want %d", c.path, password, status, answer, want)
+				}
+			}
+		}
+	}
+
+	signIn := func(accessKey, secretKey string) {
+		b.fill("[name=accessKey]", accessKey)
+		b.fill("[name=secretKey]", secretKey)
+		b.click("main button")
+	}
+	b.open(url+"#/topics", "Sign in")
+	signIn("shop-app", "wrong")
+	b.see("No account has")
+	b.shoot("sign-in")
+	signIn("shop-app", "shop-secret")
+	b.see("Orders", "Inbox")
+	b.lack("Payroll")
+	for _, view := range []string{"groups", "topic?name=Orders", "message?id=" + id} {
+		b.open(url+"#/"+view, "billing")
+		b.lack("audit")
+	}
+	b.open(url+"#/messages?key=same", "hello")
+	b.lack("salary")
+	b.open(url+"#/message?id="+secret, "Not allowed")
+	b.open(url+"#/message?id="+own, "hello")
+	b.open(url+"#/dead-letters?group=billing", "hello")
+	resendAll(b)
+	b.see("hello resent")
+	if got := s.stored("%RETRY%audit"); len(got) > 0 {
+		t.Errorf("a refused resend stored %+v", got)
+	}
+
+	b.open(url+"#/topics", "Orders")
+	b.click("#account button")
+	b.until(`sessionStorage.length === 0`)
+	signIn("operator", "operator:sécret")
+	b.see("Payroll")
+}
+
+func TestAnotherSiteCannotUseTheConsole(t *testing.T) {
+	t.Parallel()
+	b, s := openTab(t), startSite(t, cluster.Options{Size: 1, Set: []string{"httpAllowedHosts=mq.example"}})
+	url := s.urls[s.leader]
+	id := s.send(message("Orders", "", "order-1", "hello"))
+	body := order("billing", s.giveUp("billing", id))
+	logEnd := func() int64 {
+		status, err := s.leader.Client.Status(t.Context())
+		must(t, err)
+		return status.MaxOffset
+	}
+	before := logEnd()
+
+	other := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		fmt.Fprintf(w, `<!doctype html><p>other site</p><iframe src=%q onload="window.framed = true"></iframe>`, url)
+	}))
+	defer other.Close()
+	b.open(other.URL, "other site")
+	b.until("window.framed")
+	if frames := b.eval(`frames.length`); frames != "1" {
+		t.Fatalf("the page has %s frames", frames)
+	}
+	for _, options := range []string{`mode: 'no-cors'`, `headers: {'Content-Type': 'application/json'}`} {
+		b.eval(fmt.Sprintf(`fetch(%q, {method: 'POST', body: %q, %s}).catch(() => {})`, url+"api/resend", body, options))
+	}
+	if got := b.eval(fmt.Sprintf(`fetch(%q).then(r => r.text(), () => 'blocked')`, url+"api/message?id="+id)); got != "blocked" {
+		t.Errorf("another site read %s", got)
+	}
+	b.open(url, "Healthy")
+	if policy := b.eval(`fetch('.').then(r => r.headers.get('Content-Security-Policy'))`); !strings.Contains(policy, "frame-ancestors 'none'") {
+		t.Errorf("the policy %q allows frames", policy)
+	}
+
+	// Each guard holds alone. Only the Host header has these names: the requests go to the node's address.
+	for name, c := range map[string]struct {
+		change func(*http.Request)
+		want   int
+	}{
+		"another port":   {func(r *http.Request) { r.Header.Set("Sec-Fetch-Site", "same-site") }, 403},
+		"an old browser": {func(r *http.Request) { r.Header.Set("Origin", other.URL) }, 403},
+		"a form":         {func(r *http.Request) { r.Header.Set("Content-Type", "text/plain") }, 415},
+		"a rebound name": {func(r *http.Request) { r.Host = "rebound.example" }, 403},
+	} {
+		if status, answer := ask(t, url+"api/resend", body, c.change); status != c.want {
+			t.Errorf("%s: %d %s, want %d", name, status, answer, c.want)
+		}
+	}
+	if logEnd() != before {
+		t.Fatal("something was stored")
+	}
+	if status, answer := ask(t, url+"api/resend", body, func(r *http.Request) { r.Host = "mq.example:80" }); status != 200 || logEnd() == before {
+		t.Errorf("from a listed name: %d %s, and the log ends at %d", status, answer, logEnd())
+	}
+}
