@@ -10,6 +10,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/go-rod/rod/lib/proto"
+
 	"dlnode/test/cluster"
 )
 
@@ -133,8 +135,10 @@ func TestAnotherSiteCannotUseTheConsole(t *testing.T) {
 	defer other.Close()
 	b.open(other.URL, "other site")
 	b.until("window.framed")
-	if frames := b.eval(`frames.length`); frames != "1" {
-		t.Fatalf("the page has %s frames", frames)
+	tree, err := proto.PageGetFrameTree{}.Call(b)
+	must(t, err)
+	if frames := tree.FrameTree.ChildFrames; len(frames) != 1 || frames[0].Frame.UnreachableURL != url {
+		t.Error("the console was shown in another site's frame")
 	}
 	for _, options := range []string{`mode: 'no-cors'`, `headers: {'Content-Type': 'application/json'}`} {
 		b.eval(fmt.Sprintf(`fetch(%q, {method: 'POST', body: %q, %s}).catch(() => {})`, url+"api/resend", body, options))

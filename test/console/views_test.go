@@ -91,6 +91,7 @@ func TestEveryViewOnAFollower(t *testing.T) {
 	}
 	b.fill("[name=key]", "order-2")
 	must(t, b.Keyboard.Type(input.Enter))
+	b.see("paid order-2 ")
 	b.click("tbody a")
 	b.see("billing dead-lettered", "audit waiting", `"id": 9007199254740993`)
 	b.shoot("message")

@@ -7,7 +7,7 @@ const rough = new Intl.NumberFormat('en', { notation: 'compact', maximumSignific
 export const count = n => whole.format(n);
 
 /** @type {(n: number) => string} */
-export const compact = n => rough.format(n);
+export const compact = n => rough.format(Math.round(n * 100) / 100);
 
 /** @type {(n: number, noun: string) => string} */
 export const plural = (n, noun) => `${count(n)} ${noun}${n === 1 ? '' : 's'}`;
