@@ -8,6 +8,8 @@ const (
 	maxLinger = 2 * time.Millisecond
 	// restAfterMiss is how many entries go without a wait after one was in vain.
 	restAfterMiss = 16
+	// earlyBytes are worth an entry of their own where no sync is shared: the followers then work while the rest are encoded.
+	earlyBytes = 64 << 10
 )
 
 // gathering keeps writers that wait for their acknowledgements in one entry.
@@ -52,5 +54,8 @@ func (g *Group) wantsEntry() bool {
 	}
 	// A follower takes one request at a time, so only a full batch gains by not waiting its turn.
 	underWay, full := g.asked+len(g.flights), g.queue.Len()-1
+	if g.opts.AsyncFlush && g.asked == 0 && g.queue.Next() >= earlyBytes {
+		full = max(full, 1)
+	}
 	return g.asked < full && underWay < maxFlights || underWay == 0 && g.queue.Writes() >= max(g.gathering.target, 1)
 }

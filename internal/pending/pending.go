@@ -137,6 +137,14 @@ func (q *Queue) Len() int { return len(q.waiting) }
 // Writes is the number of writes in those batches.
 func (q *Queue) Writes() int { return q.writes }
 
+// Next is the size of the batch that Take would return.
+func (q *Queue) Next() int {
+	if len(q.waiting) == 0 {
+		return 0
+	}
+	return len(q.waiting[0].Data)
+}
+
 // Bytes is the size of the writes that were added and not released.
 func (q *Queue) Bytes() int64 { return q.bytes }
 
