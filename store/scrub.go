@@ -108,7 +108,7 @@ func (s *Store) scrubSegment(pos int64, spend func(int64) error) error {
 	if err := s.countFile(s.mending.sums.Scrub(pos, end)); err != nil {
 		return err
 	}
-	_, err := s.mending.Check(s.ctx, pos, end, repair.Walk{Stored: true, Spend: spend})
+	_, err := s.mending.Check(s.ctx, pos, end, repair.Walk{Stored: true, Spend: repair.InLulls(s.ctx, s.log.End, pos+s.opts.SegmentSize, spend)})
 	if len(s.mending.Holes()) > 0 {
 		wait.Wake(s.mending.wake)
 	}

@@ -64,3 +64,24 @@ func (p *Pace) Scrub(ctx context.Context, round func(spend func(bytes int64) err
 		}
 	}
 }
+
+// lull is how long the writers must take for one read's worth of bytes.
+const lull = 25 * time.Millisecond
+
+// InLulls is spend for a segment that may still be appended to, until written reaches its end.
+// A read past the page cache holds the file's lock while it waits for the disk, so it would
+// stall appends. It is put off while they outrun it, which fills the segment within minutes.
+func InLulls(ctx context.Context, written func() int64, end int64, spend func(bytes int64) error) func(int64) error {
+	last := written()
+	return func(bytes int64) error {
+		if err := spend(bytes); err != nil {
+			return err
+		}
+		for {
+			before := last
+			if last = written(); last >= end || last-before <= max(bytes, pacedRead) || !wait.Sleep(ctx, lull) {
+				return ctx.Err()
+			}
+		}
+	}
+}

@@ -31,3 +31,18 @@ func TestScrubYieldsToWritersAndKeepsItsPeriod(t *testing.T) {
 		})
 	}
 }
+
+func TestScrubSparesASegmentWhileWritersFillIt(t *testing.T) {
+	const rate, end = 100 << 20, 1000 << 20
+	for busy, want := range map[time.Duration]time.Duration{0: time.Second, 3 * time.Second: 3 * time.Second, time.Hour: 10 * time.Second} {
+		synctest.Test(t, func(t *testing.T) {
+			began := time.Now()
+			written := func() int64 { return min(time.Since(began), busy).Milliseconds() * rate / 1000 }
+			spend := InLulls(t.Context(), written, end, func(int64) error { return nil })
+			time.Sleep(time.Second)
+			if err := spend(pacedRead); err != nil || (time.Since(began)-want).Abs() > 2*lull {
+				t.Errorf("with writers for %v the read comes after %v: want %v (%v)", busy, time.Since(began), want, err)
+			}
+		})
+	}
+}
