@@ -54,7 +54,7 @@ func TestEveryCommandHasJSONAndExamplesThatParse(t *testing.T) {
 		}
 		for example := range strings.Lines(usageText) {
 			got, err := reached(t, strings.TrimSpace(example))
-			if err != nil || got != name && !(isParent && strings.HasPrefix(got, name)) {
+			if err != nil || got != name && (!isParent || !strings.HasPrefix(got, name)) {
 				t.Errorf("an example of %s reaches %q, %v: %s", name, got, err, example)
 			}
 		}

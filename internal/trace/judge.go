@@ -126,7 +126,7 @@ func (e *evidence) inQueue(g *Group, r remoting.QueueReader) {
 		waiting(g, r, c, m, Waiting, "")
 	case skipped(c, m):
 		g.Verdict = skippedOrConsumed
-	case c.Began > m.Pos && !(c.Reset.Done && m.QueueOffset >= c.Reset.SkipTo):
+	case c.Began > m.Pos && (!c.Reset.Done || m.QueueOffset < c.Reset.SkipTo):
 		g.Verdict = Verdict{State: Unknown, Possible: []State{Consumed, Skipped},
 			Detail: "consumed or skipped: the group began after the message was stored, and may have begun past it"}
 	case refused > 0:
