@@ -80,7 +80,11 @@ func (p *teller) checked() map[string]int {
 }
 
 // decidedHalves counts the offsets in the op records.
-func decidedHalves(ctx context.Context, c *client.Client) (count int) {
+func decidedHalves(ctx context.Context, c *client.Client, version java.Version) (count int) {
+	if version == java.V4 { // which has one in each, and lets nobody pull them
+		end, _ := c.MaxOffset(ctx, deferred.OpTopic, 0) // the caller asks again
+		return int(end)
+	}
 	ops, _, _ := c.Pull(ctx, deferred.OpTopic, 0, 0, 0) // the caller asks again
 	for _, op := range ops {
 		count += len(strings.FieldsFunc(string(op.Body), func(r rune) bool { return r == ',' }))
@@ -157,7 +161,7 @@ func crossTransactions(t *testing.T, version java.Version, opsWritten bool) {
 		return err == nil && total >= 3 && p.checked()["Java's, open"] > 1 && p.checked()["ours, open throughout"] > 1
 	})
 	if opsWritten {
-		await("Java has written its three ops", func() bool { return decidedHalves(ctx, p.sends) >= 5 })
+		await("Java has written its three ops", func() bool { return decidedHalves(ctx, p.sends, version) >= 5 })
 	} else {
 		await("Java has checked what it has committed", func() bool { return p.checked()["Java's, committed"] > 0 })
 	}
