@@ -20,7 +20,7 @@ var ctx = context.Background()
 
 // small makes every kind of file roll within a few dozen messages.
 func small(dir string) Options {
-	return Options{Dir: dir, SegmentSize: 8192, QueueFileSize: 200, IndexSlots: 16, IndexEntries: 40, FoundingWait: -1}
+	return Options{Dir: dir, SegmentSize: 8192, QueueFileSize: 200, IndexSlots: 16, IndexEntries: 40, FoundingWait: -1, BusyTimeout: testutil.Patience}
 }
 
 // pair stands for a size, and means a synchronous master and its slave, in that order.
