@@ -47,13 +47,20 @@ func Build(target string, fill func(dir string) error) (err error) {
 		return err
 	}
 	if err = build(target, fill); err != nil {
-		err = errors.Join(err, empty(target), remove(target, barrier))
-		if made {
-			err = errors.Join(err, disk.Remove(target))
-		}
-		return err
+		return errors.Join(err, undo(target, made))
 	}
 	return errors.Join(fsys.SyncDir(target), remove(target, spent))
+}
+
+// undo deletes what a Build that failed has made. The barrier stays for as long as any of that does.
+func undo(target string, made bool) error {
+	if err := empty(target); err != nil {
+		return err
+	}
+	if err := remove(target, barrier); err != nil || !made {
+		return err
+	}
+	return disk.Remove(target)
 }
 
 func build(target string, fill func(dir string) error) error {
@@ -112,7 +119,7 @@ func leftovers(target string) (moved []string, err error) {
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return nil, err
 		}
-		moved = strings.Split(string(list), "\n")
+		moved = append(strings.Split(string(list), "\n"), spent) // a power cut may leave both of the barrier's names
 	}
 	for _, e := range entries {
 		if e.Name != disk.LostAndFound && (!barred || e.Name != barrier && !slices.Contains(moved, e.Name)) {

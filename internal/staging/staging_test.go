@@ -5,11 +5,13 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
 	"dlnode/commitlog"
 	"dlnode/internal/disk"
+	"dlnode/internal/disk/simdisk"
 	"dlnode/internal/testutil"
 )
 
@@ -18,7 +20,10 @@ var whole = map[string]string{"commitlog/0": "log", "state/checkpoint": "state"}
 func write(dir string, files map[string]string) error {
 	for name, content := range files {
 		path := filepath.Join(dir, name)
-		if err := errors.Join(disk.MkdirAll(filepath.Dir(path)), os.WriteFile(path, []byte(content), 0o600)); err != nil {
+		if err := errors.Join(disk.MkdirAll(filepath.Dir(path)), disk.With(path, disk.Create, func(f disk.File) error {
+			_, err := f.WriteAt([]byte(content), 0) // and no sync
+			return err
+		})); err != nil {
 			return err
 		}
 	}
@@ -112,4 +117,58 @@ func TestFailureLeavesNothingAndASecondBuildIsKeptOut(t *testing.T) {
 	if _, statErr := os.Stat(target); !errors.Is(err, disk.ErrLocked) || statErr == nil {
 		t.Fatalf("got %v, and the target: %v", err, statErr)
 	}
+}
+
+// settled reports whether target is a whole store. If not, it must be empty or barred, and a Build must mend it.
+func settled(t *testing.T, target string) bool {
+	t.Helper()
+	entries, err := disk.List(target)
+	testutil.Must(t, err)
+	open := len(entries) > 0 && !slices.ContainsFunc(entries, func(e disk.Entry) bool { return e.Name == barrier && e.IsDir })
+	if !open {
+		testutil.Must(t, Build(target, fill))
+	}
+	for name, want := range whole {
+		if got, err := disk.ReadFile(filepath.Join(target, name)); string(got) != want {
+			t.Fatalf("%s holds %q: %v", name, got, err)
+		}
+	}
+	return open
+}
+
+func TestPowerCutAtEveryStepLeavesAllOrABarrier(t *testing.T) {
+	for calls, built := 1, false; !built; calls++ {
+		for seed := range uint64(8) {
+			d := testutil.Disk(t)
+			target := filepath.Join(d.Root(), "store")
+			d.CutPowerAfter(calls)
+			built = Build(target, fill) == nil
+			if d.Reboot(seed); !settled(t, target) && built {
+				t.Fatalf("seed %d: the store was lost after Build had returned", seed)
+			}
+		}
+	}
+}
+
+func TestBarrierOutlastsWhatCannotBeDeleted(t *testing.T) {
+	d := testutil.Disk(t)
+	target := filepath.Join(d.Root(), "store")
+	stuck := filepath.Join(target, "commitlog")
+	d.SetHook(func(op simdisk.Op, dir string) error {
+		if op != simdisk.Name {
+			return nil
+		}
+		// The second half of the store cannot be moved in, and the first cannot be deleted.
+		moved, _ := disk.List(stuck)
+		left, _ := disk.List(filepath.Join(target, workDir, "state"))
+		if dir == stuck || dir == filepath.Join(target, workDir) && len(moved) > 0 && len(left) > 0 {
+			return errors.New("I/O error")
+		}
+		return nil
+	})
+	if Build(target, fill) == nil {
+		t.Fatal("it has succeeded")
+	}
+	d.SetHook(nil)
+	settled(t, target)
 }
