@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"dlnode/cq"
+	"dlnode/internal/record"
 )
 
 // QueuesAt returns the next offset of each queue at a segment boundary. It may be called before Start.
@@ -30,6 +31,9 @@ func (f insider) Successor(pos int64, mark []byte, next map[cq.ID]int64) []byte 
 	s.storeTime, s.mark, s.ends = 0, mark, sortedEnds(next)
 	return s.encode()
 }
+
+// OverlayDelivery lays the progress that a delayed message's copy stands for over the metadata. It ignores other records.
+func (f insider) OverlayDelivery(r record.Record) { f.noteDelivery(r) }
 
 func sortedEnds(next map[cq.ID]int64) (ends []queueEnd) {
 	for _, id := range slices.SortedFunc(maps.Keys(next), func(a, b cq.ID) int {

@@ -74,7 +74,7 @@ func (e *javaLogEnd) walkEntries(log *commitlog.Log, visit func(record.Record) e
 			continue
 		}
 		if len(head) < javaHeaderSize || !isJavaEntry(head) || size != javaHeaderSize+int64(be.Uint32(head[44:])) ||
-			size > room-record.BlankSize || int64(be.Uint64(head[24:])) != e.pos {
+			size > min(room-record.BlankSize, javaHeaderSize+maxRecordSize) || int64(be.Uint64(head[24:])) != e.pos {
 			return e.breakOff(errors.New("its header is malformed"))
 		}
 		index, term := int64(be.Uint64(head[8:])), int64(be.Uint64(head[16:]))

@@ -27,10 +27,10 @@ func (insider) Move(ctx context.Context, opts Options, job move.Job) (_ *move.Pl
 	if err := opts.Validate(); err != nil {
 		return nil, err
 	}
-	if opts = opts.withDefaults(); job.ForJava && len(opts.Peers) > 0 {
+	if job.ForJava && len(opts.Peers) > 0 {
 		return nil, errors.New("the Java broker needs a classic store, but these settings have peers")
 	}
-	src, err := openSource(job, opts)
+	src, err := openSource(job, opts.withDefaults())
 	if err != nil {
 		return nil, err
 	}
@@ -41,45 +41,13 @@ func (insider) Move(ctx context.Context, opts Options, job move.Job) (_ *move.Pl
 	if err := src.survey(ctx); err != nil {
 		return nil, fmt.Errorf("cannot read %s: %w", job.From, err)
 	}
-	if err := src.checkFit(opts); err != nil {
+	if err := src.checkFit(src.target); err != nil {
 		return nil, err
 	}
 	if !job.Approve(&src.plan) {
 		return &src.plan, nil
 	}
-	err = staging.Build(opts.Dir, func(dir string) error { return src.copyTo(ctx, opts.within(dir)) })
-	if err != nil { // checkTarget has found these empty
-		for _, dir := range opts.outsideDirs() {
-			err = errors.Join(err, disk.Prune(dir, func(e disk.Entry) bool {
-				_, isSegment := disk.ParsePosName(e.Name)
-				return !isSegment && e.Name != versionFile
-			}))
-		}
-	}
-	return &src.plan, err
-}
-
-// within returns the options for building the store under another root. The log is
-// written at full speed, and synced with each checkpoint.
-func (o Options) within(root string) Options {
-	rebase := func(dirs []string) (moved []string) {
-		for _, dir := range dirs {
-			if relative, err := portable(o.Dir, dir); err == nil {
-				dir = resolve(root, relative)
-			}
-			moved = append(moved, dir)
-		}
-		return moved
-	}
-	o.LogDirs, o.ReadOnlyLogDirs = rebase(o.LogDirs), rebase(o.ReadOnlyLogDirs)
-	o.Dir, o.Flush, o.WritePath, o.Pipeline.Warm = root, SyncFlush, WriteBuffered, false
-	return o
-}
-
-// outsideDirs returns the log's directories that are not under the root.
-func (o Options) outsideDirs() []string {
-	l, _ := o.layout() // Validate has
-	return slices.DeleteFunc(l.Dirs, func(dir string) bool { return !filepath.IsAbs(dir) })
+	return &src.plan, build(opts, func(s *Store) error { return src.copyTo(ctx, s) })
 }
 
 // nearest returns the path itself, or the closest of its parents that exists, without links.
@@ -106,12 +74,8 @@ func (src *origin) checkTarget(opts Options) error {
 			}
 		}
 	}
-	for _, dir := range opts.outsideDirs() {
-		if size, marked, err := survey(dir); err != nil {
-			return err
-		} else if size >= 0 || marked {
-			return fmt.Errorf("%s holds a log: name an empty directory, or empty it if a run that was killed has left that", dir)
-		}
+	if err := opts.checkOutsideDirs(); err != nil {
+		return err
 	}
 	return staging.Check(opts.Dir)
 }

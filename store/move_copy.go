@@ -45,9 +45,8 @@ type copier struct {
 	unsaved        struct{ records, bytes int }
 }
 
-func (src *origin) copyTo(ctx context.Context, opts Options) (err error) {
-	c := &copier{origin: src, to: newStore(opts), next: map[cq.ID]int64{}, timers: deferred.Timers, javaWaiting: src.javaTimers.waiting()}
-	defer func() { err = cmp.Or(err, c.to.Close()) }()
+func (src *origin) copyTo(ctx context.Context, to *Store) error {
+	c := &copier{origin: src, to: to, next: map[cq.ID]int64{}, timers: deferred.Timers, javaWaiting: src.javaTimers.waiting()}
 	for id, q := range src.carried {
 		c.next[id] = q.low()
 	}
@@ -58,17 +57,13 @@ func (src *origin) copyTo(ctx context.Context, opts Options) (err error) {
 	if src.job.ForJava {
 		c.timers = javaTimers
 	}
-	err = c.begin()
-	if err == nil {
-		err = src.walk(src.watch(ctx, src.job.Writing, src.end, c.copy))
+	if err := c.begin(); err != nil {
+		return err
 	}
-	if err == nil {
-		err = c.finish()
+	if err := src.walk(src.watch(ctx, src.job.Writing, src.end, c.copy)); err != nil {
+		return err
 	}
-	if err != nil {
-		_ = c.to.Close() // it would only repeat err
-	}
-	return err
+	return c.finish()
 }
 
 // begin opens the new store at its base state.
@@ -207,15 +202,8 @@ func (c *copier) flush() error {
 	if err != nil || c.unsaved.records < stretch*copyCheckpointRecords && c.unsaved.bytes < stretch*copyCheckpointBytes {
 		return err
 	}
-	return c.save()
-}
-
-func (c *copier) save() error {
 	c.unsaved.records, c.unsaved.bytes = 0, 0
-	if err := c.to.fsm.Checkpoint(); err != nil {
-		return err
-	}
-	return c.to.mending.sums.Write(c.to.log.Durable())
+	return c.to.saveBuilt()
 }
 
 // logMeta writes a metadata record, even with no changes: a log must not be empty.
@@ -246,7 +234,7 @@ func (c *copier) finish() error {
 		from, to := s.fsm.Undelivered(queue)
 		c.plan.Delayed += max(to-from, 0)
 	}
-	if err := c.save(); err != nil || s.classic == nil {
+	if err := s.saveBuilt(); err != nil || s.classic == nil {
 		return err
 	}
 	// A node that stops only warns if these fail.

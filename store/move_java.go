@@ -43,12 +43,17 @@ func (src *origin) surveyJavas(visit func(record.Record) error) error {
 		if p.Source, p.LastTerm, p.LastIndex = move.JavaDLedger, &end.term, &end.index; end.divided > src.log.Start() {
 			p.Source = move.JavaMixed
 		}
-		if err := src.checkCommitted(end.index); err != nil {
-			return err
-		}
 	}
-	if err := v.checkTail(end.pos, end.found); err != nil {
-		p.Losses.Add("the log is left out from pos %d on; another replica may have it: %v", end.pos, err)
+	// Also if no entry was found: the first may be damaged, or they may all be elsewhere.
+	if err := src.checkCommitted(end.index); err != nil {
+		return err
+	}
+	damage := v.checkTail(end.pos, end.found)
+	if damage == nil && end.pos == src.log.Start() && end.found != nil {
+		damage = fmt.Errorf("not even its first record can be read: %w", end.found)
+	}
+	if damage != nil {
+		p.Losses.Add("the log is left out from pos %d on; another replica may have it: %v", end.pos, damage)
 	} else if end.found != nil {
 		p.Notes.Add("the log's tail from pos %d on is left out, as the Java broker would cut it: %v", end.pos, end.found)
 	}
@@ -111,7 +116,9 @@ func (src *origin) checkCommitted(last int64) error {
 		if match := committedIndex.FindSubmatch(saved); match != nil {
 			committed, _ = strconv.ParseInt(string(match[1]), 10, 64)
 		}
-		if committed > last {
+		if committed > last && last < 0 {
+			src.plan.Losses.Add("entry %d was committed, but no DLedger entry was found: if they are elsewhere, give --from-log", committed)
+		} else if committed > last {
 			src.plan.Losses.Add("entry %d was committed, but this member's log ends at entry %d: another member may have the rest", committed, last)
 		} else if committed < last {
 			src.plan.Notes.Add("the last %d entries are kept, though this member had not saved that they were committed", last-committed)
@@ -122,14 +129,19 @@ func (src *origin) checkCommitted(last int64) error {
 
 // takeQueues adds what the queues' files say to what the log did.
 func (src *origin) takeQueues() {
+	var deleted []string
 	for _, adopted := range src.seen.plan.Queues {
 		switch q := src.seen.queues[adopted.Queue]; {
 		case q == nil:
 			src.seen.queues[adopted.Queue] = &surveyedQueue{first: adopted.First, next: adopted.First}
 		case adopted.Deleted && !javameta.Internal(adopted.Queue.Topic):
+			if q.next > 0 {
+				deleted = append(deleted, adopted.Queue.String())
+			}
 			q.next, q.since = 0, src.end
 		}
 	}
+	src.plan.Notes.AddNames("these queues have no files under consumequeue, so they count as deleted, and their messages are left out", deleted)
 }
 
 // takeTables lays the Java broker's files over the metadata, but for the delays' progress, which needs their queues.

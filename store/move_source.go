@@ -120,7 +120,11 @@ func (src *origin) open() (err error) {
 	if err := src.openLog(true); err != nil {
 		return err
 	}
-	if src.java = src.java || !exists(src.path("state")); !src.java && len(src.opts.Peers) == 0 {
+	switch {
+	case src.java || len(src.opts.Peers) > 0: // its entries say whose it is
+	case !exists(src.path("state")):
+		src.java = true
+	default:
 		if src.java, err = src.javaWasLast(); err != nil {
 			return err
 		}
@@ -230,6 +234,9 @@ func (src *origin) note(r record.Record) error {
 	if topic == metaTopic && !r.Indexed() {
 		return src.noteMeta(r)
 	}
+	if r.Pos() >= src.fsm.Applied() { // the copy may be left out, with its topic
+		inside.Of(src.fsm).OverlayDelivery(r)
+	}
 	if r.Queued() && !src.admit(r, topic) {
 		return nil
 	}
@@ -292,7 +299,9 @@ func (src *origin) count() {
 		ours, _ := strconv.ParseInt(logged, 10, 64)
 		javas, _ := strconv.ParseInt(src.seen.plan.Tables[javameta.Delays.Name][key], 10, 64)
 		waiting := max(q.next-max(q.low(), ours, javas), 0)
-		if p.Delayed += waiting; waiting > 0 && int(id.Queue) >= len(src.target.DelayLevels) {
+		if waiting > 0 && id.Queue >= maxDelayLevels {
+			p.Losses.Add("%d messages wait at delay level %d, and dlnode has %d at most: they are never delivered", waiting, int(id.Queue)+1, maxDelayLevels)
+		} else if p.Delayed += waiting; waiting > 0 && int(id.Queue) >= len(src.target.DelayLevels) {
 			p.Notes.Add("messages wait at delay level %d, but messageDelayLevel has %d: they get its last delay", id.Queue+1, len(src.target.DelayLevels))
 		}
 	}

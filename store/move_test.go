@@ -245,14 +245,16 @@ func TestMoveNamesAllThatItLeavesOut(t *testing.T) {
 	for _, topic := range []string{"B", "a+b", "%LMQ%x", revivePrefix + "c"} {
 		j.add(topic, "", "")
 	}
+	high := j.add(ScheduleTopic, "", "")
+	binary.BigEndian.PutUint32(j.log[high+12:], maxDelayLevels) // its queue
 	j.add("Light", "kept", "INNER_MULTI_QUEUE_OFFSET\x010")
 	ns, plan := moved(t, 0, move.Job{From: j.stored(t, 1<<30)})
-	for _, want := range []string{"compacted", "2000 read", "static topic", "by POP", "RocksDB", "batch queues", `"a+b"`, "%LMQ%x", "used POP", "Light has"} {
+	for _, want := range []string{"compacted", "2000 read", "static topic", "by POP", "RocksDB", "batch queues", `"a+b"`, "%LMQ%x", "used POP", "Light has", "delay level 65"} {
 		if !strings.Contains(fmt.Sprint(plan.Losses), want) {
 			t.Errorf("no loss has %q: %q", want, plan.Losses)
 		}
 	}
-	for _, want := range []string{`topics: ["C" "T"]`, `groups: ["g"]`, `"a b"`, `["ahead/T/0" "g/Again/0"]`} {
+	for _, want := range []string{`topics: ["C" "T"]`, `groups: ["g"]`, `"a b"`, `["ahead/T/0" "g/Again/0"]`, `left out: ["Gone/0"]`} {
 		if !strings.Contains(fmt.Sprint(plan.Notes), want) {
 			t.Errorf("no note has %q: %q", want, plan.Notes)
 		}
@@ -351,4 +353,70 @@ func TestMembersThatWereImportedApartRefuseEachOther(t *testing.T) {
 	if a, b := inside.Of(ns.stores[0].group).UID(), inside.Of(ns.stores[1].group).UID(); a == "" || a == b {
 		t.Errorf("their groups are %q and %q", a, b)
 	}
+}
+
+func TestLogThatCannotBeReadIsNoTornTail(t *testing.T) {
+	t.Parallel()
+	killed := func() *javaFiles {
+		j := javaStore()
+		j.files["abort"], j.files["checkpoint"] = "", ""
+		return j
+	}
+	first := killed()
+	first.log = first.log[:16384]
+	first.log[8192+4] ^= 0x40
+
+	mixed := killed()
+	mixed.asDLedger(16384)
+	half := mixed.stored(t, 16384)
+	testutil.Must(t, os.RemoveAll(filepath.Join(half, "dledger-n1", "data")))
+
+	for want, from := range map[string]string{"not even its first record": first.stored(t, 1<<30), "give --from-log": half} {
+		if plan, err := moveTo(t, small(t.TempDir()), move.Job{From: from}); err != nil || !strings.Contains(fmt.Sprint(plan.Losses), want) {
+			t.Errorf("got %+v, %v: want the loss %q", plan, err, want)
+		}
+	}
+}
+
+func TestMembersStoreWithoutItsStateIsNotTakenForJavas(t *testing.T) {
+	t.Parallel()
+	ns := newNodes(t, 1, func() Options { return small(t.TempDir()) })
+	fill(t, ns.open(), 0, 3)
+	ns.mustClose()
+	testutil.Must(t, os.RemoveAll(filepath.Join(ns.opts[0].Dir, "state")))
+	if _, plan := moved(t, 0, move.Job{From: ns.opts[0].Dir}); plan.Source != move.Raft || plan.Messages != 3 {
+		t.Errorf("the plan is %+v", plan)
+	}
+}
+
+func TestDeliveryIntoADeletedTopicIsNotRepeatedAfterAMove(t *testing.T) {
+	t.Parallel()
+	s := mustOpen(t, small(t.TempDir()))
+	_, err := s.Put(ctx, &Message{Topic: "Gone", Properties: Properties("").With("DELAY", "1")})
+	testutil.Must(t, err)
+	testutil.Eventually(t, "it is delivered", func() bool {
+		_, end := s.Offsets("Gone", 0)
+		return end == 1
+	})
+	_, err = s.CleanUnusedTopics(ctx, func(topic string) bool { return topic != "Gone" })
+	testutil.Must(t, errors.Join(err, s.Close(), disk.Remove(s.path("state/checkpoint")))) // as after a kill
+	if _, plan := moved(t, 0, move.Job{From: s.opts.Dir}); plan.Delayed != 0 {
+		t.Errorf("%d wait again", plan.Delayed)
+	}
+}
+
+func TestMoveThatIsOvertakenLeavesTheOthersLogAlone(t *testing.T) {
+	t.Parallel()
+	o, quiet := small(t.TempDir()), func(_, _ int64) {}
+	o.LogDirs = []string{t.TempDir()}
+	from := javaStore().stored(t, 1<<30)
+	_, err := inside.Of(new(Store)).Move(ctx, o, move.Job{From: from, Reading: quiet, Writing: quiet, Approve: func(*move.Plan) bool {
+		_, err := moveTo(t, o, move.Job{From: from})
+		testutil.Must(t, err)
+		return true
+	}})
+	if err == nil || !strings.Contains(err.Error(), "is not empty") {
+		t.Fatalf("got %v", err)
+	}
+	expectAdopted(t, mustOpen(t, o))
 }

@@ -21,20 +21,16 @@ const (
 	restoreStretch = 32 << 20
 )
 
-// Restore makes a store in opts.Dir, which must be empty. It writes the log and
-// applies it in one pass, so the store starts from a checkpoint.
-func (insider) Restore(opts Options, from image.Source) (err error) {
-	// Nothing is acknowledged, and closing syncs it all.
-	opts.Flush, opts.WritePath, opts.Pipeline, opts.Classic = AsyncFlush, WriteBuffered, PipelineOptions{}, ClassicOptions{}
+// Restore makes the store that opts describe. It writes the log and applies it
+// in one pass, so the store starts from a checkpoint.
+func (insider) Restore(opts Options, from image.Source) error {
 	if err := opts.Validate(); err != nil {
 		return err
 	}
-	s := newStore(opts.withDefaults())
-	defer func() {
-		if closeErr := s.Close(); err == nil {
-			err = closeErr
-		}
-	}()
+	return build(opts, func(s *Store) error { return s.restoreFrom(from) })
+}
+
+func (s *Store) restoreFrom(from image.Source) error {
 	if from.Foreign {
 		if err := s.writeState("state/foreign", nil); err != nil {
 			return err
@@ -55,7 +51,6 @@ func (insider) Restore(opts Options, from image.Source) (err error) {
 	if s.log.End() != from.Start {
 		return fmt.Errorf("the base state is of pos %d, but the log starts at %d: %w", s.log.End(), from.Start, ErrCorrupt)
 	}
-	s.startSavingSums()
 	if err := s.fsm.Start(source{s.log, s.mode}); err != nil {
 		return err
 	}
@@ -88,7 +83,7 @@ func (insider) Restore(opts Options, from image.Source) (err error) {
 			}
 		}
 		if err == nil && pos-saved >= restoreStretch {
-			saved, err = pos, s.fsm.Checkpoint()
+			saved, err = pos, s.saveBuilt()
 		}
 		if err != nil {
 			return fmt.Errorf("restore pos %d: %w", pos, err)
@@ -98,23 +93,5 @@ func (insider) Restore(opts Options, from image.Source) (err error) {
 	if err := into.Found(); err != nil {
 		return err
 	}
-	return s.fsm.Checkpoint() // Close would do without one on a full disk
+	return s.saveBuilt()
 }
-
-// classicSeed is a classic node as a image.Replica.
-type classicSeed struct{ *Store }
-
-func (c classicSeed) Begin(base []byte) error {
-	return c.fsm.Restore(base, func(pos int64, _ []byte) error { return c.log.Reset(pos) })
-}
-
-func (c classicSeed) Add(r []byte) error {
-	pos := c.log.End()
-	if err := c.log.Append(r); err != nil {
-		return err
-	}
-	return c.fsm.Apply(pos, r, nil)
-}
-
-// Found has nothing to do: a master draws its lineage itself, and slaves compare logs.
-func (classicSeed) Found() error { return nil }

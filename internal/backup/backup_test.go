@@ -42,22 +42,39 @@ func TestSampleOfFormatOneIsRestored(t *testing.T) {
 		testutil.Must(t, err)
 		_, err = Restore(t.Context(), dir, opts, quiet)
 		testutil.Must(t, err)
-		s, err := store.Open(opts)
-		testutil.Must(t, err)
-		defer func() { testutil.Must(t, s.Close()) }()
-		first, end := s.Offsets("Orders", 0)
-		_, delayed := s.Offsets(store.ScheduleTopic, 17)
-		if _, known := s.Meta("topics", "Orders"); first == 0 || first > 30 || end < 40 || delayed != 1 || !known {
-			t.Fatalf("offsets %d to %d, %d delayed, the topic is known: %t", first, end, delayed, known)
-		}
-		for offset := first; offset < 40; offset++ {
-			got, err := s.Get(store.GetRequest{Topic: "Orders", Offset: offset})
-			testutil.Must(t, err)
-			if messages, err := got.Records.Messages(); len(messages) == 0 || string(messages[0].Body) != fmt.Sprint("m", offset) {
-				t.Fatalf("offset %d: %v, %v", offset, messages, err)
-			}
-		}
+		expectSample(t, opts)
 	})
+}
+
+func TestRestoredStoreOutlastsAPowerCutWithItsLogOnAnotherDisk(t *testing.T) {
+	eachSample(t, func(t *testing.T, dir string, opts store.Options) {
+		root, log := testutil.Disk(t), testutil.Disk(t)
+		opts.Dir, opts.LogDirs = root.Root()+"/store", []string{log.Root() + "/log"}
+		_, err := Restore(t.Context(), dir, opts, quiet)
+		testutil.Must(t, err)
+		root.RebootLosingAll()
+		log.RebootLosingAll()
+		expectSample(t, opts)
+	})
+}
+
+func expectSample(t *testing.T, opts store.Options) {
+	t.Helper()
+	s, err := store.Open(opts)
+	testutil.Must(t, err)
+	defer func() { testutil.Must(t, s.Close()) }()
+	first, end := s.Offsets("Orders", 0)
+	_, delayed := s.Offsets(store.ScheduleTopic, 17)
+	if _, known := s.Meta("topics", "Orders"); first == 0 || first > 30 || end < 40 || delayed != 1 || !known {
+		t.Fatalf("offsets %d to %d, %d delayed, the topic is known: %t", first, end, delayed, known)
+	}
+	for offset := first; offset < 40; offset++ {
+		got, err := s.Get(store.GetRequest{Topic: "Orders", Offset: offset})
+		testutil.Must(t, err)
+		if messages, err := got.Records.Messages(); len(messages) == 0 || string(messages[0].Body) != fmt.Sprint("m", offset) {
+			t.Fatalf("offset %d: %v, %v", offset, messages, err)
+		}
+	}
 }
 
 // wantRefused requires both Verify and Restore to fail with the text, and no store to be left.

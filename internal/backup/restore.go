@@ -5,11 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"path/filepath"
 
 	"dlnode/internal/backup/image"
 	"dlnode/internal/inside"
-	"dlnode/internal/staging"
 	"dlnode/store"
 )
 
@@ -28,18 +26,12 @@ func Restore(ctx context.Context, dir string, opts store.Options, progress func(
 		return Summary{}, err
 	}
 	log := &logReader{ctx: ctx, dir: dir, pieces: m.Pieces, progress: func(done int64) { progress(done, m.End-m.Start) }}
-	return m.summary(), staging.Build(opts.Dir, func(work string) error {
-		opts.Dir, opts.LogDirs, opts.SegmentSize = work, nil, m.SegmentSize
-		return inside.Of(new(store.Store)).Restore(opts, image.Source{Log: m.Log, Base: base, Bytes: log})
-	})
+	opts.SegmentSize = m.SegmentSize
+	return m.summary(), inside.Of(new(store.Store)).Restore(opts, image.Source{Log: m.Log, Base: base, Bytes: log})
 }
 
 func (m *manifest) suits(o store.Options) error {
 	const switchLater = "; export and import can change the mode afterwards"
-	usual := filepath.Join(o.Dir, "commitlog")
-	if m.Mode == image.Raft {
-		usual = filepath.Join(o.Dir, "dledger-"+o.ID, "data")
-	}
 	switch {
 	case m.Mode == image.Raft && len(o.Peers) == 0:
 		return errors.New("this is the backup of a Raft group: give the --peers and --id that the restored member will have" + switchLater)
@@ -47,9 +39,6 @@ func (m *manifest) suits(o store.Options) error {
 		return errors.New("this is the backup of a classic node: restore it without --peers" + switchLater)
 	case o.SegmentSize != 0 && o.SegmentSize != m.SegmentSize:
 		return fmt.Errorf("mappedFileSizeCommitLog is %d, but a log keeps its segment size: set it to the backup's, %d", o.SegmentSize, m.SegmentSize)
-	case len(o.ReadOnlyLogDirs) > 0 || len(o.LogDirs) > 1 || len(o.LogDirs) == 1 && filepath.Clean(o.LogDirs[0]) != usual:
-		return fmt.Errorf("a restore puts the log in %s: leave out storePathCommitLog, storePathDLedgerCommitLog and readOnlyCommitLogStorePaths, "+
-			"and move its files afterwards", usual)
 	}
 	return nil
 }

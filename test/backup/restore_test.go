@@ -200,7 +200,7 @@ func TestRestoreRefusesWhatDoesNotFit(t *testing.T) {
 
 	n := plan(t, single).Nodes[0]
 	old.wantFailure("set it to the backup's, 131072", append(restoreArgs(dir, n), "--set", "mappedFileSizeCommitLog=262144")...)
-	old.wantFailure("leave out storePathCommitLog", append(restoreArgs(dir, n), "--set", "storePathCommitLog="+t.TempDir())...)
+	old.wantFailure("holds a log", append(restoreArgs(dir, n), "--set", "storePathCommitLog="+filepath.Join(old.Nodes[0].Store, "commitlog"))...)
 	old.wantFailure("no finished backup", restoreArgs(t.TempDir(), n)...)
 	piece := filepath.Join(dir, "00000000000000000000.log")
 	testutil.FlipBit(t, piece, segment)
