@@ -133,7 +133,7 @@ func Open(opts Options) (*Log, error) {
 		rolled: make(chan struct{}, 1),
 		stop:   make(chan struct{}),
 	}
-	inside.Of(l).Log = l
+	inside.Of(&l.private).Log = l
 	l.flushDone.L = &l.flushMu
 	l.closeErr = sync.OnceValue(l.close)
 	l.segments.Store(new([]*segment))

@@ -163,7 +163,7 @@ func Open(opts Options) (*Group, error) {
 		changing:  make(chan struct{}, 1),
 		rounds:    make(chan map[string]transport.Status),
 	}
-	inside.Of(g).Group = g
+	inside.Of(&g.private).Group = g
 	g.who = identity{founders: g.listedIDs(), met: map[string]peers.Identity{}, foreign: map[string]bool{}}
 	g.roster.Store(&roster{})
 	g.resumptions, g.ledger.damaged = make(chan resumption), g.noteDamage

@@ -16,4 +16,4 @@ type hooks struct {
 
 type privateOptions = inside.Part[hooks]
 
-func (g *Group) hooks() *hooks { return inside.Of(&g.opts) }
+func (g *Group) hooks() *hooks { return inside.Of(&g.opts.privateOptions) }

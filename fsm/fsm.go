@@ -136,7 +136,7 @@ func Open(opts Options) (*FSM, error) {
 	}
 	opts.CheckpointInterval = cmp.Or(opts.CheckpointInterval, 5*time.Second)
 	f := &FSM{opts: opts, savedAt: -1, failed: make(chan struct{}), due: make(chan struct{}, 1), stop: make(chan struct{})}
-	inside.Of(f).FSM = f
+	inside.Of(&f.private).FSM = f
 	f.closeErr = sync.OnceValue(f.close)
 	s, err := f.newestState()
 	if err != nil {

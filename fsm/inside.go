@@ -24,4 +24,4 @@ type hooks struct {
 
 type privateOptions = inside.Part[hooks]
 
-func (f *FSM) hooks() *hooks { return inside.Of(&f.opts) }
+func (f *FSM) hooks() *hooks { return inside.Of(&f.opts.privateOptions) }

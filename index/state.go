@@ -16,7 +16,7 @@ import (
 // It returns ErrCorrupt if a file is missing, or has other dimensions.
 func Open(opts Options, state []byte) (*Index, error) {
 	x := &Index{opts: opts}
-	inside.Of(x).Index = x
+	inside.Of(&x.private).Index = x
 	r := wire.NewReader(state)
 	slots, entries := r.Int32(), r.Int32()
 	if opts.ReadOnly {

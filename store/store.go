@@ -138,7 +138,7 @@ func Open(opts Options) (*Store, error) {
 func newStore(opts Options) *Store {
 	opts.Dir, opts.Peers = filepath.Clean(opts.Dir), slices.Clone(opts.Peers)
 	s := &Store{opts: opts}
-	inside.Of(s).Store = s
+	inside.Of(&s.private).Store = s
 	s.mending.wake = make(chan struct{}, 1)
 	s.java.wake = make(chan struct{}, 1)
 	s.stats.opened = time.Now()

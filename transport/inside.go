@@ -27,4 +27,4 @@ type hooks struct {
 
 type privateOptions = inside.Part[hooks]
 
-func (t *Transport) hooks() *hooks { return inside.Of(&t.opts) }
+func (t *Transport) hooks() *hooks { return inside.Of(&t.opts.privateOptions) }

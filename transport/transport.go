@@ -173,7 +173,7 @@ func Open(opts Options) (*Transport, error) {
 		heartbeats: make(chan *raft.AppendEntriesRequest, 1),
 		conns:      map[*conn]struct{}{},
 	}
-	inside.Of(t).Transport = t
+	inside.Of(&t.private).Transport = t
 	t.ctx, t.cancel = context.WithCancel(context.Background())
 	var members []peers.Member
 	for id, addr := range opts.Peers {

@@ -8,6 +8,7 @@
 //
 // The compiler checks such a call and inlines Of. A method that needs no open
 // handle is called on a new one: inside.Of(new(cq.Set)).Spans(state, visit).
+// The embedder names the part where it sets it, or linters take all behind it for unused.
 package inside
 
 // Part holds what its embedder keeps from other modules.
