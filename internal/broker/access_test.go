@@ -131,7 +131,7 @@ func TestEveryRequestIsRefusedWithoutTheRight(t *testing.T) {
 			{consumers, request(0, "group", "g", "offset", pos), []int32{36}},
 			{consumers, request(0, "group", "g", "topic", "T", "timestamp", -1), []int32{222, 9010}},
 			{readers, request(0, "topic", "T", "key", "k", "maxNum", 1), []int32{12, 9060}},
-			{readers, request(0, "topic", "T", "queueId", 0), []int32{9061}},
+			{consumers, request(0, "consumerGroup", "g", "topic", "T", "queueId", 0), []int32{9061}},
 			{readers, request(0, "offset", pos), []int32{33}},
 			{groupUser, request(0, "consumerGroup", "g", "clientID", "c"), []int32{35, 38, 203}},
 			{consumers, request(0, "consumerGroup", "g", "topic", "T"), []int32{208}},
