@@ -36,6 +36,8 @@ type javaSurvey struct {
 	clean bool // it was stopped, not killed
 	// replicated says that the log is DLedger's, whose tail may not have reached the queues.
 	replicated bool
+	// stateless says that state/ is gone, so that what dlnode wrote to config/ may be nowhere else.
+	stateless bool
 	// lose is told of data that dlnode cannot take, and remark of whatever else an operator should know.
 	lose    func(error)
 	remark  func(format string, args ...any)
@@ -186,7 +188,7 @@ func (v *javaSurvey) readConfig() error {
 				err = nil
 			}
 			// The log is no older than dlnode's own file, but lacks what was only laid over.
-			if own := javameta.IsOwn(data); err == nil && (!own || exists(v.s.path(overlayFile))) {
+			if own := javameta.IsOwn(data); err == nil && (!own || v.stateless || exists(v.s.path(overlayFile))) {
 				v.plan.Tables[f.Name] = table
 				v.plan.Lagging[f.Name] = own || v.s.opts.Classic.Role == Slave
 			}

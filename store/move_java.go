@@ -25,7 +25,7 @@ const revivePrefix = "rmq_sys_REVIVE_LOG_"
 func (src *origin) surveyJavas(visit func(record.Record) error) error {
 	v, p := &src.seen, &src.plan
 	v.lose = func(what error) { p.Losses.Add("%v", what) }
-	v.remark = p.Notes.Add
+	v.remark, v.stateless = p.Notes.Add, !exists(src.path("state"))
 	for _, step := range []func() error{v.readCheckpoints, v.checkFeatures, v.readConfig, src.noteSettings} {
 		if err := step(); err != nil {
 			return err

@@ -389,6 +389,15 @@ func TestMembersStoreWithoutItsStateIsNotTakenForJavas(t *testing.T) {
 	}
 }
 
+func TestExportKeepsItsMetadataWithoutItsState(t *testing.T) {
+	t.Parallel()
+	exported, _ := moved(t, 0, move.Job{From: javaStore().stored(t, 1<<30), ForJava: true})
+	from := exported.opts[0].Dir
+	testutil.Must(t, os.RemoveAll(filepath.Join(from, "state"))) // the Java broker has no use for it
+	ns, _ := moved(t, 0, move.Job{From: from})
+	expectAdopted(t, ns.open())
+}
+
 func TestDeliveryIntoADeletedTopicIsNotRepeatedAfterAMove(t *testing.T) {
 	t.Parallel()
 	s := mustOpen(t, small(t.TempDir()))
