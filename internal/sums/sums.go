@@ -24,10 +24,10 @@ import (
 )
 
 const (
-	// Stride is how much of the log one slot stands for. No two records start within it.
-	Stride    = record.MinSize
+	// stride is how much of the log one slot stands for. No two records start within it.
+	stride    = record.MinSize
 	pageSlots = disk.SectorSize/4 - 1
-	pageSpan  = pageSlots * Stride
+	pageSpan  = pageSlots * stride
 	// cachedPages cover about 90 MiB of the log, in 4 MiB.
 	cachedPages = 8192
 	// readAhead is in pages. A reader that comes from the page before gets the larger.
@@ -103,7 +103,7 @@ func New(dir string, segmentSize int64) *Table {
 // place returns the position of the page for pos, and the slot in it.
 func (t *Table) place(pos int64) (start int64, slot int) {
 	in := pos % t.segmentSize % pageSpan
-	return pos - in, int(in / Stride)
+	return pos - in, int(in / stride)
 }
 
 func (t *Table) segment(pos int64) int64 { return pos - pos%t.segmentSize }
@@ -247,7 +247,7 @@ func (t *Table) Write(durable int64) error {
 	t.mu.RLock()
 	starts := slices.Sorted(maps.Keys(t.fresh))
 	t.mu.RUnlock()
-	for len(starts) > 0 && starts[0]+Stride <= durable {
+	for len(starts) > 0 && starts[0]+stride <= durable {
 		n := 1
 		for n < min(len(starts), runPages) && starts[n] == starts[n-1]+pageSpan && t.segment(starts[n]) == t.segment(starts[0]) {
 			n++
@@ -284,7 +284,7 @@ func (t *Table) writeRun(starts []int64, durable int64) error {
 			*p = *cached // the file may have been damaged since
 		}
 		for slot, sum := range &t.fresh[start].slots {
-			if sum != 0 && start+int64(slot+1)*Stride <= durable {
+			if sum != 0 && start+int64(slot+1)*stride <= durable {
 				p.slots[slot] = sum
 			}
 		}

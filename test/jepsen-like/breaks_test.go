@@ -56,8 +56,8 @@ var breaks = []struct {
 		{"dledger/entry.go", "return crc32.Checksum(b, disk.Castagnoli)", "return 0"},
 	}},
 	{"offsets outside the log", threeSync, "kill of the leader", history.WentBack, []edit{
-		{"internal/broker/offsets.go", "err = w.store(updates)", "for key, u := range updates { inMemory.Store(key, u.offset) }"},
-		{"internal/broker/offsets.go", "\ntype offsetUpdate struct", "\nvar inMemory sync.Map\ntype offsetUpdate struct"},
+		{"internal/broker/offsetwriter.go", "err = w.store(updates)", "for key, u := range updates { inMemory.Store(key, u.offset) }"},
+		{"internal/broker/offsetwriter.go", "\ntype offsetUpdate struct", "\nvar inMemory sync.Map\ntype offsetUpdate struct"},
 		opening("internal/broker/offsets.go", "func (b *Broker) storedOffset(key string) (offset int64, ok bool, err error)",
 			"v, ok := inMemory.Load(key); offset, _ = v.(int64); return offset, ok, nil"),
 	}},

@@ -1,0 +1,174 @@
+package broker
+
+import (
+	"cmp"
+	"maps"
+	"sync"
+	"time"
+
+	"dlnode/internal/remoting"
+	"dlnode/internal/wait"
+	"dlnode/store"
+)
+
+type offsetUpdate struct {
+	offset    int64
+	raiseOnly bool
+	reset     int64 // the pending one that its sender knows of
+}
+
+func (u offsetUpdate) changes(stored int64, ok bool) bool {
+	return !ok || u.offset > stored || u.offset < stored && !u.raiseOnly
+}
+
+// offsetWriter stores consumer offsets in rounds: one log entry holds the last
+// value of each that changed while the previous entry was being committed.
+// Queries join a round too, so they see every update that came before them.
+type offsetWriter struct {
+	b    *Broker
+	wake chan struct{} // capacity 1
+	stop chan struct{}
+	wg   sync.WaitGroup
+
+	kept   keptOffsets
+	slaves slaveTable
+
+	rounds sync.Mutex // held for each
+
+	mu      sync.Mutex
+	updates map[string]offsetUpdate
+	waiters []*job
+}
+
+func (b *Broker) startOffsetWriter() {
+	w := &offsetWriter{b: b, wake: make(chan struct{}, 1), stop: make(chan struct{})}
+	b.offsets = w
+	w.startClassic()
+	w.wg.Go(w.loop)
+}
+
+// update takes over j.
+func (w *offsetWriter) update(j *job, key string, u offsetUpdate) {
+	raise := u.raiseOnly
+	var outdated bool
+	u.reset, outdated = j.c.knownReset(key, &j.req)
+	w.mu.Lock()
+	if w.updates == nil {
+		w.updates = make(map[string]offsetUpdate)
+		if raise {
+			time.AfterFunc(cmp.Or(w.b.opts.OffsetFlushInterval, raiseDelay), w.signal)
+		}
+	}
+	// An earlier update that a reset has outdated counts for nothing.
+	if earlier, ok := w.updates[key]; ok && raise && earlier.reset >= u.reset {
+		u.offset, u.raiseOnly = max(u.offset, earlier.offset), earlier.raiseOnly
+	}
+	if !outdated {
+		w.updates[key] = u
+	}
+	if !raise {
+		w.waiters = append(w.waiters, j)
+		w.signal()
+	}
+	w.mu.Unlock()
+	if raise {
+		j.finish(new(remoting.Command))
+	}
+}
+
+// await takes over a query.
+func (w *offsetWriter) await(j *job) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.waiters = append(w.waiters, j)
+	w.signal()
+}
+
+func (w *offsetWriter) signal() { wait.Wake(w.wake) }
+
+func (w *offsetWriter) close() {
+	close(w.stop)
+	w.wg.Wait()
+}
+
+func (w *offsetWriter) loop() {
+	for {
+		select {
+		case <-w.wake:
+			w.exclusively(func() {})
+		case <-w.stop:
+			w.exclusively(func() {})
+			return
+		}
+	}
+}
+
+// exclusively stores the updates that are waiting, and then runs f with no round under way.
+func (w *offsetWriter) exclusively(f func()) {
+	w.rounds.Lock()
+	defer w.rounds.Unlock()
+	w.round()
+	f()
+}
+
+func (w *offsetWriter) round() {
+	w.mu.Lock()
+	updates, waiters := w.updates, w.waiters
+	w.updates, w.waiters = nil, nil
+	w.mu.Unlock()
+	if updates == nil && waiters == nil && w.kept.empty() {
+		return
+	}
+	// Only a current replica can tell that a value is unchanged, or answer a query.
+	b := w.b
+	var err error
+	leads := b.store.ConfirmLeader(b.ctx) == nil
+	maps.DeleteFunc(updates, func(key string, u offsetUpdate) bool {
+		reset := b.pendingReset(key).Reset
+		return reset != 0 && reset != u.reset
+	})
+	switch {
+	case leads:
+		if err = w.storeKept(); err == nil {
+			err = w.store(updates)
+		}
+	case b.alone():
+		err = w.keep(updates)
+	default:
+		for _, j := range waiters {
+			j.recall(store.ErrNotLeader)
+		}
+		return
+	}
+	for _, j := range waiters {
+		switch {
+		case j.kind.write:
+			j.settle(new(remoting.Command), err)
+		case err != nil:
+			j.recall(err)
+		default:
+			j.settle(j.c.answerOffsetQuery(&j.req))
+		}
+	}
+}
+
+func (w *offsetWriter) store(updates map[string]offsetUpdate) error {
+	var changes []store.MetaChange
+	for key, u := range updates {
+		if w.b.pastRemadeEnd(key, u.offset) { // once the new queue came that far, it would skip messages
+			continue
+		}
+		v, ok := w.b.offsetToChange(key)
+		if !u.changes(v.Offset, ok) {
+			if w.b.pendingReset(key).Reset == 0 {
+				continue
+			}
+			u.offset = v.Offset // storing it ends the reset
+		}
+		if u.offset < v.Offset {
+			v.Resets++
+		}
+		changes = append(changes, storedOffset{u.offset, v.Resets, v.Created, v.Moved}.change(key))
+	}
+	return w.b.updateMeta(w.b.ctx, changes)
+}
