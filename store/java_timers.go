@@ -15,6 +15,7 @@ import (
 	"dlnode/cq"
 	"dlnode/fsm"
 	"dlnode/internal/deferred"
+	"dlnode/internal/javameta"
 	"dlnode/internal/record"
 	"dlnode/internal/wait"
 )
@@ -23,7 +24,7 @@ import (
 // have fired. As a master it looks for their copies in the log, and makes a timer of
 // its own of each that has none. That counts as a copy too, so a crash repeats nothing.
 const (
-	javaTimerTopic = "rmq_sys_wheel_timer"
+	javaTimerTopic = javameta.TimerTopic
 	// javaTimersTable has, under javaTimersKey, the offset in that topic below which none waits.
 	javaTimersTable = "javaTimers"
 	javaTimersKey   = "settled"

@@ -61,7 +61,7 @@ func runDump(c *cli.Context) error {
 		if bounded && m.Pos >= to {
 			return errEnough
 		}
-		if topic != "" && m.Topic != topic && (waitingKinds[m.Topic] == "" || m.Properties.Get("REAL_TOPIC") != topic) {
+		if topic != "" && m.Topic != topic && (waitingKinds[m.Topic] == "" || m.Properties.Get(deferred.RealTopic) != topic) {
 			return nil
 		}
 		if r := newRecordView(m); asJSON {
@@ -94,7 +94,7 @@ type messageRecord struct {
 func (r messageRecord) String() string {
 	var target string
 	if waitingKinds[r.Topic] == r.Kind {
-		target = " for=" + text(r.Properties["REAL_TOPIC"]+"/"+r.Properties["REAL_QID"])
+		target = " for=" + text(r.Properties[deferred.RealTopic]+"/"+r.Properties[deferred.RealQueue])
 	}
 	return fmt.Sprintf("pos=%d kind=%s%s %s", r.Pos, r.Kind, target, r.line())
 }

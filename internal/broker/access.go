@@ -15,6 +15,7 @@ import (
 
 	"dlnode/internal/acl"
 	"dlnode/internal/certs"
+	"dlnode/internal/deferred"
 	"dlnode/internal/remoting"
 	"dlnode/store"
 )
@@ -164,7 +165,7 @@ func holds(account *acl.Account, right acl.Right) error {
 // recordRight is the right to a stored message. One that waits in a topic of
 // the broker's belongs to the topic that it is meant for.
 func recordRight(m *store.Message, perm acl.Perm) acl.Right {
-	if real := m.Properties.Get("REAL_TOPIC"); real != "" && reserved(m.Topic) {
+	if real := m.Properties.Get(deferred.RealTopic); real != "" && reserved(m.Topic) {
 		return acl.Topic(real, perm)
 	}
 	return acl.Topic(m.Topic, perm)

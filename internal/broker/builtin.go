@@ -3,6 +3,7 @@ package broker
 import (
 	"cmp"
 
+	"dlnode/internal/deferred"
 	"dlnode/store"
 )
 
@@ -10,7 +11,7 @@ const (
 	// templateTopic is the topic whose route producers use for one that does not exist yet.
 	templateTopic = "TBW102"
 	// undecidedTopic has the transactions that were checked too often.
-	undecidedTopic = "TRANS_CHECK_MAX_TIME_TOPIC"
+	undecidedTopic = deferred.DiscardTopic
 )
 
 // TopicOptions choose the topics that exist without being created, and limit the others.

@@ -71,7 +71,7 @@ func (d *deferral) apply(m *store.Message, opts *Options) (err error) {
 	case d.half && (timed || d.delayed):
 		return illegal("a transactional message cannot be delayed or timed")
 	case d.half:
-		if err := CheckGroup(m.Properties.Get("PGROUP")); err != nil {
+		if err := CheckGroup(m.Properties.Get(deferred.Group)); err != nil {
 			return illegal("a transactional message needs its producer group in PGROUP: %v", err)
 		}
 		m.Half = true

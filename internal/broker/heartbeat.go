@@ -247,7 +247,7 @@ var announceJob = jobKind{lead: func(j *job) func() {
 		g, create, err := b.group(name)
 		if create {
 			if err = b.roomForGroup(name, len(changes)); err == nil {
-				changes = append(changes, g.change(name, true))
+				changes = append(changes, groupChange(name, g, true))
 			}
 		}
 		retry := retryPrefix + name

@@ -23,8 +23,6 @@ const (
 	// mirrorPeriod is how often a slave of a Java master asks. A Java slave does every 10 s.
 	mirrorPeriod = 2 * time.Second
 	mirrorLimit  = 10 * time.Second
-	// javaTimerTopic holds a Java 5 broker's timer messages.
-	javaTimerTopic = "rmq_sys_wheel_timer"
 )
 
 func init() {
@@ -51,7 +49,7 @@ func (b *Broker) javaDelays(nothing) (*remoting.Command, error) {
 // javaTimerCheckpoint says that every timer of the Java broker's own kind has
 // fired. A log has those only from before dlnode took it over.
 func (b *Broker) javaTimerCheckpoint(nothing) (*remoting.Command, error) {
-	_, end := b.store.Offsets(javaTimerTopic, 0)
+	_, end := b.store.Offsets(javameta.TimerTopic, 0)
 	body, err := binary.Append(nil, binary.BigEndian, []int64{fault.Now().Truncate(time.Second).UnixMilli(), 0, end, end, 0, 0, 0})
 	return &remoting.Command{Body: body}, err
 }

@@ -13,6 +13,7 @@ import (
 	"dlnode/internal/deferred"
 	"dlnode/internal/fault"
 	"dlnode/internal/inside"
+	"dlnode/internal/javameta"
 	"dlnode/internal/record"
 	"dlnode/internal/remoting"
 	"dlnode/internal/repeat"
@@ -148,8 +149,9 @@ func isRetriedHalf(r record.Record) bool {
 
 // sentTopic is the topic that a stored message was sent to. A delayed one waits on another.
 func sentTopic(stored string, properties store.Properties) string {
-	if stored == store.ScheduleTopic || stored == deferred.HalfTopic || strings.HasPrefix(stored, "rmq_sys_") {
-		return properties.Get("REAL_TOPIC")
+	switch stored {
+	case store.ScheduleTopic, deferred.HalfTopic, deferred.TimerTopic, javameta.TimerTopic:
+		return properties.Get(deferred.RealTopic)
 	}
 	return stored
 }
@@ -307,7 +309,7 @@ func (j *job) answerAs(pos int64) (*remoting.Command, error) {
 	}
 	queue := copies[0].QueueID
 	if copies[0].Topic != s.msg.Topic {
-		id, _ := strconv.ParseInt(copies[0].Properties.Get("REAL_QID"), 10, 32) // the store wrote it
+		id, _ := strconv.ParseInt(copies[0].Properties.Get(deferred.RealQueue), 10, 32) // the store wrote it
 		queue = int32(id)
 	}
 	if b.checkQueue(s.msg.Topic, queue) != nil { // the first send did not get as far as creating its topic
@@ -391,4 +393,4 @@ func sameMessage(stored, sent *store.Message) bool {
 }
 
 // parkingProperties are added to a message that waits.
-var parkingProperties = []string{"REAL_TOPIC", "REAL_QID", "TIMER_OUT_MS", deferred.Repeats}
+var parkingProperties = []string{deferred.RealTopic, deferred.RealQueue, deferred.DueTime, deferred.Repeats}

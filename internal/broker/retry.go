@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"dlnode/internal/acl"
+	"dlnode/internal/deferred"
 	"dlnode/internal/remoting"
 	"dlnode/store"
 )
@@ -60,12 +61,12 @@ func (c *conn) sendBack(s sendBack) (*remoting.Command, error) {
 		return nil, refuse(remoting.SystemError, "%v", err)
 	}
 	m := found[0]
-	m.Properties = m.Properties.Without("REAL_TOPIC").Without("REAL_QID").Without("WAIT").
+	m.Properties = m.Properties.Without(deferred.RealTopic).Without(deferred.RealQueue).Without("WAIT").
 		With("RETRY_TOPIC", cmp.Or(m.Properties.Get("RETRY_TOPIC"), m.Topic)).
 		With("ORIGIN_MESSAGE_ID", cmp.Or(m.Properties.Get("ORIGIN_MESSAGE_ID"), m.ID()))
 	level := cmp.Or(int64(s.level), firstRetryLevel+int64(max(m.ReconsumeTimes, 0)))
 	m.Properties = m.Properties.With("DELAY", strconv.FormatInt(min(level, math.MaxInt32), 10))
-	dead := s.level < 0 || g.exhausted(m.ReconsumeTimes, s.maxTimes)
+	dead := s.level < 0 || exhausted(g, m.ReconsumeTimes, s.maxTimes)
 	m.ReconsumeTimes = min(m.ReconsumeTimes, math.MaxInt32-1) + 1
 	receipt, err := b.putRetry(&m, s.group, g, dead)
 	if !receipt.StoreTime.IsZero() {
@@ -76,7 +77,7 @@ func (c *conn) sendBack(s sendBack) (*remoting.Command, error) {
 	return new(remoting.Command), err
 }
 
-func (g groupConfig) exhausted(times, consumersLimit int32) bool {
+func exhausted(g groupConfig, times, consumersLimit int32) bool {
 	if consumersLimit < 0 {
 		return times >= g.RetryMaxTimes
 	}
@@ -148,7 +149,7 @@ var retrySendJob = jobKind{write: true, lead: func(j *job) func() {
 			return
 		}
 		limit, _ := retryLimit(&j.req)
-		receipt, err := b.putRetry(&m, group, g, orderly || g.exhausted(m.ReconsumeTimes, limit))
+		receipt, err := b.putRetry(&m, group, g, orderly || exhausted(g, m.ReconsumeTimes, limit))
 		j.send.msg.QueueID = m.QueueID
 		j.stored(receipt, err)
 	}

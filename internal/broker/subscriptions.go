@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"dlnode/internal/inside"
+	"dlnode/internal/javameta"
 	"dlnode/internal/remoting"
 	"dlnode/store"
 )
@@ -21,23 +22,12 @@ const (
 	maxGroupConfig = 64 << 10
 )
 
-// groupConfig is RocketMQ's SubscriptionGroupConfig. It is a stored format, under
-// the same rules as topic; an absent member has its value in defaultGroup.
-type groupConfig struct {
-	Name          string `json:"groupName,omitempty"` // not stored: it is the key
-	Consume       bool   `json:"consumeEnable"`
-	FromMin       bool   `json:"consumeFromMinEnable"` // kept for tools; no broker reads it
-	Broadcast     bool   `json:"consumeBroadcastEnable"`
-	Notify        bool   `json:"notifyConsumerIdsChangedEnable"`
-	RetryQueues   int32  `json:"retryQueueNums"`
-	RetryMaxTimes int32  `json:"retryMaxTimes"`
-	BrokerID      int64  `json:"brokerId"`
-	SlowBrokerID  int64  `json:"whichBrokerWhenConsumeSlowly"`
-}
+// groupConfig is a stored format, under the same rules as topic.
+type groupConfig = javameta.Group
 
-var defaultGroup = groupConfig{Consume: true, FromMin: true, Broadcast: true, Notify: true, RetryQueues: 1, RetryMaxTimes: 16, SlowBrokerID: 1}
+var defaultGroup = javameta.NewGroup("")
 
-func (g groupConfig) change(name string, ifAbsent bool) store.MetaChange {
+func groupChange(name string, g groupConfig, ifAbsent bool) store.MetaChange {
 	g.Name = ""
 	return store.MetaChange{Table: groupsTable, Key: strings.Clone(name), Value: string(toJSON(g)), IfAbsent: ifAbsent}
 }
@@ -151,7 +141,7 @@ func (c *conn) createGroup(u groupUpdate) (*remoting.Command, error) {
 			return nil, refuse(remoting.SystemError, "%v", err)
 		}
 	}
-	return new(remoting.Command), b.store.UpdateMeta(b.ctx, u.change(u.Name, u.onUse))
+	return new(remoting.Command), b.store.UpdateMeta(b.ctx, groupChange(u.Name, u.groupConfig, u.onUse))
 }
 
 func (b *Broker) groupConfigs(nothing) (*remoting.Command, error) {

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"sync"
 
+	"dlnode/internal/javameta"
 	"dlnode/internal/remoting"
 	"dlnode/store"
 )
@@ -54,14 +55,7 @@ func (t topic) checkQueue(name string, id int32) error {
 }
 
 // reserved reports whether RocketMQ keeps a topic name for the broker's own use.
-func reserved(name string) bool {
-	switch name {
-	case templateTopic, "SCHEDULE_TOPIC_XXXX", "RMQ_SYS_TRANS_HALF_TOPIC", "RMQ_SYS_TRANS_OP_HALF_TOPIC",
-		undecidedTopic, "SELF_TEST_TOPIC", "OFFSET_MOVED_EVENT":
-		return true
-	}
-	return strings.HasPrefix(name, "rmq_sys_")
-}
+func reserved(name string) bool { return javameta.Internal(name) || name == undecidedTopic }
 
 // topicTable is what a broker keeps beside the store's table of topics.
 type topicTable struct {

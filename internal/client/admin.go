@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"dlnode/internal/javameta"
 	"dlnode/internal/remoting"
 )
 
@@ -23,22 +24,10 @@ type TopicConfig struct {
 }
 
 // GroupConfig is a consumer group's settings.
-type GroupConfig struct {
-	Name          string `json:"groupName"`
-	Consume       bool   `json:"consumeEnable"`
-	FromMin       bool   `json:"consumeFromMinEnable"`
-	Broadcast     bool   `json:"consumeBroadcastEnable"`
-	Notify        bool   `json:"notifyConsumerIdsChangedEnable"`
-	RetryQueues   int32  `json:"retryQueueNums"`
-	RetryMaxTimes int32  `json:"retryMaxTimes"`
-	BrokerID      int64  `json:"brokerId"`
-	SlowBrokerID  int64  `json:"whichBrokerWhenConsumeSlowly"`
-}
+type GroupConfig = javameta.Group
 
 // NewGroupConfig returns RocketMQ's default settings.
-func NewGroupConfig(name string) GroupConfig {
-	return GroupConfig{Name: name, Consume: true, FromMin: true, Broadcast: true, Notify: true, RetryQueues: 1, RetryMaxTimes: 16, SlowBrokerID: 1}
-}
+func NewGroupConfig(name string) GroupConfig { return javameta.NewGroup(name) }
 
 func requestWith(code int32, name, value string) *remoting.Command {
 	return &remoting.Command{Code: code, Fields: []remoting.Field{{Name: name, Value: value}}}

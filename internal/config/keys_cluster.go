@@ -1,8 +1,6 @@
 package config
 
 import (
-	"net"
-	"strconv"
 	"strings"
 	"time"
 
@@ -39,8 +37,7 @@ func setNameServers(c *Config, list string) error {
 		if addr = strings.TrimSpace(addr); addr == "" {
 			continue
 		}
-		host, port, err := net.SplitHostPort(addr)
-		if n, portErr := strconv.ParseUint(port, 10, 16); err != nil || portErr != nil || n == 0 || !isHost(host) {
+		if host, port, err := splitAddr(addr); err != nil || port == 0 || !isHost(host) {
 			return errUnacceptable
 		}
 		addrs = append(addrs, addr)

@@ -8,18 +8,20 @@ import (
 	"strconv"
 	"strings"
 
+	"dlnode/internal/deferred"
 	"dlnode/internal/record"
 )
 
 const (
 	maxQueues = 1024
-	halfTopic = "RMQ_SYS_TRANS_HALF_TOPIC"
+	// TimerTopic holds a Java 5 broker's timer messages.
+	TimerTopic = "rmq_sys_wheel_timer"
 )
 
 // Internal reports whether a topic belongs to a broker's own workings.
 func Internal(topic string) bool {
 	switch topic {
-	case "TBW102", "SCHEDULE_TOPIC_XXXX", halfTopic, "RMQ_SYS_TRANS_OP_HALF_TOPIC", "SELF_TEST_TOPIC", "OFFSET_MOVED_EVENT":
+	case "TBW102", "SCHEDULE_TOPIC_XXXX", deferred.HalfTopic, deferred.OpTopic, "SELF_TEST_TOPIC", "OFFSET_MOVED_EVENT":
 		return true
 	}
 	return strings.HasPrefix(topic, "rmq_sys_")
@@ -53,7 +55,7 @@ func readTopic(name string, value json.RawMessage, into Table) error {
 	switch err := json.Unmarshal(value, &t); {
 	case err != nil:
 		return err
-	case Internal(name) || name == "TRANS_CHECK_MAX_TIME_TOPIC":
+	case Internal(name) || name == deferred.DiscardTopic:
 		return nil
 	case record.CheckTopic(name) != nil: // such as the broker's own name, if that has dots
 		return errUnusable
@@ -85,10 +87,12 @@ func topicEntries(table Table) map[string]string {
 	return entries
 }
 
-type group struct {
-	Name          string `json:"groupName,omitempty"`
+// Group is a consumer group's settings, RocketMQ's SubscriptionGroupConfig. It is both
+// sent and stored; an absent member has its value in NewGroup.
+type Group struct {
+	Name          string `json:"groupName,omitempty"` // not stored: it is the key
 	Consume       bool   `json:"consumeEnable"`
-	FromMin       bool   `json:"consumeFromMinEnable"`
+	FromMin       bool   `json:"consumeFromMinEnable"` // kept for tools; no broker reads it
 	Broadcast     bool   `json:"consumeBroadcastEnable"`
 	Notify        bool   `json:"notifyConsumerIdsChangedEnable"`
 	RetryQueues   int32  `json:"retryQueueNums"`
@@ -97,8 +101,13 @@ type group struct {
 	SlowBrokerID  int64  `json:"whichBrokerWhenConsumeSlowly"`
 }
 
-func parseGroup(text []byte) (group, error) {
-	g := group{Consume: true, FromMin: true, Broadcast: true, Notify: true, RetryQueues: 1, RetryMaxTimes: 16, SlowBrokerID: 1}
+// NewGroup returns RocketMQ's default settings.
+func NewGroup(name string) Group {
+	return Group{Name: name, Consume: true, FromMin: true, Broadcast: true, Notify: true, RetryQueues: 1, RetryMaxTimes: 16, SlowBrokerID: 1}
+}
+
+func parseGroup(text []byte) (Group, error) {
+	g := NewGroup("")
 	err := json.Unmarshal(text, &g)
 	return g, err
 }
@@ -139,7 +148,7 @@ type storedOffset struct {
 // check transactions. It takes that from a store's runtime info.
 func AddChecker(offsets Table, info map[string]string) {
 	if offset, err := strconv.ParseInt(info["transactionHalfOffset"], 10, 64); err == nil {
-		offsets["CID_RMQ_SYS_TRANS/"+halfTopic+"/0"] = Offset(offset)
+		offsets["CID_RMQ_SYS_TRANS/"+deferred.HalfTopic+"/0"] = Offset(offset)
 	}
 }
 
