@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"dlnode/internal/client"
+	"dlnode/internal/testutil"
 	"dlnode/store"
 	"dlnode/test/cluster"
 )
@@ -27,13 +28,6 @@ var binary string
 
 func TestMain(m *testing.M) { os.Exit(cluster.Main(m.Run, &binary)) }
 
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func TestEachArrivesOnceAndNoneEarly(t *testing.T) {
 	for name, size := range map[string]int{"leader killed": 3, "classic node killed": 1} {
 		t.Run(name, func(t *testing.T) {
@@ -48,14 +42,14 @@ func run(t *testing.T, size int) {
 		"mappedFileSizeCommitLog=8388608", "mappedFileSizeConsumeQueue=60000", "maxHashSlotNum=1000", "maxIndexNum=10000",
 		fmt.Sprintf("messageDelayLevel=%v %v", delay, 2*delay), cluster.Steady,
 	}})
-	check(t, err)
-	defer func() { check(t, c.Close()) }()
+	testutil.Must(t, err)
+	defer func() { testutil.Must(t, c.Close()) }()
 	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
 	defer cancel()
-	check(t, c.Heal())
+	testutil.Must(t, c.Heal())
 	leader, err := c.Leader(ctx)
-	check(t, err)
-	check(t, leader.Client.CreateTopic(ctx, topic, queues))
+	testutil.Must(t, err)
+	testutil.Must(t, leader.Client.CreateTopic(ctx, topic, queues))
 
 	// The last quarter has the longer delay, so that some are still waiting at the
 	// kill however slow the machine is.
@@ -72,13 +66,13 @@ func run(t *testing.T, size int) {
 	defer pace.Stop()
 	for i := range total {
 		<-pace.C
-		check(t, send(leader.Client, i))
+		testutil.Must(t, send(leader.Client, i))
 	}
 
 	var delivered int64
 	await := func(node *client.Client, count int64) {
 		t.Helper()
-		check(t, c.Await(ctx, func() (err error) {
+		testutil.Must(t, c.Await(ctx, func() (err error) {
 			if delivered, err = node.Total(ctx, topic, queues); err == nil && delivered < count {
 				err = fmt.Errorf("%d of %d are delivered", delivered, count)
 			}
@@ -86,26 +80,26 @@ func run(t *testing.T, size int) {
 		}))
 	}
 	await(leader.Client, total/2)
-	check(t, leader.Kill())
+	testutil.Must(t, leader.Kill())
 	if t.Logf("killed with %d delivered", delivered); delivered >= total {
 		t.Fatal("the kill came after the last delivery")
 	}
 	if size > 1 {
 		_, err = c.Leader(ctx)
-		check(t, err)
+		testutil.Must(t, err)
 	}
-	check(t, c.Heal())
+	testutil.Must(t, c.Heal())
 	leader, err = c.Leader(ctx)
-	check(t, err)
+	testutil.Must(t, err)
 
 	// One more falls due after all the others, so any repeat comes before it.
-	check(t, send(leader.Client, total))
+	testutil.Must(t, send(leader.Client, total))
 	await(leader.Client, total+1)
 	_, err = c.Settle(ctx)
-	check(t, err)
+	testutil.Must(t, err)
 	for _, n := range c.Nodes {
 		seen, last := make([]int, total+1), map[int32]int{}
-		check(t, n.Client.Consume(ctx, client.Consumer{Topic: topic, FromFirst: true, Patience: time.Minute}, func(m *store.Message) error {
+		testutil.Must(t, n.Client.Consume(ctx, client.Consumer{Topic: topic, FromFirst: true, Patience: time.Minute}, func(m *store.Message) error {
 			i, err := strconv.Atoi(string(m.Body))
 			if seen[i]++; m.StoreTime.Before(due[i]) {
 				t.Errorf("%s: message %d came %v early", n.ID, i, due[i].Sub(m.StoreTime))

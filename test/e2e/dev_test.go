@@ -22,18 +22,12 @@ import (
 	"github.com/apache/rocketmq-client-go/v2/producer"
 	"github.com/apache/rocketmq-client-go/v2/rlog"
 
+	"dlnode/internal/testutil"
 	"dlnode/test/cluster"
 )
 
 // patience covers a first build, and a stock consumer's wait for its next route.
 const patience = 3 * time.Minute
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 func await(t *testing.T, done func() error) {
 	t.Helper()
@@ -62,16 +56,16 @@ type terminal struct {
 
 func startDev(t *testing.T) *terminal {
 	root, err := cluster.Root()
-	must(t, err)
+	testutil.Must(t, err)
 	scratch := t.TempDir()
 	term := &terminal{T: t, ended: make(chan struct{}), output: filepath.Join(scratch, "output")}
 	out, err := os.Create(term.output)
-	must(t, err)
+	testutil.Must(t, err)
 	term.cmd = exec.Command("go", "run", "./cmd/dlnode", "dev", "--listen", "127.0.0.1:0")
 	term.cmd.Dir, term.cmd.Stdout, term.cmd.Stderr = root, out, out
 	term.cmd.Env = append(os.Environ(), "TMPDIR="+scratch)
 	term.cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	must(t, errors.Join(term.cmd.Start(), out.Close()))
+	testutil.Must(t, errors.Join(term.cmd.Start(), out.Close()))
 	go func() {
 		_ = term.cmd.Wait()
 		close(term.ended)
@@ -94,7 +88,7 @@ func startDev(t *testing.T) *terminal {
 
 func (term *terminal) printed() string {
 	data, err := os.ReadFile(term.output)
-	must(term.T, err)
+	testutil.Must(term.T, err)
 	return string(data)
 }
 
@@ -119,7 +113,7 @@ func (term *terminal) expect(pattern string) (group string) {
 func (term *terminal) expectPid(pattern string) int {
 	term.Helper()
 	pid, err := strconv.Atoi(term.expect(pattern))
-	must(term.T, err)
+	testutil.Must(term.T, err)
 	return pid
 }
 
@@ -203,8 +197,8 @@ func TestStockClientLosesNothingWhenTheLeaderIsKilled(t *testing.T) {
 	nameServer := primitive.NewPassthroughResolver([]string{term.addr})
 
 	p, err := rocketmq.NewProducer(producer.WithNsResolver(nameServer), producer.WithInstanceName("producer"))
-	must(t, err)
-	must(t, p.Start())
+	testutil.Must(t, err)
+	testutil.Must(t, p.Start())
 	var acked, consumed ledger
 	var senders sync.WaitGroup
 	sending, stopSending := context.WithCancel(t.Context())
@@ -228,26 +222,26 @@ func TestStockClientLosesNothingWhenTheLeaderIsKilled(t *testing.T) {
 
 	c, err := rocketmq.NewPushConsumer(consumer.WithNsResolver(nameServer), consumer.WithInstance("consumer"),
 		consumer.WithGroupName("billing"), consumer.WithConsumeFromWhere(consumer.ConsumeFromFirstOffset))
-	must(t, err)
-	must(t, c.Subscribe("orders", consumer.MessageSelector{}, func(_ context.Context, messages ...*primitive.MessageExt) (consumer.ConsumeResult, error) {
+	testutil.Must(t, err)
+	testutil.Must(t, c.Subscribe("orders", consumer.MessageSelector{}, func(_ context.Context, messages ...*primitive.MessageExt) (consumer.ConsumeResult, error) {
 		for _, m := range messages {
 			consumed.add(string(m.Body), place{m.Queue.QueueId, m.QueueOffset})
 		}
 		return consumer.ConsumeSuccess, nil
 	}))
-	must(t, c.Start())
+	testutil.Must(t, c.Start())
 	consumed.awaitMore(t, 500)
 
-	must(t, syscall.Kill(term.expectPid(`leader,? +pid (\d+)`), syscall.SIGKILL))
+	testutil.Must(t, syscall.Kill(term.expectPid(`leader,? +pid (\d+)`), syscall.SIGKILL))
 	term.expect(`^(n\d) ended \(signal: killed\)`)
 	acked.awaitMore(t, 1000)
 	stopSending()
 	senders.Wait()
 	await(t, func() error { return consumed.covers(&acked) })
 	t.Logf("%d acked, %d consumed", acked.size(), consumed.size())
-	must(t, errors.Join(p.Shutdown(), c.Shutdown()))
+	testutil.Must(t, errors.Join(p.Shutdown(), c.Shutdown()))
 
-	must(t, syscall.Kill(-term.cmd.Process.Pid, syscall.SIGINT)) // Ctrl-C reaches the whole group
+	testutil.Must(t, syscall.Kill(-term.cmd.Process.Pid, syscall.SIGINT)) // Ctrl-C reaches the whole group
 	term.expectNothingLeft()
 	term.expect(`^(Stopped\.)\n\z`)
 }
@@ -258,6 +252,6 @@ func TestKillingGoRunStopsTheGroup(t *testing.T) {
 	}
 	t.Parallel()
 	term := startDev(t)
-	must(t, term.cmd.Process.Kill())
+	testutil.Must(t, term.cmd.Process.Kill())
 	term.expectNothingLeft()
 }

@@ -17,6 +17,7 @@ import (
 
 	"dlnode/internal/remoting"
 	"dlnode/test/cluster"
+	"dlnode/test/stock"
 )
 
 const lockedTopic, lockingGroup, lockedQueues = "Ledger", "clerks", 4
@@ -94,11 +95,7 @@ type clerkLog struct {
 
 // clerk starts an orderly consumer that claims the first queues, whoever else does. It should get those from owned on.
 func (s *lockSite) clerk(log *clerkLog, name string, owned, claimed int) {
-	var addrs []string
-	for _, n := range s.Nodes {
-		addrs = append(addrs, n.Listen)
-	}
-	c, err := rocketmq.NewPushConsumer(consumer.WithNsResolver(primitive.NewPassthroughResolver(addrs)), consumer.WithInstance(name),
+	c, err := rocketmq.NewPushConsumer(consumer.WithNsResolver(stock.Resolver(s.Nodes...)), consumer.WithInstance(name),
 		consumer.WithGroupName(lockingGroup), consumer.WithConsumerOrder(true), consumer.WithRebalanceLockInterval(time.Second),
 		consumer.WithStrategy(func(_, _ string, all []*primitive.MessageQueue, _ []string) []*primitive.MessageQueue {
 			return all[:min(claimed, len(all))]

@@ -21,6 +21,7 @@ import (
 	"dlnode/store"
 	"dlnode/test/cluster"
 	"dlnode/test/faults"
+	"dlnode/test/stock"
 )
 
 var replicaOutage = flag.Duration("outage", 6*time.Second, "how long a follower is cut off, or its replies dropped")
@@ -103,11 +104,7 @@ func TestFollowerWhoseRepliesAreDroppedStoresEachEntryOnce(t *testing.T) {
 // Known failure: no handover.
 func TestStockProducerLosesNoSendToARollingRestart(t *testing.T) {
 	r := newReplicaRig(t, cluster.Steady).start()
-	var addrs []string
-	for _, n := range r.Nodes {
-		addrs = append(addrs, n.Listen)
-	}
-	p, err := rocketmq.NewProducer(producer.WithNsResolver(primitive.NewPassthroughResolver(addrs)), producer.WithInstanceName(t.Name()))
+	p, err := rocketmq.NewProducer(producer.WithNsResolver(stock.Resolver(r.Nodes...)), producer.WithInstanceName(t.Name()))
 	r.must(err)
 	r.must(p.Start())
 	defer func() { r.must(p.Shutdown()) }()

@@ -22,7 +22,7 @@ var errNotIsolated = errors.New("the tests were not started by faults.Isolate")
 // the binary that was built.
 func Isolate(run func() int, binary string) int {
 	if os.Getenv(isolatedVar) == fmt.Sprint(os.Getppid()) {
-		if errNotIsolated = raiseLoopback(); errNotIsolated != nil {
+		if errNotIsolated = RaiseLoopback(); errNotIsolated != nil {
 			fmt.Fprintln(os.Stderr, "loopback:", errNotIsolated)
 			return 1
 		}

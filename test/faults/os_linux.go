@@ -17,7 +17,8 @@ func startUnshared(child *exec.Cmd) error {
 	return child.Start()
 }
 
-func raiseLoopback() error {
+// RaiseLoopback brings up lo, which a new network namespace has down.
+func RaiseLoopback() error {
 	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return err

@@ -1,13 +1,10 @@
 package java
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"syscall"
-
-	"golang.org/x/sys/unix"
 )
 
 func endsWithParent() *syscall.SysProcAttr {
@@ -31,23 +28,6 @@ func canIsolate() error {
 	cmd.SysProcAttr = isolated()
 	if err := cmd.Run(); err != nil {
 		return fmt.Errorf("this user cannot make a network namespace: %w", err)
-	}
-	return nil
-}
-
-// raiseLoopback brings up lo, which a new namespace has down.
-func raiseLoopback() error {
-	request, err := unix.NewIfreq("lo")
-	if err != nil {
-		return err
-	}
-	request.SetUint16(unix.IFF_UP | unix.IFF_LOOPBACK | unix.IFF_RUNNING)
-	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return err
-	}
-	if err := errors.Join(unix.IoctlIfreq(fd, unix.SIOCSIFFLAGS, request), unix.Close(fd)); err != nil {
-		return fmt.Errorf("bring up loopback: %w", err)
 	}
 	return nil
 }

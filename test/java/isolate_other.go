@@ -12,4 +12,3 @@ var errNoNamespaces = errors.New("only Linux has network namespaces")
 func endsWithParent() *syscall.SysProcAttr { return nil }
 func isolated() *syscall.SysProcAttr       { return nil }
 func canIsolate() error                    { return errNoNamespaces }
-func raiseLoopback() error                 { return errNoNamespaces }

@@ -8,6 +8,7 @@ import (
 	"os/exec"
 
 	"dlnode/test/cluster"
+	"dlnode/test/faults"
 )
 
 // isolatedVariable marks the process inside the namespace, and names the dlnode built for it.
@@ -40,7 +41,7 @@ func Prepare() (ready bool, err error) {
 // Without Java it runs nothing: see Prepare.
 func Main(run func() int, binary *string) int {
 	if *binary = os.Getenv(isolatedVariable); *binary != "" {
-		if err := raiseLoopback(); err != nil {
+		if err := faults.RaiseLoopback(); err != nil {
 			return fail(err)
 		}
 		return run()

@@ -14,7 +14,9 @@ import (
 	"github.com/apache/rocketmq-client-go/v2/producer"
 
 	"dlnode/internal/client"
+	"dlnode/internal/testutil"
 	"dlnode/store"
+	"dlnode/test/stock"
 )
 
 var order = store.Message{Topic: topic, Body: []byte("order")}
@@ -24,7 +26,7 @@ func TestStockClientWithACL(t *testing.T) {
 		s := plan(t, classic, nil, "messageDelayLevel=1s 1s 1s").start()
 		shop := credentials("shop")
 		shop.SecurityToken = "a token"
-		p := s.producer(producer.WithCredentials(shop))
+		p := stock.Producer(s.t, s.Nodes, producer.WithCredentials(shop))
 		for _, bodies := range [][]string{{"a"}, {"b"}, {"c", "d"}, {"again"}} { // in a group, half go through a follower
 			s.await(func() error { return s.send(p, bodies...) })
 		}
@@ -38,16 +40,16 @@ func TestStockClientWithACL(t *testing.T) {
 
 		wrong := primitive.Credentials{AccessKey: "shop", SecretKey: "guest" + secretEnd}
 		swapped := primitive.Credentials{AccessKey: shop.SecretKey, SecretKey: shop.AccessKey}
-		wantError(t, s.send(s.producer(), "x"), "access denied: the request has no access key")
-		wantError(t, s.send(s.producer(producer.WithCredentials(wrong)), "x"), "the signature does not match")
-		wantError(t, s.send(s.producer(producer.WithCredentials(swapped)), "x"), "no account has")
-		wantError(t, s.send(s.producer(producer.WithCredentials(credentials("guest"))), "x"), `no PUB permission on topic "Orders"`)
+		wantError(t, s.send(stock.Producer(s.t, s.Nodes), "x"), "access denied: the request has no access key")
+		wantError(t, s.send(stock.Producer(s.t, s.Nodes, producer.WithCredentials(wrong)), "x"), "the signature does not match")
+		wantError(t, s.send(stock.Producer(s.t, s.Nodes, producer.WithCredentials(swapped)), "x"), "no account has")
+		wantError(t, s.send(stock.Producer(s.t, s.Nodes, producer.WithCredentials(credentials("guest"))), "x"), `no PUB permission on topic "Orders"`)
 
 		// This client does not sign the request, though it could.
-		tool, err := admin.NewAdmin(admin.WithResolver(s.resolver()), admin.WithCredentials(credentials("operator")))
-		check(t, err)
+		tool, err := admin.NewAdmin(admin.WithResolver(stock.Resolver(s.Nodes...)), admin.WithCredentials(credentials("operator")))
+		testutil.Must(t, err)
 		list, err := tool.FetchAllTopicList(s.ctx)
-		if check(t, err); !slices.Contains(list.TopicList, topic) {
+		if testutil.Must(t, err); !slices.Contains(list.TopicList, topic) {
 			t.Errorf("topics: %q", list.TopicList)
 		}
 	})
@@ -73,7 +75,7 @@ func TestRulesAreReloaded(t *testing.T) {
 		}{
 			{"line 5: an account needs", func() { s.writeACL(accounts[:strings.Index(accounts, "-hunter2\n    defaultTopicPerm")]) }},
 			{"has become empty", func() { s.writeACL("") }},
-			{"no such file", func() { check(t, os.Remove(s.aclFile)) }},
+			{"no such file", func() { testutil.Must(t, os.Remove(s.aclFile)) }},
 		} {
 			broken.change()
 			s.awaitLog(broken.why, s.Nodes...)
@@ -86,7 +88,7 @@ func TestRulesAreReloaded(t *testing.T) {
 		s.awaitLog("reloaded the ACL rules", s.Nodes...)
 		reader := s.client(follower, "shop")
 		_, end, err := reader.Pull(s.ctx, topic, 0, 0, 0)
-		check(t, err)
+		testutil.Must(t, err)
 		ended := make(chan error, 1)
 		go func() {
 			for err == nil {

@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"dlnode/internal/certs/certstest"
+	"dlnode/internal/testutil"
 )
 
 func TestBackupNeedsAnAdminAndSpeaksTLS(t *testing.T) {
@@ -19,9 +20,9 @@ func TestBackupNeedsAnAdminAndSpeaksTLS(t *testing.T) {
 		return err
 	}
 	wantError(t, as("shop"), "access denied")
-	check(t, as("operator"))
+	testutil.Must(t, as("operator"))
 	_, err := run(s.ctx, nil, "verify", "--backup", dir)
-	check(t, err)
+	testutil.Must(t, err)
 
 	shop := s.client(slave, "shop")
 	_, err = shop.ReadLog(s.ctx, 0, 100)

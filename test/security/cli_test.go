@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"dlnode/internal/certs/certstest"
+	"dlnode/internal/testutil"
 )
 
 func TestCLISpeaksACLAndTLS(t *testing.T) {
@@ -29,7 +30,7 @@ func TestCLISpeaksACLAndTLS(t *testing.T) {
 	} {
 		line := slices.Concat(strings.Fields(command), []string{server}, strings.Fields(args))
 		_, err := run(s.ctx, signed, line...)
-		check(t, err)
+		testutil.Must(t, err)
 		_, err = run(s.ctx, env, line...)
 		wantError(t, err, "access denied")
 	}
@@ -37,7 +38,7 @@ func TestCLISpeaksACLAndTLS(t *testing.T) {
 	keys := []string{"status", server, "--access-key=shop", "--secret-key=shop" + secretEnd, "--tls-cert", files.Cert, "--tls-key", files.Key}
 	for _, flag := range []string{"--tls-ca=" + ca.Path, "--tls-insecure"} {
 		_, err := run(s.ctx, nil, append(keys, flag)...)
-		check(t, err)
+		testutil.Must(t, err)
 	}
 	for want, line := range map[string][]string{
 		"certificate signed by unknown authority": keys,
@@ -54,7 +55,7 @@ func TestCLISpeaksACLAndTLS(t *testing.T) {
 	listed := regexp.MustCompile(`(?m)^ +([a-z-]+)`)
 	for commands := [][]string{nil}; len(commands) > 0; commands = commands[1:] {
 		help, err := run(s.ctx, signed, append(slices.Clone(commands[0]), "--help")...)
-		check(t, err)
+		testutil.Must(t, err)
 		if strings.Contains(help, "--server ADDR") && commands[0] != nil {
 			if talkers++; !strings.Contains(help, "--access-key") || !strings.Contains(help, "--tls-ca") || strings.Contains(help, secretEnd) {
 				t.Errorf("%q:\n%s", commands[0], help)
@@ -80,10 +81,10 @@ func TestDevGroupWithACLAndTLS(t *testing.T) {
 	cmd := exec.CommandContext(s.ctx, binary, "dev", "--listen", addr, "--store", t.TempDir(),
 		"--set", "aclEnable=true", "--set", "aclFile="+s.aclFile, "--set", "tls.server.mode=enforcing", "--set", "tls.test.mode.enable=true")
 	out, err := cmd.StdoutPipe()
-	check(t, err)
-	check(t, cmd.Start())
+	testutil.Must(t, err)
+	testutil.Must(t, cmd.Start())
 	defer func() {
-		check(t, cmd.Process.Signal(syscall.SIGTERM))
+		testutil.Must(t, cmd.Process.Signal(syscall.SIGTERM))
 		_ = cmd.Wait() // the end of the test's context may have killed it
 	}()
 	for lines := bufio.NewScanner(out); !strings.Contains(lines.Text(), addr); {

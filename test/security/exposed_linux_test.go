@@ -8,6 +8,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"dlnode/internal/testutil"
 )
 
 // Each node has a network namespace of its own, with no interface that is up.
@@ -31,16 +33,16 @@ func TestAnExposedNodeWarns(t *testing.T) {
 			cmd.SysProcAttr.GidMappings = []syscall.SysProcIDMap{{HostID: os.Getgid(), Size: 1}}
 		}
 		stdin, err := cmd.StdinPipe()
-		check(t, err)
+		testutil.Must(t, err)
 		stderr, err := cmd.StderrPipe()
-		check(t, err)
+		testutil.Must(t, err)
 		if err := cmd.Start(); err != nil {
 			t.Skipf("needs a network namespace: %v", err)
 		}
 		var log string
 		for lines := bufio.NewScanner(stderr); lines.Scan(); {
 			if log += lines.Text() + "\n"; strings.Contains(lines.Text(), "serving clients") {
-				check(t, stdin.Close())
+				testutil.Must(t, stdin.Close())
 			}
 		}
 		if err := cmd.Wait(); err != nil {
@@ -55,7 +57,7 @@ func TestAnExposedNodeWarns(t *testing.T) {
 
 	n := s.Nodes[0]
 	n.Set = smallFiles
-	check(t, n.Start())
+	testutil.Must(t, n.Start())
 	if s.awaitLog("serving clients", n); strings.Contains(s.log(n), noACL) {
 		t.Errorf("on loopback:\n%s", s.log(n))
 	}

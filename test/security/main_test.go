@@ -10,21 +10,21 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/apache/rocketmq-client-go/v2"
 	"github.com/apache/rocketmq-client-go/v2/consumer"
 	"github.com/apache/rocketmq-client-go/v2/primitive"
-	"github.com/apache/rocketmq-client-go/v2/producer"
 	"github.com/apache/rocketmq-client-go/v2/rlog"
 
 	"dlnode/internal/acl"
 	"dlnode/internal/certs"
 	"dlnode/internal/client"
 	"dlnode/internal/remoting"
+	"dlnode/internal/testutil"
 	"dlnode/test/cluster"
+	"dlnode/test/stock"
 )
 
 var binary string
@@ -60,13 +60,6 @@ const (
 
 var smallFiles = []string{"mappedFileSizeCommitLog=8388608", "mappedFileSizeConsumeQueue=60000", "maxHashSlotNum=1000", "maxIndexNum=10000"}
 
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func wantError(t *testing.T, err error, text string) {
 	t.Helper()
 	if err == nil || !strings.Contains(err.Error(), text) {
@@ -94,9 +87,9 @@ func plan(t *testing.T, classic bool, tls certs.Source, settings ...string) *sit
 	}
 	var err error
 	s.Cluster, err = cluster.New(o)
-	check(t, err)
+	testutil.Must(t, err)
 	t.Cleanup(func() {
-		check(t, s.Close())
+		testutil.Must(t, s.Close())
 		for _, n := range s.Nodes {
 			if log := s.log(n); strings.Contains(log, secretEnd) {
 				t.Errorf("%s has logged a secret:\n%s", n.ID, log)
@@ -114,11 +107,11 @@ func plan(t *testing.T, classic bool, tls certs.Source, settings ...string) *sit
 
 // start returns once topic exists on every node.
 func (s *site) start() *site {
-	check(s.t, s.Heal())
+	testutil.Must(s.t, s.Heal())
 	leader := s.leader()
 	s.await(func() error { return leader.Client.CreateTopic(s.ctx, topic, 1) })
 	_, err := s.Settle(s.ctx)
-	check(s.t, err)
+	testutil.Must(s.t, err)
 	return s
 }
 
@@ -134,14 +127,14 @@ func inBothModes(t *testing.T, test func(t *testing.T, classic bool)) {
 
 // writeACL renames, so that a node never reads the file between its truncation and its writing.
 func (s *site) writeACL(text string) {
-	check(s.t, os.WriteFile(s.aclFile+".new", []byte(text), 0o600))
-	check(s.t, os.Rename(s.aclFile+".new", s.aclFile))
+	testutil.Must(s.t, os.WriteFile(s.aclFile+".new", []byte(text), 0o600))
+	testutil.Must(s.t, os.Rename(s.aclFile+".new", s.aclFile))
 }
 
 func (s *site) leader() *cluster.Node {
 	s.t.Helper()
 	n, err := s.Leader(s.ctx)
-	check(s.t, err)
+	testutil.Must(s.t, err)
 	return n
 }
 
@@ -149,7 +142,7 @@ func (s *site) follower() *cluster.Node { return s.Others(s.leader())[0] }
 
 func (s *site) await(ready func() error) {
 	s.t.Helper()
-	check(s.t, s.Await(s.ctx, ready))
+	testutil.Must(s.t, s.Await(s.ctx, ready))
 }
 
 func (s *site) log(n *cluster.Node) string {
@@ -187,30 +180,8 @@ func (s *site) client(n *cluster.Node, account string) *client.Client {
 	return c
 }
 
-func (s *site) resolver() primitive.NsResolver {
-	var addrs []string
-	for _, n := range s.Nodes {
-		addrs = append(addrs, n.Listen)
-	}
-	return primitive.NewPassthroughResolver(addrs)
-}
-
 func credentials(account string) primitive.Credentials {
 	return primitive.Credentials{AccessKey: account, SecretKey: account + secretEnd}
-}
-
-var instances atomic.Int32
-
-// instance keeps clients apart, which would otherwise share one id, its connections and its account.
-func instance() string { return fmt.Sprint("client", instances.Add(1)) }
-
-func (s *site) producer(opts ...producer.Option) rocketmq.Producer {
-	s.t.Helper()
-	p, err := rocketmq.NewProducer(append(opts, producer.WithSendMsgTimeout(patience/3), producer.WithNsResolver(s.resolver()), producer.WithInstanceName(instance()))...)
-	check(s.t, err)
-	check(s.t, p.Start())
-	s.t.Cleanup(func() { check(s.t, p.Shutdown()) })
-	return p
 }
 
 func (s *site) send(p rocketmq.Producer, bodies ...string) error {
@@ -225,18 +196,18 @@ func (s *site) send(p rocketmq.Producer, bodies ...string) error {
 // consume starts a push consumer, which fails the body "again" the first time. It returns a wait for bodies.
 func (s *site) consume(opts ...consumer.Option) (await func(bodies ...string)) {
 	s.t.Helper()
-	c, err := rocketmq.NewPushConsumer(append(opts, consumer.WithNsResolver(s.resolver()), consumer.WithInstance(instance()),
+	c, err := rocketmq.NewPushConsumer(append(opts, consumer.WithNsResolver(stock.Resolver(s.Nodes...)), consumer.WithInstance(stock.Instance()),
 		consumer.WithGroupName("billing"), consumer.WithConsumeFromWhere(consumer.ConsumeFromFirstOffset))...)
-	check(s.t, err)
+	testutil.Must(s.t, err)
 	var got sync.Map
-	check(s.t, c.Subscribe(topic, consumer.MessageSelector{}, func(_ context.Context, msgs ...*primitive.MessageExt) (consumer.ConsumeResult, error) {
+	testutil.Must(s.t, c.Subscribe(topic, consumer.MessageSelector{}, func(_ context.Context, msgs ...*primitive.MessageExt) (consumer.ConsumeResult, error) {
 		if got.Store(string(msgs[0].Body), true); string(msgs[0].Body) == "again" && msgs[0].ReconsumeTimes == 0 {
 			return consumer.ConsumeRetryLater, nil
 		}
 		return consumer.ConsumeSuccess, nil
 	}))
-	check(s.t, c.Start())
-	s.t.Cleanup(func() { check(s.t, c.Shutdown()) })
+	testutil.Must(s.t, c.Start())
+	s.t.Cleanup(func() { testutil.Must(s.t, c.Shutdown()) })
 	return func(bodies ...string) {
 		s.t.Helper()
 		s.await(func() error {

@@ -16,7 +16,9 @@ import (
 
 	"dlnode/internal/certs"
 	"dlnode/internal/certs/certstest"
+	"dlnode/internal/testutil"
 	"dlnode/test/cluster"
+	"dlnode/test/stock"
 )
 
 const loopback = "127.0.0.1"
@@ -39,7 +41,7 @@ func TestStockClientWithTLS(t *testing.T) {
 	inBothModes(t, func(t *testing.T, classic bool) {
 		ca := certstest.New(t)
 		s := plan(t, classic, certstest.Source(t, certs.Files{Trust: ca.Path}), append(serving(ca.Issue(loopback)), "tls.client.trustCertPath="+ca.Path)...).start()
-		p := s.producer(producer.WithCredentials(credentials("shop")), producer.WithTls(true))
+		p := stock.Producer(s.t, s.Nodes, producer.WithCredentials(credentials("shop")), producer.WithTls(true))
 		s.await(func() error { return s.send(p, "a") })
 		s.sendThrough(s.follower())
 		s.consume(consumer.WithCredentials(credentials("shop")), consumer.WithTls(true))("a", "order")
@@ -82,15 +84,15 @@ func TestClientCertificatesAndTheirReload(t *testing.T) {
 	}
 
 	renewed := next.Issue(loopback)
-	check(t, os.Rename(renewed.Cert, server.Cert))
+	testutil.Must(t, os.Rename(renewed.Cert, server.Cert))
 	s.awaitLog("private key does not match", s.Nodes...)
-	check(t, status(ca.Issue(loopback)))
-	check(t, os.Rename(renewed.Key, server.Key))
-	check(t, os.Rename(next.Path, ca.Path))
+	testutil.Must(t, status(ca.Issue(loopback)))
+	testutil.Must(t, os.Rename(renewed.Key, server.Key))
+	testutil.Must(t, os.Rename(next.Path, ca.Path))
 	s.awaitLog("reloaded the tls.server certificates", master)
 	s.await(func() error { return status(stranger) })
 	_, err := master.Client.Status(s.ctx) // its connection stays
-	check(t, err)
+	testutil.Must(t, err)
 }
 
 // speaks reports whether a replication port stays open to a client with those settings.
@@ -115,7 +117,7 @@ func TestMutualTLSBetweenPeers(t *testing.T) {
 		s := plan(t, classic, nil, certstest.Settings("tls.peer", ca.Issue(loopback))...).start()
 		s.sendThrough(s.follower())
 		_, err := s.Settle(s.ctx)
-		check(t, err)
+		testutil.Must(t, err)
 
 		addr, stranger := s.leader().HAAddr, other.Issue(loopback)
 		stranger.Trust = ca.Path
@@ -135,10 +137,10 @@ func TestMutualTLSBetweenPeers(t *testing.T) {
 
 		// A node of another authority gets none of the log.
 		outsider := s.follower()
-		check(t, outsider.Stop())
-		check(t, os.RemoveAll(outsider.Store))
+		testutil.Must(t, outsider.Stop())
+		testutil.Must(t, os.RemoveAll(outsider.Store))
 		outsider.Set = append(slices.Clone(outsider.Set), certstest.Settings("tls.peer", other.Issue(loopback))...)
-		check(t, outsider.Start())
+		testutil.Must(t, outsider.Start())
 		s.awaitLog("unknown authority", outsider)
 		s.await(func() error {
 			status, err := outsider.Client.Status(s.ctx)
@@ -155,7 +157,7 @@ func TestFailoverIsFastUnderTLS(t *testing.T) {
 	s := plan(t, false, nil, certstest.Settings("tls.peer", certstest.New(t).Issue(loopback))...).start()
 	leader := s.leader()
 	survivors := s.Others(leader)
-	check(t, leader.Kill())
+	testutil.Must(t, leader.Kill())
 	s.sendThrough(survivors[0])
 	s.await(func() error {
 		if log := s.log(survivors[0]) + s.log(survivors[1]); !strings.Contains(log, "the leader's port refuses connections") {

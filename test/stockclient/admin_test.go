@@ -7,11 +7,13 @@ import (
 	"github.com/apache/rocketmq-client-go/v2/admin"
 
 	"dlnode/internal/remoting"
+	"dlnode/internal/testutil"
+	"dlnode/test/stock"
 )
 
 func TestResetMovesARunningConsumer(t *testing.T) {
 	s := start(t, 3)
-	p := s.producer()
+	p := stock.Producer(s.t, s.Nodes)
 	bodies := s.sendMany(p, "m", 8)
 	in := s.consume(everything)
 	s.awaitBodies(bodies, in)
@@ -29,28 +31,28 @@ func TestResetMovesARunningConsumer(t *testing.T) {
 
 	// This consumer commits its old offsets as it stops, before it has acted on the reset.
 	reset()
-	check(t, in.Shutdown())
-	check(t, s.leader().Kill())
+	testutil.Must(t, in.Shutdown())
+	testutil.Must(t, s.leader().Kill())
 	s.leader()
 	s.awaitBodies(bodies, s.consume(everything))
 }
 
 func TestAdminListsGroupsAndDeletesATopic(t *testing.T) {
 	s := start(t, 3)
-	p := s.producer()
+	p := stock.Producer(s.t, s.Nodes)
 	bodies := s.sendMany(p, "m", 4)
 	in := s.consume(everything)
 	s.awaitBodies(bodies, in)
-	check(t, in.Shutdown())
-	a, err := admin.NewAdmin(admin.WithResolver(s.resolver()))
-	check(t, err)
-	defer func() { check(t, a.Close()) }()
+	testutil.Must(t, in.Shutdown())
+	a, err := admin.NewAdmin(admin.WithResolver(stock.Resolver(s.Nodes...)))
+	testutil.Must(t, err)
+	defer func() { testutil.Must(t, a.Close()) }()
 	groups, err := a.GetAllSubscriptionGroup(s.ctx, s.Nodes[0].Listen, patience)
-	check(t, err)
+	testutil.Must(t, err)
 	if g := groups.SubscriptionGroupTable[group]; g.GroupName != group || !g.ConsumeEnable || g.RetryMaxTimes != 16 {
 		t.Errorf("the groups are %+v", groups)
 	}
-	check(t, a.DeleteTopic(s.ctx, admin.WithTopicDelete(topic)))
+	testutil.Must(t, a.DeleteTopic(s.ctx, admin.WithTopicDelete(topic)))
 	if stored, err := s.sum(remoting.GetMaxOffset); err != nil || stored != 0 {
 		t.Errorf("%d messages are left (%v)", stored, err)
 	}

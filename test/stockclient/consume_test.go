@@ -11,11 +11,14 @@ import (
 	"github.com/apache/rocketmq-client-go/v2"
 	"github.com/apache/rocketmq-client-go/v2/consumer"
 	"github.com/apache/rocketmq-client-go/v2/primitive"
+
+	"dlnode/internal/testutil"
+	"dlnode/test/stock"
 )
 
 func TestPushConsumerFiltersByTag(t *testing.T) {
 	inBothModes(t, func(t *testing.T, s *site) {
-		p := s.producer()
+		p := stock.Producer(s.t, s.Nodes)
 		s.send(p, message("creates the topic"))
 		in := s.consume(consumer.MessageSelector{Type: consumer.TAG, Expression: "已付 || 🚀"})
 		var want []string
@@ -34,13 +37,13 @@ func TestPushConsumerFiltersByTag(t *testing.T) {
 
 func TestPullConsumer(t *testing.T) {
 	inBothModes(t, func(t *testing.T, s *site) {
-		p := s.producer()
+		p := stock.Producer(s.t, s.Nodes)
 		want := s.sendMany(p, "m", 40)
 		c, err := rocketmq.NewPullConsumer(s.consumerOptions()...)
-		check(t, err)
-		check(t, c.Subscribe(topic, everything))
-		check(t, c.Start())
-		defer func() { check(t, c.Shutdown()) }()
+		testutil.Must(t, err)
+		testutil.Must(t, c.Subscribe(topic, everything))
+		testutil.Must(t, c.Start())
+		defer func() { testutil.Must(t, c.Shutdown()) }()
 
 		var got []string
 		var queue *primitive.MessageQueue
@@ -59,12 +62,12 @@ func TestPullConsumer(t *testing.T) {
 		if slices.Sort(got); !slices.Equal(got, slices.Sorted(slices.Values(want))) {
 			t.Fatalf("polled %q, want %q", got, want)
 		}
-		check(t, c.PersistOffset(s.ctx, topic))
+		testutil.Must(t, c.PersistOffset(s.ctx, topic))
 		s.awaitCommitted()
 
 		mq := *queue
 		res, err := c.PullFrom(s.ctx, &mq, 2, 3)
-		check(t, err)
+		testutil.Must(t, err)
 		if ms := res.GetMessageExts(); res.Status != primitive.PullFound || len(ms) != 3 || ms[0].QueueOffset != 2 || res.NextBeginOffset != 5 {
 			t.Errorf("pulled %v and next offset %d, want offsets 2 to 4", ms, res.NextBeginOffset)
 		}
@@ -73,7 +76,7 @@ func TestPullConsumer(t *testing.T) {
 
 func TestTwoConsumersShareAGroup(t *testing.T) {
 	inBothModes(t, func(t *testing.T, s *site) {
-		p := s.producer()
+		p := stock.Producer(s.t, s.Nodes)
 		bodies := s.sendMany(p, "alone", 2*queues)
 		first := s.consume(everything)
 		s.awaitBodies(bodies, first)
@@ -94,7 +97,7 @@ func TestTwoConsumersShareAGroup(t *testing.T) {
 			return nil
 		})
 
-		check(t, second.Shutdown())
+		testutil.Must(t, second.Shutdown())
 		s.awaitBodies(s.sendMany(p, "alone again", 2*queues), first)
 	})
 }
@@ -112,15 +115,15 @@ func (in *inbox) queuesOf(prefix string) (ids []int) {
 
 func TestOffsetsSurviveAKilledLeader(t *testing.T) {
 	s := start(t, 3)
-	before := s.sendMany(s.producer(), "before", 40)
+	before := s.sendMany(stock.Producer(s.t, s.Nodes), "before", 40)
 	in := s.consume(everything)
 	s.awaitBodies(before, in)
 	s.awaitCommitted()
-	check(t, in.Shutdown())
+	testutil.Must(t, in.Shutdown())
 
-	check(t, s.leader().Kill())
+	testutil.Must(t, s.leader().Kill())
 	s.leader()
-	after := s.sendMany(s.producer(), "after", 20)
+	after := s.sendMany(stock.Producer(s.t, s.Nodes), "after", 20)
 	in = s.consume(everything)
 	s.awaitBodies(after, in)
 	for _, m := range in.messages() {

@@ -8,11 +8,13 @@ import (
 
 	"github.com/apache/rocketmq-client-go/v2/consumer"
 	"github.com/apache/rocketmq-client-go/v2/primitive"
+
+	"dlnode/test/stock"
 )
 
 func TestDelayedMessages(t *testing.T) {
 	inBothModes(t, func(t *testing.T, s *site) {
-		p := s.producer()
+		p := stock.Producer(s.t, s.Nodes)
 		s.send(p, message("now"))
 		in := s.consume(consumer.MessageSelector{Type: consumer.TAG, Expression: "due"})
 		s.send(p, message("in two hours").WithTag("due").WithDelayTimeLevel(99))
@@ -34,7 +36,7 @@ func TestDelayedMessages(t *testing.T) {
 // the dead-letter topic. Its queue's offset does not wait for it.
 func TestFailedConsumptionIsRetried(t *testing.T) {
 	inBothModes(t, func(t *testing.T, s *site) {
-		bodies := s.sendMany(s.producer(), "m", 8)
+		bodies := s.sendMany(stock.Producer(s.t, s.Nodes), "m", 8)
 		s.extra = []consumer.Option{consumer.WithMaxReconsumeTimes(2)}
 		var hopeless []int32
 		in := s.consume(everything, func(m *primitive.MessageExt) bool {

@@ -18,11 +18,13 @@ import (
 	"github.com/apache/rocketmq-client-go/v2/primitive"
 
 	"dlnode/internal/remoting"
+	"dlnode/internal/testutil"
+	"dlnode/test/stock"
 )
 
 func TestPushConsumerFiltersBySQL(t *testing.T) {
 	inBothModes(t, func(t *testing.T, s *site) {
-		p := s.producer()
+		p := stock.Producer(s.t, s.Nodes)
 		s.send(p, message("has no price"))
 		in := s.consume(consumer.MessageSelector{Type: consumer.SQL92, Expression: "price BETWEEN 5 AND 20 AND TAGS <> 'unpaid'"})
 		var want []string
@@ -41,16 +43,16 @@ func TestPushConsumerFiltersBySQL(t *testing.T) {
 
 func TestBroadcastConsumersEachGetEverything(t *testing.T) {
 	inBothModes(t, func(t *testing.T, s *site) {
-		bodies := s.sendMany(s.producer(), "m", 2*queues)
+		bodies := s.sendMany(stock.Producer(s.t, s.Nodes), "m", 2*queues)
 		var inboxes []*inbox
 		for range 2 {
 			// The client settles where it keeps its offsets before any test runs.
-			name := fmt.Sprint(instance(), "-", os.Getpid())
+			name := fmt.Sprint(stock.Instance(), "-", os.Getpid())
 			t.Cleanup(func() {
 				root := cmp.Or(os.Getenv("rocketmq.client.localOffsetStoreDir"), filepath.Join(os.Getenv("HOME"), ".rocketmq_client_go"))
 				dirs, _ := filepath.Glob(filepath.Join(root, group, "*@"+name))
 				for _, dir := range dirs {
-					check(t, os.RemoveAll(dir))
+					testutil.Must(t, os.RemoveAll(dir))
 				}
 				_, _ = os.Remove(filepath.Join(root, group)), os.Remove(root) // unless something else is in them
 			})
@@ -68,12 +70,12 @@ func TestBroadcastConsumersEachGetEverything(t *testing.T) {
 
 func TestRequestAndReply(t *testing.T) {
 	inBothModes(t, func(t *testing.T, s *site) {
-		replier, requester := s.producer(), s.producer()
+		replier, requester := stock.Producer(s.t, s.Nodes), stock.Producer(s.t, s.Nodes)
 		s.send(requester, message("creates the topic"))
 		c, err := rocketmq.NewPushConsumer(s.consumerOptions()...)
-		check(t, err)
+		testutil.Must(t, err)
 		replied := make(chan error, 100)
-		check(t, c.Subscribe(topic, consumer.MessageSelector{Expression: "ask"}, func(ctx context.Context, msgs ...*primitive.MessageExt) (consumer.ConsumeResult, error) {
+		testutil.Must(t, c.Subscribe(topic, consumer.MessageSelector{Expression: "ask"}, func(ctx context.Context, msgs ...*primitive.MessageExt) (consumer.ConsumeResult, error) {
 			reply, err := consumer.CreateReplyMessage(msgs[0], nil)
 			if err == nil {
 				reply.Body = []byte("re: " + string(msgs[0].Body))
@@ -82,8 +84,8 @@ func TestRequestAndReply(t *testing.T) {
 			replied <- err
 			return consumer.ConsumeSuccess, nil
 		}))
-		check(t, c.Start())
-		defer func() { check(t, c.Shutdown()) }()
+		testutil.Must(t, c.Start())
+		defer func() { testutil.Must(t, c.Shutdown()) }()
 		// The requester may not have known a broker when it first sent a heartbeat.
 		s.await(func() error {
 			_, err := s.ask(remoting.GetProducerConnections, "producerGroup", "DEFAULT_PRODUCER")
@@ -92,8 +94,8 @@ func TestRequestAndReply(t *testing.T) {
 
 		for i := range 2 * queues { // enough for both of the group's broker names
 			reply, err := requester.Request(s.ctx, patience, message(strconv.Itoa(i)).WithTag("ask"))
-			check(t, err)
-			if check(t, <-replied); string(reply.Body) != fmt.Sprint("re: ", i) {
+			testutil.Must(t, err)
+			if testutil.Must(t, <-replied); string(reply.Body) != fmt.Sprint("re: ", i) {
 				t.Fatalf("request %d got %q", i, reply.Body)
 			}
 		}
@@ -123,30 +125,30 @@ func (s *site) ask(code int32, pairs ...string) ([]byte, error) {
 
 func TestToolsQuestionARunningConsumer(t *testing.T) {
 	inBothModes(t, func(t *testing.T, s *site) {
-		sent := s.send(s.producer(), message("m"))
+		sent := s.send(stock.Producer(s.t, s.Nodes), message("m"))
 		in := s.consume(everything)
 		s.awaitBodies([]string{"m"}, in)
 
 		body, err := s.ask(remoting.GetConsumerConnections, "consumerGroup", group)
-		check(t, err)
+		testutil.Must(t, err)
 		var listed struct {
 			ConnectionSet []struct {
 				ClientID, Language string
 				Version            int
 			}
 		}
-		check(t, json.Unmarshal(body, &listed))
+		testutil.Must(t, json.Unmarshal(body, &listed))
 		if set := listed.ConnectionSet; len(set) != 1 || set[0].Language != "GO" || set[0].Version != 317 {
 			t.Fatalf("the connections are %s", body)
 		}
 		id := listed.ConnectionSet[0].ClientID
 
 		body, err = s.ask(remoting.GetConsumerInfo, "consumerGroup", group, "clientId", id)
-		if check(t, err); !strings.Contains(string(body), `"topic":"Orders"`) {
+		if testutil.Must(t, err); !strings.Contains(string(body), `"topic":"Orders"`) {
 			t.Errorf("the consumer says %s", body)
 		}
 		body, err = s.ask(remoting.ConsumeDirectly, "consumerGroup", group, "clientId", id, "msgId", sent.OffsetMsgID)
-		if check(t, err); len(in.messages()) != 2 {
+		if testutil.Must(t, err); len(in.messages()) != 2 {
 			t.Errorf("the consumer says %s, and has consumed %v", body, in.messages())
 		}
 	})
@@ -154,11 +156,11 @@ func TestToolsQuestionARunningConsumer(t *testing.T) {
 
 func TestOrderlyConsumerGivesUpToDeadLetters(t *testing.T) {
 	inBothModes(t, func(t *testing.T, s *site) {
-		bodies := s.sendMany(s.producer(), "m", 3*queues)
+		bodies := s.sendMany(stock.Producer(s.t, s.Nodes), "m", 3*queues)
 		c, err := rocketmq.NewPushConsumer(append(s.consumerOptions(), consumer.WithConsumerOrder(true), consumer.WithMaxReconsumeTimes(1))...)
-		check(t, err)
+		testutil.Must(t, err)
 		in := &inbox{PushConsumer: c}
-		check(t, c.Subscribe(topic, everything, func(_ context.Context, msgs ...*primitive.MessageExt) (consumer.ConsumeResult, error) {
+		testutil.Must(t, c.Subscribe(topic, everything, func(_ context.Context, msgs ...*primitive.MessageExt) (consumer.ConsumeResult, error) {
 			if string(msgs[0].Body) == bodies[0] {
 				return consumer.SuspendCurrentQueueAMoment, nil
 			}
@@ -167,11 +169,11 @@ func TestOrderlyConsumerGivesUpToDeadLetters(t *testing.T) {
 			in.msgs = append(in.msgs, msgs...)
 			return consumer.ConsumeSuccess, nil
 		}))
-		check(t, c.Start())
-		defer func() { check(t, c.Shutdown()) }()
+		testutil.Must(t, c.Start())
+		defer func() { testutil.Must(t, c.Shutdown()) }()
 		s.awaitBodies(bodies[1:], in)
 		dead, _, err := s.leader().Client.Pull(s.ctx, "%DLQ%"+group, 0, 0, 0)
-		if check(t, err); len(dead) != 1 || string(dead[0].Body) != bodies[0] {
+		if testutil.Must(t, err); len(dead) != 1 || string(dead[0].Body) != bodies[0] {
 			t.Errorf("the dead letters are %v", dead)
 		}
 	})

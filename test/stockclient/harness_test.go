@@ -5,18 +5,17 @@ import (
 	"fmt"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/apache/rocketmq-client-go/v2"
 	"github.com/apache/rocketmq-client-go/v2/consumer"
 	"github.com/apache/rocketmq-client-go/v2/primitive"
-	"github.com/apache/rocketmq-client-go/v2/producer"
 
 	"dlnode/internal/remoting"
 	"dlnode/internal/testutil"
 	"dlnode/test/cluster"
+	"dlnode/test/stock"
 )
 
 const (
@@ -27,13 +26,6 @@ const (
 	// patience is longer than the client's 20 s between rebalances.
 	patience = 3 * time.Minute
 )
-
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 // site is a running group, or a classic node.
 type site struct {
@@ -48,12 +40,12 @@ func start(t *testing.T, size int, settings ...string) *site {
 	c, err := cluster.New(cluster.Options{Binary: binary, Dir: t.TempDir(), Size: size, Set: append([]string{
 		"mappedFileSizeCommitLog=8388608", "mappedFileSizeConsumeQueue=60000", "maxHashSlotNum=1000", "maxIndexNum=10000", cluster.Steady,
 	}, settings...)})
-	check(t, err)
-	t.Cleanup(func() { check(t, c.Close()) })
+	testutil.Must(t, err)
+	t.Cleanup(func() { testutil.Must(t, c.Close()) })
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	t.Cleanup(cancel)
 	s := &site{Cluster: c, t: t, ctx: ctx}
-	check(t, c.Heal())
+	testutil.Must(t, c.Heal())
 	s.leader()
 	return s
 }
@@ -67,35 +59,13 @@ func inBothModes(t *testing.T, test func(*testing.T, *site), settings ...string)
 func (s *site) leader() *cluster.Node {
 	s.t.Helper()
 	n, err := s.Leader(s.ctx)
-	check(s.t, err)
+	testutil.Must(s.t, err)
 	return n
 }
 
 func (s *site) await(ready func() error) {
 	s.t.Helper()
-	check(s.t, s.Await(s.ctx, ready))
-}
-
-func (s *site) resolver() primitive.NsResolver {
-	var addrs []string
-	for _, n := range s.Nodes {
-		addrs = append(addrs, n.Listen)
-	}
-	return primitive.NewPassthroughResolver(addrs)
-}
-
-var instances atomic.Int32
-
-// instance keeps clients apart, which would otherwise share one id and its connections.
-func instance() string { return fmt.Sprint("client", instances.Add(1)) }
-
-func (s *site) producer(opts ...producer.Option) rocketmq.Producer {
-	s.t.Helper()
-	p, err := rocketmq.NewProducer(append(opts, producer.WithSendMsgTimeout(testutil.Patience), producer.WithNsResolver(s.resolver()), producer.WithInstanceName(instance()))...)
-	check(s.t, err)
-	check(s.t, p.Start())
-	s.t.Cleanup(func() { check(s.t, p.Shutdown()) })
-	return p
+	testutil.Must(s.t, s.Await(s.ctx, ready))
 }
 
 func message(body string) *primitive.Message { return primitive.NewMessage(topic, []byte(body)) }
@@ -103,7 +73,7 @@ func message(body string) *primitive.Message { return primitive.NewMessage(topic
 func (s *site) send(p rocketmq.Producer, msgs ...*primitive.Message) *primitive.SendResult {
 	s.t.Helper()
 	res, err := p.SendSync(s.ctx, msgs...)
-	check(s.t, err)
+	testutil.Must(s.t, err)
 	if res.Status != primitive.SendOK {
 		s.t.Fatalf("send: %v", res)
 	}
@@ -122,7 +92,7 @@ func (s *site) sendMany(p rocketmq.Producer, prefix string, count int) (bodies [
 
 func (s *site) consumerOptions() []consumer.Option {
 	return append([]consumer.Option{
-		consumer.WithNsResolver(s.resolver()), consumer.WithInstance(instance()), consumer.WithGroupName(group),
+		consumer.WithNsResolver(stock.Resolver(s.Nodes...)), consumer.WithInstance(stock.Instance()), consumer.WithGroupName(group),
 		consumer.WithConsumeFromWhere(consumer.ConsumeFromFirstOffset),
 	}, s.extra...)
 }
@@ -138,9 +108,9 @@ type inbox struct {
 func (s *site) consume(selector consumer.MessageSelector, reject ...func(*primitive.MessageExt) bool) *inbox {
 	s.t.Helper()
 	c, err := rocketmq.NewPushConsumer(s.consumerOptions()...)
-	check(s.t, err)
+	testutil.Must(s.t, err)
 	in := &inbox{PushConsumer: c}
-	check(s.t, c.Subscribe(topic, selector, func(_ context.Context, msgs ...*primitive.MessageExt) (consumer.ConsumeResult, error) {
+	testutil.Must(s.t, c.Subscribe(topic, selector, func(_ context.Context, msgs ...*primitive.MessageExt) (consumer.ConsumeResult, error) {
 		in.mu.Lock()
 		defer in.mu.Unlock()
 		for _, r := range reject {
@@ -151,8 +121,8 @@ func (s *site) consume(selector consumer.MessageSelector, reject ...func(*primit
 		in.msgs = append(in.msgs, msgs...)
 		return consumer.ConsumeSuccess, nil
 	}))
-	check(s.t, c.Start())
-	s.t.Cleanup(func() { check(s.t, c.Shutdown()) })
+	testutil.Must(s.t, c.Start())
+	s.t.Cleanup(func() { testutil.Must(s.t, c.Shutdown()) })
 	return in
 }
 

@@ -14,12 +14,14 @@ import (
 	"github.com/apache/rocketmq-client-go/v2/primitive"
 
 	"dlnode/internal/remoting"
+	"dlnode/internal/testutil"
 	"dlnode/test/cluster"
+	"dlnode/test/stock"
 )
 
 func TestEveryKindOfSendIsConsumed(t *testing.T) {
 	inBothModes(t, func(t *testing.T, s *site) {
-		p := s.producer()
+		p := stock.Producer(s.t, s.Nodes)
 		var bodies []string
 		results := make(map[string]*primitive.SendResult)
 		next := func(body string) *primitive.Message {
@@ -33,13 +35,13 @@ func TestEveryKindOfSendIsConsumed(t *testing.T) {
 
 			m = next(fmt.Sprint("async", i))
 			done := make(chan error, 1)
-			check(t, p.SendAsync(s.ctx, func(_ context.Context, res *primitive.SendResult, err error) {
+			testutil.Must(t, p.SendAsync(s.ctx, func(_ context.Context, res *primitive.SendResult, err error) {
 				results[string(m.Body)] = res
 				done <- err
 			}, m))
-			check(t, <-done)
+			testutil.Must(t, <-done)
 
-			check(t, p.SendOneWay(s.ctx, next(fmt.Sprint("oneway", i))))
+			testutil.Must(t, p.SendOneWay(s.ctx, next(fmt.Sprint("oneway", i))))
 
 			m = next(strings.Repeat(fmt.Sprint("compressed", i), 5000))
 			results[string(m.Body)] = s.send(p, m)
@@ -90,20 +92,20 @@ func TestEveryKindOfSendIsConsumed(t *testing.T) {
 // findByKey asks by hand, since the Go client has no query, and decodes with the client.
 func (s *site) findByKey(key string) []*primitive.MessageExt {
 	c, err := remoting.Dial(s.ctx, s.Nodes[0].Listen)
-	check(s.t, err)
+	testutil.Must(s.t, err)
 	defer c.Close()
 	req := &remoting.Command{Code: remoting.QueryMessage}
 	req.Add("topic", topic)
 	req.Add("key", key)
 	req.AddInt("maxNum", 32)
 	resp, err := c.Call(s.ctx, req)
-	check(s.t, err)
+	testutil.Must(s.t, err)
 	return primitive.DecodeMessage(resp.Body)
 }
 
 func TestRefusedSendsFailAndStoreNothing(t *testing.T) {
 	s := start(t, 3, "maxMessageSize=1000")
-	p := s.producer()
+	p := stock.Producer(s.t, s.Nodes)
 	s.send(p, message("fine"))
 	half := message("x")
 	half.WithProperty(primitive.PropertyTransactionPrepared, "true")
@@ -124,10 +126,10 @@ func TestRefusedSendsFailAndStoreNothing(t *testing.T) {
 
 func TestAdminCreatesATopicThroughAFollower(t *testing.T) {
 	s := start(t, 3, "failoverRoutes=false")
-	a, err := admin.NewAdmin(admin.WithResolver(s.resolver()))
-	check(t, err)
-	defer func() { check(t, a.Close()) }()
-	check(t, a.CreateTopic(s.ctx, admin.WithTopicCreate(topic), admin.WithBrokerAddrCreate(s.Others(s.leader())[0].Listen),
+	a, err := admin.NewAdmin(admin.WithResolver(stock.Resolver(s.Nodes...)))
+	testutil.Must(t, err)
+	defer func() { testutil.Must(t, a.Close()) }()
+	testutil.Must(t, a.CreateTopic(s.ctx, admin.WithTopicCreate(topic), admin.WithBrokerAddrCreate(s.Others(s.leader())[0].Listen),
 		admin.WithReadQueueNums(3), admin.WithWriteQueueNums(3)))
 	if mqs, err := a.FetchPublishMessageQueues(s.ctx, topic); err != nil || len(mqs) != 3 {
 		t.Errorf("the topic has the queues %v (%v), want 3", mqs, err)
@@ -140,9 +142,9 @@ func TestAdminCreatesATopicThroughAFollower(t *testing.T) {
 // The producer keeps its route for 30 s, far longer than this takes.
 func TestProducerRidesOutAKilledLeader(t *testing.T) {
 	s := start(t, 3)
-	p := s.producer()
+	p := stock.Producer(s.t, s.Nodes)
 	bodies := s.sendMany(p, "before", 20)
-	check(t, s.leader().Kill())
+	testutil.Must(t, s.leader().Kill())
 	bodies = append(bodies, s.sendMany(p, "after", 100)...)
 	s.awaitBodies(bodies, s.consume(everything))
 }
@@ -150,7 +152,7 @@ func TestProducerRidesOutAKilledLeader(t *testing.T) {
 func TestClientExample(t *testing.T) {
 	s := start(t, 3)
 	root, err := cluster.Root()
-	check(t, err)
+	testutil.Must(t, err)
 	out, err := exec.CommandContext(t.Context(), "go", "run", "-C", filepath.Join(root, "examples", "client"), ".", "-server", s.Nodes[1].Listen).CombinedOutput()
 	if err != nil {
 		t.Fatalf("%v: %s", err, out)

@@ -13,7 +13,9 @@ import (
 	"github.com/apache/rocketmq-client-go/v2/primitive"
 	"github.com/apache/rocketmq-client-go/v2/producer"
 
+	"dlnode/internal/testutil"
 	"dlnode/internal/trace"
+	"dlnode/test/stock"
 )
 
 // awaitTrace waits until dlnode trace, asked through each node, gives the group that state after so many failed tries.
@@ -33,21 +35,21 @@ func (s *site) awaitTrace(id string, state trace.State, tries int32) {
 
 func TestTraceFollowsWhatStockClientsDo(t *testing.T) {
 	inBothModes(t, func(t *testing.T, s *site) {
-		p := s.producer()
+		p := stock.Producer(s.t, s.Nodes)
 		send := func(m *primitive.Message, tag string) *primitive.SendResult { return s.send(p, m.WithTag(tag)) }
 		fine, unwanted, poison := send(message("fine"), "paid"), send(message("unwanted"), "draft"), send(message("poison"), "paid")
 		send(message("flaky").WithKeys([]string{"order-17"}), "paid")
 		far := send(message("far").WithDelayTimestamp(time.Now().Add(time.Hour)), "paid")
 
 		tellers, err := rocketmq.NewTransactionProducer(new(bookkeeper),
-			producer.WithNsResolver(s.resolver()), producer.WithInstanceName(instance()), producer.WithGroupName("tellers"))
-		check(t, err)
-		check(t, tellers.Start())
-		t.Cleanup(func() { check(t, tellers.Shutdown()) })
+			producer.WithNsResolver(stock.Resolver(s.Nodes...)), producer.WithInstanceName(stock.Instance()), producer.WithGroupName("tellers"))
+		testutil.Must(t, err)
+		testutil.Must(t, tellers.Start())
+		t.Cleanup(func() { testutil.Must(t, tellers.Shutdown()) })
 		halves := map[trace.State]string{}
 		for state, body := range map[trace.State]string{trace.Consumed: "commit", trace.RolledBack: "drop", trace.Uncommitted: "ask"} {
 			res, err := tellers.SendMessageInTransaction(s.ctx, message(body).WithTag("paid"))
-			check(t, err)
+			testutil.Must(t, err)
 			halves[state] = res.MsgID
 		}
 

@@ -12,6 +12,8 @@ import (
 	"github.com/apache/rocketmq-client-go/v2/producer"
 
 	"dlnode/internal/remoting"
+	"dlnode/internal/testutil"
+	"dlnode/test/stock"
 )
 
 // bookkeeper decides a transaction by its body. Those that begin with "ask" wait for a check.
@@ -57,20 +59,20 @@ func (s *site) awaitOpenTransactions(count int) {
 // In a group half the sends, and their outcomes, go to the follower that the route's alias names.
 func TestTransactionsEndAtOnceOrWhenChecked(t *testing.T) {
 	inBothModes(t, func(t *testing.T, s *site) {
-		check(t, s.leader().Client.CreateTopic(s.ctx, topic, queues))
+		testutil.Must(t, s.leader().Client.CreateTopic(s.ctx, topic, queues))
 		books := new(bookkeeper)
 		p, err := rocketmq.NewTransactionProducer(books,
-			producer.WithNsResolver(s.resolver()), producer.WithInstanceName(instance()), producer.WithGroupName("tellers"),
+			producer.WithNsResolver(stock.Resolver(s.Nodes...)), producer.WithInstanceName(stock.Instance()), producer.WithGroupName("tellers"),
 			producer.WithSendMsgTimeout(patience))
-		check(t, err)
-		check(t, p.Start())
-		t.Cleanup(func() { check(t, p.Shutdown()) })
+		testutil.Must(t, err)
+		testutil.Must(t, p.Start())
+		t.Cleanup(func() { testutil.Must(t, p.Shutdown()) })
 		var committed []string
 		for _, kind := range []string{"commit", "drop", "ask, commit", "ask, drop"} {
 			for i := range 2 * queues {
 				body := fmt.Sprint(kind, i, strings.Repeat(" ", i/7*5000)) // the last is compressed
 				res, err := p.SendMessageInTransaction(s.ctx, message(body))
-				if check(t, err); res.Status != primitive.SendOK {
+				if testutil.Must(t, err); res.Status != primitive.SendOK {
 					t.Fatalf("send: %v", res)
 				}
 				if strings.Contains(kind, "commit") {
@@ -80,21 +82,21 @@ func TestTransactionsEndAtOnceOrWhenChecked(t *testing.T) {
 		}
 		s.awaitOpenTransactions(4 * queues)
 		if len(s.Nodes) > 1 {
-			check(t, s.leader().Kill())
+			testutil.Must(t, s.leader().Kill())
 		}
 		books.answering.Store(true)
 		s.awaitOpenTransactions(0)
 		if stored, err := s.sum(remoting.GetMaxOffset); err != nil || stored != int64(len(committed)) {
 			t.Errorf("%d messages are stored (%v), want %d", stored, err, len(committed))
 		}
-		check(t, s.Heal())
+		testutil.Must(t, s.Heal())
 		s.awaitBodies(committed, s.consume(everything))
 	}, "transactionTimeOut=0", "transactionCheckInterval=200", "transactionCheckMax=100000")
 }
 
 func TestTimedMessageComesAtItsTime(t *testing.T) {
 	inBothModes(t, func(t *testing.T, s *site) {
-		p, due := s.producer(), time.Now().Add(2*time.Second)
+		p, due := stock.Producer(s.t, s.Nodes), time.Now().Add(2*time.Second)
 		s.send(p, message("far").WithDelayTimestamp(due.Add(71*time.Hour)))
 		s.send(p, message("near").WithDelayTimestamp(due))
 		if got := s.awaitBodies([]string{"near"}, s.consume(everything)); len(got) != 1 || got["near"].StoreTimestamp < due.UnixMilli() {
