@@ -125,34 +125,10 @@ func (c *Client) readJSON(ctx context.Context, req *remoting.Command, into any) 
 }
 
 // Status is what a node says of itself. The offsets are positions in its log.
-type Status struct {
-	ID              string   `json:"id"`
-	Role            string   `json:"role"`
-	Leader          string   `json:"leader"`
-	Term            uint64   `json:"term"`
-	MinOffset       int64    `json:"minOffset"`
-	MaxOffset       int64    `json:"maxOffset"`
-	CommittedOffset int64    `json:"committedOffset"`
-	Voting          bool     `json:"voting"`
-	Members         []Member `json:"members"`
-
-	// Of classic replication.
-	SlaveState string `json:"slaveState,omitempty"`
-	Problem    string `json:"problem,omitempty"`
-	SlaveLag   int64  `json:"slaveLag,omitempty"`
-
-	Damage  []remoting.Damage `json:"damage,omitempty"`
-	Repairs remoting.Repairs  `json:"repairs,omitzero"`
-}
+type Status = remoting.NodeStatus
 
 // A Member is one node of the group, as another sees it.
-type Member struct {
-	ID         string `json:"id"`
-	PeerAddr   string `json:"peerAddr"`
-	ClientAddr string `json:"clientAddr"`
-	Reachable  bool   `json:"reachable"`
-	Learner    bool   `json:"learner,omitempty"`
-}
+type Member = remoting.Member
 
 // Status asks the node itself, whatever its role.
 func (c *Client) Status(ctx context.Context) (s Status, err error) {

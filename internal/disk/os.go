@@ -72,12 +72,17 @@ func (osFS) Lock(path string) (io.Closer, error) {
 	if err != nil {
 		return nil, err
 	}
-	err = unix.FcntlFlock(f.Fd(), setLock, &unix.Flock_t{Type: unix.F_WRLCK, Len: 1})
+	return lockFirstByte(f, unix.F_WRLCK)
+}
+
+// lockFirstByte returns f with a record lock of that kind, or closes it.
+func lockFirstByte(f *os.File, kind int16) (io.Closer, error) {
+	err := unix.FcntlFlock(f.Fd(), setLock, &unix.Flock_t{Type: kind, Len: 1})
 	if errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EACCES) {
 		err = ErrLocked
 	}
 	if err != nil {
-		return nil, errors.Join(&fs.PathError{Op: "lock", Path: path, Err: err}, f.Close())
+		return nil, errors.Join(&fs.PathError{Op: "lock", Path: f.Name(), Err: err}, f.Close())
 	}
 	return f, nil
 }

@@ -1,9 +1,7 @@
 package disk
 
 import (
-	"errors"
 	"io"
-	"io/fs"
 	"os"
 
 	"golang.org/x/sys/unix"
@@ -16,12 +14,5 @@ func Share(path string) (io.Closer, error) {
 	if err != nil {
 		return nil, err
 	}
-	err = unix.FcntlFlock(f.Fd(), setLock, &unix.Flock_t{Type: unix.F_RDLCK, Len: 1})
-	if errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EACCES) {
-		err = ErrLocked
-	}
-	if err != nil {
-		return nil, errors.Join(&fs.PathError{Op: "lock", Path: path, Err: err}, f.Close())
-	}
-	return f, nil
+	return lockFirstByte(f, unix.F_RDLCK)
 }

@@ -19,8 +19,8 @@ const (
 	MinSize = 91
 	// BlankSize is the size of the marker that closes a classic segment.
 	BlankSize = 8
-	// MaxTopic and MaxProperties are the limits of those fields, in bytes.
-	MaxTopic      = 127
+	// maxTopic and MaxProperties are the limits of those fields, in bytes.
+	maxTopic      = 127
 	MaxProperties = math.MaxInt16
 
 	// Where the fields before the first host lie.

@@ -113,8 +113,8 @@ func TagCode(tag string) int64 { return int64(Hash(tag)) }
 // CheckTopic refuses a name that RocketMQ would. One that passes is safe as a
 // directory name.
 func CheckTopic(name string) error {
-	if name == "" || len(name) > MaxTopic {
-		return fmt.Errorf("topic has %d bytes: want 1 to %d", len(name), MaxTopic)
+	if name == "" || len(name) > maxTopic {
+		return fmt.Errorf("topic has %d bytes: want 1 to %d", len(name), maxTopic)
 	}
 	for i := range len(name) {
 		switch c := name[i]; {

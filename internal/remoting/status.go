@@ -1,0 +1,31 @@
+package remoting
+
+// NodeStatus is the body of a response to GetStatus. Scripts depend on it.
+type NodeStatus struct {
+	ID              string   `json:"id"`
+	Role            string   `json:"role"`
+	Leader          string   `json:"leader"`
+	Term            uint64   `json:"term"`
+	MinOffset       int64    `json:"minOffset"`
+	MaxOffset       int64    `json:"maxOffset"`
+	CommittedOffset int64    `json:"committedOffset"`
+	Voting          bool     `json:"voting"`
+	Members         []Member `json:"members"`
+
+	// Of classic replication.
+	SlaveState string `json:"slaveState,omitempty"`
+	Problem    string `json:"problem,omitempty"`
+	SlaveLag   int64  `json:"slaveLag,omitempty"`
+
+	Damage  []Damage `json:"damage,omitempty"`
+	Repairs Repairs  `json:"repairs,omitzero"`
+}
+
+// A Member is one node of the group, as another sees it.
+type Member struct {
+	ID         string `json:"id"`
+	PeerAddr   string `json:"peerAddr"`
+	ClientAddr string `json:"clientAddr"`
+	Reachable  bool   `json:"reachable"`
+	Learner    bool   `json:"learner,omitempty"`
+}
