@@ -16,11 +16,12 @@ import (
 	"dlnode/internal/testutil"
 )
 
-func withACL(t *testing.T, whitelist string) []string {
+// withACL has loopback on both kinds of whitelist, which must count for nothing.
+func withACL(t *testing.T) []string {
 	path := filepath.Join(t.TempDir(), "plain_acl.yml")
-	testutil.Must(t, os.WriteFile(path, []byte(`globalWhiteRemoteAddresses: [`+whitelist+`]
+	testutil.Must(t, os.WriteFile(path, []byte(`globalWhiteRemoteAddresses: [127.0.0.1]
 accounts:
-  - {accessKey: watcher, secretKey: watcher-secret}
+  - {accessKey: watcher, secretKey: watcher-secret, whiteRemoteAddress: 127.0.0.1}
   - {accessKey: operator, secretKey: operator-secret, admin: true}
 `), 0o600))
 	return []string{"aclEnable=true", "aclFile=" + path}
@@ -32,7 +33,7 @@ func TestTheACLGuardsAllButHealth(t *testing.T) {
 	n.send("Secret", "x")
 	n.commit("g", "Secret", 0)
 	n.stop()
-	n.start(withACL(t, "")...).ready()
+	n.start(withACL(t)...).ready()
 
 	watcher, operator := []string{"watcher", "watcher-secret"}, []string{"operator", "operator-secret"}
 	for _, c := range []struct {
@@ -62,10 +63,50 @@ func TestTheACLGuardsAllButHealth(t *testing.T) {
 	if text := n.scrapeText(watcher...); strings.Contains(text, "Secret") {
 		t.Errorf("an account that is no admin's sees a topic:\n%s", text)
 	}
+	for language, want := range map[string]bool{"": true, "en": false} {
+		if got := n.getAs("/metrics", "", "Accept-Language", language).Header.Get("WWW-Authenticate"); (got != "") != want {
+			t.Errorf("with the language %q the challenge is %q", language, got)
+		}
+	}
+}
 
-	n.stop()
-	n.start(withACL(t, "127.0.0.1")...).ready()
-	awaitValue(`dlnode_consumer_lag_messages{group="g",topic="Secret"}`, 1, n)
+// getAs asks the node's address, with a Host and one more header unless they are empty.
+func (n *testNode) getAs(path, host, header, value string) (answer struct {
+	Status int
+	Header http.Header
+}) {
+	n.t.Helper()
+	req, err := http.NewRequestWithContext(n.t.Context(), http.MethodGet, "http://"+n.flags.HTTP+path, nil)
+	testutil.Must(n.t, err)
+	if req.Host, req.Close = host, true; value != "" {
+		req.Header.Set(header, value)
+	}
+	resp, err := new(http.Transport).RoundTrip(req)
+	testutil.Must(n.t, err)
+	testutil.Must(n.t, resp.Body.Close())
+	answer.Status, answer.Header = resp.StatusCode, resp.Header
+	return answer
+}
+
+func TestAnotherSiteGetsNoMetricsOrProfiles(t *testing.T) {
+	t.Parallel()
+	n := newNode(t, "httpPprofEnable=true", "httpAllowedHosts=mq.example").start().ready()
+	for _, c := range []struct {
+		host, header, value string
+		metrics, pprofs     int
+	}{
+		{"rebound.example", "Accept-Language", "en", 403, 403},
+		{"mq.example", "Accept-Language", "en", 200, 200},
+		{"discovered.example", "User-Agent", "Prometheus", 200, 200},
+		{"", "Sec-Fetch-Site", "cross-site", 200, 403},
+		{"", "Sec-Fetch-Site", "none", 200, 200},
+	} {
+		for path, want := range map[string]int{"/metrics": c.metrics, "/debug/pprof/goroutine": c.pprofs} {
+			if got := n.getAs(path, c.host, c.header, c.value).Status; got != want {
+				t.Errorf("%s with %+v: %d, want %d", path, c, got, want)
+			}
+		}
+	}
 }
 
 func TestProfilesAreOffUnlessAsked(t *testing.T) {

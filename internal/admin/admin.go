@@ -88,8 +88,8 @@ func Open(cfg *config.Config, security broker.Security, log hclog.Logger) (node.
 func (s *server) routes() http.Handler {
 	guarded := http.NewServeMux()
 	guarded.HandleFunc("/", s.console)
-	guarded.HandleFunc("GET /metrics", s.metrics)
-	guarded.Handle("/debug/pprof/", s.forAdmins(s.profiles()))
+	guarded.Handle("GET /metrics", s.notRebound(http.HandlerFunc(s.metrics)))
+	guarded.Handle("/debug/pprof/", s.notRebound(notCrossSite(s.forAdmins(s.profiles()))))
 
 	mux := http.NewServeMux()
 	mux.Handle("/", s.overTLS(guarded))

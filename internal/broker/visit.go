@@ -33,7 +33,7 @@ func (c *conn) visiting() bool { return c.bornHost == visitorHost && !c.forwarde
 func (b *Broker) Admit(accessKey, secretKey string) (v *Visitor, err error) {
 	v = &Visitor{b: b, accessKey: accessKey, secretKey: secretKey}
 	if rules := b.opts.Security.Rules; rules != nil {
-		if v.account, err = rules().Login(accessKey, secretKey, netip.Addr{}); err != nil {
+		if v.account, err = rules().Login(accessKey, secretKey); err != nil {
 			return nil, err
 		}
 	}
@@ -85,13 +85,18 @@ func (v *Visitor) MayWatch(group string) error {
 	return v.may(remoting.GetConsumeStats, "consumerGroup", group)
 }
 
-// Topics returns the topics whose figures the visitor may see, by name.
-func (v *Visitor) Topics() []string {
-	return slices.DeleteFunc(v.b.topicNames(), func(name string) bool { return v.may(remoting.GetTopicStats, "topic", name) != nil })
+// Sees reports whether the visitor may see a topic's name and figures.
+func (v *Visitor) Sees(topic string) bool {
+	return v.may(remoting.GetTopicStats, "topic", topic) == nil
 }
 
-// Lags has each group that the visitor may watch, with its lag in each topic in which
-// it has an offset. That is what GetConsumeStats gives for one group, in one pass for all.
+// Topics returns the topics that the visitor sees, by name.
+func (v *Visitor) Topics() []string {
+	return slices.DeleteFunc(v.b.topicNames(), func(name string) bool { return !v.Sees(name) })
+}
+
+// Lags has each group that the visitor may watch, with its lag in each topic that the visitor sees and in which
+// the group has an offset. That is what GetConsumeStats gives for one group, in one pass for all.
 func (v *Visitor) Lags() map[string]map[string]int64 {
 	b, lags := v.b, map[string]map[string]int64{}
 	for group := range b.store.MetaTable(groupsTable) {
@@ -104,6 +109,9 @@ func (v *Visitor) Lags() map[string]map[string]int64 {
 		}
 		if lags[q.group] == nil {
 			lags[q.group] = map[string]int64{}
+		}
+		if !v.Sees(q.topic) {
+			continue
 		}
 		lag, counted := lags[q.group][q.topic]
 		for id := int32(0); !counted && id < t.queues(); id++ {

@@ -103,6 +103,9 @@ func (c *call) group() (any, error) {
 	row := groupRow{Name: name}
 	var queues []progressRow
 	for _, q := range progress {
+		if !c.visitor.Sees(q.Topic) {
+			continue
+		}
 		p := q.Value
 		r := progressRow{q.Topic, q.ID, p.MaxOffset, nil, p.LagFrom(p.Offset), p.LastTime}
 		if !p.NoOffset {

@@ -53,6 +53,7 @@ func TestAccountSeesAndDoesOnlyWhatItMay(t *testing.T) {
 	id, secret := s.send(message("Orders", "", "same", "hello")), s.send(message("Payroll", "", "same", "salary"))
 	s.send(message("Inbox", "", "same", "salary"))
 	s.commit("billing", "Orders", 1)
+	s.commit("billing", "Payroll", 0)
 	s.commit("audit", "Orders", 1)
 	own, others := s.giveUp("billing", id), s.giveUp("audit", id)
 	s.settle()
@@ -79,6 +80,13 @@ func TestAccountSeesAndDoesOnlyWhatItMay(t *testing.T) {
 					t.Errorf("%s with the secret %q: %d %s, want %d", c.path, password, status, answer, want)
 				}
 			}
+		}
+	}
+
+	for _, path := range []string{"groups", "group?name=billing"} {
+		_, answer := ask(t, url+"api/"+path, "", func(r *http.Request) { r.SetBasicAuth("shop-app", "shop-secret") })
+		if !strings.Contains(answer, "Orders") || strings.Contains(answer, "Payroll") {
+			t.Errorf("%s: want only the group's topics that the account may see, got %s", path, answer)
 		}
 	}
 
