@@ -113,27 +113,32 @@ type download []byte
 
 func (c *Console) api(answer func(*call) (any, error)) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		result, err := c.run(r, answer)
-		if err != nil {
+		if err := c.run(w, r, answer); err != nil {
 			status, text := explain(err)
 			http.Error(w, text, status)
-		} else if data, ok := result.(download); ok {
-			w.Header().Set("Content-Type", "application/octet-stream")
-			w.Header().Set("Content-Disposition", "attachment")
-			_, _ = w.Write(data) // fails only if the browser has gone
-		} else {
-			w.Header().Set("Content-Type", "application/json")
-			_ = json.NewEncoder(w).Encode(result) // likewise
 		}
 	}
 }
 
-func (c *Console) run(r *http.Request, answer func(*call) (any, error)) (any, error) {
+// send fails only if the browser has gone.
+func send(w http.ResponseWriter, result any) {
+	if data, ok := result.(download); ok {
+		w.Header().Set("Content-Type", "application/octet-stream")
+		w.Header().Set("Content-Disposition", "attachment")
+		_, _ = w.Write(data)
+	} else {
+		w.Header().Set("Content-Type", "application/json")
+		_ = json.NewEncoder(w).Encode(result)
+	}
+}
+
+// run keeps its turn until the answer is sent, or each slow reader would hold a body in memory.
+func (c *Console) run(w http.ResponseWriter, r *http.Request, answer func(*call) (any, error)) error {
 	accessKey, secretKey := keysOf(r)
 	visitor, err := c.opts.Broker.Admit(accessKey, secretKey)
 	if err != nil {
 		// With no WWW-Authenticate, or the browser would ask by itself, and send the keys unasked from then on.
-		return nil, refuse(http.StatusUnauthorized, "No account has this access key and secret key.")
+		return refuse(http.StatusUnauthorized, "No account has this access key and secret key.")
 	}
 	if c.opts.Security.Rules == nil {
 		accessKey = ""
@@ -144,12 +149,16 @@ func (c *Console) run(r *http.Request, answer func(*call) (any, error)) (any, er
 	case c.calls <- struct{}{}:
 		defer func() { <-c.calls }()
 	case <-ctx.Done():
-		return nil, refuse(http.StatusServiceUnavailable, "The console is busy with other requests.")
+		return refuse(http.StatusServiceUnavailable, "The console is busy with other requests.")
 	}
 	node := client.New("this node")
 	node.Dial = visitor.Dial
 	defer node.Close()
-	return answer(&call{c, ctx, r, r.URL.Query(), accessKey, visitor, node})
+	result, err := answer(&call{c, ctx, r, r.URL.Query(), accessKey, visitor, node})
+	if err == nil {
+		send(w, result)
+	}
+	return err
 }
 
 // keysOf reads HTTP Basic credentials whose two parts are percent-encoded, since a key may hold a colon.
