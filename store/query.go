@@ -141,6 +141,15 @@ type QueryResult struct {
 
 // Query returns the newest matches, up to MaxCount and 15 MiB, oldest first.
 func (s *Store) Query(q Query) (QueryResult, error) {
+	if most := s.opts.Read.MaxQueryCount; q.MaxCount <= 0 || q.MaxCount > most {
+		q.MaxCount = most
+	}
+	res, _, err := insider{s}.Search(q)
+	return res, err
+}
+
+// Search is Query for any positive MaxCount. It is cut if it ended at a limit, so that there may be older matches.
+func (s insider) Search(q Query) (res QueryResult, cut bool, err error) {
 	begin, end := int64(0), int64(math.MaxInt64)
 	if !q.Begin.IsZero() {
 		begin = q.Begin.UnixMilli()
@@ -149,10 +158,7 @@ func (s *Store) Query(q Query) (QueryResult, error) {
 		end = q.End.UnixMilli()
 	}
 	if s.opts.Dispatch.NoIndex {
-		return QueryResult{}, fmt.Errorf("%w query: this node keeps no index (messageIndexEnable is false)", ErrInvalid)
-	}
-	if most := s.opts.Read.MaxQueryCount; q.MaxCount <= 0 || q.MaxCount > most {
-		q.MaxCount = most
+		return QueryResult{}, false, fmt.Errorf("%w query: this node keeps no index (messageIndexEnable is false)", ErrInvalid)
 	}
 	found, size := map[int64]record.Record{}, 0
 	var readErr error
@@ -183,14 +189,14 @@ func (s *Store) Query(q Query) (QueryResult, error) {
 		err = inside.Of(s.fsm).Partial() // the index then lacks the messages that are lost
 	}
 	if err = errors.Join(err, readErr); err != nil {
-		return QueryResult{}, err
+		return QueryResult{}, false, err
 	}
-	res := QueryResult{IndexedTime: time.UnixMilli(lastTime), IndexedPos: lastPos}
+	res = QueryResult{IndexedTime: time.UnixMilli(lastTime), IndexedPos: lastPos}
 	for _, pos := range slices.Sorted(maps.Keys(found)) {
 		// The index still has the messages of a queue that was deleted.
 		if r := found[pos]; r.Queued() {
 			if queued, err := s.inQueue(r); err != nil {
-				return QueryResult{}, err
+				return QueryResult{}, false, err
 			} else if !queued {
 				continue
 			}
@@ -198,7 +204,7 @@ func (s *Store) Query(q Query) (QueryResult, error) {
 		res.Records = append(res.Records, found[pos]...)
 		res.Count++
 	}
-	return res, nil
+	return res, size > maxQueryBytes || len(found) == q.MaxCount, nil
 }
 
 func hasKey(r record.Record, topic, key string) bool {

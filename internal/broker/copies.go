@@ -7,7 +7,6 @@ import (
 	"math"
 	"slices"
 	"strings"
-	"time"
 
 	"dlnode/internal/acl"
 	"dlnode/internal/deferred"
@@ -151,36 +150,33 @@ func (f *copyFinder) byKey() error {
 	return nil
 }
 
-// search goes back through a topic, as many at a time as the store gives.
+// search reads a topic's newest matches in one go: pages by time would lose part of a batch, which has one store time.
 func (f *copyFinder) search(topic string) error {
-	q, seen := store.Query{Topic: topic, Key: f.key}, map[int64]bool{}
-	for {
-		res, err := f.b.store.Query(q)
-		if err != nil || res.Count == 0 {
-			return err
+	if f.bytes > maxCopyBytes {
+		f.found.Partial = true
+		return nil
+	}
+	res, cut, err := inside.Of(f.b.store).Search(store.Query{Topic: topic, Key: f.key, MaxCount: maxCopiesRead})
+	if err != nil {
+		return err
+	}
+	matches, err := res.Records.Messages()
+	if err != nil {
+		return err
+	}
+	for _, m := range slices.Backward(matches) {
+		if f.bytes > maxCopyBytes {
+			cut = true
+			break
 		}
-		page, err := res.Records.Messages()
-		if err != nil {
-			return err
-		}
-		before := len(seen)
-		for _, m := range slices.Backward(page) {
-			if len(seen) == maxCopiesRead || f.bytes > maxCopyBytes {
-				f.found.Partial = true
-				return nil
+		if f.visible(&m) {
+			if err := f.add(&m); err != nil {
+				return err
 			}
-			if !seen[m.Pos] && f.visible(&m) {
-				if err := f.add(&m); err != nil {
-					return err
-				}
-			}
-			seen[m.Pos] = true
-		}
-		// A page may end inside a millisecond, so the next has that again.
-		if q.End = page[0].StoreTime; len(seen) == before {
-			q.End = q.End.Add(-time.Millisecond)
 		}
 	}
+	f.found.Partial = f.found.Partial || cut
+	return nil
 }
 
 // groupOfTopic returns the group of a retry or dead-letter topic, and "" for any other.

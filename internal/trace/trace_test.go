@@ -15,6 +15,7 @@ import (
 	"dlnode/internal/acl"
 	"dlnode/internal/remoting"
 	"dlnode/internal/testutil"
+	"dlnode/store"
 )
 
 func TestEachGroupHasItsOwnState(t *testing.T) {
@@ -217,6 +218,26 @@ func TestBusyKeyGivesItsNewestMessages(t *testing.T) {
 	if found[maxMessages-1].ID != last.id || len(found[0].Notes) != 1 {
 		t.Errorf("got %+v", found)
 	}
+}
+
+func TestEveryMessageOfABatchIsFound(t *testing.T) {
+	s := startNode(t, "maxMsgsNumBatch=4")
+	batch := make([]store.Message, 10)
+	for i := range batch {
+		batch[i] = store.Message{Topic: topic, Body: []byte("x"), Properties: store.Properties("").With("KEYS", "k").With("UNIQ_KEY", fmt.Sprint(i))}
+	}
+	_, err := s.node.Send(s.ctx, batch...)
+	s.must(err)
+	s.want(Query{Key: "k"}, strings.TrimSuffix(strings.Repeat("stored; ", len(batch)), "; "))
+}
+
+func TestSearchThatIsCutShortSaysSo(t *testing.T) {
+	s := startNode(t, "mappedFileSizeCommitLog=33554432")
+	for range 5 {
+		_, err := s.node.Send(s.ctx, store.Message{Topic: topic, Body: make([]byte, 7<<19), Properties: store.Properties("").With("KEYS", "k")})
+		s.must(err)
+	}
+	s.holds(strings.Join(s.want(Query{Key: "k"}, "stored; stored; stored; stored")[0].Notes, ""), "older messages")
 }
 
 func TestAccountSeesOnlyItsTopicsAndGroups(t *testing.T) {
