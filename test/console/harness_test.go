@@ -61,7 +61,7 @@ func startSite(t *testing.T, o cluster.Options) *site {
 	o.Binary, o.Dir = binary, t.TempDir()
 	o.Set = append(o.Set, "mappedFileSizeCommitLog=16777216", "mappedFileSizeConsumeQueue=200000", "maxHashSlotNum=10000", "maxIndexNum=400000")
 	if o.Master == "" && o.Size > 1 {
-		o.Set = append(o.Set, "dLegerElectionTimeout=20000")
+		o.Set = append(o.Set, cluster.Steady)
 	}
 	c, err := cluster.New(o)
 	must(t, err)
