@@ -38,7 +38,7 @@ func divert(m *Message, topic string, queue int32) {
 func restore(m *Message, waitedOn string) {
 	queue, err := strconv.ParseUint(m.Properties.Get(deferred.RealQueue), 10, 31)
 	if m.Topic, m.QueueID = m.Properties.Get(deferred.RealTopic), int32(queue); err != nil || CheckTopic(m.Topic) != nil || ownTopic(m.Topic) {
-		m.Topic, m.QueueID = "%DLQ%"+waitedOn, 0
+		m.Topic, m.QueueID = record.DeadLetterPrefix+waitedOn, 0
 	}
 	m.Properties = m.Properties.Without(deferred.RealTopic).Without(deferred.RealQueue)
 }

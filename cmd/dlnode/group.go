@@ -14,6 +14,7 @@ import (
 
 	"dlnode/internal/broker"
 	"dlnode/internal/client"
+	"dlnode/internal/record"
 	"dlnode/internal/remoting"
 	"dlnode/store"
 )
@@ -309,7 +310,7 @@ func deleteGroup(c *cli.Context) error {
 	if err := node.DeleteGroup(ctx, name); err != nil {
 		return err
 	}
-	if retry := "%RETRY%" + name; store.CheckTopic(retry) == nil { // a long name has none
+	if retry := record.RetryPrefix + name; store.CheckTopic(retry) == nil { // a long name has none
 		if err := node.DeleteTopic(ctx, retry); err != nil {
 			return fmt.Errorf("group %s is deleted, but not its topic %s: %w", name, retry, err)
 		}

@@ -20,7 +20,7 @@ func importCommand() *cli.Command {
 		Description: "Give the settings that the new node will run with. For a group, import on one member,\n" +
 			"and start the others on empty directories: they copy from it.",
 		UsageText: examples(
-			"dlnode import --from /srv/rocketmq/store --store data --check",
+			"dlnode import --from /srv/rocketmq/store --store data --dry-run",
 			"dlnode import --from /srv/rocketmq/store --store data --id n0 --peers 'n0-10.0.0.1:40911;n1-10.0.0.2:40911;n2-10.0.0.3:40911'",
 			"dlnode import --from /srv/rocketmq/store -c broker.conf --store data",
 		),
@@ -49,7 +49,7 @@ func moveFlags(settings []cli.Flag, more ...cli.Flag) []cli.Flag {
 	return slices.Concat(
 		[]cli.Flag{&cli.StringFlag{Name: "from", Usage: "the stopped store's root `DIR`"}}, more, settings,
 		[]cli.Flag{
-			&cli.BoolFlag{Name: "dry-run", Aliases: []string{"check"}, Usage: "read all of the source, say what would be carried over, and write nothing", DisableDefaultText: true},
+			&cli.BoolFlag{Name: "dry-run", Usage: "read all of the source, say what would be carried over, and write nothing", DisableDefaultText: true},
 			&cli.BoolFlag{Name: "accept-loss", Usage: "go on although some data cannot be carried over", DisableDefaultText: true},
 			jsonFlag(),
 		})

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync"
 
+	"dlnode/internal/record"
 	"dlnode/internal/remoting"
 )
 
@@ -27,7 +28,7 @@ func (p Perm) String() string { return [...]string{"DENY", "PUB", "SUB", "PUB or
 
 const (
 	// retryPrefix makes a group's retry topic, whose permissions are the group's.
-	retryPrefix = "%RETRY%"
+	retryPrefix = record.RetryPrefix
 	traceTopic  = "RMQ_SYS_TRACE_TOPIC"
 )
 

@@ -11,12 +11,13 @@ import (
 
 	"dlnode/internal/acl"
 	"dlnode/internal/deferred"
+	"dlnode/internal/record"
 	"dlnode/internal/remoting"
 	"dlnode/store"
 )
 
 const (
-	deadLetterPrefix = "%DLQ%"
+	deadLetterPrefix = record.DeadLetterPrefix
 	// firstRetryLevel is the delay level of a message's first retry: 10 s. Each one after it takes the next.
 	firstRetryLevel = 3
 )

@@ -13,6 +13,7 @@ import (
 	"sync"
 
 	"dlnode/internal/javameta"
+	"dlnode/internal/record"
 	"dlnode/internal/remoting"
 	"dlnode/store"
 )
@@ -20,7 +21,7 @@ import (
 const (
 	// topicsTable is the metadata table that maps a topic's name to its topic, as JSON.
 	topicsTable = "topics"
-	retryPrefix = "%RETRY%"
+	retryPrefix = record.RetryPrefix
 	// MaxQueues is the most queues that a topic can have.
 	MaxQueues = 1024
 )

@@ -18,6 +18,12 @@ const (
 	ValueEnd = "\x02"
 )
 
+// These, before a consumer group's name, make the names of its two topics.
+const (
+	RetryPrefix      = "%RETRY%"
+	DeadLetterPrefix = "%DLQ%"
+)
+
 // Text views part of a record as a string without copying it. The string is
 // valid only as long as the record is: clone it to keep it.
 func Text(b []byte) string { return unsafe.String(unsafe.SliceData(b), len(b)) }

@@ -8,11 +8,12 @@ import (
 	"strings"
 
 	"dlnode/internal/deferred"
+	names "dlnode/internal/record"
 	"dlnode/internal/remoting"
 	"dlnode/store"
 )
 
-const retryPrefix, deadLetterPrefix = "%RETRY%", "%DLQ%"
+const retryPrefix, deadLetterPrefix = names.RetryPrefix, names.DeadLetterPrefix
 
 // A record is one copy of a message.
 type record struct {
