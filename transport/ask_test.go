@@ -12,7 +12,7 @@ import (
 
 func TestAskCarriesBoundedBytesWithoutRaft(t *testing.T) {
 	a, b := newPair(t)
-	b.hooks().Answer = func(from, subject string, request []byte) ([]byte, error) {
+	inside.Of(&b.opts).Answer = func(from, subject string, request []byte) ([]byte, error) {
 		switch subject {
 		case "large":
 			return bytes.Repeat(request, maxAnswer), nil

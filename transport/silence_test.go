@@ -6,6 +6,7 @@ import (
 
 	"github.com/hashicorp/raft"
 
+	"dlnode/internal/inside"
 	"dlnode/internal/testutil"
 )
 
@@ -64,7 +65,7 @@ func TestSilenceStartsACampaignWithoutRaftsTimers(t *testing.T) {
 func TestOnlyCommittedEntriesAreAcknowledgedBeforeTheirSync(t *testing.T) {
 	a, b := newPair(t)
 	started := make(chan struct{}, 2)
-	b.hooks().StartSync = func() { started <- struct{}{} }
+	inside.Of(&b.opts).StartSync = func() { started <- struct{}{} }
 	a.open(t)
 	b.open(t)
 	called, finish := b.holdSync()
