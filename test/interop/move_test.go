@@ -31,7 +31,6 @@ import (
 
 // One store is the Java broker's as a classic one and then under DLedger. It is imported at each stage, and exported at the last.
 func TestStoreMovesInFromJavaAndOutAgain(t *testing.T) {
-	t.Parallel()
 	eachPeerVersion(t, func(p peerTest) {
 		// Each owner makes one more level short. The Java broker never saves its delay progress before it is killed.
 		settings := slices.Concat(peerFiles, []string{"messageDelayLevel=1s 1h 1h", "flushDelayOffsetInterval=3600000", "flushConsumerOffsetInterval=200"})
