@@ -15,13 +15,13 @@ import (
 // A comparison runs the parts that set dlnode beside its peers. In each round,
 // a contender is started and warmed up once for all of its steps.
 type comparison struct {
-	runTime, warmTime   time.Duration
-	rounds, dataMB      int
-	diskGB, backlogSize int64
-	fixedRate, screen   float64
-	systems, cells      string
-	heap, jvmFlags      string
-	javaSet, dlnodeSet  []string
+	runTime, warmTime    time.Duration
+	rounds, dataMB       int
+	diskGB, backlogSize  int64
+	fixedRate, screen    float64
+	systems, cells, once string
+	heap, jvmFlags       string
+	javaSet, dlnodeSet   []string
 
 	scratch, binary string
 	inFlight        int
@@ -40,7 +40,8 @@ func (c *comparison) addFlags() {
 	flag.StringVar(&c.systems, "systems", "", "the systems to compare, joined by commas; * and ? match as in file names (default: each part's own)")
 	flag.StringVar(&c.cells, "cells", defaultCells, "the loads of matrix, as body size x batch x messages in flight")
 	flag.Float64Var(&c.fixedRate, "rate", 0, "the messages a second that latency and reader offer (default: half of Java's peak)")
-	flag.Float64Var(&c.screen, "screen", 0.8, "in classic, a Java below this share of the other's first rate gets no more rounds")
+	flag.Float64Var(&c.screen, "screen", 0.8, "a Java below this share of the other's first rate gets no more rounds")
+	flag.StringVar(&c.once, "once", "", "the parts that get only the first round, joined by commas")
 	flag.Int64Var(&c.backlogSize, "backlog", 400_000, "the messages that drain and reader read")
 	flag.IntVar(&c.dataMB, "data", 5000, "the MB stored at the last point of by-data")
 	flag.Int64Var(&c.diskGB, "disk", 40, "the most GB that a system stores; a run that reaches it ends early")
@@ -76,6 +77,11 @@ var comparisonParts = slices.Concat(bundles["ratios"], []string{"reader", "stock
 func (c *comparison) plan() error {
 	if min(c.runTime, c.warmTime) <= 0 || c.rounds < 1 || c.diskGB < 1 || c.fixedRate < 0 || c.backlogSize < 1000 || c.dataMB < 100 {
 		return errors.New("-time, -warmup, -rounds and -disk must be above zero, -rate at least 0, -backlog at least 1000 and -data at least 100")
+	}
+	for part := range strings.SplitSeq(c.once, ",") {
+		if c.once != "" && !slices.Contains(comparisonParts, part) {
+			return fmt.Errorf("-once: %q is none of %s", part, strings.Join(comparisonParts, ", "))
+		}
 	}
 	matrix, err := matrixSteps(c.cells)
 	if err := errors.Join(err, checkSystems(c.systems)); err != nil {
@@ -134,14 +140,14 @@ func (c *comparison) run(ctx context.Context) error {
 	c.peaks = map[string]float64{}
 	var turns []func() error
 	if slices.Contains(c.parts, "limits") {
-		turns = append(turns, func() error { return c.limits(ctx) })
+		turns = append(turns, c.turn("limits", func() error { return c.limits(ctx) }))
 	}
 	for _, who := range c.chosen() {
 		turns = append(turns, func() error { return c.visit(ctx, who) })
 	}
 	for _, l := range libraries {
 		if slices.Contains(c.parts, "library") && (c.systems == "" || matches(c.systems, l.name)) {
-			turns = append(turns, func() error { return c.library(ctx, l) })
+			turns = append(turns, c.turn("library", func() error { return c.library(ctx, l) }))
 		}
 	}
 	for c.round = 1; c.round <= c.rounds; c.round++ {
@@ -161,11 +167,25 @@ func (c *comparison) run(ctx context.Context) error {
 	return nil
 }
 
-// outclassed reports whether the other Java was clearly faster in the same classic mode.
+// outclassed reports whether the other Java was clearly faster in the same mode.
 func (c *comparison) outclassed(who contender) bool {
-	_, mode, _ := strings.Cut(who.name, "-")
-	own := c.peaks[who.name]
-	return who.product == rocketMQ && who.nodes != group && own > 0 && own < c.screen*max(c.peaks["java4-"+mode], c.peaks["java5-"+mode])
+	if who.product != rocketMQ {
+		return false
+	}
+	own, mode := c.peaks[who.name], who.name[len("java4"):]
+	return own > 0 && own < c.screen*max(c.peaks["java4"+mode], c.peaks["java5"+mode])
+}
+
+// due reports whether a part is run in this round.
+func (c *comparison) due(part string) bool { return c.round == 1 || !matches(c.once, part) }
+
+func (c *comparison) turn(part string, run func() error) func() error {
+	return func() error {
+		if !c.due(part) {
+			return nil
+		}
+		return run()
+	}
 }
 
 // visit runs a contender's steps, on one site for as long as that is fit.
@@ -180,7 +200,7 @@ func (c *comparison) visit(ctx context.Context, who contender) (err error) {
 	defer func() { err = errors.Join(err, leave()) }()
 	for _, st := range c.stepsOf(who) {
 		k := key{st.part, st.name, who.name}
-		if st.part == "classic" && c.outclassed(who) {
+		if !c.due(st.part) || c.round > 1 && c.outclassed(who) {
 			continue
 		}
 		if s != nil && (st.alone || s.used() > c.diskGB*1e9/2) {
