@@ -3,9 +3,11 @@ package dledger
 import "time"
 
 const (
-	// maxLinger bounds the wait for returning writers, which is otherwise half
+	// These bound the wait for returning writers, which is otherwise half
 	// of what their last entry took to commit.
-	maxLinger = 2 * time.Millisecond
+	minLinger, maxLinger = time.Millisecond, 2 * time.Millisecond
+	// From steadyWrites to an entry, a wait pays even if it runs out.
+	steadyWrites = 4
 	// restAfterMiss is how many entries go without a wait after one was in vain.
 	restAfterMiss = 16
 	// earlyBytes are worth an entry of their own where no sync is shared: the followers then work while the rest are encoded.
@@ -18,7 +20,9 @@ const (
 // come straight back, and if the first of them took an entry at once, the rest
 // would sit out its sync before they got their own. So after a commit the next
 // entry waits briefly until most are back. Where they do not come back, the load
-// is not of that kind, and the wait is seldom tried. Group.mu guards it.
+// is not of that kind. If it is light, the wait is then seldom tried. A steady stream
+// keeps it: an entry costs every member far more CPU time than a record does, and
+// waiting halves their number. Group.mu guards it.
 type gathering struct {
 	target int // writes that the next entry waits for
 	rest   int
@@ -34,7 +38,7 @@ func (g *Group) expectWriters(f flight) {
 	}
 	n := f.batch.Writes()
 	if w.target = g.queue.Writes() + n - n/8; w.target > 1 {
-		w.timer.Reset(min(time.Since(f.began)/2, maxLinger))
+		w.timer.Reset(min(max(time.Since(f.began)/2, minLinger), maxLinger))
 	}
 }
 
@@ -42,7 +46,9 @@ func (g *Group) stopExpecting() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if w := &g.gathering; g.queue.Writes() < w.target && w.target > 1 {
-		w.target, w.rest = 0, restAfterMiss
+		if w.target = 0; g.queue.Writes() < steadyWrites {
+			w.rest = restAfterMiss
+		}
 		g.wakeProposer()
 	}
 }
