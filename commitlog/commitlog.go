@@ -98,7 +98,8 @@ type Log struct {
 	heldUpTo            atomic.Int64 // see Held
 	abandoned, unmarked bool
 
-	read stretches
+	read     stretches
+	eviction eviction
 
 	flushMu   sync.Mutex
 	flushDone sync.Cond
@@ -134,7 +135,7 @@ func Open(opts Options) (*Log, error) {
 		stop:   make(chan struct{}),
 	}
 	inside.Of(&l.private).Log = l
-	l.flushDone.L = &l.flushMu
+	l.flushDone.L, l.eviction.grew = &l.flushMu, make(chan struct{}, 1)
 	l.closeErr = sync.OnceValue(l.close)
 	l.segments.Store(new([]*segment))
 	if err := l.load(); err != nil {
@@ -233,6 +234,9 @@ func (l *Log) write(p []byte, advance int64) error {
 	for _, nudge := range l.nudges {
 		wait.Wake(nudge)
 	}
+	if pos/evictStep != (pos+advance)/evictStep {
+		wait.Wake(l.eviction.grew)
+	}
 	if pos%l.opts.SegmentSize == 0 {
 		wait.Wake(l.rolled)
 	}
@@ -255,6 +259,9 @@ func (l *Log) ReadAt(p []byte, pos int64) (int, error) {
 		return 0, fmt.Errorf("read of %d bytes at pos %d: %w", len(p), pos, ErrOutOfRange)
 	}
 	mappable := len(p) < maxMappedRead && l.writable.Load()
+	if end-pos >= hotBytes {
+		l.eviction.noteRead(len(p))
+	}
 	stored := p
 	if l.pool != nil && l.writable.Load() && pos >= l.Start() {
 		stored = l.pool.read(p, pos)

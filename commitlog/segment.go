@@ -45,6 +45,13 @@ func (s *segment) cached(pos, n int64) (cached bool) {
 	return cached
 }
 
+func (s *segment) evict(from, to int64) {
+	_ = s.use(func() error { // a closed one has no memory
+		s.mapping.Evict(from-s.pos, to-from)
+		return nil
+	})
+}
+
 func (s *segment) write(p []byte, pos int64, buffered bool) error {
 	return s.use(func() (err error) {
 		if buffered {

@@ -131,6 +131,11 @@ func (s *Store) Leader() (leader Member, self, ok bool) {
 	return s.leaderMember(id, announced), id == s.opts.ID, id != ""
 }
 
+func (s *Store) follows() bool {
+	_, self, ok := s.Leader()
+	return ok && !self
+}
+
 // WaitLeader is Leader once one is known.
 func (s *Store) WaitLeader(ctx context.Context) (leader Member, self bool, err error) {
 	if s.group == nil {

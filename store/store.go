@@ -126,6 +126,7 @@ func Open(opts Options) (*Store, error) {
 	if s.group != nil && s.opts.Flush == AsyncFlush {
 		s.opts.Logger.Warn("ASYNC_FLUSH acknowledges messages before they are on disk: power loss on a majority can lose them")
 	}
+	inside.Of(s.log).EvictWhile(s.follows)
 	s.startMending()
 	s.wg.Go(s.watch)
 	s.wg.Go(s.deliverDelayed)

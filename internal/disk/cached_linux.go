@@ -16,3 +16,9 @@ func (m *osMapping) Cached(off, n int64) bool {
 		uintptr(unsafe.Pointer(unsafe.SliceData(data))), uintptr(len(data)), uintptr(unsafe.Pointer(unsafe.SliceData(pages))))
 	return errno == 0 && !slices.ContainsFunc(pages, func(state byte) bool { return state&1 == 0 })
 }
+
+// Evict is advice, so a refusal is no error. The page cache keeps what is mapped.
+func (m *osMapping) Evict(off, n int64) {
+	_ = unix.Madvise(m.data[off:off+n], unix.MADV_DONTNEED)
+	_ = unix.Fadvise(m.file.fd, off, n, unix.FADV_DONTNEED)
+}

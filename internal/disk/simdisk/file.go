@@ -127,3 +127,4 @@ type mapping struct{ *file }
 func (m mapping) Sync(off, n int64) error { return m.sync(off, off+n) }
 
 func (mapping) Cached(_, _ int64) bool { return true }
+func (mapping) Evict(_, _ int64)       {}
