@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"time"
 
 	"github.com/hashicorp/raft"
 
@@ -92,7 +93,7 @@ func (a *applier) applyNext() error {
 	settled := g.takeFlights(func(f flight) bool {
 		if f.index == h.index && f.term == h.term {
 			own = f.batch
-			g.expectWriters(f)
+			g.gathering.expect(own.Writes(), time.Since(f.began), g.queue)
 		}
 		// Terms never fall along the log, so this entry also rules out later flights of earlier terms.
 		return f.index <= h.index || f.term < h.term

@@ -1,6 +1,10 @@
 package dledger
 
-import "time"
+import (
+	"time"
+
+	"dlnode/internal/pending"
+)
 
 const (
 	// These bound the wait for returning writers, which is otherwise half
@@ -12,6 +16,9 @@ const (
 	restAfterMiss = 16
 	// earlyBytes are worth an entry of their own where no sync is shared: the followers then work while the rest are encoded.
 	earlyBytes = 64 << 10
+	// A batch waits for nobody once it has leastEnough bytes, and enoughPerMs for each
+	// millisecond of the last commit: its bytes then cost more than its sync does.
+	leastEnough, enoughPerMs = 128 << 10, 64 << 10
 )
 
 // gathering keeps writers that wait for their acknowledgements in one entry.
@@ -22,23 +29,29 @@ const (
 // entry waits briefly until most are back. Where they do not come back, the load
 // is not of that kind. If it is light, the wait is then seldom tried. A steady stream
 // keeps it: an entry costs every member far more CPU time than a record does, and
-// waiting halves their number. Group.mu guards it.
+// waiting halves their number. A batch that is large for the disk does not wait, so
+// that one group of writers is answered and read while the next is being synced.
+// Group.mu guards it.
 type gathering struct {
 	target int // writes that the next entry waits for
+	enough int // or the bytes
 	rest   int
 	timer  *time.Timer
 }
 
-// expectWriters is called with mu held, before the writers of f are answered.
-func (g *Group) expectWriters(f flight) {
-	w := &g.gathering
+func (w *gathering) done(q *pending.Queue) bool {
+	return q.Writes() > 0 && (q.Writes() >= w.target || q.Next() >= w.enough)
+}
+
+// expect is called before the n writers of a commit that took that long are answered.
+func (w *gathering) expect(n int, took time.Duration, q *pending.Queue) {
 	if w.rest > 0 {
 		w.rest--
 		return
 	}
-	n := f.batch.Writes()
-	if w.target = g.queue.Writes() + n - n/8; w.target > 1 {
-		w.timer.Reset(min(max(time.Since(f.began)/2, minLinger), maxLinger))
+	w.enough = max(leastEnough, int(took*enoughPerMs/time.Millisecond))
+	if w.target = q.Writes() + n - n/8; w.target > 1 {
+		w.timer.Reset(min(max(took/2, minLinger), maxLinger))
 	}
 }
 
@@ -63,5 +76,5 @@ func (g *Group) wantsEntry() bool {
 	if g.opts.AsyncFlush && g.asked == 0 && g.queue.Next() >= earlyBytes {
 		full = max(full, 1)
 	}
-	return g.asked < full && underWay < maxFlights || underWay == 0 && g.queue.Writes() >= max(g.gathering.target, 1)
+	return g.asked < full && underWay < maxFlights || underWay == 0 && g.gathering.done(g.queue)
 }

@@ -126,6 +126,7 @@ func (g *Group) takeFlights(match func(flight) bool) (taken []flight) {
 		taken = append(taken, f)
 		return true
 	})
+	g.wakeProposer()
 	return taken
 }
 
