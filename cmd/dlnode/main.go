@@ -6,6 +6,7 @@ import (
 	"context"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 
 	"github.com/urfave/cli/v2"
@@ -13,7 +14,12 @@ import (
 	"dlnode/internal/version"
 )
 
-func main() { os.Exit(run()) }
+func main() {
+	if len(os.Args) == 1 || strings.HasPrefix(os.Args[1], "-") { // no command, so a node
+		slackenTimers()
+	}
+	os.Exit(run())
+}
 
 func run() int {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
