@@ -48,13 +48,23 @@ func (g *Group) publishLeader(id string, term uint64) {
 // replica's own id is returned only once it takes writes.
 func (g *Group) Leader() (id, announced string) {
 	id = g.leader.Load().id
-	return id, g.member(id).Announced
+	return id, g.announced(id)
+}
+
+func (g *Group) announced(id string) (text string) {
+	if id == g.opts.ID {
+		return g.opts.Announce
+	}
+	if id != "" {
+		text, _ = g.transport.Peer(id)
+	}
+	return text
 }
 
 // WaitLeader is Leader once there is one.
 func (g *Group) WaitLeader(ctx context.Context) (id, announced string, err error) {
 	id, err = g.awaitLeader(ctx, func(id string) bool { return id != "" })
-	return id, g.member(id).Announced, err
+	return id, g.announced(id), err
 }
 
 func (g *Group) awaitLeader(ctx context.Context, wanted func(id string) bool) (string, error) {

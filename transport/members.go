@@ -107,7 +107,7 @@ func (t *Transport) welcome(id string) *peer {
 // PeerAddr returns the address at which a peer is dialled first, or "".
 func (t insider) PeerAddr(id string) string {
 	if p, err := t.peer(id); err == nil {
-		return p.addresses()[0]
+		return p.address()
 	}
 	return ""
 }

@@ -39,6 +39,16 @@ func newPeer(id string) *peer {
 	return &peer{id: id, probes: make(chan struct{}, maxProbes), progress: progress{moved: make(chan struct{}, 1)}}
 }
 
+// address is the first of addresses.
+func (p *peer) address() string {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if len(p.addrs) == 0 {
+		return p.told
+	}
+	return p.addrs[max(slices.Index(p.addrs, p.lastGood), 0)]
+}
+
 // addresses returns at least one, which is empty if none is known.
 func (p *peer) addresses() []string {
 	p.mu.Lock()

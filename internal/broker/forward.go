@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"net/netip"
 	"strings"
 	"sync/atomic"
@@ -73,7 +74,11 @@ func (u *upstream) forward(j *job) {
 	if j.req.Code == remoting.Heartbeat {
 		j.req.Body = j.c.membership.Load().encode() // as of now, so that no retry brings back an older one
 	}
-	switch err := u.client.Go(&j.req, j.onUpstream); {
+	req := j.req
+	if j.kind.compact && req.Size()-len(req.Body) <= math.MaxInt16 { // so every name fits
+		req.Encoding = remoting.Binary // it costs both nodes less, and the client gets its answer in its own
+	}
+	switch err := u.client.Go(&req, j.onUpstream); {
 	case errors.Is(err, remoting.ErrBodyTooLarge):
 		j.finish(failure(err))
 	case err != nil:

@@ -38,6 +38,8 @@ type jobKind struct {
 	// awaitsClient marks a job that ends with some client's answer. That may be behind it
 	// on this very connection, so its cost never keeps the connection from being read.
 	awaitsClient bool
+	// compact marks a job that is forwarded with a binary header, whatever the client's was.
+	compact bool
 	// replyCost is the charge for a reply that may be large.
 	replyCost int
 	// lead does the job on this node. It must not block, but may return a step

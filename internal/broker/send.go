@@ -57,7 +57,7 @@ type send struct {
 	print          repeat.Print // while it has a pending copy in the table of repeats
 }
 
-var sendJob = jobKind{write: true, lead: func(j *job) func() { return j.unlessRepeat((*job).leadSend) }}
+var sendJob = jobKind{write: true, compact: true, lead: func(j *job) func() { return j.unlessRepeat((*job).leadSend) }}
 
 // send refuses here, on any node, all that it can without knowing the topic.
 func (c *conn) send(req *remoting.Command) error {
@@ -239,14 +239,14 @@ func (j *job) leadSend() (blocking func()) {
 	if t, err := b.topic(j.send.msg.Topic); err != nil || j.send.place(t) != nil {
 		return func() { j.settle(j.sendInDoubt()) }
 	}
-	busy := j.offer()
-	if busy == nil {
+	first := j.offer()
+	if first == nil {
 		return nil
 	}
 	// The lane waits with it, and so in time does the connection's reader. A
 	// queue that is merely full drains in time; a stuck disk does not.
 	return func() {
-		for deadline := time.Now().Add(busyLimit); busy != nil; busy = j.offer() {
+		for busy, deadline := first, time.Now().Add(busyLimit); busy != nil; busy = j.offer() {
 			if b.store.Busy() || time.Now().After(deadline) {
 				j.giveUp(busy)
 				return

@@ -34,13 +34,21 @@ func Properties(properties string) iter.Seq2[string, string] {
 	return func(yield func(name, value string) bool) {
 		for rest := properties; rest != ""; {
 			var pair string
-			pair, rest, _ = strings.Cut(rest, ValueEnd)
-			name, value, _ := strings.Cut(pair, NameEnd)
+			pair, rest = cut(rest, ValueEnd[0])
+			name, value := cut(pair, NameEnd[0])
 			if name != "" && value != "" && !yield(name, value) {
 				return
 			}
 		}
 	}
+}
+
+// cut is strings.Cut in two calls fewer, which shows: every member reads every message's properties.
+func cut(s string, separator byte) (before, after string) {
+	if i := strings.IndexByte(s, separator); i >= 0 {
+		return s[:i], s[i+1:]
+	}
+	return s, ""
 }
 
 // Property returns the value that Properties yields last for a name, or "".
