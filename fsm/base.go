@@ -83,7 +83,7 @@ func (f *FSM) cutSums(pos int64) error {
 func (f *FSM) Rewind(pos int64, cutLog func() error) error {
 	f.saveMu.Lock()
 	defer f.saveMu.Unlock()
-	if err := f.checkpoint(); err != nil { // it saves the base states
+	if err := f.checkpoint(false); err != nil { // it saves the base states
 		return err
 	}
 	f.applyMu.Lock()
@@ -128,7 +128,7 @@ func (f *FSM) Trim(pos int64, trimLog func(start int64, mark []byte) error) erro
 	f.saveMu.Lock()
 	defer f.saveMu.Unlock()
 	// A full disk is when Trim is needed most, and an older checkpoint will do.
-	if err := f.checkpoint(); err != nil && !disk.IsShortage(err) {
+	if err := f.checkpoint(true); err != nil && !disk.IsShortage(err) {
 		return err
 	}
 	saved, err := readState(f.checkpointPath())
@@ -174,7 +174,7 @@ func (f *FSM) forget(start int64) error {
 	}
 	// The files may go only when no checkpoint counts on them.
 	f.savedAt, f.forgotten = -1, start
-	if err := f.checkpoint(); disk.IsShortage(err) {
+	if err := f.checkpoint(true); disk.IsShortage(err) {
 		return nil
 	} else if err != nil {
 		return err

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"dlnode/internal/disk"
+	"dlnode/internal/inside"
 )
 
 // A checkpoint is also due after this much. It bounds the time that a restart
@@ -48,7 +49,7 @@ func (f *FSM) checkpointLoop() {
 			}
 		}
 		last = time.Now()
-		err := f.Checkpoint()
+		err := f.checkpointNow(true)
 		if f.Err() != nil {
 			return
 		}
@@ -62,18 +63,21 @@ func (f *FSM) checkpointLoop() {
 
 // Checkpoint saves the state now, unless nothing has changed. A lack of disk
 // space or descriptors only postpones it; any other error is final.
-func (f *FSM) Checkpoint() error {
+func (f *FSM) Checkpoint() error { return f.checkpointNow(false) }
+
+// checkpointNow with lazy lets the index's slots lag on disk. A start makes up for that.
+func (f *FSM) checkpointNow(lazy bool) error {
 	f.saveMu.Lock()
 	defer f.saveMu.Unlock()
 	if start := f.log.Start(); start > f.forgotten && f.Err() == nil {
 		_ = f.forget(start) // it failed after the last Trim, which reported that
 	}
-	return f.checkpoint()
+	return f.checkpoint(lazy)
 }
 
-// checkpoint is Checkpoint for a caller that holds saveMu.
-func (f *FSM) checkpoint() error {
-	err := f.save()
+// checkpoint is checkpointNow for a caller that holds saveMu.
+func (f *FSM) checkpoint(lazy bool) error {
+	err := f.save(lazy)
 	if errors.Is(err, ErrCorrupt) && f.Err() == nil { // a derived file has gone
 		if err = f.rebuild(err); err == nil {
 			return nil
@@ -85,16 +89,16 @@ func (f *FSM) checkpoint() error {
 	return err
 }
 
-func (f *FSM) save() error {
+func (f *FSM) save(lazy bool) error {
 	f.applyMu.Lock()
-	if err := f.Err(); err != nil || f.savedAt == f.pos.Load() {
+	if err := f.Err(); err != nil || f.savedAt == f.pos.Load() && (lazy || !f.savedLazily) {
 		f.applyMu.Unlock()
 		return err
 	}
 	s, bases, dropped := f.capture(f.pos.Load()), f.newBases, f.dropped
 	f.dropped = false
 	var writeDerived func() error
-	s.derived, writeDerived = f.view.snapshot()
+	s.derived, writeDerived = f.view.snapshot(lazy)
 	if f.view.saveDeferred(s); f.view.partial {
 		f.view.asPartial(s)
 	}
@@ -119,7 +123,7 @@ func (f *FSM) save() error {
 	if err := f.writeState(f.checkpointPath(), s); err != nil {
 		return err
 	}
-	f.savedAt = s.pos
+	f.savedAt, f.savedLazily = s.pos, lazy
 	f.applyMu.Lock()
 	defer f.applyMu.Unlock()
 	f.newBases = append([]*state(nil), f.newBases[len(bases):]...)
@@ -141,13 +145,17 @@ func (f *FSM) sweep() error {
 	return errors.Join(f.view.queues.Sweep(), f.view.index.Sweep())
 }
 
-func (v *view) snapshot() (derivedState, func() error) {
+func (v *view) snapshot(lazy bool) (derivedState, func() error) {
 	v.newKeys = 0
 	queues, writeQueues := v.queues.Snapshot()
 	if v.index == nil {
 		return derivedState{queues: queues}, writeQueues
 	}
-	index, writeIndex := v.index.Snapshot()
+	snapshot := v.index.Snapshot
+	if lazy {
+		snapshot = inside.Of(v.index).LazySnapshot
+	}
+	index, writeIndex := snapshot()
 	return derivedState{queues, index}, func() error {
 		if err := writeQueues(); err != nil {
 			return err

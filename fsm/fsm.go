@@ -89,11 +89,12 @@ type FSM struct {
 	opts Options
 	log  Log
 
-	saveMu    sync.Mutex // one checkpoint, rebuild, trim or restore at a time
-	savedAt   int64      // position of the last checkpoint, or -1 if it is outdated
-	forgotten int64      // the log's start, as far as the view knows
-	loaded    derivedState
-	adopted   *state // until there is a view of it
+	saveMu      sync.Mutex // one checkpoint, rebuild, trim or restore at a time
+	savedAt     int64      // position of the last checkpoint, or -1 if it is outdated
+	savedLazily bool       // see checkpointNow
+	forgotten   int64      // the log's start, as far as the view knows
+	loaded      derivedState
+	adopted     *state // until there is a view of it
 
 	rewrites, rebuilds atomic.Int64
 	ledger             []byte // from the same checkpoint

@@ -27,7 +27,7 @@ func (f *FSM) rebuild(cause error) error {
 	if err != nil {
 		return err
 	}
-	if err := f.save(); err != nil && !disk.IsShortage(err) {
+	if err := f.save(false); err != nil && !disk.IsShortage(err) {
 		return f.fail(err)
 	}
 	if work > 0 {
@@ -76,7 +76,7 @@ func (f *FSM) replay(base *state, records func(from, to int64, visit func(int64,
 	return v, records(base.pos, f.pos.Load(), func(pos int64, records []byte) error {
 		if max(int64(unwritten), v.newKeys) > checkpointRecords {
 			unwritten = 0
-			_, write := v.snapshot()
+			_, write := v.snapshot(true)
 			if err := write(); err != nil && !disk.IsShortage(err) {
 				return err
 			}

@@ -75,7 +75,7 @@ func (f *FSM) mendCheckpoint() error {
 		f.opts.Logger.Warn("writing a damaged file anew", "file", f.checkpointPath())
 	}
 	f.savedAt = -1
-	return f.checkpoint()
+	return f.checkpoint(false)
 }
 
 // MendBase stores another replica's base state, as Base returned it, in place of the lost one at pos.

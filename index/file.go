@@ -70,8 +70,11 @@ type file struct {
 	pending  spool.Spool
 	checked  bool // it has matched its sums since Open, or was created since
 
-	writtenSlotSum uint64 // slotSum when the last of the written entries was added
-	leftoverEnd    int64  // where the entries end that an interrupted snapshot left before Open
+	// The slots on disk are those from before the entry slotsNext, and have writtenSlotSum.
+	// It is 0 while they are being written, and if a crash has left their age unknown.
+	slotsNext      int32
+	writtenSlotSum uint64
+	leftoverEnd    int64 // where the entries end that an interrupted snapshot left before Open
 }
 
 // checkEntries compares the written entries with their checksum.

@@ -63,7 +63,7 @@ func (x *Index) Add(topic, key string, pos, storeTime int64) {
 // roll starts a file. Its name comes from the first record's time, not from a
 // clock, so that every replica and every rebuild gives the same files.
 func (x *Index) roll(storeTime int64) {
-	f := &file{opts: &x.opts, created: max(storeTime, 0), header: header{next: 1}, written: 1, checked: true}
+	f := &file{opts: &x.opts, created: max(storeTime, 0), header: header{next: 1}, written: 1, slotsNext: 1, checked: true}
 	f.table = newTable(x.opts.Slots)
 	if len(x.files) > 0 {
 		last := x.files[len(x.files)-1]

@@ -11,6 +11,7 @@ import (
 	"pgregory.net/rapid"
 
 	"dlnode/internal/disk"
+	"dlnode/internal/inside"
 	"dlnode/internal/testutil"
 )
 
@@ -83,7 +84,7 @@ func TestPowerCutsLeaveTheFilesOfAFreshBuild(t *testing.T) {
 		d := testutil.Disk(t)
 		opts := Options{
 			Dir:     d.Root() + "/index",
-			Slots:   rapid.SampledFrom([]int32{1, 7, 2500}).Draw(t, "slots"),
+			Slots:   rapid.SampledFrom([]int32{1, 7, 40, 2500}).Draw(t, "slots"),
 			Entries: rapid.SampledFrom([]int32{2, 9, 200}).Draw(t, "entries"),
 		}
 		x := mustOpen(t, opts, nil)
@@ -106,13 +107,14 @@ func TestPowerCutsLeaveTheFilesOfAFreshBuild(t *testing.T) {
 		t.Repeat(map[string]func(*rapid.T){
 			"add": add,
 			"snapshot": func(t *rapid.T) {
-				next, write := x.Snapshot()
+				next, write := x.snapshot(rapid.Bool().Draw(t, "lazy"))
 				state, saved = next, len(log)
 				add(t)
 				testutil.Must(t, write())
 			},
+			"scrub": func(t *rapid.T) { testutil.Must(t, inside.Of(x).Scrub(unpaced)) },
 			"power cut in a snapshot": func(t *rapid.T) {
-				_, write := x.Snapshot()
+				_, write := x.snapshot(rapid.Bool().Draw(t, "lazy"))
 				d.CutPowerAfter(rapid.IntRange(0, 14).Draw(t, "calls"))
 				_ = write()
 				d.Reboot(rapid.Uint64().Draw(t, "seed"))

@@ -1,6 +1,7 @@
 package index
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 
@@ -15,23 +16,39 @@ func (x insider) Scrub(spend func(bytes int64) error) error {
 		if v.written == 1 {
 			continue
 		}
-		// Slots that a later snapshot writes meanwhile lead back to these: see parsePage.
-		v.header.next, v.slotSum = v.written, v.writtenSlotSum
 		err := disk.With(f.path(), disk.Direct, func(from disk.File) error {
 			if err := x.checkUnsummed(f, from, spend); err != nil {
 				return err
 			}
-			from = pacedFile{from, spend}
-			if err := v.checkEntries(from); err != nil {
+			if err := v.checkEntries(pacedFile{from, spend}); err != nil {
 				return err
 			}
-			return v.readSlotsFrom(from, nil)
+			return x.checkSlots(f, from, spend)
 		})
 		if err != nil && slices.Contains(x.list(), f) { // unless it was trimmed meanwhile
 			return disk.MissingIsCorrupt(err)
 		}
 	}
 	return nil
+}
+
+var errRewritten = errors.New("the slots are being written anew")
+
+// checkSlots leaves those alone that a snapshot is writing, or is about to.
+func (x *Index) checkSlots(f *file, from disk.File, spend func(int64) error) error {
+	v := x.view(f, 0)
+	v.header.next, v.slotSum = v.slotsNext, v.writtenSlotSum
+	// A newer slot is followed back by another read, so the change is noticed.
+	err := v.readSlotsFrom(pacedFile{from, func(bytes int64) error {
+		if v.slotsNext == 0 || x.view(f, 0).slotsNext != v.slotsNext {
+			return errRewritten
+		}
+		return spend(bytes)
+	}}, nil)
+	if errors.Is(err, errRewritten) {
+		return nil
+	}
+	return err
 }
 
 // checkUnsummed checks what no checksum covers: the header, and the entries that are not in use.

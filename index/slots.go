@@ -74,10 +74,42 @@ func (f *file) readSlotsFrom(from disk.File, into *table) error {
 			slot += int32(len(raw) / slotSize)
 		}
 	}
+	if sum != f.slotSum && into != nil {
+		terms, err := f.catchUp(from, into)
+		if sum, f.slotsNext = sum+terms, 0; err != nil {
+			return err
+		}
+	}
 	if sum != f.slotSum {
 		return fmt.Errorf("%s: the slots do not match their checksum: %w", f.path(), ErrCorrupt)
 	}
 	return nil
+}
+
+// maxLag is by how many entries the slots on disk may be behind. A few thousand keys touch
+// every page of slots, so writing them at each snapshot would cost more than the log does.
+// At this lag they cost less than the entries, from which they follow.
+func (f *file) maxLag() int32 { return f.opts.Slots / 4 }
+
+// catchUp puts the newest entries into their slots, and returns what that adds to the checksum.
+func (f *file) catchUp(from disk.File, into *table) (terms uint64, err error) {
+	const chunkEntries = 8192
+	buf := make([]byte, chunkEntries*entrySize)
+	for number := max(f.header.next-f.maxLag(), 1); number < f.header.next; {
+		chunk := buf[:min(chunkEntries, f.header.next-number)*entrySize]
+		if _, err := from.ReadAt(chunk, f.entryAt(number)); err != nil {
+			return 0, err
+		}
+		for raw := range slices.Chunk(chunk, entrySize) {
+			slot := max(parseEntry(raw).hash, 0) % f.opts.Slots // only damage is negative
+			if old := into.get(slot); old < number {
+				into.set(slot, number)
+				terms += slotTerm(slot, number) - slotTerm(slot, old)
+			}
+			number++
+		}
+	}
+	return terms, nil
 }
 
 var emptyPage [pageSlots * slotSize]byte

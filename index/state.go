@@ -49,7 +49,7 @@ func (x *Index) load(r *wire.Reader) error {
 			break
 		}
 		f.header = parseHeader(raw)
-		f.written, f.writtenSlotSum = f.header.next, f.slotSum
+		f.written, f.slotsNext, f.writtenSlotSum = f.header.next, f.header.next, f.slotSum
 		if err := f.recover(raw); err != nil {
 			return err
 		}
@@ -89,7 +89,9 @@ func (f *file) recover(header []byte) error {
 		return disk.MissingIsCorrupt(err)
 	}
 	// Every loaded page is dirty, so the next snapshot also mends what parsePage rewound.
-	f.table = newTable(f.opts.Slots)
+	if f.table = newTable(f.opts.Slots); f.leftoverEnd > 0 {
+		f.slotsNext = 0
+	}
 	return f.readSlots(f.table)
 }
 
@@ -114,13 +116,19 @@ type delta struct {
 	entries  spool.Spool
 	entrySum uint32
 	slotSum  uint64
+	slots    bool // they are written too: these pages
 	pages    []int32
 }
 
 // Snapshot captures the index as it is now, and must not run beside Add. Open
 // accepts the state once write has succeeded; write may run beside Add and
 // Find. Call it, and let it finish, before the next Snapshot, Trim or Sweep.
-func (x *Index) Snapshot() (state []byte, write func() error) {
+func (x *Index) Snapshot() (state []byte, write func() error) { return x.snapshot(false) }
+
+// LazySnapshot is Snapshot, but lets the slots on disk lag: see maxLag.
+func (x insider) LazySnapshot() (state []byte, write func() error) { return x.snapshot(true) }
+
+func (x *Index) snapshot(lazy bool) (state []byte, write func() error) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	state = wire.AppendInt(nil, int64(x.opts.Slots), int64(x.opts.Entries), int64(len(x.files)))
@@ -132,11 +140,12 @@ func (x *Index) Snapshot() (state []byte, write func() error) {
 		}
 		state = wire.AppendUint(state, uint64(f.created), f.slotSum, uint64(d.entrySum))
 		state = wire.AppendBytes(state, f.header.appendTo(nil))
-		if d.entries.Len() == 0 {
+		lag := f.header.next - f.slotsNext
+		if d.slots = lag > 0 && (!lazy || f.full() || f.slotsNext == 0 || lag > f.maxLag()); !d.slots && d.entries.Len() == 0 {
 			continue
 		}
 		for page, dirty := range f.table.dirty {
-			if dirty {
+			if dirty && d.slots {
 				d.pages = append(d.pages, int32(page))
 			}
 		}
@@ -177,6 +186,11 @@ func (x *Index) write(d delta) error {
 		if err := to.Sync(); err != nil { // before any slot points at them: see parsePage
 			return err
 		}
+		if d.slots {
+			x.mu.Lock()
+			f.slotsNext = 0
+			x.mu.Unlock()
+		}
 		if err := x.writeSlots(to, f, d.pages, d.header.next); err != nil {
 			return err
 		}
@@ -196,8 +210,11 @@ func (x *Index) retire(d delta) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	f := d.file
-	f.written, f.entrySum, f.writtenSlotSum = d.header.next, d.entrySum, d.slotSum
-	f.pending = f.pending.After(d.entries.Len())
+	f.written, f.entrySum = d.header.next, d.entrySum
+	if f.pending = f.pending.After(d.entries.Len()); !d.slots {
+		return
+	}
+	f.slotsNext, f.writtenSlotSum = d.header.next, d.slotSum
 	clear(f.table.dirty)
 	for at := int64(0); at < f.pending.Len(); at += entrySize {
 		f.table.dirty[parseEntry(f.pending.From(at)).hash%x.opts.Slots/pageSlots] = true
