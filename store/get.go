@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	"dlnode/commitlog"
@@ -137,6 +138,8 @@ func (s *Store) get(id cq.ID, req *GetRequest, last *stamp) (res GetResult, err 
 	return res, err
 }
 
+var unitBuffers = sync.Pool{New: func() any { return new([minScan]cq.Unit) }}
+
 // scan adds matches to res, and moves its NextOffset past every message that it has dealt with.
 func (s *Store) scan(id cq.ID, req *GetRequest, res *GetResult, last *stamp) error {
 	codes := make([]int64, len(req.Filter.Tags))
@@ -148,7 +151,8 @@ func (s *Store) scan(id cq.ID, req *GetRequest, res *GetResult, last *stamp) err
 	if len(codes) == 0 && req.Filter.Match == nil && req.Filter.Bitmap == nil {
 		chunk = min(chunk, int64(req.MaxCount))
 	}
-	units, hotFrom := make([]cq.Unit, chunk), s.log.End()-s.hotBytes
+	units, hotFrom := unitBuffers.Get().(*[minScan]cq.Unit), s.log.End()-s.hotBytes
+	defer unitBuffers.Put(units)
 	for res.NextOffset < end && res.Count < req.MaxCount {
 		n, err := s.fsm.Units(id, res.NextOffset, units[:min(chunk, end-res.NextOffset)])
 		if n == 0 {

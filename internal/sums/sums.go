@@ -51,22 +51,25 @@ func seal(pos int64, content []byte) uint32 {
 }
 
 func (p *page) encode(sector []byte) {
-	for i, sum := range p.slots {
-		be.PutUint32(sector[4*i:], sum)
+	raw := (*[disk.SectorSize]byte)(sector)
+	for i, sum := range &p.slots {
+		be.PutUint32(raw[4*i:], sum)
 	}
-	be.PutUint32(sector[4*pageSlots:], seal(p.pos, sector[:4*pageSlots]))
+	be.PutUint32(raw[4*pageSlots:], seal(p.pos, raw[:4*pageSlots]))
 }
 
-// decode returns an empty page for a sector that is damaged or was never written.
-func decode(pos int64, sector []byte) (p page, damaged bool) {
+// decode leaves an empty page for a sector that is damaged or was never written.
+func (p *page) decode(pos int64, sector []byte) (damaged bool) {
+	raw := (*[disk.SectorSize]byte)(sector)
+	if be.Uint32(raw[4*pageSlots:]) != seal(pos, raw[:4*pageSlots]) {
+		*p = page{pos: pos}
+		return *raw != [disk.SectorSize]byte{}
+	}
 	p.pos = pos
-	if be.Uint32(sector[4*pageSlots:]) != seal(pos, sector[:4*pageSlots]) {
-		return p, [disk.SectorSize]byte(sector) != [disk.SectorSize]byte{}
-	}
 	for i := range p.slots {
-		p.slots[i] = be.Uint32(sector[4*i:])
+		p.slots[i] = be.Uint32(raw[4*i:])
 	}
-	return p, false
+	return false
 }
 
 func sumOf(r record.Record) uint32 {
@@ -128,13 +131,13 @@ func (t *Table) freshPage(start int64) *page {
 	return p
 }
 
-// cache needs mu.
-func (t *Table) cache(p *page) {
-	slot := t.cacheSlot(p.pos)
+// cacheRoom returns the cached page that the one at start is to replace. It needs mu.
+func (t *Table) cacheRoom(start int64) *page {
+	slot := t.cacheSlot(start)
 	if *slot == nil {
 		*slot = new(page)
 	}
-	**slot = *p
+	return *slot
 }
 
 // Add takes the sums of well-formed records that lie at pos.
@@ -197,6 +200,8 @@ func (t *Table) get(pos int64) uint32 {
 	return t.load(start).slots[slot]
 }
 
+var loadBuffers = sync.Pool{New: func() any { return new([farAhead * disk.SectorSize]byte) }}
+
 // load reads a page into the cache, with those after it.
 func (t *Table) load(start int64) (p page) {
 	t.fileMu.RLock()
@@ -207,7 +212,9 @@ func (t *Table) load(start int64) (p page) {
 		pages = farAhead
 	}
 	t.mu.RUnlock()
-	raw, err := t.read(start, pages, disk.ReadOnly)
+	buf := loadBuffers.Get().(*[farAhead * disk.SectorSize]byte)
+	defer loadBuffers.Put(buf)
+	raw, err := t.readInto(buf[:pages*disk.SectorSize], start, disk.ReadOnly)
 	if err != nil {
 		return p
 	}
@@ -215,11 +222,10 @@ func (t *Table) load(start int64) (p page) {
 	defer t.mu.Unlock()
 	for i := pages - 1; i >= 0; i-- {
 		if pos := start + i*pageSpan; t.segment(pos) == t.segment(start) {
-			p, _ = decode(pos, raw[i*disk.SectorSize:][:disk.SectorSize])
-			t.cache(&p)
+			t.cacheRoom(pos).decode(pos, raw[i*disk.SectorSize:])
 		}
 	}
-	return p
+	return *t.cacheRoom(start)
 }
 
 // read returns the sectors of some pages, with zeros for what the file lacks.
@@ -278,7 +284,7 @@ func (t *Table) writeRun(starts []int64, durable int64) error {
 	for i, start := range starts {
 		sector := raw[i*disk.SectorSize:][:disk.SectorSize]
 		p := &merged[i]
-		*p, _ = decode(start, sector)
+		p.decode(start, sector)
 		t.mu.RLock()
 		if cached := *t.cacheSlot(start); cached != nil && cached.pos == start {
 			*p = *cached // the file may have been damaged since
@@ -314,7 +320,7 @@ func (t *Table) writeRun(starts []int64, durable int64) error {
 func (t *Table) retire(written *page) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.cache(written)
+	*t.cacheRoom(written.pos) = *written
 	p := t.fresh[written.pos]
 	for slot, sum := range &p.slots {
 		if sum != 0 && sum != written.slots[slot] {
@@ -374,7 +380,8 @@ func (t *Table) cutFile(start int64, slot int, size int64) error {
 	if err != nil && !disk.IsDamage(err) {
 		return err
 	}
-	p, _ := decode(start, sector)
+	var p page
+	p.decode(start, sector)
 	end := t.offset(start) + disk.SectorSize
 	if size <= end && slices.Max(p.slots[slot:]) == 0 {
 		return nil
@@ -421,7 +428,8 @@ func (t *Table) scrubPages(start, pages int64) (damaged bool, err error) {
 		return false, err
 	}
 	for i := range pages {
-		stored, bad := decode(start+i*pageSpan, raw[i*disk.SectorSize:][:disk.SectorSize])
+		var stored page
+		bad := stored.decode(start+i*pageSpan, raw[i*disk.SectorSize:])
 		t.mu.Lock()
 		cached := *t.cacheSlot(stored.pos)
 		if cached == nil || cached.pos != stored.pos {
