@@ -84,6 +84,9 @@ func (s *Store) DispatchLag() int64 {
 	return max(s.log.End()-applied, 0)
 }
 
+// Applied is the position up to which the log is in the queues.
+func (s insider) Applied() int64 { return s.fsm.Applied() }
+
 // Flush syncs all that this node's log holds, and returns the position that is durable.
 func (s *Store) Flush() (int64, error) {
 	if err := s.log.Err(); err != nil {

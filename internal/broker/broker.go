@@ -76,6 +76,7 @@ type Options struct {
 	DisableAutoCreateTopic bool
 	DisableAutoCreateGroup bool
 	DisableFailoverRoutes  bool
+	DisableBacklogPace     bool
 	DisableLongPolling     bool // a pull then waits 1 s at most
 	SlaveRead              bool // send consumers of cold messages to a replica
 	OffsetCheckInSlave     bool // a replica with no leader to ask may itself say that an offset is wrong
@@ -91,6 +92,7 @@ type Options struct {
 	LockLife       time.Duration // how long a queue lock lasts unless it is renewed; default 60 s
 
 	limits         consumeLimits
+	backlogFrom    int64         // bytes behind the log's end
 	resetGrace     time.Duration // how long a push consumer has to act on the notice of a reset
 	Security       Security
 	MaxConnections int // of clients; default 50,000, or what the limit on open files allows
@@ -121,6 +123,7 @@ func (o Options) withDefaults() (Options, error) {
 	o.DuplicateWindow = cmp.Or(o.DuplicateWindow, 2*time.Minute)
 	o.Topics.Max, o.Topics.Region = cmp.Or(o.Topics.Max, 50_000), cmp.Or(o.Topics.Region, "DefaultRegion")
 	o.limits, o.resetGrace = o.limits.withDefaults(), cmp.Or(o.resetGrace, defaultResetGrace)
+	o.backlogFrom = cmp.Or(o.backlogFrom, defaultBacklogFrom)
 	o.greetingLimit = cmp.Or(o.greetingLimit, 10*time.Second)
 	o.stallLimit = min(o.IdleTimeout, cmp.Or(o.stallLimit, 120*time.Second))
 	o.heartbeatLimit = cmp.Or(o.heartbeatLimit, 120*time.Second)
@@ -150,6 +153,7 @@ type Broker struct {
 	groups       groupTable
 	parsedGroups parsedGroups
 	rates        rates
+	backlog      backlogPace
 	repeats      repeats
 	registrar    *namesrv.Registrar
 	offsets      *offsetWriter
@@ -182,6 +186,7 @@ func Open(opts Options) (*Broker, error) {
 	b := &Broker{opts: opts, store: opts.Store, log: opts.Logger, conns: make(map[*conn]struct{})}
 	b.ctx, b.abort = context.WithCancel(context.Background())
 	b.serving, b.stop = context.WithCancel(b.ctx)
+	b.initBacklogPace()
 	b.topics.builtin = b.builtinTopics()
 	b.rates.add(b.sample())
 	b.setLimits()

@@ -46,6 +46,8 @@ type conn struct {
 	resets     resetNotes
 	creating   sync.Map   // the groups that this connection's pulls are creating
 	largeReply sync.Mutex // orders parked pulls that compete for room in out
+
+	backlogTurn time.Time // see backlogPace
 }
 
 func newConn(b *Broker, nc net.Conn) *conn {

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"dlnode/internal/remoting"
+	"dlnode/internal/wait"
 	"dlnode/store"
 )
 
@@ -261,8 +262,13 @@ func (c *conn) checkWithLeader(p *pull) *remoting.Command {
 // and the pull may wait. A parked pull also waits past messages that do not match.
 func (c *conn) tryPull(p *pull, mayWait, parked bool) (answered bool) {
 	buf := pullBuffers.Get().(*[]byte)
-	defer pullBuffers.Put(buf)
-	get := p.get
+	var hold time.Duration
+	defer func() {
+		if hold == 0 {
+			pullBuffers.Put(buf)
+		}
+	}()
+	get, began := p.get, time.Now()
 	get.Buffer = *buf
 	res, err := c.b.store.Get(get)
 	if err != nil {
@@ -298,8 +304,23 @@ func (c *conn) tryPull(p *pull, mayWait, parked bool) (answered bool) {
 			res.Status = store.OffsetOverflowOne
 		}
 	}
-	c.replyBy((*remoting.Writer).Send, p.to, pullResponse(code, &res, c.b.suggest(&p.group, res.Cold)))
+	resp := pullResponse(code, &res, c.b.suggest(&p.group, res.Cold))
+	if hold = c.backlogHold(&res, began); hold == 0 {
+		c.replyBy((*remoting.Writer).Send, p.to, resp)
+	} else {
+		c.replyAfter(hold, p.to, resp, buf)
+	}
 	return true
+}
+
+// replyAfter sends an answer that backlogHold has counted, and then frees its buffer.
+func (c *conn) replyAfter(hold time.Duration, to caller, resp *remoting.Command, buf *[]byte) {
+	c.parked.wg.Go(func() {
+		wait.Sleep(c.ctx, hold)
+		c.replyBy((*remoting.Writer).Send, to, resp)
+		c.b.backlog.held.Add(-int64(cap(resp.Body)))
+		pullBuffers.Put(buf)
+	})
 }
 
 // suggest picks the broker id that a queue's next pull should go to: one that is in the route.

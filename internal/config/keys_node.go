@@ -68,6 +68,10 @@ var brokerKeys = []key{
 		value: boolean(func(c *Config, v bool) { c.Broker.DisableLongPolling = !v }),
 	},
 	{
+		name: "paceBacklogReads", byDefault: "true", help: "slow consumers that are over 256 MiB behind while messages are being sent, for the producers' sake; dlnode's own key",
+		value: boolean(func(c *Config, v bool) { c.Broker.DisableBacklogPace = !v }),
+	},
+	{
 		name: "slaveReadEnable", byDefault: "false", help: "send consumers of cold messages to a replica",
 		value: boolean(func(c *Config, v bool) { c.Broker.SlaveRead = v }),
 	},

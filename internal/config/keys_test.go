@@ -53,6 +53,7 @@ var effects = map[string]func(*Config){
 	"brokerPermission=0":                  func(c *Config) { c.Broker.Permission = -1 },
 	"maxMessageSize=1000":                 func(c *Config) { c.Store.MaxMessageSize, c.Broker.MaxMessageSize = 1000, 1000 },
 	"messageDelayLevel=2s 1d":             func(c *Config) { c.Store.DelayLevels = []time.Duration{2 * time.Second, 24 * time.Hour} },
+	"paceBacklogReads=false":              func(c *Config) { c.Broker.DisableBacklogPace = true },
 	"longPollingEnable=false":             func(c *Config) { c.Broker.DisableLongPolling = true },
 	"enablePropertyFilter=false":          func(c *Config) { c.Broker.PropertyFilter = false },
 	"filterSupportRetry=true":             func(c *Config) { c.Broker.FilterRetries = true },

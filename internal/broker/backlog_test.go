@@ -1,0 +1,79 @@
+package broker
+
+import (
+	"math"
+	"testing"
+	"time"
+
+	"dlnode/store"
+)
+
+// drainRate simulates ten seconds of consumers with one pull each in flight, and returns the slowest's bytes a second.
+func drainRate(cores, consumers int, sendRate float64) float64 {
+	const bytes, spent, seconds = 100_000, time.Millisecond, 10
+	begin := time.Unix(1e9, 0)
+	now := begin
+	p := backlogPace{cores: cores, sampled: begin, sent: func() int64 { return int64(now.Sub(begin).Seconds() * sendRate) }}
+	asks, turns, pulls := make([]time.Duration, consumers), make([]time.Time, consumers), make([]float64, consumers)
+	for {
+		next := 0
+		for i := range asks {
+			if asks[i] < asks[next] {
+				next = i
+			}
+		}
+		if asks[next] > seconds*time.Second {
+			return pulls[next] * bytes / seconds
+		}
+		now = begin.Add(asks[next] + spent)
+		asks[next] += spent + max(p.hold(now.Add(-spent), now, bytes, &turns[next]), 0)
+		pulls[next]++
+	}
+}
+
+func TestBacklogsGetTheirShareAndStillCatchUp(t *testing.T) {
+	for name, c := range map[string]struct {
+		cores, consumers int
+		sendRate, want   float64
+	}{
+		"nobody sends":             {2, 1, 0, 100e6},
+		"a quarter of a core":      {2, 1, 1000, 25e6},
+		"which consumers share":    {2, 5, 1000, 5e6},
+		"cores to spare":           {16, 1, 1000, 100e6},
+		"each outruns the senders": {2, 20, 5e6, 9e6},
+	} {
+		if got := drainRate(c.cores, c.consumers, c.sendRate); math.Abs(got-c.want) > 0.25*c.want {
+			t.Errorf("%s: %.3g bytes a second, want about %.3g", name, got, c.want)
+		}
+	}
+}
+
+func TestOnlyABacklogsAnswerIsHeldAndItArrivesWhole(t *testing.T) {
+	t.Parallel()
+	for _, disabled := range []bool{false, true} {
+		n, _ := startGroup(t, func(_ *store.Options, o *Options) { o.backlogFrom, o.DisableBacklogPace = 1000, disabled }).roles()
+		c, p := dial(t, n), &n.broker.backlog
+		for _, body := range []string{"old", string(make([]byte, 1000)), "new"} {
+			c.ok(sendReq("T", body))
+		}
+		pull := func(offset int, want string) (held bool) {
+			p.mu.Lock()
+			asked := time.Now()
+			p.sampled, p.sendRate, p.paid = asked.Add(time.Hour), 1, asked.Add(time.Hour)
+			p.mu.Unlock()
+			if got := messages(t, c.ok(pullReq("T", offset)))[0]; string(got.Body) != want {
+				t.Errorf("offset %d has %q, want %q", offset, got.Body, want)
+			}
+			p.mu.Lock()
+			defer p.mu.Unlock()
+			if held = p.paid.Before(p.sampled); held && time.Since(asked) < maxHold {
+				t.Errorf("a held answer came after %v", time.Since(asked))
+			}
+			return held
+		}
+		if old, recent := pull(0, "old"), pull(2, "new"); old == disabled || recent {
+			t.Errorf("disabled %t: the backlog was held %t, and the newest message %t", disabled, old, recent)
+		}
+		eventually(t, "the budget is whole again", func() bool { return p.held.Load() == 0 })
+	}
+}
