@@ -4,19 +4,29 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
 	"dlnode/internal/record"
+	"dlnode/internal/wait"
 )
 
-// maxCached is the share of a cold backlog that may have stayed in the page cache.
-const maxCached = 0.1
+const (
+	// maxCached is the share of a cold backlog that may have stayed in the page cache.
+	maxCached = 0.1
+	// A virtual machine hands memory that stays free for two seconds back to its host, and
+	// its disk stands still meanwhile. So beside writers a backlog is evicted in steps, whose
+	// memory the reader takes again at once, and they start handBack after any large eviction.
+	evictStep = 16 << 20
+	handBack  = 4 * time.Second
+)
 
 // A backlog is the first -backlog messages of a topic, so it is the same for every system.
 type backlog struct {
 	*site
-	logEnd int64 // the position after its last message
+	logEnd  int64 // the position after its last message
+	inSteps bool  // a cold pass evicts what it has read as it goes
 }
 
 // fill adds count messages to l, and reads l back.
@@ -73,8 +83,18 @@ func (b *backlog) passes(ctx context.Context, cold bool, more func(spent time.Du
 			}
 		}
 		var messages float64
+		var read [queues]int64 // the last position in each
+		var evicted int64
+		var evictErr error
 		begin := time.Now()
-		if err := b.read(ctx, func(record.Record) { messages++ }); err != nil {
+		err := b.read(ctx, func(r record.Record) {
+			messages++
+			if read[r.QueueID()] = r.Pos(); b.inSteps && evictErr == nil && slices.Min(read[:]) > evicted+evictStep {
+				evicted += evictStep
+				_, evictErr = evict(b.members[b.leader], evicted)
+			}
+		})
+		if err := errors.Join(err, evictErr); err != nil {
 			return nil, err
 		}
 		spent += time.Since(begin)
@@ -96,8 +116,8 @@ func drain(cold bool) func(context.Context, *site) (figures, error) {
 		if err := errors.Join(err, watching.stop(used, int64(f[counted]))); err != nil {
 			return nil, err
 		}
-		if f[jitShare] = used[jitShare]; s.product != rocketMQ {
-			delete(f, jitShare)
+		if s.product == rocketMQ {
+			f[jitShare] = used[jitShare]
 		}
 		if !cold { // or they would include the evictions
 			f[serverCPU], f[generatorCPU] = used[serverCPU], used[generatorCPU]
@@ -117,6 +137,12 @@ func writers(withReader bool) func(context.Context, *site) (figures, error) {
 		if err != nil {
 			return nil, err
 		}
+		if b.inSteps = true; withReader {
+			if _, err := evict(s.members[s.leader], b.logEnd); err != nil {
+				return nil, err
+			}
+		}
+		wait.Sleep(ctx, handBack)
 		sh := s.paced(l)
 		var read figures
 		f, err := s.measure(ctx, l, func() (outcome, error) {
