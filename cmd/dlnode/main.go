@@ -16,7 +16,7 @@ import (
 
 func main() {
 	if len(os.Args) == 1 || strings.HasPrefix(os.Args[1], "-") { // no command, so a node
-		slackenTimers()
+		calmMonitor()
 	}
 	os.Exit(run())
 }

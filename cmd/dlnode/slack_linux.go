@@ -3,33 +3,62 @@ package main
 import (
 	"os"
 	"runtime"
+	"sync"
 	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 )
 
-const defaultSlack, nodeSlack = 50 * time.Microsecond, time.Millisecond
+const (
+	defaultSlack, monitorSlack = 50 * time.Microsecond, time.Millisecond
+	// waitingThreads is about how many a loaded node has in system calls.
+	waitingThreads = 10
+)
 
-// slackenTimers lets the kernel end this process's sleeps up to nodeSlack late.
+// calmMonitor lets the kernel end the sleeps of Go's monitor thread up to monitorSlack late.
 //
-// While goroutines sit in fsync, Go's monitor thread wakes every 20 µs and its slack,
-// which took a tenth of a loaded group's CPU time. That thread is running before main is, and
-// an unprivileged thread can set only its own slack. So the program replaces itself, once:
-// the slack outlasts exec. Any but the kernel's default is the operator's choice, and stays.
-func slackenTimers() {
+// While goroutines sit in fsync that thread wakes every 20 µs and its slack, which took a
+// tenth of a loaded group's CPU time. It is running before main is, and an unprivileged
+// thread can set only its own slack. So the program replaces itself, once: the slack
+// outlasts exec. Any other slack than these two is the operator's choice, and stays.
+func calmMonitor() {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	self, err := os.Executable()
-	if err != nil || timerSlack() != defaultSlack {
-		return
+	switch timerSlack() {
+	case defaultSlack:
+		if self, err := os.Executable(); err == nil && setTimerSlack(monitorSlack) {
+			_ = syscall.Exec(self, os.Args, os.Environ()) // if it fails, the node is only slower
+			setTimerSlack(defaultSlack)
+		}
+	case monitorSlack:
+		setTimerSlack(defaultSlack)
+		hastenThreads(runtime.GOMAXPROCS(0) + waitingThreads)
 	}
-	if unix.Prctl(unix.PR_SET_TIMERSLACK, uintptr(nodeSlack), 0, 0, 0) == nil && timerSlack() == nodeSlack {
-		_ = syscall.Exec(self, os.Args, os.Environ()) // if it fails, the node is only slower
+}
+
+// hastenThreads gives n threads the default slack back: one that runs goroutines naps before it
+// takes over another's. Idle threads are used before new ones are made, so none is left out.
+func hastenThreads(n int) {
+	var locked, ended sync.WaitGroup
+	locked.Add(n)
+	for range n {
+		ended.Go(func() {
+			runtime.LockOSThread()
+			defer runtime.UnlockOSThread()
+			setTimerSlack(defaultSlack)
+			locked.Done()
+			locked.Wait()
+		})
 	}
+	ended.Wait()
 }
 
 func timerSlack() time.Duration {
 	ns, _ := unix.PrctlRetInt(unix.PR_GET_TIMERSLACK, 0, 0, 0, 0) // -1 after an error
 	return time.Duration(ns)
+}
+
+func setTimerSlack(d time.Duration) (took bool) {
+	return unix.Prctl(unix.PR_SET_TIMERSLACK, uintptr(d), 0, 0, 0) == nil && timerSlack() == d
 }
