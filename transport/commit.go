@@ -10,12 +10,17 @@ import (
 	"dlnode/internal/wait"
 )
 
-// announceDelay gives the next entries a chance to carry the commit index for free.
-const announceDelay = time.Millisecond
+const (
+	// announceDelay gives the next entries a chance to carry the commit index for free.
+	announceDelay = time.Millisecond
+	// After a request of streamBytes they are most likely on their way, and get longer.
+	streamBytes, streamDelay = 16 << 10, 4 * time.Millisecond
+)
 
 // progress is how far a follower's log is known to match the leader's.
 type progress struct {
 	calls atomic.Int32 // Raft's appends under way
+	size  atomic.Int64 // of the last one
 	moved chan struct{}
 
 	mu    sync.Mutex
@@ -36,6 +41,13 @@ func (g *progress) record(req *raft.AppendEntriesRequest) {
 	}
 }
 
+func (g *progress) delay() time.Duration {
+	if g.size.Load() >= streamBytes {
+		return streamDelay
+	}
+	return announceDelay
+}
+
 // announceCommits tells a follower of a commit that no entries follow. Raft's
 // heartbeats carry no commit index, and its timer for this runs when idle too.
 func (t *Transport) announceCommits(p *peer) {
@@ -45,7 +57,7 @@ func (t *Transport) announceCommits(p *peer) {
 			return
 		case <-p.progress.moved:
 		}
-		for wait.Sleep(t.ctx, announceDelay) {
+		for wait.Sleep(t.ctx, p.progress.delay()) {
 			p.progress.mu.Lock()
 			req := p.progress.known
 			p.progress.mu.Unlock()

@@ -61,7 +61,11 @@ func (t *Transport) AppendEntries(id raft.ServerID, _ raft.ServerAddress, req *r
 		defer p.progress.calls.Add(-1)
 	}
 	answer, err := t.callAsLeader(p, req.Term, kindAppend, func(b []byte) ([]byte, error) {
-		return encodeAppend(b, req, t.replica)
+		b, err := encodeAppend(b, req, t.replica)
+		if len(req.Entries) > 0 {
+			p.progress.size.Store(int64(len(b)))
+		}
+		return b, err
 	})
 	if errors.Is(err, raft.ErrLogNotFound) {
 		// The entry was trimmed. Sent one further back, Raft finds that out
