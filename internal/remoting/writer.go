@@ -1,6 +1,7 @@
 package remoting
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"net"
@@ -74,9 +75,15 @@ func (w *Writer) Send(c *Command) error {
 	}
 	w.head = c.appendHead(w.head[:0])
 	err := dst.WriteBuffers(&net.Buffers{w.head, c.Body})
+	w.wrote(err)
+	return err
+}
+
+// wrote ends a write to dst.
+func (w *Writer) wrote(err error) {
 	w.mu.Lock()
 	if w.busy = false; err != nil {
-		w.queue, w.err = nil, err
+		w.queue, w.err = nil, cmp.Or(w.err, err)
 		w.room.Broadcast()
 	}
 	if len(w.queue) > 0 || w.err != nil {
@@ -86,7 +93,6 @@ func (w *Writer) Send(c *Command) error {
 	if err != nil {
 		w.failed(err)
 	}
-	return err
 }
 
 func (w *Writer) seize() bool {
@@ -116,18 +122,12 @@ func (w *Writer) WaitRoom() {
 // Close returns once the queue is sent or a write has failed. To cut it short,
 // close dst.
 func (w *Writer) Close() {
-	w.stop(net.ErrClosed)
-	<-w.stopped
-}
-
-func (w *Writer) stop(err error) {
 	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.err == nil {
-		w.err = err
-	}
+	w.err = cmp.Or(w.err, net.ErrClosed)
 	w.work.Signal()
 	w.room.Broadcast()
+	w.mu.Unlock()
+	<-w.stopped
 }
 
 func (w *Writer) loop() {
@@ -137,26 +137,19 @@ func (w *Writer) loop() {
 		if buf = w.swap(buf); len(buf) == 0 {
 			return
 		}
-		if _, err := w.dst.Write(buf); err != nil {
-			w.stop(err)
-			w.failed(err)
-			return
-		}
+		_, err := w.dst.Write(buf)
+		w.wrote(err)
 	}
 }
 
 // swap trades a buffer that has been sent for the queue, once that holds
 // something or the Writer has stopped.
 func (w *Writer) swap(sent []byte) []byte {
-	wrote := len(sent) > 0
 	if cap(sent) > 2*busyBuffer && len(sent) < cap(sent)/16 {
 		sent = nil // the burst that needed it has passed
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if wrote {
-		w.busy = false
-	}
 	for w.busy || len(w.queue) == 0 && w.err == nil {
 		w.work.Wait()
 	}
