@@ -9,6 +9,7 @@ import (
 
 	"dlnode/internal/deferred"
 	"dlnode/internal/filter"
+	"dlnode/internal/record"
 	"dlnode/internal/remoting"
 )
 
@@ -52,7 +53,7 @@ func (e *evidence) message(only string) Message {
 	}
 	m.UniqueID, m.Tag, m.Keys = shown.get("UNIQ_KEY"), shown.get("TAGS"), shown.keys()
 
-	readers, latest := slices.Clone(e.readers.Groups), map[string]*record{}
+	readers, latest := slices.Clone(e.readers.Groups), map[string]*instance{}
 	for _, r := range e.retries {
 		latest[r.group] = r
 		if only == "" && !slices.ContainsFunc(readers, func(known remoting.QueueReader) bool { return known.Group == r.group }) {
@@ -72,7 +73,7 @@ func (e *evidence) message(only string) Message {
 }
 
 // heldBack judges a message that has not reached its queue, as far as was found.
-func (e *evidence) heldBack(r *record) Verdict {
+func (e *evidence) heldBack(r *instance) Verdict {
 	doubt := e.blind
 	if e.readers.DeletedAt > r.Pos {
 		doubt = "its topic has been deleted since it was sent"
@@ -143,12 +144,12 @@ func (e *evidence) inQueue(g *Group, r remoting.QueueReader) {
 
 var skippedOrConsumed = unknown("a reset has moved the group's offset past it", Consumed, Skipped)
 
-func skipped(c remoting.Cursor, m *record) bool {
+func skipped(c remoting.Cursor, m *instance) bool {
 	return c.Reset.SkipFrom <= m.QueueOffset && m.QueueOffset < c.Reset.SkipTo
 }
 
 // waiting describes a record that lies ahead of a cursor.
-func waiting(g *Group, r remoting.QueueReader, c remoting.Cursor, m *record, state State, prefix string) {
+func waiting(g *Group, r remoting.QueueReader, c remoting.Cursor, m *instance, state State, prefix string) {
 	g.Ahead = new(m.QueueOffset - max(c.Offset, min(c.MinOffset, m.QueueOffset)))
 	g.Verdict = verdict(state, "%smessages ahead of it: %d; ", prefix, *g.Ahead)
 	switch {
@@ -162,7 +163,7 @@ func waiting(g *Group, r remoting.QueueReader, c remoting.Cursor, m *record, sta
 }
 
 // retried judges by the latest copy that the group's failures have made.
-func (e *evidence) retried(g *Group, r remoting.QueueReader, retry *record) {
+func (e *evidence) retried(g *Group, r remoting.QueueReader, retry *instance) {
 	g.Tries, g.CopyID = retry.Tries, retry.ID
 	failed := fmt.Sprintf("failed tries: %d", retry.Tries)
 	c := remoting.Cursor{NoOffset: true}
@@ -170,7 +171,7 @@ func (e *evidence) retried(g *Group, r remoting.QueueReader, retry *record) {
 		c = r.Retries[retry.QueueID]
 	}
 	switch {
-	case strings.HasPrefix(retry.bound.topic, deadLetterPrefix):
+	case strings.HasPrefix(retry.bound.topic, record.DeadLetterPrefix):
 		g.Verdict = verdict(DeadLettered, "%s; it is in %s since %s", failed, retry.bound.topic, retry.StoreTime.Format(time.RFC3339))
 	case e.blind != "":
 		g.Verdict = unknown(e.blind, Retrying, Consumed, DeadLettered)
@@ -186,7 +187,7 @@ func (e *evidence) retried(g *Group, r remoting.QueueReader, retry *record) {
 }
 
 // accepts is true for a filter that cannot be read: the group's obstacle says so.
-func accepts(f remoting.Filter, m *record) bool {
+func accepts(f remoting.Filter, m *instance) bool {
 	if f.SQL {
 		sql, err := filter.CompileSQL(f.Expression)
 		return err != nil || sql.Matcher()(string(m.Properties))

@@ -8,27 +8,25 @@ import (
 	"strings"
 
 	"dlnode/internal/deferred"
-	names "dlnode/internal/record"
+	"dlnode/internal/record"
 	"dlnode/internal/remoting"
 	"dlnode/store"
 )
 
-const retryPrefix, deadLetterPrefix = names.RetryPrefix, names.DeadLetterPrefix
-
-// A record is one copy of a message.
-type record struct {
+// An instance is one record of a message.
+type instance struct {
 	remoting.Copy
 	bound queue  // where consumers get it, which is elsewhere while it is held
 	group string // whose retry or dead letter it is
 }
 
-func newRecord(c remoting.Copy) *record {
-	r := &record{Copy: c, bound: queue{c.Topic, c.QueueID}}
+func newInstance(c remoting.Copy) *instance {
+	r := &instance{Copy: c, bound: queue{c.Topic, c.QueueID}}
 	if real := r.get(deferred.RealTopic); real != "" && (c.Topic == store.ScheduleTopic || deferred.OwnTopic(c.Topic)) {
 		id, _ := strconv.ParseUint(r.get(deferred.RealQueue), 10, 31)
 		r.bound = queue{real, int32(id)}
 	}
-	for _, prefix := range []string{retryPrefix, deadLetterPrefix} {
+	for _, prefix := range []string{record.RetryPrefix, record.DeadLetterPrefix} {
 		if group, ok := strings.CutPrefix(r.bound.topic, prefix); ok && store.CheckTopic(r.get("RETRY_TOPIC")) == nil {
 			r.group = group
 		}
@@ -36,16 +34,16 @@ func newRecord(c remoting.Copy) *record {
 	return r
 }
 
-func (r *record) get(property string) string { return store.Properties(r.Properties).Get(property) }
+func (r *instance) get(property string) string { return store.Properties(r.Properties).Get(property) }
 
-func (r *record) held() bool { return r.Topic != r.bound.topic }
+func (r *instance) held() bool { return r.Topic != r.bound.topic }
 
-func (r *record) keys() []string {
+func (r *instance) keys() []string {
 	return strings.FieldsFunc(r.get("KEYS"), func(c rune) bool { return c == ' ' })
 }
 
 // key is what the index has every copy of the message under, or "".
-func (r *record) key() string {
+func (r *instance) key() string {
 	if keys := r.keys(); r.get("UNIQ_KEY") == "" && len(keys) > 0 {
 		return keys[0]
 	}
@@ -53,12 +51,12 @@ func (r *record) key() string {
 }
 
 // sameSend reports whether two records may stem from one send.
-func (r *record) sameSend(o *record) bool {
+func (r *instance) sameSend(o *instance) bool {
 	return r.get("UNIQ_KEY") == o.get("UNIQ_KEY") && r.BornTime == o.BornTime && r.bound == o.bound
 }
 
 // settles reports whether r is what became of a record that was held.
-func (r *record) settles(held *record) bool {
+func (r *instance) settles(held *instance) bool {
 	if !r.sameSend(held) {
 		return false
 	}
@@ -79,19 +77,19 @@ func (r *record) settles(held *record) bool {
 // A life is the records of one message, each kind in the order of the log.
 type life struct {
 	home    queue // its id is 0 if only retries are left
-	held    []*record
-	queued  *record
-	retries []*record // and dead letters, of all groups
+	held    []*instance
+	queued  *instance
+	retries []*instance // and dead letters, of all groups
 }
 
-func (l *life) records() []*record {
-	return slices.DeleteFunc(slices.Concat(l.held, []*record{l.queued}, l.retries), func(r *record) bool { return r == nil })
+func (l *life) records() []*instance {
+	return slices.DeleteFunc(slices.Concat(l.held, []*instance{l.queued}, l.retries), func(r *instance) bool { return r == nil })
 }
 
-func (l *life) first() *record { return l.records()[0] }
+func (l *life) first() *instance { return l.records()[0] }
 
 // owns reports whether a retry is of this message. One that a client made itself names its origin by the unique id.
-func (l *life) owns(retry *record) bool {
+func (l *life) owns(retry *instance) bool {
 	origin, unique := retry.get("ORIGIN_MESSAGE_ID"), l.first().get("UNIQ_KEY")
 	switch {
 	case l.home.topic != retry.get("RETRY_TOPIC"), l.queued == nil && l.held != nil, unique != retry.get("UNIQ_KEY"):
@@ -108,7 +106,7 @@ func (l *life) owns(retry *record) bool {
 // assemble sorts records, which are in the order of the log, into their messages.
 func assemble(copies []remoting.Copy) (lives []*life) {
 	for _, c := range copies {
-		r := newRecord(c)
+		r := newInstance(c)
 		var l *life
 		for _, earlier := range lives {
 			if r.group != "" && earlier.owns(r) ||
@@ -145,6 +143,6 @@ func (l *life) among(copies []remoting.Copy) *life {
 	slices.SortFunc(all, func(a, b remoting.Copy) int { return cmp.Compare(a.Pos, b.Pos) })
 	lives, pos := assemble(all), l.first().Pos
 	return lives[slices.IndexFunc(lives, func(other *life) bool {
-		return slices.ContainsFunc(other.records(), func(r *record) bool { return r.Pos == pos })
+		return slices.ContainsFunc(other.records(), func(r *instance) bool { return r.Pos == pos })
 	})]
 }
