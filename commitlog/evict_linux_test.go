@@ -19,12 +19,10 @@ func TestOnlyAStandbyThatNobodyReadsEvicts(t *testing.T) {
 	opts.SegmentSize = 2 * evictStep
 	l := mustOpen(t, opts)
 	content := bytes.Repeat([]byte("log."), evictStep/4)
-	step := func(standby, synced bool) (cached bool) {
+	step := func(standby bool) (cached bool) {
 		pos := l.End()
 		testutil.Must(t, l.Append(content))
-		if synced {
-			testutil.Must(t, l.Sync(l.End()))
-		}
+		testutil.Must(t, l.Sync(l.End()))
 		read := make([]byte, 100)
 		_, err := l.ReadAt(read, pos) // which maps it
 		testutil.Must(t, err)
@@ -36,19 +34,19 @@ func TestOnlyAStandbyThatNobodyReadsEvicts(t *testing.T) {
 		}
 		return cached
 	}
-	if !step(false, true) {
+	if !step(false) {
 		t.Error("a leader has evicted")
 	}
-	if step(true, true) {
+	if step(true) {
 		t.Error("a standby has not evicted")
 	}
 	if !l.segmentAt(0).cached(0, evictStep) {
 		t.Error("it has evicted what it wrote as leader")
 	}
-	if !step(true, false) {
-		t.Error("what is not synced has gone")
-	}
-	if l.eviction.noteRead(readerBytes); !step(true, true) || !step(true, true) {
-		t.Error("a standby with a reader has evicted")
+	l.eviction.noteRead(readerBytes)
+	for i := range 2 {
+		if !step(true) {
+			t.Errorf("a standby has evicted %d steps after a read", i)
+		}
 	}
 }

@@ -317,6 +317,9 @@ func (c *conn) tryPull(p *pull, mayWait, parked bool) (answered bool) {
 func (c *conn) replyAfter(hold time.Duration, to caller, resp *remoting.Command, buf *[]byte) {
 	c.parked.wg.Go(func() {
 		wait.Sleep(c.ctx, hold)
+		c.largeReply.Lock()
+		defer c.largeReply.Unlock()
+		c.out.WaitRoom()
 		c.replyBy((*remoting.Writer).Send, to, resp)
 		c.b.backlog.held.Add(-int64(cap(resp.Body)))
 		pullBuffers.Put(buf)
