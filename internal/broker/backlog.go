@@ -46,7 +46,8 @@ func (b *Broker) initBacklogPace() {
 }
 
 // hold returns how long to keep the answer of a read that took from began to now.
-// turn, which mu guards, is when the connection's last such answer goes.
+// turn, which mu guards, is when the connection's last such answer was due. The least rate
+// counts from then, so that the consumer's own time does not come on top.
 func (p *backlogPace) hold(began, now time.Time, bytes int, turn *time.Time) time.Duration {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -60,7 +61,7 @@ func (p *backlogPace) hold(began, now time.Time, bytes int, turn *time.Time) tim
 	spent := now.Sub(began)
 	owed := min(max(p.paid.Sub(now), -spent)+spent*backlogShare/time.Duration(p.cores), maxHold)
 	atLeastRate := min(float64(bytes)/(catchUp*p.sendRate), maxHold.Seconds())
-	hold := min(owed, max(turn.Sub(now), 0)+time.Duration(atLeastRate*float64(time.Second)))
+	hold := min(owed, max(turn.Sub(now), -maxHold)+time.Duration(atLeastRate*float64(time.Second)))
 	p.paid, *turn = now.Add(owed), now.Add(hold)
 	return hold
 }

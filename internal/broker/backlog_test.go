@@ -9,11 +9,11 @@ import (
 )
 
 // drainRate simulates ten seconds of consumers with one pull each in flight, and returns the slowest's bytes a second.
-func drainRate(cores, consumers int, sendRate float64) float64 {
+func drainRate(cores, consumers int, sendRate float64, thinks time.Duration) float64 {
 	const bytes, spent, seconds = 100_000, time.Millisecond, 10
 	begin := time.Unix(1e9, 0)
 	now := begin
-	p := backlogPace{cores: cores, sampled: begin, sent: func() int64 { return int64(now.Sub(begin).Seconds() * sendRate) }}
+	p := backlogPace{cores: cores, sampled: begin, sendRate: sendRate, sent: func() int64 { return int64(now.Sub(begin).Seconds() * sendRate) }}
 	asks, turns, pulls := make([]time.Duration, consumers), make([]time.Time, consumers), make([]float64, consumers)
 	for {
 		next := 0
@@ -26,7 +26,7 @@ func drainRate(cores, consumers int, sendRate float64) float64 {
 			return pulls[next] * bytes / seconds
 		}
 		now = begin.Add(asks[next] + spent)
-		asks[next] += spent + max(p.hold(now.Add(-spent), now, bytes, &turns[next]), 0)
+		asks[next] += spent + thinks + max(p.hold(now.Add(-spent), now, bytes, &turns[next]), 0)
 		pulls[next]++
 	}
 }
@@ -35,14 +35,16 @@ func TestBacklogsGetTheirShareAndStillCatchUp(t *testing.T) {
 	for name, c := range map[string]struct {
 		cores, consumers int
 		sendRate, want   float64
+		thinks           time.Duration
 	}{
-		"nobody sends":             {2, 1, 0, 100e6},
-		"a quarter of a core":      {2, 1, 1000, 25e6},
-		"which consumers share":    {2, 5, 1000, 5e6},
-		"cores to spare":           {16, 1, 1000, 100e6},
-		"each outruns the senders": {2, 20, 5e6, 9e6},
+		"nobody sends":             {2, 1, 0, 100e6, 0},
+		"a quarter of a core":      {2, 1, 1000, 25e6, 0},
+		"which consumers share":    {2, 5, 1000, 5e6, 0},
+		"cores to spare":           {16, 1, 1000, 100e6, 0},
+		"each outruns the senders": {2, 20, 5e6, 10e6, 0},
+		"a slow one is not slowed": {2, 20, 5e6, 7.5e6, 12 * time.Millisecond},
 	} {
-		if got := drainRate(c.cores, c.consumers, c.sendRate); math.Abs(got-c.want) > 0.25*c.want {
+		if got := drainRate(c.cores, c.consumers, c.sendRate, c.thinks); math.Abs(got-c.want) > 0.15*c.want {
 			t.Errorf("%s: %.3g bytes a second, want about %.3g", name, got, c.want)
 		}
 	}
@@ -61,12 +63,15 @@ func TestOnlyABacklogsAnswerIsHeldAndItArrivesWhole(t *testing.T) {
 			asked := time.Now()
 			p.sampled, p.sendRate, p.paid = asked.Add(time.Hour), 1, asked.Add(time.Hour)
 			p.mu.Unlock()
-			if got := messages(t, c.ok(pullReq("T", offset)))[0]; string(got.Body) != want {
-				t.Errorf("offset %d has %q, want %q", offset, got.Body, want)
+			for range 2 { // the first uses up the connection's credit
+				if got := messages(t, c.ok(pullReq("T", offset)))[0]; string(got.Body) != want {
+					t.Errorf("offset %d has %q, want %q", offset, got.Body, want)
+				}
+				p.mu.Lock()
+				held, p.paid = p.paid.Before(p.sampled), p.sampled
+				p.mu.Unlock()
 			}
-			p.mu.Lock()
-			defer p.mu.Unlock()
-			if held = p.paid.Before(p.sampled); held && time.Since(asked) < maxHold {
+			if held && time.Since(asked) < maxHold {
 				t.Errorf("a held answer came after %v", time.Since(asked))
 			}
 			return held
