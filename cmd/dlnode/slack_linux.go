@@ -2,6 +2,7 @@ package main
 
 import (
 	"os"
+	"path/filepath"
 	"runtime"
 	"sync"
 	"syscall"
@@ -33,12 +34,13 @@ func calmMonitor() {
 		}
 	case monitorSlack:
 		setTimerSlack(defaultSlack)
+		_ = os.WriteFile("/proc/self/comm", []byte(filepath.Base(os.Args[0])), 0) // exec has named it after a link's target
 		hastenThreads(runtime.GOMAXPROCS(0) + waitingThreads)
 	}
 }
 
 // hastenThreads gives n threads the default slack back: one that runs goroutines naps before it
-// takes over another's. Idle threads are used before new ones are made, so none is left out.
+// takes over another's. Idle threads are used before new ones are made, so all of today's are among them.
 func hastenThreads(n int) {
 	var locked, ended sync.WaitGroup
 	locked.Add(n)
