@@ -83,7 +83,7 @@ func (f *FSM) cutSums(pos int64) error {
 func (f *FSM) Rewind(pos int64, cutLog func() error) error {
 	f.saveMu.Lock()
 	defer f.saveMu.Unlock()
-	if err := f.checkpoint(false); err != nil { // it saves the base states
+	if err := f.checkpoint(true); err != nil { // it saves the base states
 		return err
 	}
 	f.applyMu.Lock()

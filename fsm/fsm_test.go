@@ -177,3 +177,21 @@ func TestKeysCountTowardsACheckpoint(t *testing.T) {
 		return len(files) > 0
 	})
 }
+
+func TestCloseWritesTheSlotsThatATimedCheckpointLeft(t *testing.T) {
+	files := func(timed, closed bool) map[string]string {
+		dir, log := testutil.Disk(t).Root(), &memLog{}
+		f := start(t, dir, log)
+		log.records = message(0, "k")
+		record.Record(log.records).Stamp(0, 0, 1000)
+		testutil.Must(t, f.Apply(0, log.records, nil))
+		testutil.Must(t, f.checkpointNow(timed))
+		if closed {
+			testutil.Must(t, f.Close())
+		}
+		return testutil.Tree(t, dir+"/index")
+	}
+	if whole := files(false, false); maps.Equal(files(true, false), whole) || !maps.Equal(files(true, true), whole) {
+		t.Error("want the index to lag after a timed checkpoint, and to be whole after Close")
+	}
+}
