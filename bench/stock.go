@@ -10,7 +10,6 @@ import (
 	"slices"
 	"strings"
 	"sync/atomic"
-	"time"
 
 	"github.com/apache/rocketmq-client-go/v2/primitive"
 	"github.com/apache/rocketmq-client-go/v2/producer"
@@ -110,8 +109,12 @@ func (s *site) sendWithGo(ctx context.Context, l *ledger, avoid string) (o outco
 	}
 	defer func() { err = errors.Join(err, p.Shutdown()) }()
 	template := randomBytes(l.size)
-	for _, limit := range []time.Duration{s.warmTime / warmSlices, s.runTime} {
-		o.Result, err = load.Run(ctx, load.Options{InFlight: s.inFlight, Duration: limit, Count: s.standard(l).count}, func(int, int64) error {
+	for _, phase := range []load.Options{
+		{InFlight: 1, Duration: patience, Count: 1}, // the client shows a new route's queues to other goroutines before its addresses
+		{InFlight: s.inFlight, Duration: s.warmTime / warmSlices, Count: s.standard(l).count},
+		{InFlight: s.inFlight, Duration: s.runTime, Count: s.standard(l).count},
+	} {
+		o.Result, err = load.Run(ctx, phase, func(int, int64) error {
 			body := slices.Clone(template)
 			stamp(body, l.issue(1))
 			result, err := p.SendSync(ctx, primitive.NewMessage(l.topic, body))
