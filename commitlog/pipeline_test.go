@@ -30,7 +30,7 @@ func inFile(t *testing.T, opts Options) int64 {
 func TestFlusherAndCommitterKeepTheirPace(t *testing.T) {
 	for _, pooled := range []bool{false, true} {
 		for _, onAppend := range []bool{false, true} {
-			synctest.Test(t, func(t *testing.T) {
+			testutil.Bubble(t, func(t *testing.T) {
 				opts := options(testutil.Disk(t).Root(), true)
 				pace := Pace{Interval: time.Second, OnAppend: onAppend, LeastBytes: 500, Thorough: time.Minute}
 				if pooled {

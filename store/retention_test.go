@@ -11,7 +11,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -95,7 +94,7 @@ func putWhenThereIsRoom(t *testing.T, ns *nodes, i int) {
 
 // The clock is synctest's, so hours pass at once and "not yet" is certain.
 func TestExpiredSegmentsGoAtTheirHourOrAboveTheFirstMark(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	testutil.Bubble(t, func(t *testing.T) {
 		d := testutil.Disk(t)
 		o := small(d.Root())
 		time.Sleep(time.Duration(60-time.Now().Minute()) * time.Minute)

@@ -3,13 +3,14 @@ package repair
 import (
 	"context"
 	"testing"
-	"testing/synctest"
 	"time"
+
+	"dlnode/internal/testutil"
 )
 
 func TestScrubYieldsToWritersAndKeepsItsPeriod(t *testing.T) {
 	for writeRate, wantRound := range map[int64]time.Duration{0: 10 * time.Second, 1 << 17: 20 * time.Second, 1 << 30: 80 * time.Second} {
-		synctest.Test(t, func(t *testing.T) {
+		testutil.Bubble(t, func(t *testing.T) {
 			ctx, cancel := context.WithCancel(t.Context())
 			defer cancel()
 			began := time.Now()
@@ -35,7 +36,7 @@ func TestScrubYieldsToWritersAndKeepsItsPeriod(t *testing.T) {
 func TestScrubSparesASegmentWhileWritersFillIt(t *testing.T) {
 	const rate, end = 100 << 20, 1000 << 20
 	for busy, want := range map[time.Duration]time.Duration{0: time.Second, 3 * time.Second: 3 * time.Second, time.Hour: 10 * time.Second} {
-		synctest.Test(t, func(t *testing.T) {
+		testutil.Bubble(t, func(t *testing.T) {
 			began := time.Now()
 			written := func() int64 { return min(time.Since(began), busy).Milliseconds() * rate / 1000 }
 			spend := InLulls(t.Context(), written, end, func(int64) error { return nil })

@@ -7,7 +7,6 @@ import (
 	"math"
 	"path/filepath"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -124,7 +123,7 @@ func TestBlendsFindTheOriginal(t *testing.T) {
 
 func TestScrubKeepsToItsRateAndRests(t *testing.T) {
 	for size, want := range map[int64]time.Duration{1 << 20: 3 * time.Second, 1 << 40: 10 * (1 << 14) * time.Second} {
-		synctest.Test(t, func(t *testing.T) {
+		testutil.Bubble(t, func(t *testing.T) {
 			ctx, cancel := context.WithCancel(t.Context())
 			var rounds []time.Time
 			(&Pace{BytesPerSecond: 64 << 20, Rest: 3 * time.Second}).Scrub(ctx, func(spend func(int64) error) {

@@ -2,8 +2,11 @@ package testutil
 
 import (
 	"flag"
+	"runtime"
 	"strconv"
 	"sync"
+	"testing"
+	"testing/synctest"
 	"time"
 )
 
@@ -69,3 +72,10 @@ func (w *Stopwatch) Stalled() time.Duration {
 
 // Ran is the rest of the time.
 func (w *Stopwatch) Ran() time.Duration { return time.Since(w.began) - w.Stalled() }
+
+// Bubble is synctest.Test on one thread, so it is not for parallel tests. A bubble's timers share one
+// context of the race detector, which aborts if two threads run them at once (golang/go#78156).
+func Bubble(t *testing.T, test func(*testing.T)) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	synctest.Test(t, test)
+}
