@@ -88,6 +88,8 @@ func (u *upstream) forward(j *job) {
 
 func (j *job) upstreamAnswered(resp *remoting.Command, err error) {
 	switch {
+	case errors.Is(err, remoting.ErrNotSent): // as is a client's retry that comes here before the news of the leader's death
+		j.recall(fmt.Errorf("cannot reach the leader: %w", err))
 	case err != nil:
 		j.lost(fmt.Errorf("lost the leader: %w", err))
 	case resp.Code == remoting.ServiceNotAvailable && resp.Get(retryField) != "":

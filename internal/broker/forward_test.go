@@ -110,6 +110,33 @@ func TestForwarding(t *testing.T) {
 		check(t, receive(t, read), remoting.Success, "offset", 9)
 	})
 
+	run("a send that never reached the old connection goes again", func(t *testing.T, c *client, s *standIn) {
+		first := c.start(sendReq("T", "a"))
+		s.accept()
+		opaque := s.expect("a")
+		l := &onlyConn(follower).lane
+		l.mu.Lock()
+		up := l.upstream
+		l.mu.Unlock()
+		// The upstream's reader is kept from noticing its end, as on a busy node.
+		held, release := make(chan struct{}), make(chan struct{})
+		if err := up.client.Go(request(getOffset), func(*remoting.Command, error) { close(held); <-release }); err != nil {
+			t.Fatal(err)
+		}
+		s.answer(opaque, remoting.Success)
+		s.answer(s.expect(""), remoting.Success)
+		check(t, receive(t, first), remoting.Success)
+		<-held
+		resetOnClose(s.nc, true)
+		_ = s.nc.Close()
+		second := c.start(sendReq("T", "b"))
+		eventually(t, "the follower has failed to write b", func() bool { return up.client.Err() != nil })
+		close(release)
+		s.accept()
+		s.answer(s.expect("b"), remoting.Success)
+		check(t, receive(t, second), remoting.Success)
+	})
+
 	run("a slow leader slows the client", func(t *testing.T, c *client, s *standIn) {
 		const sends, window = 24, laneBudget >> 20
 		body := strings.Repeat("x", 1<<20)

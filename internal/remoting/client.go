@@ -2,12 +2,16 @@ package remoting
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"net"
 	"slices"
 	"sync"
 )
+
+// ErrNotSent is in the error of a request that its connection ended ahead of. The server cannot have acted on it.
+var ErrNotSent = errors.New("not sent")
 
 // Client is one pipelined connection, safe for concurrent use. Requests are
 // sent in call order. It does not reconnect: once Err is set, dial again.
@@ -22,8 +26,14 @@ type Client struct {
 
 	mu      sync.Mutex
 	opaque  int32
-	pending map[int32]func(*Command, error)
+	pending map[int32]awaited
 	err     error
+}
+
+// awaited is a request that has no response yet.
+type awaited struct {
+	done func(*Command, error)
+	end  int64 // of its frame, in the bytes that out has queued
 }
 
 // Dial connects to a broker and ignores the requests that it sends.
@@ -42,7 +52,7 @@ func NewClient(conn net.Conn, onRequest func(*Command)) *Client {
 		conn:      conn,
 		onRequest: onRequest,
 		stopped:   make(chan struct{}),
-		pending:   make(map[int32]func(*Command, error)),
+		pending:   make(map[int32]awaited),
 	}
 	c.out = NewWriter(conn, c.fail)
 	go c.readLoop()
@@ -55,8 +65,8 @@ func NewClient(conn net.Conn, onRequest func(*Command)) *Client {
 // If Go returns an error, nothing was sent and done is not called. Otherwise
 // done runs once, on the connection's reading goroutine: with the response,
 // valid only until done returns, or with the error that ended the connection,
-// in which case the server may have acted on the request. done may call Go but
-// not Call or Close. A nil done makes the request oneway.
+// in which case the server may have acted on the request, unless it is ErrNotSent.
+// done may call Go but not Call or Close. A nil done makes the request oneway.
 func (c *Client) Go(req *Command, done func(*Command, error)) error {
 	_, err := c.start(req, done)
 	return err
@@ -79,11 +89,12 @@ func (c *Client) start(req *Command, done func(*Command, error)) (opaque int32, 
 	if done == nil {
 		frame.Flag = FlagOneway
 	}
-	if err := c.out.Write(&frame); err != nil {
+	end, err := c.out.enqueue(&frame)
+	if err != nil {
 		return 0, err
 	}
 	if done != nil {
-		c.pending[c.opaque] = done
+		c.pending[c.opaque] = awaited{done, end}
 	}
 	return c.opaque, nil
 }
@@ -150,7 +161,7 @@ func (c *Client) fail(err error) {
 func (c *Client) claim(opaque int32) func(*Command, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	done := c.pending[opaque]
+	done := c.pending[opaque].done
 	delete(c.pending, opaque)
 	return done
 }
@@ -164,7 +175,11 @@ func (c *Client) readLoop() {
 	c.pending = nil
 	c.mu.Unlock()
 	for _, opaque := range slices.Sorted(maps.Keys(pending)) {
-		pending[opaque](nil, err)
+		if request := pending[opaque]; request.end > c.out.sent {
+			request.done(nil, fmt.Errorf("%w: %w", ErrNotSent, err))
+		} else {
+			request.done(nil, err)
+		}
 	}
 }
 

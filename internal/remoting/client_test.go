@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"io"
 	"net"
 	"slices"
 	"testing"
@@ -79,6 +80,32 @@ func TestLostConnectionFailsPendingAndRefusesNew(t *testing.T) {
 	}
 	if c.Go(&Command{}, func(*Command, error) { t.Error("a refused request was completed") }) == nil {
 		t.Fatal("a dead connection took a request")
+	}
+}
+
+func TestOnlyARequestWrittenWholeMayHaveBeenActedOn(t *testing.T) {
+	req := &Command{Body: []byte("body")}
+	const requests = 3
+	size := len(req.AppendFrame(nil))
+	for taken := range requests*size + 1 {
+		near, server := net.Pipe()
+		c := NewClient(near, nil)
+		failures := make(chan error, requests)
+		for range requests {
+			if err := c.Go(req, func(_ *Command, err error) { failures <- err }); err != nil {
+				t.Fatal(err)
+			}
+		}
+		if _, err := io.ReadFull(server, make([]byte, taken)); err != nil {
+			t.Fatal(err)
+		}
+		_ = server.Close()
+		for i := range requests {
+			if err := <-failures; err == nil || errors.Is(err, ErrNotSent) != (i >= taken/size) {
+				t.Fatalf("the server took %d bytes in frames of %d, and request %d ended with: %v", taken, size, i, err)
+			}
+		}
+		c.Close()
 	}
 }
 

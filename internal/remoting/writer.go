@@ -35,6 +35,9 @@ type Writer struct {
 	busy  bool   // a write to dst is under way
 	head  []byte // for whoever has set busy
 	err   error  // why Write takes no more
+
+	queued int64 // bytes that have ever entered the queue
+	sent   int64 // those of them that dst has taken; loop's until it has stopped
 }
 
 // NewWriter starts a Writer. If a write to dst fails, it calls failed, once,
@@ -48,21 +51,29 @@ func NewWriter(dst io.Writer, failed func(error)) *Writer {
 
 // Write copies c into the queue. After an error none of it is sent.
 func (w *Writer) Write(c *Command) error {
+	_, err := w.enqueue(c)
+	return err
+}
+
+// enqueue also returns what sent will be once all of c is.
+func (w *Writer) enqueue(c *Command) (end int64, err error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.err != nil {
-		return w.err
+		return 0, w.err
 	}
 	start := len(w.queue)
 	w.queue = c.AppendFrame(w.queue)
-	if size := len(w.queue) - start; size > MaxFrameSize {
+	size := len(w.queue) - start
+	if size > MaxFrameSize {
 		w.queue = w.queue[:start]
-		return fmt.Errorf("%w: a frame of %d bytes, over the limit of %d", ErrBodyTooLarge, size, MaxFrameSize)
+		return 0, fmt.Errorf("%w: a frame of %d bytes, over the limit of %d", ErrBodyTooLarge, size, MaxFrameSize)
 	}
 	if start == 0 {
 		w.work.Signal()
 	}
-	return nil
+	w.queued += int64(size)
+	return w.queued, nil
 }
 
 // Send is Write for a caller that may wait for the peer. If nothing else is being sent, a
@@ -137,7 +148,8 @@ func (w *Writer) loop() {
 		if buf = w.swap(buf); len(buf) == 0 {
 			return
 		}
-		_, err := w.dst.Write(buf)
+		n, err := w.dst.Write(buf)
+		w.sent += int64(n)
 		w.wrote(err)
 	}
 }

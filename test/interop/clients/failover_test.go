@@ -135,12 +135,21 @@ func (d *drill) leader() *cluster.Node {
 
 func (d *drill) addProducer(s *stream, threads int) {
 	p := d.open(s, "producer")
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for range threads {
+	for i := range threads {
+		s.mu.Lock()
 		thread := len(s.counts)
 		s.counts = append(s.counts, 0)
+		s.mu.Unlock()
 		d.senders.Go(func() { d.produce(s, p, thread) })
+		if i > 0 {
+			continue
+		}
+		// The Go client publishes a first route's queues before its addresses, and fails a send between the two.
+		await(d, func() error {
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			return unless(s.counts[thread] > 0, "%s has sent nothing: %v", s.lib, s.failed)
+		})
 	}
 }
 
@@ -201,7 +210,8 @@ func (d *drill) awaitSends() {
 }
 
 // kill catches sends at their worst, read by the victim and not yet answered,
-// by stopping the other nodes for a moment first.
+// by stopping the other nodes for a moment first. They stay stopped for another,
+// so that the retries are there as soon as the news of the death.
 func (d *drill) kill(victim *cluster.Node) {
 	others := d.Others(victim)
 	for _, n := range others {
@@ -209,6 +219,7 @@ func (d *drill) kill(victim *cluster.Node) {
 	}
 	time.Sleep(2 * sendPause)
 	check(d, victim.Kill())
+	time.Sleep(2 * sendPause)
 	for _, n := range others {
 		check(d, n.Resume())
 	}
