@@ -47,3 +47,18 @@ func (all *stretches) cached(s *segment, pos, n int64) bool {
 	}
 	return false
 }
+
+// prefetchBytes is how much of a record is asked for ahead. The processor follows a longer copy by itself.
+const prefetchBytes = 2 << 10
+
+// Prefetch says that n bytes at pos are about to be read. A queue's records lie apart, so each copy
+// would otherwise begin with a wait for memory, which can now pass while the one before is checked.
+func (l insider) Prefetch(pos int64, n int) {
+	if s := l.segmentAt(pos); s != nil && n > 0 {
+		s.mu.RLock()
+		defer s.mu.RUnlock()
+		if s.mapping != nil {
+			s.mapping.Prefetch(pos-s.pos, int64(min(n, prefetchBytes)))
+		}
+	}
+}

@@ -42,10 +42,10 @@ func BenchmarkPut(b *testing.B) {
 }
 
 func BenchmarkGet(b *testing.B) {
-	const messages = 32 << 10
+	const queues, messages = 4, 100_000 // far more than the processor's caches hold
 	s := newNodes(b, 0, func() Options { return Options{Dir: b.TempDir()} }).open()
-	for range messages {
-		_, err := s.Put(ctx, &Message{Topic: "T", Body: make([]byte, 1024)})
+	for i := range int32(queues * messages) {
+		_, err := s.Put(ctx, &Message{Topic: "T", QueueID: i % queues, Body: make([]byte, 1024)})
 		testutil.Must(b, err)
 	}
 	testutil.Must(b, s.fsm.Checkpoint())
@@ -54,6 +54,8 @@ func BenchmarkGet(b *testing.B) {
 	for req := (GetRequest{Topic: "T"}); b.Loop(); {
 		res, err := s.Get(req)
 		testutil.Must(b, err)
-		req.Offset, req.Buffer = res.NextOffset%messages, res.Records
+		if req.QueueID, req.Buffer = (req.QueueID+1)%queues, res.Records; req.QueueID == 0 {
+			req.Offset = res.NextOffset % messages
+		}
 	}
 }

@@ -10,11 +10,16 @@ import (
 
 	"dlnode/commitlog"
 	"dlnode/cq"
+	"dlnode/internal/inside"
 	"dlnode/internal/record"
 )
 
-// minScan is how far a Get looks for matches before it returns none.
-const minScan = 800
+const (
+	// minScan is how far a Get looks for matches before it returns none.
+	minScan = 800
+	// prefetchAhead is in records. Two take about as long to check as one takes to come from memory.
+	prefetchAhead = 2
+)
 
 // Filter picks messages. Its zero value picks all.
 type Filter struct {
@@ -158,7 +163,7 @@ func (s *Store) scan(id cq.ID, req *GetRequest, res *GetResult, last *stamp) err
 		if n == 0 {
 			return err // or they were trimmed meanwhile
 		}
-		for _, unit := range units[:n] {
+		for i, unit := range units[:n] {
 			maxCount, maxBytes, cold := s.opts.Read.HotCount, s.opts.Read.HotBytes, unit.Pos < hotFrom
 			if cold {
 				maxCount, maxBytes = s.opts.Read.ColdCount, s.opts.Read.ColdBytes
@@ -169,6 +174,9 @@ func (s *Store) scan(id cq.ID, req *GetRequest, res *GetResult, last *stamp) err
 			if res.Cold = cold; req.Filter.admits(codes, unit) {
 				if res.Count > 0 && len(res.Records)+int(unit.Size) > min(req.MaxBytes, maxBytes) {
 					return nil
+				}
+				if next := i + prefetchAhead; next < n {
+					inside.Of(s.log).Prefetch(units[next].Pos, int(units[next].Size))
 				}
 				more, r, err := s.readUnit(res.Records, id, res.NextOffset, unit)
 				if errors.Is(err, commitlog.ErrOutOfRange) && unit.Pos < s.log.Start() {

@@ -104,6 +104,8 @@ type Mapping interface {
 	Sync(off, n int64) error
 	// Cached reports whether up to n bytes at off are known to be in memory.
 	Cached(off, n int64) bool
+	// Prefetch starts to bring up to n bytes at off into the processor's cache, if they are mapped. It reads no disk.
+	Prefetch(off, n int64)
 	// Evict asks the system to free the memory of n bytes at off, which starts a page. It changes none of them.
 	Evict(off, n int64)
 }

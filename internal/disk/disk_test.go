@@ -19,6 +19,7 @@ func TestFaultOnAMappingIsAnError(t *testing.T) {
 		m, err := f.Map(1<<20, true)
 		testutil.Must(t, err)
 		testutil.Must(t, os.Truncate(path, 0))
+		m.Prefetch(1<<20-10, 4096) // neither the missing page nor the mapping's end may stop it
 		if _, err := m.ReadAt(make([]byte, 10), 1<<19); !errors.Is(err, syscall.EIO) {
 			t.Errorf("read past the file's end: %v", err)
 		}

@@ -48,6 +48,8 @@ func (m *osMapping) copy(dst, src []byte, want int) (n int, err error) {
 	return n, nil
 }
 
+func (m *osMapping) Prefetch(off, n int64) { prefetch(m.data[off:min(off+n, int64(len(m.data)))]) }
+
 func (m *osMapping) Sync(off, n int64) error {
 	pages := m.data[off-off%int64(os.Getpagesize()) : off+n]
 	return m.file.call("msync", func() error { return unix.Msync(pages, unix.MS_SYNC) })

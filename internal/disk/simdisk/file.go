@@ -127,4 +127,5 @@ type mapping struct{ *file }
 func (m mapping) Sync(off, n int64) error { return m.sync(off, off+n) }
 
 func (mapping) Cached(_, _ int64) bool { return true }
+func (mapping) Prefetch(_, _ int64)    {}
 func (mapping) Evict(_, _ int64)       {}
