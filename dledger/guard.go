@@ -125,7 +125,8 @@ func (d *guard) problem() string {
 func (g *Group) keepGuard() {
 	began, saved, complaint := time.Now(), time.Now(), ""
 	for {
-		err := g.advanceGuard(time.Since(began))
+		age := time.Since(began)
+		err := g.advanceGuard(age)
 		due := time.Since(saved) >= notesPeriod
 		if due {
 			saved = time.Now()
@@ -139,6 +140,9 @@ func (g *Group) keepGuard() {
 		pause := notesPeriod
 		if problem := g.guard.problem(); problem != "" {
 			pause = probePause(time.Since(began))
+			if age < g.opts.FoundingWait {
+				pause = min(pause, g.opts.FoundingWait-time.Since(began))
+			}
 			if problem != complaint && time.Since(began) > 3*time.Second {
 				complaint = problem
 				g.opts.Logger.Warn("not voting yet: " + problem)

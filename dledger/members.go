@@ -6,13 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"regexp"
 	"slices"
 	"time"
 
 	"github.com/hashicorp/raft"
 
 	"dlnode/internal/inside"
+	"dlnode/internal/peers"
 	"dlnode/internal/wait"
 	"dlnode/transport"
 )
@@ -34,8 +34,6 @@ const (
 	opTransfer   = "transfer"
 	opVouch      = "vouch"
 )
-
-var validID = regexp.MustCompile(`^[A-Za-z0-9_.]{1,64}$`)
 
 // order is a request that only the leader can carry out.
 type order struct {
@@ -230,7 +228,7 @@ func (g *Group) mayChange(r *roster, except string) error {
 }
 
 func (g *Group) add(ctx context.Context, id, addr string) error {
-	if _, _, err := net.SplitHostPort(addr); err != nil || !validID.MatchString(id) || len(addr) > maxAddr {
+	if _, _, err := net.SplitHostPort(addr); err != nil || !peers.ValidID(id) || len(addr) > maxAddr {
 		return fmt.Errorf("member %.70q at %.70q: want an id of 1 to 64 letters, digits, dots and underscores, and a host:port", id, addr)
 	}
 	r := g.roster.Load()

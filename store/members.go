@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"dlnode/dledger"
+	"dlnode/internal/peers"
 	"dlnode/internal/record"
 )
 
@@ -84,7 +85,7 @@ func (s *Store) checkMemberID(id string) error {
 	if s.group == nil {
 		return errNoGroup
 	}
-	if !validID.MatchString(id) {
+	if !peers.ValidID(id) {
 		return fmt.Errorf("%w: member id %.70q: want 1 to 64 letters, digits, dots and underscores", ErrInvalid, id)
 	}
 	return nil

@@ -8,7 +8,6 @@ import (
 	"math"
 	"net"
 	"net/netip"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -17,6 +16,8 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"dlnode/dledger"
+	"dlnode/internal/peers"
+	"dlnode/internal/spelling"
 )
 
 // FlushMode says when a put is acknowledged: RocketMQ's flushDiskType.
@@ -212,22 +213,20 @@ func (o Options) checkMembership() error {
 	return fmt.Errorf("this node's id (dLegerSelfId) is %q: want one of %s", o.ID, strings.Join(ids, ", "))
 }
 
-var (
-	validID   = regexp.MustCompile(`^[A-Za-z0-9_.]{1,64}$`)
-	validHost = regexp.MustCompile(`^[A-Za-z0-9_.:%-]{1,255}$`) // a name, or an address with its zone
-)
+// validHost takes a name, or an address with its zone.
+func validHost(s string) bool { return spelling.Within(s, "_.:%-", 255) }
 
-func checkPeers(peers []Peer) error {
-	if len(peers) > maxPeers {
-		return fmt.Errorf("%d peers: want at most %d", len(peers), maxPeers)
+func checkPeers(list []Peer) error {
+	if len(list) > maxPeers {
+		return fmt.Errorf("%d peers: want at most %d", len(list), maxPeers)
 	}
 	ids, addrs := map[string]bool{}, map[string]bool{}
-	for _, p := range peers {
-		if !validID.MatchString(p.ID) {
+	for _, p := range list {
+		if !peers.ValidID(p.ID) {
 			return fmt.Errorf("peer id %q: want 1 to 64 letters, digits, dots and underscores", p.ID)
 		}
 		host, port, err := net.SplitHostPort(p.Addr)
-		if n, portErr := strconv.ParseUint(port, 10, 16); err != nil || portErr != nil || n == 0 || !validHost.MatchString(host) {
+		if n, portErr := strconv.ParseUint(port, 10, 16); err != nil || portErr != nil || n == 0 || !validHost(host) {
 			return fmt.Errorf("address %q of peer %s: want host:port", p.Addr, p.ID)
 		}
 		if ids[p.ID] || addrs[p.Addr] {

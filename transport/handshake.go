@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"regexp"
 
 	"dlnode/internal/certs"
 	"dlnode/internal/peers"
@@ -12,8 +11,6 @@ import (
 
 // maxRefusal keeps a handshake that says why it is refused within a small frame.
 const maxRefusal = 350
-
-var validID = regexp.MustCompile(`^[A-Za-z0-9_.]{1,64}$`)
 
 func (t *Transport) greeting(to string) hello {
 	h := hello{
@@ -38,7 +35,7 @@ func (t *Transport) checkGreeting(h hello) (p *peer, err error) {
 			h.from, h.segmentSize, t.opts.ID, t.opts.SegmentSize)
 	case h.to != t.opts.ID:
 		return nil, fmt.Errorf("%q wants %q, but this address is %s's", h.from, h.to, t.opts.ID)
-	case t.hooks().Meet == nil || h.from == t.opts.ID || !validID.MatchString(h.from):
+	case t.hooks().Meet == nil || h.from == t.opts.ID || !peers.ValidID(h.from):
 		p, err = t.peer(h.from)
 	default:
 		if err = t.hooks().Meet(h.from, h.Identity); err == nil {
@@ -68,7 +65,7 @@ func (t *Transport) greet(k kind, payload, frame []byte) (*peer, []byte, error) 
 		return nil, nil, badInput{err}
 	}
 	p, err := t.checkGreeting(h)
-	if err != nil && (h.Earlier || t.hooks().Meet == nil || h.to != t.opts.ID || !validID.MatchString(h.from)) {
+	if err != nil && (h.Earlier || t.hooks().Meet == nil || h.to != t.opts.ID || !peers.ValidID(h.from)) {
 		return nil, nil, badInput{err}
 	}
 	answer := t.greeting(h.from)

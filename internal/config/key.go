@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"dlnode/internal/spelling"
 	"dlnode/store"
 )
 
@@ -136,9 +137,9 @@ func text(accepts string, valid func(string) bool, set func(*Config, string)) va
 
 // Names and hosts go into routes, which some clients parse by splitting on
 // punctuation.
-var isName = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.-]{0,126}$`).MatchString
+func isName(s string) bool { return isHostName(s) && len(s) <= 127 }
 
-var isHostName = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.-]{0,253}$`).MatchString
+func isHostName(s string) bool { return spelling.Within(s, "_.-", 254) && s[0] != '.' && s[0] != '-' }
 
 func isHost(s string) bool {
 	_, err := netip.ParseAddr(s)

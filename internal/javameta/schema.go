@@ -4,12 +4,12 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"regexp"
 	"strconv"
 	"strings"
 
 	"dlnode/internal/deferred"
 	"dlnode/internal/record"
+	"dlnode/internal/spelling"
 )
 
 const (
@@ -27,7 +27,7 @@ func Internal(topic string) bool {
 	return strings.HasPrefix(topic, "rmq_sys_")
 }
 
-var groupName = regexp.MustCompile(`^[%|a-zA-Z0-9_-]{1,255}$`)
+func isGroupName(s string) bool { return spelling.Within(s, "%|_-", 255) }
 
 // topicFields are those that both sides name alike.
 type topicFields struct {
@@ -117,7 +117,7 @@ func readGroup(name string, value json.RawMessage, into Table) error {
 	switch {
 	case err != nil:
 		return err
-	case !groupName.MatchString(name):
+	case !isGroupName(name):
 		return errUnusable
 	case g.RetryQueues < 0 || g.RetryQueues > maxQueues:
 		return lack{fmt.Errorf("retryQueueNums is %d: want 0 to %d", g.RetryQueues, maxQueues)}
@@ -199,7 +199,7 @@ func readOffsets(key string, value json.RawMessage, into Table) error {
 		return errors.New("want topic@group")
 	case Internal(topic):
 		return nil
-	case record.CheckTopic(topic) != nil || !groupName.MatchString(name):
+	case record.CheckTopic(topic) != nil || !isGroupName(name):
 		return errUnusable
 	}
 	for queue, offset := range queues {

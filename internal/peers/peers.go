@@ -1,6 +1,11 @@
 // Package peers has what dledger and transport tell each other of a group's members.
 package peers
 
+import "dlnode/internal/spelling"
+
+// ValidID reports whether a member may have that id.
+func ValidID(id string) bool { return spelling.Within(id, "_.", 64) }
+
 // Identity is what a replica says in a handshake, before anything else passes.
 type Identity struct {
 	// Group names the group and its founders, UID tells it from others like it,
