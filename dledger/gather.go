@@ -17,8 +17,11 @@ const (
 	// earlyBytes are worth an entry of their own where no sync is shared: the followers then work while the rest are encoded.
 	earlyBytes = 64 << 10
 	// A batch waits for nobody once it has leastEnough bytes, and enoughPerMs for each
-	// millisecond of the last commit: its bytes then cost more than its sync does.
+	// millisecond that a commit takes whatever its size: its bytes then cost more than its sync does.
 	leastEnough, enoughPerMs = 128 << 10, 64 << 10
+	// Up to bytesTime of the last commit is put down to its size, as far as a bare one was quicker.
+	// Otherwise a slow processor passes for a slow disk, and each large batch asks for a larger.
+	bytesTime = 2 * time.Millisecond
 )
 
 // gathering keeps writers that wait for their acknowledgements in one entry.
@@ -33,8 +36,9 @@ const (
 // that one group of writers is answered and read while the next is being synced.
 // Group.mu guards it.
 type gathering struct {
-	target int // writes that the next entry waits for
-	enough int // or the bytes
+	target int           // writes that the next entry waits for
+	enough int           // or the bytes
+	bare   time.Duration // of the last commit of few writes, or a quicker one since
 	rest   int
 	timer  *time.Timer
 }
@@ -45,11 +49,14 @@ func (w *gathering) done(q *pending.Queue) bool {
 
 // expect is called before the n writers of a commit that took that long are answered.
 func (w *gathering) expect(n int, took time.Duration, q *pending.Queue) {
+	if n <= steadyWrites || took < w.bare {
+		w.bare = took
+	}
 	if w.rest > 0 {
 		w.rest--
 		return
 	}
-	w.enough = max(leastEnough, int(took*enoughPerMs/time.Millisecond))
+	w.enough = max(leastEnough, int(max(w.bare, took-bytesTime)*enoughPerMs/time.Millisecond))
 	if w.target = q.Writes() + n - n/8; w.target > 1 {
 		w.timer.Reset(min(max(took/2, minLinger), maxLinger))
 	}
