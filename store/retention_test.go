@@ -348,6 +348,8 @@ func TestRetentionAndTopicDeletionUnderLoad(t *testing.T) {
 			})
 			for _, s := range ns.stores {
 				loop(func() (err error) {
+					// Together the readers take half a core, however slow it is. With more they starve the writer.
+					defer func(began time.Time) { time.Sleep(time.Duration(2*len(ns.stores)-1) * time.Since(began)) }(time.Now())
 					for _, topic := range topics {
 						first, _ := s.Offsets(topic, 0)
 						got, getErr := s.Get(GetRequest{Topic: topic, Offset: first})
