@@ -361,10 +361,12 @@ func TestRetentionAndTopicDeletionUnderLoad(t *testing.T) {
 			}
 			defer wg.Wait()
 			defer stop.Store(true)
-			testutil.Eventually(t, "every node has deleted under its readers", func() bool {
-				return stop.Load() || min(read.Load(), found.Load(), dropped.Load()) > 20 &&
-					!slices.ContainsFunc(ns.stores, func(s *Store) bool { return s.Status().MinPos < 40*8192 })
-			})
+			for segments := int64(1); segments <= 40; segments++ { // one at a time, so that only a stall fails
+				testutil.Eventually(t, fmt.Sprintf("every node has deleted %d segments under its readers", segments), func() bool {
+					return stop.Load() || min(read.Load(), found.Load(), dropped.Load()) > segments/2 &&
+						!slices.ContainsFunc(ns.stores, func(s *Store) bool { return s.Status().MinPos < segments*8192 })
+				})
+			}
 		})
 	}
 }
