@@ -10,6 +10,9 @@ const (
 	// These bound the wait for returning writers, which is otherwise half
 	// of what their last entry took to commit.
 	minLinger, maxLinger = time.Millisecond, 2 * time.Millisecond
+	// Each wait that runs out takes a lingerStep off the lower bound, up to
+	// mostSteps, and each that the writers end puts one back.
+	lingerStep, mostSteps = 100 * time.Microsecond, 7
 	// From steadyWrites to an entry, a wait pays even if it runs out.
 	steadyWrites = 4
 	// restAfterMiss is how many entries go without a wait after one was in vain.
@@ -31,14 +34,16 @@ const (
 // would sit out its sync before they got their own. So after a commit the next
 // entry waits briefly until most are back. Where they do not come back, the load
 // is not of that kind. If it is light, the wait is then seldom tried. A steady stream
-// keeps it: an entry costs every member far more CPU time than a record does, and
-// waiting halves their number. A batch that is large for the disk does not wait, so
-// that one group of writers is answered and read while the next is being synced.
+// keeps it, since an entry costs every member far more CPU time than a record does,
+// but cuts it short: there it adds to every write's latency. A batch that is large for
+// the disk does not wait, so that one group of writers is answered and read while the
+// next is being synced.
 // Group.mu guards it.
 type gathering struct {
 	target int           // writes that the next entry waits for
 	enough int           // or the bytes
 	bare   time.Duration // of the last commit of few writes, or a quicker one since
+	steps  int           // taken off minLinger
 	rest   int
 	timer  *time.Timer
 }
@@ -58,17 +63,40 @@ func (w *gathering) expect(n int, took time.Duration, q *pending.Queue) {
 	}
 	w.enough = max(leastEnough, int(max(w.bare, took-bytesTime)*enoughPerMs/time.Millisecond))
 	if w.target = q.Writes() + n - n/8; w.target > 1 {
-		w.timer.Reset(min(max(took/2, minLinger), maxLinger))
+		w.timer.Reset(w.linger(took))
 	}
+}
+
+func (w *gathering) linger(took time.Duration) time.Duration {
+	return min(max(took/2, minLinger-time.Duration(w.steps)*lingerStep), maxLinger)
+}
+
+// runOut ends a wait whose time is up, and reports whether there was one.
+func (w *gathering) runOut(q *pending.Queue) bool {
+	if q.Writes() >= w.target || w.target <= 1 {
+		return false
+	}
+	w.target, w.steps = 0, min(w.steps+1, mostSteps)
+	if q.Writes() < steadyWrites {
+		w.rest = restAfterMiss
+	}
+	return true
+}
+
+// take ends any wait, and returns the next entry's writes.
+func (w *gathering) take(q *pending.Queue) *pending.Batch {
+	if w.target > 1 {
+		w.steps = max(w.steps-1, 0)
+	}
+	w.target = 0
+	w.timer.Stop()
+	return q.Take()
 }
 
 func (g *Group) stopExpecting() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if w := &g.gathering; g.queue.Writes() < w.target && w.target > 1 {
-		if w.target = 0; g.queue.Writes() < steadyWrites {
-			w.rest = restAfterMiss
-		}
+	if g.gathering.runOut(g.queue) {
 		g.wakeProposer()
 	}
 }

@@ -35,3 +35,37 @@ func TestABatchWaitsForWritersUnlessItIsLargeForTheDisk(t *testing.T) {
 		}
 	}
 }
+
+func TestTheWaitShrinksWhileItRunsOutAndGrowsWhenWritersReturn(t *testing.T) {
+	const writers, quick = 16, 200 * time.Microsecond
+	w, q := gathering{timer: time.NewTimer(time.Hour)}, pending.NewQueue(1<<30)
+	entries := func(count, returning int) {
+		for range count {
+			w.expect(writers, quick, q)
+			for range returning {
+				testutil.Must(t, q.Add([]byte{0}, nil))
+			}
+			if got, want := w.runOut(q), returning < writers; got != want {
+				t.Fatalf("with %d of %d writers back, the wait ran out: %t", returning, writers, got)
+			}
+			if !w.done(q) || w.take(q).Writes() != returning {
+				t.Fatalf("the %d writes did not go in one entry", returning)
+			}
+		}
+	}
+	waits := func(after string, took, want time.Duration) {
+		t.Helper()
+		if got := w.linger(took); got != want {
+			t.Errorf("after %s and a commit of %v an entry waits %v, want %v", after, took, got, want)
+		}
+	}
+	entries(1, writers/2)
+	waits("one late group", quick, 900*time.Microsecond)
+	entries(100, writers/2)
+	waits("a steady stream", quick, 300*time.Microsecond)
+	waits("a steady stream", 3*time.Millisecond, 1500*time.Microsecond)
+	entries(mostSteps, writers)
+	waits("writers that return", quick, time.Millisecond)
+	entries(100, writers)
+	waits("many that return", quick, time.Millisecond)
+}

@@ -87,8 +87,7 @@ func (g *Group) takeBatch(term uint64, end int64) *pending.Batch {
 	g.mu.Lock()
 	var b *pending.Batch
 	if term == g.leadTerm.Load() {
-		b, g.gathering.target = g.queue.Take(), 0
-		g.gathering.timer.Stop()
+		b = g.gathering.take(g.queue)
 	}
 	g.mu.Unlock()
 	if b == nil {
