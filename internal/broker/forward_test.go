@@ -12,11 +12,16 @@ import (
 
 // standIn takes the place of the leader's client port, and the test speaks for it.
 type standIn struct {
-	t  *testing.T
-	ln *net.TCPListener
-	nc net.Conn
-	r  *remoting.Reader
+	t         *testing.T
+	leader    *node
+	followers []*node
+	ln        *net.TCPListener
+	nc        net.Conn
+	r         *remoting.Reader
 }
+
+// lane is that of the test's client, on the first follower.
+func (s *standIn) lane() *lane { return &onlyConn(s.followers[0]).lane }
 
 func (s *standIn) accept() {
 	s.t.Helper()
@@ -57,13 +62,14 @@ func wantUnknown(t *testing.T, resp *remoting.Command) {
 
 func TestForwarding(t *testing.T) {
 	t.Parallel()
-	ln := must(net.Listen("tcp", "127.0.0.1:0"))(t).(*net.TCPListener)
-	defer func() { _ = ln.Close() }()
-	g := startGroup(t, leaderAt(ln.Addr().String()))
-	leader, followers := g.roles()
-	follower := followers[0]
 	run := func(name string, test func(*testing.T, *client, *standIn)) {
-		t.Run(name, func(t *testing.T) { test(t, dial(t, follower), &standIn{t: t, ln: ln}) })
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := &standIn{t: t, ln: must(net.Listen("tcp", "127.0.0.1:0"))(t).(*net.TCPListener)}
+			defer func() { _ = s.ln.Close() }()
+			s.leader, s.followers = startGroup(t, leaderAt(s.ln.Addr().String())).roles()
+			test(t, dial(t, s.followers[0]), s)
+		})
 	}
 
 	run("sends handed back go again, ahead of later ones", func(t *testing.T, c *client, s *standIn) {
@@ -71,7 +77,7 @@ func TestForwarding(t *testing.T) {
 		s.accept()
 		first, second := s.expect("a"), s.expect("b")
 		s.handBack(second)
-		l := &onlyConn(follower).lane
+		l := s.lane()
 		eventually(t, "the follower has b back", func() bool {
 			l.mu.Lock()
 			defer l.mu.Unlock()
@@ -92,8 +98,9 @@ func TestForwarding(t *testing.T) {
 	run("a send that was overtaken is refused", func(t *testing.T, c *client, s *standIn) {
 		a, b := c.start(sendReq("T", "a")), c.start(sendReq("T", "b"))
 		s.accept()
-		s.handBack(s.expect("a"))
-		s.answer(s.expect("b"), remoting.Success)
+		first, second := s.expect("a"), s.expect("b") // a send handed back before the next has left is not overtaken
+		s.handBack(first)
+		s.answer(second, remoting.Success)
 		check(t, receive(t, a), remoting.ServiceNotAvailable)
 		check(t, receive(t, b), remoting.Success)
 	})
@@ -114,7 +121,7 @@ func TestForwarding(t *testing.T) {
 		first := c.start(sendReq("T", "a"))
 		s.accept()
 		opaque := s.expect("a")
-		l := &onlyConn(follower).lane
+		l := s.lane()
 		l.mu.Lock()
 		up := l.upstream
 		l.mu.Unlock()
@@ -145,7 +152,7 @@ func TestForwarding(t *testing.T) {
 			pending = append(pending, c.start(sendReq("T", body)))
 		}
 		s.accept()
-		l := &onlyConn(follower).lane
+		l := s.lane()
 		for range sends / window {
 			var opaques []int32
 			for range window {
@@ -175,8 +182,8 @@ func TestForwarding(t *testing.T) {
 		write := c.start(sendReq("T", "a"))
 		s.accept()
 		s.expect("a")
-		followers[1].stop()
-		leader.stop()
+		s.followers[1].stop()
+		s.leader.stop()
 		wantUnknown(t, receive(t, write))
 	})
 }
