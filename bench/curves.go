@@ -37,7 +37,7 @@ var curves = []struct{ part, unit string }{{"by-data", "MB stored"}, {"by-connec
 // curveSteps gives each point new processes, so that its memory is its own.
 func (c *comparison) curveSteps() (steps []step) {
 	add := func(part string, x int, run func(context.Context, *site) (figures, *ledger, error)) {
-		steps = append(steps, step{part: part, name: strconv.Itoa(x), usual: "dlnode", able: "dlnode*,java*", alone: true,
+		steps = append(steps, step{part: part, name: strconv.Itoa(x), usual: "dlnode", able: "dlnode*,java*", alone: true, last: true,
 			run: func(ctx context.Context, s *site) (figures, error) {
 				f, _, err := run(ctx, s)
 				return f, err
@@ -52,7 +52,13 @@ func (c *comparison) curveSteps() (steps []step) {
 			if err != nil {
 				return nil, nil, err
 			}
-			return s.closedLoop(ctx, bodySize, queues, func(*shape) {})
+			f, l, err := s.closedLoop(ctx, bodySize, queues, func(*shape) {})
+			if err == nil && len(s.members) == group { // its leader has served all of that
+				var killed figures
+				killed, err = kill(ctx, s)
+				f[waited] = killed[waited]
+			}
+			return f, l, err
 		})
 	}
 	for _, n := range []int{5, 50, 500, 5000} {

@@ -144,6 +144,7 @@ func Open(opts Options) (*Log, error) {
 	if !opts.ReadOnly {
 		l.startPacers()
 		l.wg.Go(l.allocateLoop)
+		l.wg.Go(l.shedLoop)
 	}
 	return l, nil
 }

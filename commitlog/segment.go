@@ -52,6 +52,13 @@ func (s *segment) evict(from, to int64) {
 	})
 }
 
+func (s *segment) shed() {
+	_ = s.use(func() error { // a closed one has no pages
+		s.mapping.Shed()
+		return nil
+	})
+}
+
 func (s *segment) write(p []byte, pos int64, buffered bool) error {
 	return s.use(func() (err error) {
 		if buffered {

@@ -19,6 +19,11 @@ func (m *osMapping) Cached(off, n int64) bool {
 
 // Evict is advice, so a refusal is no error. The page cache keeps what is mapped.
 func (m *osMapping) Evict(off, n int64) {
-	_ = unix.Madvise(m.data[off:off+n], unix.MADV_DONTNEED)
+	m.unmapPages(off, n)
 	_ = unix.Fadvise(m.file.fd, off, n, unix.FADV_DONTNEED)
+}
+
+// unmapPages loses no write: the mapping is shared, so a dirty page stays dirty in the page cache.
+func (m *osMapping) unmapPages(off, n int64) {
+	_ = unix.Madvise(m.data[off:off+n], unix.MADV_DONTNEED)
 }

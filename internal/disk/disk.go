@@ -108,6 +108,9 @@ type Mapping interface {
 	Prefetch(off, n int64)
 	// Evict asks the system to free the memory of n bytes at off, which starts a page. It changes none of them.
 	Evict(off, n int64)
+	// Shed takes what has not been read or written since the last call out of the process's
+	// page tables. It stays in the page cache, and the next access brings it back.
+	Shed()
 }
 
 // mounts maps a root directory to the FS that Mount put there.

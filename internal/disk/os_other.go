@@ -13,3 +13,4 @@ func (f osFile) Zero(off, n int64) error   { return f.overwriteWithZeros(off, n)
 func (f osFile) bypassCache() error        { return unix.ENOTSUP }
 func (*osMapping) Cached(_, _ int64) bool  { return false }
 func (*osMapping) Evict(_, _ int64)        {}
+func (*osMapping) unmapPages(_, _ int64)   {}

@@ -129,3 +129,4 @@ func (m mapping) Sync(off, n int64) error { return m.sync(off, off+n) }
 func (mapping) Cached(_, _ int64) bool { return true }
 func (mapping) Prefetch(_, _ int64)    {}
 func (mapping) Evict(_, _ int64)       {}
+func (mapping) Shed()                  {}
