@@ -14,6 +14,7 @@ package inside
 // Part holds what its embedder keeps from other modules.
 type Part[T any] struct{ value T }
 
+//lint:ignore U1000 Of calls it through a generic interface, which the linter does not follow.
 func (p *Part[T]) part() *T { return &p.value }
 
 // Of returns the part that holder embeds.
