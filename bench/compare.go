@@ -142,6 +142,9 @@ func (c *comparison) run(ctx context.Context) error {
 	if slices.Contains(c.parts, "limits") {
 		turns = append(turns, c.turn("limits", func() error { return c.limits(ctx) }))
 	}
+	if slices.Contains(c.parts, "stock") {
+		turns = append(turns, c.turn("stock", func() error { return c.stockLimits(ctx) }))
+	}
 	for _, who := range c.chosen() {
 		turns = append(turns, func() error { return c.visit(ctx, who) })
 	}

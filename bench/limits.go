@@ -4,14 +4,14 @@ import (
 	"context"
 	"errors"
 	"math"
-	"net"
 	"os"
 	"path/filepath"
 	"time"
 
 	"dlnode/internal/load"
-	"dlnode/internal/remoting"
 )
+
+const onlyAnswers = "a server that only answers"
 
 // limits measures what bounds every system here: the disk, and the generator.
 func (c *comparison) limits(ctx context.Context) error {
@@ -26,7 +26,7 @@ func (c *comparison) limits(ctx context.Context) error {
 		}
 	}
 	f, err := c.againstNothing(ctx, limit)
-	return c.note(ctx, key{"limits", "a server that only answers", "generator"}, f, err)
+	return c.note(ctx, key{"limits", onlyAnswers, "generator"}, f, err)
 }
 
 func (c *comparison) writeAndSync(ctx context.Context, size int, limit time.Duration) (figures, error) {
@@ -46,15 +46,11 @@ func (c *comparison) writeAndSync(ctx context.Context, size int, limit time.Dura
 }
 
 func (c *comparison) againstNothing(ctx context.Context, limit time.Duration) (figures, error) {
-	worker, stop, err := startWorker(ctx)
+	addr, stop, err := startAnswerer(ctx)
 	if err != nil {
 		return nil, err
 	}
 	defer stop()
-	var addr string
-	if err := worker.Call("Worker.Answer", true, &addr); err != nil {
-		return nil, err
-	}
 	f, l := figures{}, &ledger{topic: topic, queues: queues, size: bodySize}
 	watching := (&site{members: []member{{}}}).watch()
 	o, err := generate(ctx, []string{addr}, l, shape{batch: 1, inFlight: c.inFlight, conns: 1, limit: limit, count: math.MaxInt64})
@@ -64,38 +60,33 @@ func (c *comparison) againstNothing(ctx context.Context, limit time.Duration) (f
 	return f, err
 }
 
-// Answer acks every request of one connection to addr, and stores nothing.
-func (w *Worker) Answer(_ bool, addr *string) error {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		return err
+// stockLimits measures what bounds every broker under a stock client: that client.
+func (c *comparison) stockLimits(ctx context.Context) error {
+	for _, client := range []struct {
+		name string
+		send stockClient
+	}{{"Java client", (*site).sendWithJava}, {"Go client", (*site).sendWithGo}} {
+		f, err := c.stockAgainstNothing(ctx, client.send)
+		if err := c.note(ctx, key{"limits", onlyAnswers, client.name}, f, err); err != nil {
+			return err
+		}
 	}
-	*addr = listener.Addr().String()
-	go answer(listener, func(*remoting.Command) int32 { return remoting.Success })
 	return nil
 }
 
-// answer serves one connection. A failure shows at its other end.
-func answer(listener net.Listener, code func(*remoting.Command) int32) {
-	conn, err := listener.Accept()
-	_ = listener.Close()
+func (c *comparison) stockAgainstNothing(ctx context.Context, send stockClient) (figures, error) {
+	addr, stop, err := startAnswerer(ctx)
 	if err != nil {
-		return
+		return nil, err
 	}
-	defer func() { _ = conn.Close() }()
-	in, out := remoting.NewReader(conn, remoting.MaxFrameSize), remoting.NewWriter(conn, func(error) {})
-	defer out.Close()
-	resp := remoting.Command{Flag: remoting.FlagResponse}
-	resp.Add("msgId", "7F00000100002A9F0000000000000000")
-	resp.Add("queueId", "0")
-	resp.Add("queueOffset", "1000000")
-	for {
-		req, err := in.Next()
-		if err != nil {
-			return
-		}
-		if resp.Code, resp.Opaque = code(req), req.Opaque; out.Write(&resp) != nil {
-			return
-		}
+	defer stop()
+	dir, err := os.MkdirTemp(c.scratch, "run-")
+	if err != nil {
+		return nil, err
 	}
+	s := &site{contender: contender{nodes: single}, comparison: c, dir: dir, nameServer: member{addr: addr}}
+	o, err := send(s, ctx, &ledger{topic: topic, queues: queues, size: bodySize}, aliasSuffix)
+	f := figures{}
+	f.addLoad(o)
+	return f, errors.Join(err, os.RemoveAll(dir))
 }

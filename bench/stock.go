@@ -23,12 +23,14 @@ import (
 //go:embed Producer.java
 var producerSource string
 
+const aliasSuffix = "-failover"
+
 // A stockClient loads l, on the queues whose broker name does not end in avoid.
 type stockClient func(s *site, ctx context.Context, l *ledger, avoid string) (outcome, error)
 
 // stock measures the headline through a stock client, which finds the brokers by their routes.
 func stock(send stockClient, alias bool) func(context.Context, *site) (figures, error) {
-	avoid := "-failover"
+	avoid := aliasSuffix
 	if alias {
 		avoid = "/" // which no name has
 	}
