@@ -9,12 +9,11 @@
 package sums
 
 import (
-	"encoding/binary"
 	"errors"
 	"hash/crc32"
 	"io"
 	"io/fs"
-	"maps"
+	"math"
 	"path/filepath"
 	"slices"
 	"sync"
@@ -32,45 +31,10 @@ const (
 	cachedPages = 8192
 	// readAhead is in pages. A reader that comes from the page before gets the larger.
 	readAhead, farAhead = 8, 128
-	// runPages go in one write. Up to sparePages are kept for the next fresh ones.
-	runPages, sparePages = 256, 2048
-	formatSeed           = 0x444C5331
+	// runPages go in one write.
+	runPages   = 256
+	formatSeed = 0x444C5331
 )
-
-var be = binary.BigEndian
-
-// page holds the sums of the records that start in pageSpan bytes of one segment. Zero is no sum.
-type page struct {
-	pos   int64
-	slots [pageSlots]uint32
-}
-
-// seal ties a page to its place, and to this format.
-func seal(pos int64, content []byte) uint32 {
-	return crc32.Update(formatSeed^uint32(pos)^uint32(pos>>32), disk.Castagnoli, content)
-}
-
-func (p *page) encode(sector []byte) {
-	raw := (*[disk.SectorSize]byte)(sector)
-	for i, sum := range &p.slots {
-		be.PutUint32(raw[4*i:], sum)
-	}
-	be.PutUint32(raw[4*pageSlots:], seal(p.pos, raw[:4*pageSlots]))
-}
-
-// decode leaves an empty page for a sector that is damaged or was never written.
-func (p *page) decode(pos int64, sector []byte) (damaged bool) {
-	raw := (*[disk.SectorSize]byte)(sector)
-	if be.Uint32(raw[4*pageSlots:]) != seal(pos, raw[:4*pageSlots]) {
-		*p = page{pos: pos}
-		return *raw != [disk.SectorSize]byte{}
-	}
-	p.pos = pos
-	for i := range p.slots {
-		p.slots[i] = be.Uint32(raw[4*i:])
-	}
-	return false
-}
 
 func sumOf(r record.Record) uint32 {
 	before, after := r.AroundBody()
@@ -87,9 +51,8 @@ type Table struct {
 	run      *run           // made by the first Write that needs it
 
 	mu     sync.RWMutex
-	fresh  map[int64]*page    // sums that are not in the files yet
+	fresh  freshPages         // pages leave it only under fileMu too
 	cached [cachedPages]*page // overwritten in place, so that a steady load leaves no garbage
-	spare  []*page
 }
 
 // run is the room for neighbouring pages on their way to a file.
@@ -100,7 +63,7 @@ type run struct {
 
 // New returns the table whose files are in dir. It touches none.
 func New(dir string, segmentSize int64) *Table {
-	return &Table{dir: dir, segmentSize: segmentSize, fresh: map[int64]*page{}, unsynced: map[int64]bool{}}
+	return &Table{dir: dir, segmentSize: segmentSize, unsynced: map[int64]bool{}}
 }
 
 // place returns the position of the page for pos, and the slot in it.
@@ -115,20 +78,6 @@ func (t *Table) offset(pos int64) int64  { return pos % t.segmentSize / pageSpan
 
 func (t *Table) cacheSlot(start int64) **page {
 	return &t.cached[(start/pageSpan+start/t.segmentSize)%cachedPages]
-}
-
-// freshPage needs mu.
-func (t *Table) freshPage(start int64) *page {
-	p := t.fresh[start]
-	if p == nil {
-		if n := len(t.spare); n > 0 {
-			p, t.spare = t.spare[n-1], t.spare[:n-1]
-		} else {
-			p = new(page)
-		}
-		*p, t.fresh[start] = page{pos: start}, p
-	}
-	return p
 }
 
 // cacheRoom returns the cached page that the one at start is to replace. It needs mu.
@@ -150,7 +99,7 @@ func (t *Table) Add(pos int64, records []byte) {
 		r, records = record.Cut(records)
 		start, slot := t.place(pos)
 		if p == nil || p.pos != start {
-			p = t.freshPage(start)
+			p = t.fresh.at(start)
 		}
 		p.slots[slot] = sumOf(r)
 		pos += int64(len(r))
@@ -185,7 +134,7 @@ func (t *Table) get(pos int64) uint32 {
 	start, slot := t.place(pos)
 	t.mu.RLock()
 	var sum uint32
-	if p := t.fresh[start]; p != nil {
+	if p := t.fresh.find(start); p != nil {
 		sum = p.slots[slot]
 	}
 	p := *t.cacheSlot(start)
@@ -251,85 +200,75 @@ func (t *Table) Write(durable int64) error {
 	t.fileMu.Lock()
 	defer t.fileMu.Unlock()
 	t.mu.RLock()
-	starts := slices.Sorted(maps.Keys(t.fresh))
+	due := t.fresh.before(durable - stride + 1)
 	t.mu.RUnlock()
-	for len(starts) > 0 && starts[0]+stride <= durable {
+	for len(due) > 0 {
 		n := 1
-		for n < min(len(starts), runPages) && starts[n] == starts[n-1]+pageSpan && t.segment(starts[n]) == t.segment(starts[0]) {
+		for n < min(len(due), runPages) && due[n].start == due[n-1].start+pageSpan && t.segment(due[n].start) == t.segment(due[0].start) {
 			n++
 		}
-		if err := t.writeRun(starts[:n], durable); err != nil {
+		if err := t.writeRun(due[:n], durable); err != nil {
 			t.mu.Lock()
 			defer t.mu.Unlock()
-			for _, start := range starts[:max(len(starts)-cachedPages, 0)] {
-				delete(t.fresh, start)
+			if over := len(t.fresh.list) - cachedPages; over > 0 {
+				t.fresh.drop(0, t.fresh.list[over].start, nil)
 			}
 			return err
 		}
-		starts = starts[n:]
+		due = due[n:]
 	}
 	return nil
 }
 
 // writeRun merges neighbouring fresh pages into their file. The caller holds fileMu.
-func (t *Table) writeRun(starts []int64, durable int64) error {
+func (t *Table) writeRun(pages []placed, durable int64) error {
 	if t.run == nil {
 		t.run = new(run)
 	}
-	raw, err := t.readInto(t.run.raw[:len(starts)*disk.SectorSize], starts[0], disk.ReadOnly)
+	first := pages[0].start
+	raw, err := t.readInto(t.run.raw[:len(pages)*disk.SectorSize], first, disk.ReadOnly)
 	if err != nil && !disk.IsDamage(err) {
 		return err
 	}
-	merged := t.run.merged[:len(starts)]
-	for i, start := range starts {
+	merged := t.run.merged[:len(pages)]
+	for i, fresh := range pages {
 		sector := raw[i*disk.SectorSize:][:disk.SectorSize]
 		p := &merged[i]
-		p.decode(start, sector)
+		p.decode(fresh.start, sector)
 		t.mu.RLock()
-		if cached := *t.cacheSlot(start); cached != nil && cached.pos == start {
+		if cached := *t.cacheSlot(fresh.start); cached != nil && cached.pos == fresh.start {
 			*p = *cached // the file may have been damaged since
 		}
-		for slot, sum := range &t.fresh[start].slots {
-			if sum != 0 && start+int64(slot+1)*stride <= durable {
-				p.slots[slot] = sum
-			}
-		}
+		p.take(fresh.page, int(min((durable-fresh.start)/stride, pageSlots)))
 		t.mu.RUnlock()
 		p.encode(sector)
 	}
 	write := func(f disk.File) error {
-		_, err := f.WriteAt(raw, t.offset(starts[0]))
+		_, err := f.WriteAt(raw, t.offset(first))
 		return err
 	}
-	if err = disk.With(t.path(starts[0]), disk.ReadWrite, write); errors.Is(err, fs.ErrNotExist) {
+	if err = disk.With(t.path(first), disk.ReadWrite, write); errors.Is(err, fs.ErrNotExist) {
 		if err = disk.MkdirAll(t.dir); err == nil {
-			err = disk.With(t.path(starts[0]), disk.Create, write)
+			err = disk.With(t.path(first), disk.Create, write)
 		}
 	}
 	if err != nil {
 		return err
 	}
-	t.unsynced[t.segment(starts[0])] = true
-	for i := range merged {
-		t.retire(&merged[i])
-	}
+	t.unsynced[t.segment(first)] = true
+	t.retire(merged)
 	return nil
 }
 
-// retire moves a page that has been written into the cache.
-func (t *Table) retire(written *page) {
+// retire moves a run of pages that has been written into the cache.
+func (t *Table) retire(written []page) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	*t.cacheRoom(written.pos) = *written
-	p := t.fresh[written.pos]
-	for slot, sum := range &p.slots {
-		if sum != 0 && sum != written.slots[slot] {
-			return
-		}
+	for i := range written {
+		*t.cacheRoom(written[i].pos) = written[i]
 	}
-	if delete(t.fresh, written.pos); len(t.spare) < sparePages {
-		t.spare = append(t.spare, p)
-	}
+	first := written[0].pos
+	t.fresh.drop(first, written[len(written)-1].pos+1, func(p *page) bool { return p.addsTo(&written[(p.pos-first)/pageSpan]) })
 }
 
 // Sync makes what Write has written survive power loss.
@@ -355,8 +294,8 @@ func (t *Table) Cut(pos int64) error {
 	defer t.fileMu.Unlock()
 	start, slot := t.place(pos)
 	t.mu.Lock()
-	maps.DeleteFunc(t.fresh, func(at int64, _ *page) bool { return at > start })
-	if p := t.fresh[start]; p != nil {
+	t.fresh.drop(start+1, math.MaxInt64, nil)
+	if p := t.fresh.find(start); p != nil {
 		clear(p.slots[slot:])
 	}
 	clear(t.cached[:])
@@ -399,7 +338,7 @@ func (t *Table) Trim(start int64) error {
 	t.fileMu.Lock()
 	defer t.fileMu.Unlock()
 	t.mu.Lock()
-	maps.DeleteFunc(t.fresh, func(at int64, _ *page) bool { return at < start })
+	t.fresh.drop(0, start, nil)
 	t.mu.Unlock()
 	return disk.Prune(t.dir, func(e disk.Entry) bool {
 		at, ok := disk.ParsePosName(e.Name)
@@ -437,7 +376,7 @@ func (t *Table) scrubPages(start, pages int64) (damaged bool, err error) {
 		}
 		if bad || *cached != stored {
 			damaged = true
-			p := t.freshPage(stored.pos)
+			p := t.fresh.at(stored.pos)
 			for slot, sum := range cached.slots {
 				if p.slots[slot] == 0 {
 					p.slots[slot] = sum

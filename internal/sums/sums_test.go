@@ -117,7 +117,7 @@ func TestSumsThatCannotBeWrittenDoNotPileUp(t *testing.T) {
 			t.Fatal("the disk is not full")
 		}
 	}
-	if n := len(table.fresh); n > cachedPages+1000 {
+	if n := len(table.fresh.list); n > cachedPages+1000 {
 		t.Errorf("%d pages wait in memory", n)
 	}
 	if v := table.Check((3*cachedPages-1)*pageSpan, r); v != Sound {
