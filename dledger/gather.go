@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"dlnode/internal/pending"
+	"dlnode/internal/wait"
 )
 
 const (
@@ -45,7 +46,7 @@ type gathering struct {
 	bare   time.Duration // of the last commit of few writes, or a quicker one since
 	steps  int           // taken off minLinger
 	rest   int
-	timer  *time.Timer
+	timer  *wait.Timer
 }
 
 func (w *gathering) done(q *pending.Queue) bool {
@@ -63,7 +64,7 @@ func (w *gathering) expect(n int, took time.Duration, q *pending.Queue) {
 	}
 	w.enough = max(leastEnough, int(max(w.bare, took-bytesTime)*enoughPerMs/time.Millisecond))
 	if w.target = q.Writes() + n - n/8; w.target > 1 {
-		w.timer.Reset(w.linger(took))
+		w.timer.Set(w.linger(took))
 	}
 }
 
@@ -87,10 +88,20 @@ func (w *gathering) runOut(q *pending.Queue) bool {
 func (w *gathering) take(q *pending.Queue) *pending.Batch {
 	if w.target > 1 {
 		w.steps = max(w.steps-1, 0)
+		w.timer.Stop()
 	}
 	w.target = 0
-	w.timer.Stop()
 	return q.Take()
+}
+
+func (g *Group) startGathering() (err error) {
+	if g.gathering.timer, err = wait.NewTimer(g.stopExpecting); err == nil {
+		g.wg.Go(func() {
+			<-g.ctx.Done()
+			g.gathering.timer.Close()
+		})
+	}
+	return err
 }
 
 func (g *Group) stopExpecting() {

@@ -6,7 +6,15 @@ import (
 
 	"dlnode/internal/pending"
 	"dlnode/internal/testutil"
+	"dlnode/internal/wait"
 )
+
+func newGathering(t *testing.T) *gathering {
+	timer, err := wait.NewTimer(func() {})
+	testutil.Must(t, err)
+	t.Cleanup(timer.Close)
+	return &gathering{timer: timer}
+}
 
 func TestABatchWaitsForWritersUnlessItIsLargeForTheDisk(t *testing.T) {
 	const writers, size = 256, 1 << 10
@@ -21,7 +29,7 @@ func TestABatchWaitsForWritersUnlessItIsLargeForTheDisk(t *testing.T) {
 		"a disk that has become slow":  {ms / 2, time.Second, mostBack},
 		"a disk that has become quick": {time.Second, ms, early},
 	} {
-		w, q := gathering{timer: time.NewTimer(time.Hour)}, pending.NewQueue(1<<30)
+		w, q := newGathering(t), pending.NewQueue(1<<30)
 		w.expect(1, c.bare, q)
 		for range writers {
 			testutil.Must(t, q.Add(make([]byte, size), nil))
@@ -38,7 +46,7 @@ func TestABatchWaitsForWritersUnlessItIsLargeForTheDisk(t *testing.T) {
 
 func TestTheWaitShrinksWhileItRunsOutAndGrowsWhenWritersReturn(t *testing.T) {
 	const writers, quick = 16, 200 * time.Microsecond
-	w, q := gathering{timer: time.NewTimer(time.Hour)}, pending.NewQueue(1<<30)
+	w, q := newGathering(t), pending.NewQueue(1<<30)
 	entries := func(count, returning int) {
 		for range count {
 			w.expect(writers, quick, q)

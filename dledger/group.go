@@ -170,7 +170,6 @@ func Open(opts Options) (*Group, error) {
 	inside.Of(g).Handle(orderSubject, g.answerOrder)
 	g.ctx, g.cancel = context.WithCancelCause(context.Background())
 	g.closeErr = sync.OnceValue(g.close)
-	g.gathering.timer = time.AfterFunc(maxLinger, g.stopExpecting)
 	g.votes = newVoteFile(opts.Dir, g.fail)
 	g.leader.Store(&leaderView{changed: make(chan struct{})})
 	if err := g.claimStore(); err != nil {
@@ -262,6 +261,9 @@ func (g *Group) Start() error {
 	}
 	g.lifeMu.Lock() // a peer's first request may need the transport
 	defer g.lifeMu.Unlock()
+	if err := g.startGathering(); err != nil {
+		return err
+	}
 	if err := g.listen(); err != nil {
 		return err
 	}

@@ -1,4 +1,4 @@
-// Package wait has the two ways in which dlnode's goroutines wait for each other and for time.
+// Package wait has the ways in which dlnode's goroutines wait for each other and for time.
 package wait
 
 import (
