@@ -138,7 +138,7 @@ func runDev(c *cli.Context) error {
 	restart := make(chan os.Signal, 1)
 	options := dev.Options{
 		Executable: self, Dir: c.String("store"), Listen: c.String("listen"), Set: c.StringSlice("set"),
-		LogLevel: c.String("log-level"), Out: os.Stdout, HTTP: c.String("http"), JSON: c.Bool("json"),
+		LogLevel: c.String("log-level"), Out: os.Stdout, Warnings: os.Stderr, HTTP: c.String("http"), JSON: c.Bool("json"),
 		Restart: restart, RestartCommand: fmt.Sprintf("kill -USR1 %d", os.Getpid()),
 	}
 	remarks, err := options.Validate()

@@ -35,6 +35,7 @@ type Options struct {
 	LogLevel   string
 	Out        io.Writer
 	JSON       bool // report in JSON, one event to a line
+	Warnings   io.Writer
 
 	// Each signal on Restart starts the nodes that have ended. RestartCommand
 	// is how the user sends one.
@@ -105,6 +106,12 @@ func Run(ctx context.Context, o Options) (err error) {
 	}
 	g.console, g.webRelay = "http://"+web.Addr().String()+"/", startRelay(web)
 	defer g.webRelay.close()
+	// The nodes listen on loopback, and so have nothing to warn of.
+	for _, port := range []net.Listener{ln, web} {
+		if security.Rules == nil && !port.Addr().(*net.TCPAddr).IP.IsLoopback() {
+			fmt.Fprintf(o.Warnings, "dlnode: %s is not on loopback, and ACL is off: whoever can connect may use the group; set aclEnable=true\n", port.Addr())
+		}
+	}
 	if security.RequireTLS {
 		g.console = "https" + strings.TrimPrefix(g.console, "http")
 	}
