@@ -1,6 +1,7 @@
 package wait
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"syscall"
@@ -24,6 +25,10 @@ func NewTimer(ring func()) (*Timer, error) {
 		return nil, fmt.Errorf("create a timer: %w", err)
 	}
 	t := &Timer{file: os.NewFile(uintptr(fd), "timer"), stopped: make(chan struct{})}
+	// NewFile does not report that the runtime cannot poll the file. The Timer would then never ring.
+	if err := t.file.SetReadDeadline(time.Time{}); err != nil {
+		return nil, errors.Join(fmt.Errorf("poll a timer: %w", err), t.file.Close())
+	}
 	t.raw, _ = t.file.SyscallConn() // fails only for a nil file
 	go func() {
 		defer close(t.stopped)
