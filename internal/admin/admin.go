@@ -73,7 +73,7 @@ func Open(cfg *config.Config, security broker.Security, log hclog.Logger) (node.
 		MaxHeaderBytes: maxHeaderBytes, ConnContext: withConn,
 		ErrorLog: log.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Warn}),
 	}
-	if security.Rules == nil && !ln.Addr().(*net.TCPAddr).IP.IsLoopback() {
+	if security.Exposes(ln.Addr()) {
 		log.Warn("the HTTP port is not on loopback, and ACL is off: whoever can connect may use the console; set aclEnable=true", "listen", ln.Addr().String())
 	}
 	log.Info("serving HTTP", "listen", ln.Addr().String())

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"net"
 	"net/netip"
 	"strings"
 	"sync"
@@ -41,6 +42,11 @@ type Security struct {
 	PeerTLS    certs.Source // to and from other nodes
 	ForwardTLS certs.Source // to other nodes, without PeerTLS
 	ClientTLS  certs.Source // to name servers and Java brokers
+}
+
+// Exposes reports whether other machines could use a TCP port at addr without showing anything.
+func (s *Security) Exposes(addr net.Addr) bool {
+	return s.Rules == nil && !addr.(*net.TCPAddr).IP.IsLoopback()
 }
 
 // knowsNodes reports whether nodes can be told from clients.

@@ -108,7 +108,7 @@ func Run(ctx context.Context, o Options) (err error) {
 	defer g.webRelay.close()
 	// The nodes listen on loopback, and so have nothing to warn of.
 	for _, port := range []net.Listener{ln, web} {
-		if security.Rules == nil && !port.Addr().(*net.TCPAddr).IP.IsLoopback() {
+		if security.Exposes(port.Addr()) {
 			fmt.Fprintf(o.Warnings, "dlnode: %s is not on loopback, and ACL is off: whoever can connect may use the group; set aclEnable=true\n", port.Addr())
 		}
 	}

@@ -13,7 +13,7 @@ import (
 
 // warnIfExposed names the ports that other machines can use without showing anything.
 func warnIfExposed(log hclog.Logger, s *config.Security, client net.Addr, o store.Options) {
-	if s.Rules == nil && !client.(*net.TCPAddr).IP.IsLoopback() {
+	if s.Exposes(client) {
 		log.Warn("the client port is not on loopback, and ACL is off: whoever can connect may read, write and delete everything; set aclEnable=true",
 			"listen", client.String())
 	}
