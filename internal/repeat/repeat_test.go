@@ -41,7 +41,7 @@ func TestTheRingHoldsExactlyTheLatest(t *testing.T) {
 	r, random := &ring{last: math.MaxUint32 - ringSize*3/2}, rand.New(rand.NewPCG(1, 2))
 	added, count := map[Print]int64{}, int64(0)
 	for range 4 * ringSize {
-		p := Print(random.Uint64N(ringSize/4)<<1 | random.Uint64N(8)<<40 | 1)
+		p := Print(random.Uint64N(ringSize/4)<<1 | random.Uint64N(2)<<40 | random.Uint64N(4)<<62 | 1)
 		when, known := added[p]
 		in := r.find(p)
 		if want := known && count-when <= ringSize; want != (in != nil) || want && in.copy.Pos != when {

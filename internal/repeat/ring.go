@@ -2,7 +2,7 @@ package repeat
 
 const (
 	ringSize = 1 << 18 // at least Capacity
-	chains   = 2 * ringSize
+	chains   = ringSize
 )
 
 // A ring holds the latest ringSize copies, each new one in the oldest's place. It stands in
@@ -13,10 +13,14 @@ const (
 // first. Nothing is unlinked: a chain ends where its numbers are too old. When the numbers
 // wrap, a stale link can lead into another chain, which has no such print.
 type ring struct {
-	last   uint32
-	newest [chains]uint32
-	slots  [ringSize]slot
+	last  uint32
+	heads [chains]head
+	slots [ringSize]slot
 }
+
+// A head has the bit of every print in its chain, and of some that have left it.
+// Most searches end at that, and touch no slot.
+type head struct{ newest, bits uint32 }
 
 type slot struct {
 	print   Print // zero if the copy was removed
@@ -25,13 +29,18 @@ type slot struct {
 }
 
 func chainOf(p Print) uint64 { return uint64(p) >> 1 % chains }
+func bitOf(p Print) uint32   { return 1 << (p >> 59) }
 
 // find returns nil if there is no copy, as in a nil ring.
 func (r *ring) find(p Print) *slot {
 	if r == nil {
 		return nil
 	}
-	for n, least := r.newest[chainOf(p)], uint32(0); r.last-n >= least && r.last-n < ringSize; {
+	h := r.heads[chainOf(p)]
+	if h.bits&bitOf(p) == 0 {
+		return nil
+	}
+	for n, least := h.newest, uint32(0); r.last-n >= least && r.last-n < ringSize; {
 		s := &r.slots[n%ringSize]
 		if s.print == p {
 			return s
@@ -43,8 +52,10 @@ func (r *ring) find(p Print) *slot {
 
 // add needs p to have no copy.
 func (r *ring) add(p Print, c Copy) {
-	newest := &r.newest[chainOf(p)]
-	r.last++
-	r.slots[r.last%ringSize] = slot{p, c, *newest}
-	*newest = r.last
+	h := &r.heads[chainOf(p)]
+	if r.last++; r.last-h.newest >= ringSize {
+		h.bits = 0
+	}
+	r.slots[r.last%ringSize] = slot{p, c, h.newest}
+	*h = head{r.last, h.bits | bitOf(p)}
 }
