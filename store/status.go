@@ -131,6 +131,16 @@ func (s *Store) Leader() (leader Member, self, ok bool) {
 	return s.leaderMember(id, announced), id == s.opts.ID, id != ""
 }
 
+// LeaderAddr is Leader for the path of every send, where the rest of a Member would cost too much.
+func (s insider) LeaderAddr() (clientAddr string, self, ok bool) {
+	if s.group == nil {
+		m, self, ok := s.Leader()
+		return m.ClientAddr, self, ok
+	}
+	id, announced := s.group.Leader()
+	return announced, id == s.opts.ID, id != ""
+}
+
 func (s *Store) follows() bool {
 	_, self, ok := s.Leader()
 	return ok && !self

@@ -28,6 +28,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"dlnode/internal/acl"
+	"dlnode/internal/inside"
 	"dlnode/internal/namesrv"
 	"dlnode/internal/remoting"
 	"dlnode/internal/wait"
@@ -313,12 +314,12 @@ type leader struct {
 func (l leader) known() bool { return l != leader{} }
 
 func (b *Broker) leader() leader {
-	switch m, self, ok := b.store.Leader(); {
+	switch addr, self, ok := inside.Of(b.store).LeaderAddr(); {
 	case !ok:
 		return leader{}
 	case self:
 		return leader{local: true}
 	default:
-		return leader{addr: m.ClientAddr}
+		return leader{addr: addr}
 	}
 }
