@@ -1,8 +1,10 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"net"
 	"time"
 
 	"dlnode/internal/record"
@@ -12,61 +14,78 @@ import (
 // pullsInFlight bounds the queues that are read at once.
 const pullsInFlight = 16
 
-// A puller reads a topic as a stock consumer does: over one connection, with one
-// long poll for 32 messages in flight to each queue.
+// A puller reads a topic as a stock consumer does: over one connection, with one long
+// poll for 32 messages in flight to each queue. It writes each request as soon as it has
+// the last one's answer: requests that gathered for a common write would leave the broker idle.
 type puller struct {
-	conn  *remoting.Client
-	topic string
-	ends  []int64
-	visit func(record.Record) error
-	begun int // queues; after the start, only callbacks use it
-	ended chan error
+	conn          net.Conn
+	topic         string
+	offsets, ends []int64
+	visit         func(record.Record) error
+	req           remoting.Command
+	frame         []byte
 }
 
-// A cursor reads one queue after another.
-type cursor struct {
-	*puller
-	req    remoting.Command
-	queue  int
-	offset int64
-}
-
-// pull calls visit, from one goroutine, for each queue's messages from the first
-// up to its end. It checks their order and their bodies' CRCs.
+// pull calls visit for each queue's messages from the first up to its end. It checks their order and their bodies' CRCs.
 func pull(ctx context.Context, addr, topic string, ends []int64, visit func(record.Record) error) error {
-	conn, err := remoting.Dial(ctx, addr)
+	conn, err := new(net.Dialer).DialContext(ctx, "tcp", addr)
 	if err != nil {
 		return err
 	}
-	defer conn.Close()
-	width := min(len(ends), pullsInFlight)
-	p := &puller{conn: conn, topic: topic, ends: ends, visit: visit, begun: width, ended: make(chan error, width)}
-	for queue := range width {
-		(&cursor{puller: p, queue: queue}).ask()
+	hangUp := func() { _ = conn.Close() } // no answer that counts is still to come
+	defer hangUp()
+	defer context.AfterFunc(ctx, hangUp)()
+	p := &puller{conn: conn, topic: topic, offsets: make([]int64, len(ends)), ends: ends, visit: visit}
+	if err := p.run(); err != nil {
+		return fmt.Errorf("read %s: %w", topic, cmp.Or(context.Cause(ctx), err))
 	}
-	for range width {
-		select {
-		case <-ctx.Done():
-			return fmt.Errorf("read %s: %w", topic, context.Cause(ctx))
-		case err := <-p.ended:
-			if err != nil {
-				return fmt.Errorf("read %s: %w", topic, err)
+	return nil
+}
+
+func (p *puller) run() error {
+	begun := min(len(p.ends), pullsInFlight)
+	for queue := range begun {
+		if err := p.ask(queue); err != nil {
+			return err
+		}
+	}
+	answers := remoting.NewReader(p.conn, remoting.MaxFrameSize)
+	for ended := 0; ended < len(p.ends); {
+		resp, err := answers.Next()
+		if err != nil {
+			return err
+		}
+		if resp.Flag&remoting.FlagResponse == 0 {
+			continue
+		}
+		queue := int(resp.Opaque)
+		if err := p.take(queue, resp); err != nil {
+			return fmt.Errorf("queue %d at %d: %w", queue, p.offsets[queue], err)
+		}
+		if p.offsets[queue] == p.ends[queue] {
+			if ended++; begun == len(p.ends) {
+				continue
 			}
+			queue = begun
+			begun++
+		}
+		if err := p.ask(queue); err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
-func (c *cursor) ask() {
-	req := &c.req
+func (p *puller) ask(queue int) error {
+	req := &p.req
 	req.Reset()
-	req.Code = remoting.PullMessage
+	req.Code, req.Opaque = remoting.PullMessage, int32(queue)
 	req.Add("consumerGroup", "TOOLS_CONSUMER")
-	req.Add("topic", c.topic)
-	req.AddInt("queueId", int64(c.queue))
-	req.AddInt("queueOffset", c.offset)
+	req.Add("topic", p.topic)
+	req.AddInt("queueId", int64(queue))
+	req.AddInt("queueOffset", p.offsets[queue])
 	req.Add("maxMsgNums", "32")
-	if c.offset < c.ends[c.queue] {
+	if p.offsets[queue] < p.ends[queue] {
 		req.AddInt("sysFlag", remoting.PullSubscription|remoting.PullSuspend)
 	} else {
 		req.AddInt("sysFlag", remoting.PullSubscription) // an empty queue
@@ -76,30 +95,12 @@ func (c *cursor) ask() {
 	req.Add("subscription", "*")
 	req.Add("subVersion", "0")
 	req.Add("expressionType", "TAG")
-	if err := c.conn.Go(req, c.answered); err != nil {
-		c.ended <- err
-	}
+	p.frame = req.AppendFrame(p.frame[:0])
+	_, err := p.conn.Write(p.frame)
+	return err
 }
 
-func (c *cursor) answered(resp *remoting.Command, err error) {
-	if err == nil {
-		err = c.take(resp)
-	}
-	switch {
-	case err != nil:
-		c.ended <- fmt.Errorf("queue %d at %d: %w", c.queue, c.offset, err)
-	case c.offset < c.ends[c.queue]:
-		c.ask()
-	case c.begun < len(c.ends):
-		c.queue, c.offset = c.begun, 0
-		c.begun++
-		c.ask()
-	default:
-		c.ended <- nil
-	}
-}
-
-func (c *cursor) take(resp *remoting.Command) error {
+func (p *puller) take(queue int, resp *remoting.Command) error {
 	switch resp.Code {
 	case remoting.PullNotFound, remoting.PullRetryImmediately:
 		return nil
@@ -107,18 +108,18 @@ func (c *cursor) take(resp *remoting.Command) error {
 	default:
 		return fmt.Errorf("code %d: %q", resp.Code, resp.Remark)
 	}
-	for rest := resp.Body; len(rest) > 0 && c.offset < c.ends[c.queue]; c.offset++ {
+	for rest := resp.Body; len(rest) > 0 && p.offsets[queue] < p.ends[queue]; p.offsets[queue]++ {
 		r, after, err := record.Parse(rest)
 		if err != nil {
 			return err
 		}
-		if r.QueueOffset() != c.offset {
+		if r.QueueOffset() != p.offsets[queue] {
 			return fmt.Errorf("the message has the offset %d", r.QueueOffset())
 		}
 		if err := r.CheckBody(); err != nil {
 			return err
 		}
-		if err := c.visit(r); err != nil {
+		if err := p.visit(r); err != nil {
 			return err
 		}
 		rest = after
