@@ -45,10 +45,10 @@ func (b *Broker) initBacklogPace() {
 	b.backlog.sent, b.backlog.cores = func() int64 { return meter.Traffic().BytesIn }, runtime.GOMAXPROCS(0)
 }
 
-// hold returns how long to keep the answer of a read that took from began to now.
+// hold returns how long to keep the answer of a read that has spent that long, up to now.
 // turn, which mu guards, is when the connection's last such answer was due. The least rate
 // counts from then, so that the consumer's own time does not come on top.
-func (p *backlogPace) hold(began, now time.Time, bytes int, turn *time.Time) time.Duration {
+func (p *backlogPace) hold(spent time.Duration, now time.Time, bytes int, turn *time.Time) time.Duration {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if since := now.Sub(p.sampled); since >= sendsSampled {
@@ -58,7 +58,6 @@ func (p *backlogPace) hold(began, now time.Time, bytes int, turn *time.Time) tim
 	if p.sendRate == 0 {
 		return 0
 	}
-	spent := now.Sub(began)
 	owed := min(max(p.paid.Sub(now), -spent)+spent*backlogShare/time.Duration(p.cores), maxHold)
 	atLeastRate := min(float64(bytes)/(catchUp*p.sendRate), maxHold.Seconds())
 	hold := min(owed, max(turn.Sub(now), -maxHold)+time.Duration(atLeastRate*float64(time.Second)))
@@ -68,12 +67,12 @@ func (p *backlogPace) hold(began, now time.Time, bytes int, turn *time.Time) tim
 
 // backlogHold returns how long to keep the answer of a Get. If that is not zero, the
 // caller takes the capacity of its Records off held afterwards.
-func (c *conn) backlogHold(res *store.GetResult, began time.Time) time.Duration {
+func (c *conn) backlogHold(res *store.GetResult, took time.Duration) time.Duration {
 	b := c.b
 	if res.Count == 0 || b.opts.DisableBacklogPace || inside.Of(b.store).Applied()-record.Record(res.Records).Pos() < b.opts.backlogFrom {
 		return 0
 	}
-	hold := b.backlog.hold(began, time.Now(), len(res.Records), &c.backlogTurn)
+	hold := b.backlog.hold(took, time.Now(), len(res.Records), &c.backlogTurn)
 	if hold < minHold { // it stays owed
 		return 0
 	}

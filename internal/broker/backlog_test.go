@@ -26,7 +26,7 @@ func drainRate(cores, consumers int, sendRate float64, thinks time.Duration) flo
 			return pulls[next] * bytes / seconds
 		}
 		now = begin.Add(asks[next] + spent)
-		asks[next] += spent + thinks + max(p.hold(now.Add(-spent), now, bytes, &turns[next]), 0)
+		asks[next] += spent + thinks + max(p.hold(spent, now, bytes, &turns[next]), 0)
 		pulls[next]++
 	}
 }

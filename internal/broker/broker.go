@@ -155,6 +155,7 @@ type Broker struct {
 	parsedGroups parsedGroups
 	rates        rates
 	backlog      backlogPace
+	readsAside   chan struct{} // has an element for each that is under way: see slowReads
 	repeats      repeats
 	registrar    *namesrv.Registrar
 	offsets      *offsetWriter
@@ -188,6 +189,7 @@ func Open(opts Options) (*Broker, error) {
 	b.ctx, b.abort = context.WithCancel(context.Background())
 	b.serving, b.stop = context.WithCancel(b.ctx)
 	b.initBacklogPace()
+	b.readsAside = make(chan struct{}, asidePerNode)
 	b.topics.builtin = b.builtinTopics()
 	b.rates.add(b.sample())
 	b.setLimits()

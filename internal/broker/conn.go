@@ -25,6 +25,7 @@ type conn struct {
 	access access
 	lane   lane
 	parked parking
+	reads  slowReads
 	sender sender
 	calls  calls
 
@@ -58,6 +59,7 @@ func newConn(b *Broker, nc net.Conn) *conn {
 	}
 	c.ctx, c.cancel = context.WithCancel(b.serving)
 	c.lane.init(c)
+	c.reads.turns = make(chan struct{}, asidePerConn)
 	c.sender.id = b.repeats.table.Open()
 	c.gate.stream, c.gate.opened = c.socket, time.Now()
 	c.out = remoting.NewWriter(&c.gate, func(err error) {

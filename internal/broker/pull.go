@@ -75,6 +75,7 @@ type pull struct {
 	cost    int64 // of its filter, if it is parked
 
 	broadcast, takesResets bool
+	aside                  bool // see slowReads
 }
 
 func (p *pull) queue() queueOfGroup { return queueOfGroup{p.get.Group, p.get.Topic, p.get.QueueID} }
@@ -128,7 +129,7 @@ func (c *conn) pull(req *remoting.Command) error {
 	if flags&remoting.PullCommitOffset != 0 && p.commit >= 0 && !doubt {
 		c.raiseOffset(p.queue(), p.commit)
 	}
-	if !doubt && c.tryPull(&p, p.suspend > 0, false) {
+	if p.aside = !doubt && c.setsAside(&p); !doubt && !p.aside && c.tryPull(&p, p.suspend > 0, false) {
 		return nil
 	}
 	return c.park(p, doubt)
@@ -201,10 +202,7 @@ func (c *conn) await(p *pull, doubt bool, generation string) *remoting.Command {
 		if !doubt && p.get.Offset > 0 && c.b.store.QueueGeneration(p.get.Topic, p.get.QueueID) != generation {
 			return c.b.offsetMoved(p, 0, store.OffsetOverflowBadly.String())
 		}
-		c.largeReply.Lock()
-		c.out.WaitRoom()
-		answered = c.tryPull(p, err == nil && ctx.Err() == nil, true)
-		c.largeReply.Unlock()
+		answered = c.tryInTurn(p, err == nil && ctx.Err() == nil)
 	}
 	return resp
 }
@@ -268,9 +266,9 @@ func (c *conn) tryPull(p *pull, mayWait, parked bool) (answered bool) {
 			pullBuffers.Put(buf)
 		}
 	}()
-	get, began := p.get, time.Now()
+	get := p.get
 	get.Buffer = *buf
-	res, err := c.b.store.Get(get)
+	res, took, err := c.read(get, p.aside)
 	if err != nil {
 		if !errors.Is(err, store.ErrClosed) {
 			c.b.log.Error("cannot read a queue", "topic", get.Topic, "queue", get.QueueID, "offset", get.Offset, "error", err)
@@ -305,7 +303,7 @@ func (c *conn) tryPull(p *pull, mayWait, parked bool) (answered bool) {
 		}
 	}
 	resp := pullResponse(code, &res, c.b.suggest(&p.group, res.Cold))
-	if hold = c.backlogHold(&res, began); hold == 0 {
+	if hold = c.backlogHold(&res, took); hold == 0 {
 		c.replyBy((*remoting.Writer).Send, p.to, resp)
 	} else {
 		c.replyAfter(hold, p.to, resp, buf)

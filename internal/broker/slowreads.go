@@ -1,0 +1,62 @@
+package broker
+
+import (
+	"sync/atomic"
+	"time"
+
+	"dlnode/store"
+)
+
+const (
+	// slowRead is the mean time of a connection's reads from which its pulls are set aside.
+	// A read from memory takes a twentieth of it, and would be slowed by the handoff.
+	slowRead = 500 * time.Microsecond
+	// readsAveraged is about how many reads that mean is of.
+	readsAveraged = 16
+	// asidePerConn bounds a connection's answers in memory, and asidePerNode the threads that wait for the disk.
+	asidePerConn, asidePerNode = 8, 256
+)
+
+// slowReads decides where a connection's pulls are served. Its reader does that while they are
+// quick. But a stock client has one connection for all its queues, sends and heartbeats, so reads
+// that wait for the disk are set aside: they then hold up nothing else, and wait side by side.
+type slowReads struct {
+	mean  atomic.Int64  // in nanoseconds; of two updates at once, one may be lost
+	turns chan struct{} // has an element for each pull that is being served aside
+}
+
+// setsAside reports whether a pull is to leave the connection's reader.
+func (c *conn) setsAside(p *pull) bool {
+	if time.Duration(c.reads.mean.Load()) < slowRead {
+		return false
+	}
+	_, end := c.b.store.Offsets(p.get.Topic, p.get.QueueID)
+	return p.asked < end
+}
+
+// tryInTurn is tryPull for a pull that has left the reader, once its answer will find room.
+func (c *conn) tryInTurn(p *pull, mayWait bool) (answered bool) {
+	if p.aside {
+		c.reads.turns <- struct{}{}
+		defer func() { <-c.reads.turns }()
+	} else {
+		c.largeReply.Lock()
+		defer c.largeReply.Unlock()
+	}
+	c.out.WaitRoom()
+	return c.tryPull(p, mayWait, !p.aside)
+}
+
+// read is a timed Get. The wait for a place is no part of its time.
+func (c *conn) read(get store.GetRequest, aside bool) (res store.GetResult, took time.Duration, err error) {
+	if aside {
+		c.b.readsAside <- struct{}{}
+		defer func() { <-c.b.readsAside }()
+	}
+	began := time.Now()
+	res, err = c.b.store.Get(get)
+	took = time.Since(began)
+	mean := c.reads.mean.Load()
+	c.reads.mean.Store(mean + (int64(took)-mean)/readsAveraged)
+	return res, took, err
+}
