@@ -4,6 +4,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"dlnode/internal/remoting"
 	"dlnode/store"
 )
 
@@ -30,6 +31,10 @@ func (c *conn) setsAside(p *pull) bool {
 	if time.Duration(c.reads.mean.Load()) < slowRead {
 		return false
 	}
+	// It will count as parked. Served by the reader, it can neither be refused for that nor crowd out a long poll.
+	if cost := parkedCost + p.cost; c.parked.cost.Load()+cost > parkedBudget/2 || c.b.parked.Load()+cost > c.b.opts.limits.parked/2 {
+		return false
+	}
 	_, end := c.b.store.Offsets(p.get.Topic, p.get.QueueID)
 	return p.asked < end
 }
@@ -39,6 +44,10 @@ func (c *conn) tryInTurn(p *pull, mayWait bool) (answered bool) {
 	if p.aside {
 		c.reads.turns <- struct{}{}
 		defer func() { <-c.reads.turns }()
+		if c.ctx.Err() != nil { // closing must not wait for every read in line
+			c.reply(p.to, failure(refuse(remoting.ServiceNotAvailable, "this connection is closing")))
+			return true
+		}
 	} else {
 		c.largeReply.Lock()
 		defer c.largeReply.Unlock()

@@ -69,3 +69,42 @@ func TestPullsThatWaitForTheDiskHoldUpNothingElse(t *testing.T) {
 		return time.Duration(mean.Load()) < slowRead
 	})
 }
+
+func TestSlowPullsAreServedThoughNoneCanBeParked(t *testing.T) {
+	t.Parallel()
+	n := startClassic(t, func(_ *store.Options, o *Options) { o.limits.parked = 1 })
+	c := dial(t, n)
+	c.ok(sendReq("T", "body"))
+	c.refused(remoting.SystemBusy, longPoll("T", 1), "too many pulls")
+	n.broker.connections()[0].reads.mean.Store(int64(time.Second))
+	if got := messages(t, c.ok(longPoll("T", 0))); len(got) != 1 {
+		t.Errorf("got %d messages, want 1", len(got))
+	}
+}
+
+func TestClosingDoesNotWaitForSlowPullsThatHaveNotBegun(t *testing.T) {
+	t.Parallel()
+	disk, stall := onStallingDisk(t, simdisk.Read)
+	n := startClassic(t, disk)
+	c := dial(t, n)
+	c.ok(sendReq("T", "body"))
+	served := n.broker.connections()[0]
+	served.reads.mean.Store(int64(time.Hour))
+	resume := stall()
+	var answers []<-chan *remoting.Command
+	for range 3 * asidePerConn {
+		answers = append(answers, c.start(pullReq("T", 0)))
+	}
+	c.sync()
+	eventually(t, "the first reads are under way", func() bool { return len(n.broker.readsAside) == asidePerConn })
+	served.socket.stopReading()
+	<-served.ctx.Done()
+	resume()
+	codes := map[int32]int{}
+	for _, answer := range answers {
+		codes[(<-answer).Code]++
+	}
+	if codes[remoting.Success] != asidePerConn || codes[remoting.ServiceNotAvailable] != 2*asidePerConn {
+		t.Errorf("the answers by code are %v", codes)
+	}
+}
