@@ -14,6 +14,15 @@ import (
 	"dlnode/store"
 )
 
+func onLogRead(d *simdisk.Disk, do func()) {
+	d.SetHook(func(op simdisk.Op, path string) error {
+		if op == simdisk.Read && strings.Contains(path, "commitlog/") {
+			do()
+		}
+		return nil
+	})
+}
+
 func TestPullsThatWaitForTheDiskHoldUpNothingElse(t *testing.T) {
 	t.Parallel()
 	const pulls = asidePerConn + 4
@@ -23,23 +32,15 @@ func TestPullsThatWaitForTheDiskHoldUpNothingElse(t *testing.T) {
 	for i := range pulls {
 		c.ok(sendReq("T", fmt.Sprint(i)))
 	}
-	onRead := func(do func()) {
-		d.SetHook(func(op simdisk.Op, path string) error {
-			if op == simdisk.Read && strings.Contains(path, "commitlog/") {
-				do()
-			}
-			return nil
-		})
-	}
 	pullOne := func(offset int) *remoting.Command { return pullReq("T", offset, "maxMsgNums", 1) }
-	onRead(func() { time.Sleep(2 * readsAveraged * slowRead) })
+	onLogRead(d, func() { time.Sleep(2 * readsAveraged * slowRead) })
 	c.ok(pullOne(0))
 
 	var waiting atomic.Int32
 	stalled := make(chan struct{})
 	resume := sync.OnceFunc(func() { close(stalled) })
 	defer resume()
-	onRead(func() {
+	onLogRead(d, func() {
 		waiting.Add(1)
 		<-stalled
 	})
@@ -72,7 +73,7 @@ func TestPullsThatWaitForTheDiskHoldUpNothingElse(t *testing.T) {
 
 func TestSlowPullsAreServedThoughNoneCanBeParked(t *testing.T) {
 	t.Parallel()
-	n := startClassic(t, func(_ *store.Options, o *Options) { o.limits.parked = 1 })
+	n := startClassic(t, limited(consumeLimits{parked: 1}))
 	c := dial(t, n)
 	c.ok(sendReq("T", "body"))
 	c.refused(remoting.SystemBusy, longPoll("T", 1), "too many pulls")
@@ -106,5 +107,33 @@ func TestClosingDoesNotWaitForSlowPullsThatHaveNotBegun(t *testing.T) {
 	}
 	if codes[remoting.Success] != asidePerConn || codes[remoting.ServiceNotAvailable] != 2*asidePerConn {
 		t.Errorf("the answers by code are %v", codes)
+	}
+}
+
+// BenchmarkSlowPulls times a send behind eight pulls on its connection, and then those pulls. Each read of the log takes 1 ms.
+func BenchmarkSlowPulls(b *testing.B) {
+	for name, limits := range map[string]consumeLimits{"aside": {}, "in turn": {parked: 1}} {
+		b.Run(name, func(b *testing.B) {
+			d := testutil.Disk(b)
+			c := dial(b, startClassic(b, limited(limits), func(s *store.Options, _ *Options) { s.Dir, s.SegmentSize = d.Root(), 64<<10 }))
+			c.ok(sendReq("T", "body"))
+			onLogRead(d, func() { time.Sleep(time.Millisecond) })
+			var answers [asidePerConn]<-chan *remoting.Command
+			var sending time.Duration
+			for b.Loop() {
+				for i := range answers {
+					answers[i] = c.start(pullReq("T", 0, "maxMsgNums", 1))
+				}
+				began := time.Now()
+				c.ok(sendReq("T", "body"))
+				sending += time.Since(began)
+				for _, answer := range answers {
+					if resp := <-answer; resp.Code != remoting.Success {
+						b.Fatalf("code %d: %s", resp.Code, resp.Remark)
+					}
+				}
+			}
+			b.ReportMetric(sending.Seconds()*1e3/float64(b.N), "ms/send")
+		})
 	}
 }
