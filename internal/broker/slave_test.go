@@ -262,17 +262,25 @@ func TestRestartedMasterWaitsAMomentForItsSlavesOffsets(t *testing.T) {
 	}
 }
 
-// onStallingDisk puts a node on a disk whose log can be made to hang in one kind of call.
-func onStallingDisk(t *testing.T, op simdisk.Op) (_ setting, stall func() (resume func())) {
+// onHookedDisk puts a node on a disk that can run a function before each call of one kind on its log.
+func onHookedDisk(t testing.TB, op simdisk.Op) (_ setting, before func(do func())) {
 	d := testutil.Disk(t)
-	return func(s *store.Options, _ *Options) { s.Dir, s.SegmentSize = d.Root(), 64<<10 }, func() func() {
-		stalled := make(chan struct{})
+	return func(s *store.Options, _ *Options) { s.Dir, s.SegmentSize = d.Root(), 64<<10 }, func(do func()) {
 		d.SetHook(func(called simdisk.Op, path string) error {
 			if called == op && strings.Contains(path, "commitlog/") {
-				<-stalled
+				do()
 			}
 			return nil
 		})
+	}
+}
+
+// onStallingDisk puts a node on a disk whose log can be made to hang in one kind of call.
+func onStallingDisk(t *testing.T, op simdisk.Op) (_ setting, stall func() (resume func())) {
+	disk, before := onHookedDisk(t, op)
+	return disk, func() func() {
+		stalled := make(chan struct{})
+		before(func() { <-stalled })
 		resume := sync.OnceFunc(func() { close(stalled) })
 		t.Cleanup(resume)
 		return resume

@@ -2,7 +2,6 @@ package broker
 
 import (
 	"fmt"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -10,37 +9,26 @@ import (
 
 	"dlnode/internal/disk/simdisk"
 	"dlnode/internal/remoting"
-	"dlnode/internal/testutil"
-	"dlnode/store"
 )
-
-func onLogRead(d *simdisk.Disk, do func()) {
-	d.SetHook(func(op simdisk.Op, path string) error {
-		if op == simdisk.Read && strings.Contains(path, "commitlog/") {
-			do()
-		}
-		return nil
-	})
-}
 
 func TestPullsThatWaitForTheDiskHoldUpNothingElse(t *testing.T) {
 	t.Parallel()
 	const pulls = asidePerConn + 4
-	d := testutil.Disk(t)
-	n := startClassic(t, func(s *store.Options, _ *Options) { s.Dir, s.SegmentSize = d.Root(), 64<<10 })
+	disk, beforeRead := onHookedDisk(t, simdisk.Read)
+	n := startClassic(t, disk)
 	c := dial(t, n)
 	for i := range pulls {
 		c.ok(sendReq("T", fmt.Sprint(i)))
 	}
 	pullOne := func(offset int) *remoting.Command { return pullReq("T", offset, "maxMsgNums", 1) }
-	onLogRead(d, func() { time.Sleep(2 * readsAveraged * slowRead) })
+	beforeRead(func() { time.Sleep(2 * readsAveraged * slowRead) })
 	c.ok(pullOne(0))
 
 	var waiting atomic.Int32
 	stalled := make(chan struct{})
 	resume := sync.OnceFunc(func() { close(stalled) })
 	defer resume()
-	onLogRead(d, func() {
+	beforeRead(func() {
 		waiting.Add(1)
 		<-stalled
 	})
@@ -114,10 +102,10 @@ func TestClosingDoesNotWaitForSlowPullsThatHaveNotBegun(t *testing.T) {
 func BenchmarkSlowPulls(b *testing.B) {
 	for name, limits := range map[string]consumeLimits{"aside": {}, "in turn": {parked: 1}} {
 		b.Run(name, func(b *testing.B) {
-			d := testutil.Disk(b)
-			c := dial(b, startClassic(b, limited(limits), func(s *store.Options, _ *Options) { s.Dir, s.SegmentSize = d.Root(), 64<<10 }))
+			disk, beforeRead := onHookedDisk(b, simdisk.Read)
+			c := dial(b, startClassic(b, limited(limits), disk))
 			c.ok(sendReq("T", "body"))
-			onLogRead(d, func() { time.Sleep(time.Millisecond) })
+			beforeRead(func() { time.Sleep(time.Millisecond) })
 			var answers [asidePerConn]<-chan *remoting.Command
 			var sending time.Duration
 			for b.Loop() {
