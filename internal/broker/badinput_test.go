@@ -205,8 +205,11 @@ func onlyConn(n *node) (c *conn) {
 }
 
 func TestClientThatStopsReadingHoldsBackOnlyItself(t *testing.T) {
-	t.Parallel()
-	n := startClassic(t)
+	howeverPullsAreServed(t, clientThatStopsReadingHoldsBackOnlyItself)
+}
+
+func clientThatStopsReadingHoldsBackOnlyItself(t *testing.T, served setting) {
+	n := startClassic(t, served)
 	must(n.store.Put(t.Context(), &store.Message{Topic: "Big", Body: make([]byte, 200<<10)}))(t)
 	deaf := dialRaw(t, n)
 	other := dial(t, n)

@@ -15,6 +15,8 @@ type consumeLimits struct {
 	memberships int64
 	// remade is for how long a queue that was made again expects offsets of the old one.
 	remade time.Duration
+	// slowRead is the mean time of a connection's reads from which its pulls are set aside.
+	slowRead time.Duration
 }
 
 func (l consumeLimits) withDefaults() consumeLimits {
@@ -25,5 +27,6 @@ func (l consumeLimits) withDefaults() consumeLimits {
 		parked:      cmp.Or(l.parked, 512<<20),
 		memberships: cmp.Or(l.memberships, 512<<20),
 		remade:      cmp.Or(l.remade, 10*time.Minute),
+		slowRead:    cmp.Or(l.slowRead, defaultSlowRead),
 	}
 }

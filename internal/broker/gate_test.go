@@ -90,8 +90,11 @@ func TestFirstBytesThatTrickleAreCutOff(t *testing.T) {
 }
 
 func TestAClientThatStopsReadingHoldsLittleAndIsClosed(t *testing.T) {
-	t.Parallel()
-	n := startClassic(t, func(_ *store.Options, o *Options) { o.IdleTimeout, o.stallLimit = -1, time.Second })
+	howeverPullsAreServed(t, clientThatStopsReadingHoldsLittleAndIsClosed)
+}
+
+func clientThatStopsReadingHoldsLittleAndIsClosed(t *testing.T, served setting) {
+	n := startClassic(t, served, func(_ *store.Options, o *Options) { o.IdleTimeout, o.stallLimit = -1, time.Second })
 	c := dial(t, n)
 	c.ok(sendReq("T", strings.Repeat("x", 1<<20)))
 	var pulls []byte

@@ -174,8 +174,14 @@ func (c *conn) park(p pull, doubt bool) error {
 	}
 	p.get.Group, p.get.Topic, p.get.Filter.Tags = strings.Clone(p.get.Group), strings.Clone(p.get.Topic), tags
 	generation := c.b.store.QueueGeneration(p.get.Topic, p.get.QueueID)
+	if p.aside {
+		c.reads.inLine.Add(1)
+	}
 	c.parked.wg.Go(func() {
 		defer refund()
+		if p.aside {
+			defer c.reads.inLine.Add(-1)
+		}
 		if resp := c.await(&p, doubt, generation); resp != nil {
 			c.reply(p.to, resp)
 		}
@@ -259,6 +265,9 @@ func (c *conn) checkWithLeader(p *pull) *remoting.Command {
 // tryPull reads from this replica and answers, unless there is nothing to say
 // and the pull may wait. A parked pull also waits past messages that do not match.
 func (c *conn) tryPull(p *pull, mayWait, parked bool) (answered bool) {
+	if c.out.Stopped() { // it has room for ever, so nothing else would hold these reads back
+		return true
+	}
 	buf := pullBuffers.Get().(*[]byte)
 	var hold time.Duration
 	defer func() {

@@ -9,26 +9,29 @@ import (
 )
 
 const (
-	// slowRead is the mean time of a connection's reads from which its pulls are set aside.
-	// A read from memory takes a twentieth of it, and would be slowed by the handoff.
-	slowRead = 500 * time.Microsecond
-	// readsAveraged is about how many reads that mean is of.
+	// A read from memory takes a twentieth of defaultSlowRead, and would be slowed by the handoff.
+	defaultSlowRead = 500 * time.Microsecond
+	// readsAveraged is about how many reads a connection's mean is of.
 	readsAveraged = 16
 	// asidePerConn bounds a connection's answers in memory, and asidePerNode the threads that wait for the disk.
 	asidePerConn, asidePerNode = 8, 256
+	// asideInLine bounds a connection's pulls that are set aside, begun or not. The reader serves any
+	// further ones, or it would run far ahead of a client that takes no answers.
+	asideInLine = 128
 )
 
 // slowReads decides where a connection's pulls are served. Its reader does that while they are
 // quick. But a stock client has one connection for all its queues, sends and heartbeats, so reads
 // that wait for the disk are set aside: they then hold up nothing else, and wait side by side.
 type slowReads struct {
-	mean  atomic.Int64  // in nanoseconds; of two updates at once, one may be lost
-	turns chan struct{} // has an element for each pull that is being served aside
+	mean   atomic.Int64  // in nanoseconds; of two updates at once, one may be lost
+	inLine atomic.Int32  // only the reader raises it
+	turns  chan struct{} // has an element for each pull that is being served aside
 }
 
 // setsAside reports whether a pull is to leave the connection's reader.
 func (c *conn) setsAside(p *pull) bool {
-	if time.Duration(c.reads.mean.Load()) < slowRead {
+	if time.Duration(c.reads.mean.Load()) < c.b.opts.limits.slowRead || c.reads.inLine.Load() >= asideInLine {
 		return false
 	}
 	// It will count as parked. Served by the reader, it can neither be refused for that nor crowd out a long poll.

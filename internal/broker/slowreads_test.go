@@ -9,7 +9,17 @@ import (
 
 	"dlnode/internal/disk/simdisk"
 	"dlnode/internal/remoting"
+	"dlnode/store"
 )
+
+// howeverPullsAreServed runs a test with no pull set aside, and with all that can be.
+// By default that is up to how busy the machine is.
+func howeverPullsAreServed(t *testing.T, test func(*testing.T, setting)) {
+	t.Parallel()
+	for name, slow := range map[string]time.Duration{"in turn": time.Hour, "aside": time.Nanosecond} {
+		t.Run(name, func(t *testing.T) { test(t, limited(consumeLimits{slowRead: slow})) })
+	}
+}
 
 func TestPullsThatWaitForTheDiskHoldUpNothingElse(t *testing.T) {
 	t.Parallel()
@@ -21,7 +31,7 @@ func TestPullsThatWaitForTheDiskHoldUpNothingElse(t *testing.T) {
 		c.ok(sendReq("T", fmt.Sprint(i)))
 	}
 	pullOne := func(offset int) *remoting.Command { return pullReq("T", offset, "maxMsgNums", 1) }
-	beforeRead(func() { time.Sleep(2 * readsAveraged * slowRead) })
+	beforeRead(func() { time.Sleep(2 * readsAveraged * defaultSlowRead) })
 	c.ok(pullOne(0))
 
 	var waiting atomic.Int32
@@ -55,7 +65,7 @@ func TestPullsThatWaitForTheDiskHoldUpNothingElse(t *testing.T) {
 	c.want(remoting.PullRetryImmediately, longPoll("T", 0, "subscription", "none"), "nextBeginOffset", pulls+1)
 	eventually(t, "quick reads return to the connection's reader", func() bool {
 		c.ok(pullOne(0))
-		return time.Duration(mean.Load()) < slowRead
+		return time.Duration(mean.Load()) < defaultSlowRead
 	})
 }
 
@@ -69,6 +79,52 @@ func TestSlowPullsAreServedThoughNoneCanBeParked(t *testing.T) {
 	if got := messages(t, c.ok(longPoll("T", 0))); len(got) != 1 {
 		t.Errorf("got %d messages, want 1", len(got))
 	}
+}
+
+func TestReaderServesThePullThatFindsTheLineFull(t *testing.T) {
+	t.Parallel()
+	disk, stall := onStallingDisk(t, simdisk.Read)
+	n := startClassic(t, disk, limited(consumeLimits{slowRead: time.Nanosecond}))
+	c := dial(t, n)
+	c.ok(sendReq("T", "body"))
+	c.ok(pullReq("T", 0))
+	served := onlyConn(n)
+	resume := stall()
+	var answers []<-chan *remoting.Command
+	for range asideInLine {
+		answers = append(answers, c.start(pullReq("T", 0)))
+	}
+	c.sync() // the reader is still free
+	if served.setsAside(&pull{get: store.GetRequest{Topic: "T"}}) {
+		t.Errorf("a pull would be set aside behind %d others", asideInLine)
+	}
+	answers = append(answers, c.start(pullReq("T", 0)))
+	resume()
+	for _, answer := range answers {
+		check(t, receive(t, answer), remoting.Success)
+	}
+	eventually(t, "the line is empty", func() bool { return served.reads.inLine.Load() == 0 })
+}
+
+func TestNothingIsReadForAClientThatCannotBeAnswered(t *testing.T) {
+	howeverPullsAreServed(t, func(t *testing.T, served setting) {
+		n := startClassic(t, served)
+		c := dial(t, n)
+		c.ok(sendReq("T", "body"))
+		c.ok(pullReq("T", 0))
+		onlyConn(n).out.Close()
+		for range 10 {
+			c.start(pullReq("T", 0))
+		}
+		c.start(sendReq("T", "still taken"))
+		eventually(t, "all is handled", func() bool {
+			_, end := n.store.Offsets("T", 0)
+			return end == 2 && n.broker.parked.Load() == 0
+		})
+		if groups := n.store.Stats().Groups; len(groups) != 1 || groups[0].Messages != 1 {
+			t.Errorf("read %+v, want only the first message", groups)
+		}
+	})
 }
 
 func TestClosingDoesNotWaitForSlowPullsThatHaveNotBegun(t *testing.T) {
@@ -100,7 +156,7 @@ func TestClosingDoesNotWaitForSlowPullsThatHaveNotBegun(t *testing.T) {
 
 // BenchmarkSlowPulls times a send behind eight pulls on its connection, and then those pulls. Each read of the log takes 1 ms.
 func BenchmarkSlowPulls(b *testing.B) {
-	for name, limits := range map[string]consumeLimits{"aside": {}, "in turn": {parked: 1}} {
+	for name, limits := range map[string]consumeLimits{"aside": {}, "in turn": {slowRead: time.Hour}} {
 		b.Run(name, func(b *testing.B) {
 			disk, beforeRead := onHookedDisk(b, simdisk.Read)
 			c := dial(b, startClassic(b, limited(limits), disk))

@@ -121,6 +121,13 @@ func (w *Writer) Full() bool {
 	return len(w.queue) >= backlogLimit
 }
 
+// Stopped reports whether the Writer takes no more, being closed or having failed.
+func (w *Writer) Stopped() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.err != nil
+}
+
 // WaitRoom blocks while the Writer is full and may yet send.
 func (w *Writer) WaitRoom() {
 	w.mu.Lock()
