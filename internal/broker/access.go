@@ -10,9 +10,6 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
-	"time"
-
-	"github.com/hashicorp/go-hclog"
 
 	"dlnode/internal/acl"
 	"dlnode/internal/certs"
@@ -191,7 +188,7 @@ func (c *conn) checkRecord(req *remoting.Command, records store.Records, perm ac
 		err = fmt.Errorf("the message's topic needs %v permission", perm) // which topic is not theirs to know
 	}
 	if err != nil {
-		c.b.complain("refused a request", "client", c.bornHost, "code", req.Code, "why", err)
+		c.logRefusal(req.Code, failure(denied(err)))
 		return denied(err)
 	}
 	return nil
@@ -349,16 +346,4 @@ func (c *conn) proveNode(req *remoting.Command) error {
 	}
 	c.reply(callerOf(req), resp)
 	return nil
-}
-
-// complain logs what clients can cause at will, at most once a second.
-func (b *Broker) complain(message string, args ...any) {
-	if now := time.Now().Unix(); b.complained.Swap(now) != now {
-		for i, arg := range args {
-			if err, ok := arg.(error); ok {
-				args[i] = hclog.Quote(err.Error())
-			}
-		}
-		b.log.Warn(message, args...)
-	}
 }

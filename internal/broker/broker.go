@@ -172,7 +172,7 @@ type Broker struct {
 	conns map[*conn]struct{}
 
 	seats      seats
-	complained atomic.Int64 // Unix second
+	complaints complaints
 
 	accepting, connected, background sync.WaitGroup
 	closeOnce                        sync.Once

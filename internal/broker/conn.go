@@ -78,7 +78,7 @@ func (c *conn) serve() {
 		c.lane.abort()
 	})()
 	if err := c.readLoop(); errors.Is(err, remoting.ErrMalformed) {
-		c.b.log.Warn("closing a client's connection", "client", c.socket.RemoteAddr(), "error", err)
+		c.b.complain("closing a client's connection", "client", c.socket.RemoteAddr(), "error", err)
 		if errors.Is(err, remoting.ErrGRPC) {
 			_ = remoting.RefuseGRPC(c.socket) // it is closed either way
 		}
@@ -124,13 +124,14 @@ func (c *conn) readLoop() error {
 
 // caller is what it takes to answer a request.
 type caller struct {
+	code     int32
 	opaque   int32
 	encoding remoting.Encoding
 	silent   bool
 }
 
 func callerOf(req *remoting.Command) caller {
-	return caller{req.Opaque, req.Encoding, req.Flag&(remoting.FlagOneway|remoting.FlagResponse) != 0}
+	return caller{req.Code, req.Opaque, req.Encoding, req.Flag&(remoting.FlagOneway|remoting.FlagResponse) != 0}
 }
 
 // reply queues resp, and never blocks.
@@ -139,6 +140,9 @@ func (c *conn) reply(to caller, resp *remoting.Command) {
 }
 
 func (c *conn) replyBy(write func(*remoting.Writer, *remoting.Command) error, to caller, resp *remoting.Command) {
+	if resp.Code != remoting.Success && isHiddenRefusal(to, resp) && !c.visiting() {
+		c.logRefusal(to.code, resp)
+	}
 	if to.silent {
 		return
 	}

@@ -27,7 +27,7 @@ func (c *conn) handle(req *remoting.Command) error {
 		return unsupported(req.Code)
 	}
 	if err := c.authorize(req); err != nil {
-		c.b.complain("refused a request", "client", c.bornHost, "code", req.Code, "why", err)
+		c.logRefusal(req.Code, failure(err))
 		return err
 	}
 	return h(c, req)

@@ -209,7 +209,7 @@ func (c *conn) screen(req *remoting.Command, bodySize int) error {
 	if req.Code == remoting.Forward {
 		c.access.relayed.Store(true)
 	}
-	c.b.complain("refused a request", "client", c.bornHost, "code", req.Code, "why", err)
+	c.logRefusal(req.Code, failure(err))
 	if g.barred.Load() && (req.Code == remoting.QueryConsumerOffset || req.Code == remoting.GetConsumerList) {
 		return errUnanswered // clients take an error to these for a fact
 	}

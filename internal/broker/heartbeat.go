@@ -232,7 +232,7 @@ func (c *conn) lacksUpstream(now time.Time) bool {
 // announce takes the connection's membership to the leader.
 func (c *conn) announce() {
 	j := c.newJob(&announceJob, &remoting.Command{Code: remoting.Heartbeat})
-	j.then = ignore
+	j.then = c.logIfRefused(remoting.Heartbeat)
 	j.cost += maxHeartbeat // its body is made only when it is forwarded
 	c.lane.add(j)
 }
