@@ -23,8 +23,16 @@ const commitMemory = 10 * time.Second
 
 // allOffsets yields this replica's consumer offsets, in no order.
 func (b *Broker) allOffsets() iter.Seq2[queueOfGroup, int64] {
+	return b.offsetsOf(func(string) bool { return true })
+}
+
+// offsetsOf is allOffsets for the groups that wanted picks. It decodes no other.
+func (b *Broker) offsetsOf(wanted func(group string) bool) iter.Seq2[queueOfGroup, int64] {
 	return func(yield func(queueOfGroup, int64) bool) {
 		for key, text := range b.store.MetaTable(offsetsTable) {
+			if group, _, _ := strings.Cut(key, "/"); !wanted(group) {
+				continue
+			}
 			q, err := parseOffsetKey(key)
 			var v storedOffset
 			if err != nil || json.Unmarshal([]byte(text), &v) != nil {
