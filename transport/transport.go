@@ -99,7 +99,8 @@ type Replica interface {
 
 // Options configure a Transport.
 type Options struct {
-	// ID is this replica's key in Peers. The transport listens on that address.
+	// ID is this replica's key in Peers. The transport listens on that address, or on all
+	// interfaces if it is a name that only this machine resolves to loopback.
 	ID string
 	// Peers maps every member's id to its host:port.
 	Peers map[string]string
@@ -156,11 +157,10 @@ func Open(opts Options) (*Transport, error) {
 	if opts.Logger == nil {
 		opts.Logger = hclog.NewNullLogger()
 	}
-	addr, ok := opts.Peers[opts.ID]
-	if !ok {
+	if _, ok := opts.Peers[opts.ID]; !ok {
 		return nil, fmt.Errorf("id %q is not among the peers", opts.ID)
 	}
-	listener, err := certs.Listen(addr, opts.TLS)
+	listener, err := certs.Listen(peers.ListenAddr(opts.ID, opts.Peers), opts.TLS)
 	if err != nil {
 		return nil, fmt.Errorf("peer port: %w", err)
 	}

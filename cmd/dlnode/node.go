@@ -41,7 +41,7 @@ func settingFlags() []cli.Flag {
 	return []cli.Flag{
 		configFlag(),
 		&cli.StringFlag{Name: "store", Usage: "keep the data in `DIR`, which is created if missing"},
-		&cli.StringFlag{Name: "listen", Usage: "serve clients on `ADDR`", DefaultText: "127.0.0.1:10911"},
+		&cli.StringFlag{Name: "listen", Usage: "serve clients on `ADDR`", DefaultText: "port 10911 of its host in --peers, or of 127.0.0.1"},
 		&cli.StringFlag{Name: "advertise", Usage: "tell clients and peers to dial `ADDR`", DefaultText: "the --listen address"},
 		&cli.StringFlag{Name: "peers", Usage: "the Raft group, as a `LIST` like 'n0-host:40911;n1-host:40912;n2-host:40913'"},
 		&cli.StringFlag{Name: "id", Usage: "this node's `ID` in --peers"},

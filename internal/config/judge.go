@@ -215,8 +215,7 @@ func isWildcard(host string) bool {
 // finish fills in the defaults that depend on other keys, and checks the keys
 // against each other.
 func (l *loader) finish(c *Config) error {
-	c.bindAddress = cmp.Or(c.bindAddress, l.brokerIP1, "127.0.0.1")
-	c.advertiseHost = cmp.Or(c.advertiseHost, c.bindAddress)
+	c.chooseAddresses(l.brokerIP1)
 	if c.Store.Classic.Role == store.Slave {
 		c.Broker.BrokerID = cmp.Or(c.Broker.BrokerID, 1)
 	}

@@ -17,11 +17,11 @@ var nodeKeys = []key{
 		value: number(0, math.MaxUint16, func(c *Config, v int) { c.listenPort = v }),
 	},
 	{
-		name: "bindAddress", byDefault: "brokerIP1, or 127.0.0.1", help: "the address to listen on",
+		name: "bindAddress", byDefault: "brokerIP1, else a member's host in dLegerPeers, else 127.0.0.1", help: "the address to listen on",
 		value: host(func(c *Config, v string) { c.bindAddress = v }).orEmpty(),
 	},
 	{
-		name: "brokerIP1", byDefault: "bindAddress", help: "the address that clients are told to dial",
+		name: "brokerIP1", byDefault: "bindAddress; if that is 0.0.0.0, a member's host in dLegerPeers", help: "the address that clients are told to dial",
 		value: host(func(c *Config, v string) { c.advertiseHost = v }).orEmpty(),
 	},
 	{

@@ -134,7 +134,10 @@ var classicEffects = map[string]func(*Config){
 }
 
 var raftEffects = map[string]func(*Config){
-	"dLegerPeers=n0-localhost:1":  func(c *Config) { c.Store.Peers = []store.Peer{{ID: "n0", Addr: "localhost:1"}} },
+	"dLegerPeers=n0-localhost:1": func(c *Config) {
+		c.Store.Peers = []store.Peer{{ID: "n0", Addr: "localhost:1"}}
+		c.bindAddress, c.advertiseHost = "localhost", "localhost"
+	},
 	"dLegerGroup=g":               func(c *Config) { c.Store.Group = "g" },
 	"preferredLeaderId=n1":        func(c *Config) { c.Store.PreferredLeader = "n1" },
 	"dLegerJoin=true":             func(c *Config) { c.Store.Join = true },

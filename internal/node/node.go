@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
-	"slices"
 	"strconv"
 	"sync"
 	"time"
@@ -49,16 +48,16 @@ func RunWithHTTP(ctx context.Context, cfg *config.Config, log hclog.Logger, open
 	watcher.Go(func() { security.Watch(watching, log) })
 
 	// The ports come first: a node that cannot have them leaves no store behind.
-	ln, err := net.Listen("tcp", cfg.Listen())
+	ln, err := net.Listen("tcp", clientListen(cfg.Listen(), cfg.Store))
 	if err != nil {
-		return fmt.Errorf("client port (listenPort, on bindAddress or else brokerIP1): %w", err)
+		return fmt.Errorf("client port (listenPort, on bindAddress, or else brokerIP1 or the host in dLegerPeers): %w", err)
 	}
 	defer func() { _ = ln.Close() }() // for the paths on which no broker came to own it
 
 	bound := ln.Addr().(*net.TCPAddr).Port
 	var vip net.Listener
 	if addr := cfg.VIPListen(bound); addr != "" {
-		if vip, err = net.Listen("tcp", addr); err != nil {
+		if vip, err = net.Listen("tcp", clientListen(addr, cfg.Store)); err != nil {
 			return fmt.Errorf("second client port (vipChannelEnabled): %w", err)
 		}
 		defer func() { _ = vip.Close() }()
@@ -129,8 +128,8 @@ func RunWithHTTP(ctx context.Context, cfg *config.Config, log hclog.Logger, open
 // moment. The store opens it only after it has made its files.
 func tryReplicationPort(o store.Options) error {
 	var what, addr string
-	if i := slices.IndexFunc(o.Peers, func(p store.Peer) bool { return p.ID == o.ID }); i >= 0 {
-		what, addr = "peer port (dLegerPeers)", o.Peers[i].Addr
+	if len(o.Peers) > 0 {
+		what, addr = "peer port (dLegerPeers)", peerListen(o)
 	} else if o.Classic.Listen != "" && o.Classic.Role != store.Slave {
 		what, addr = "HA port (haListenPort, on brokerIP2 or else bindAddress)", o.Classic.Listen
 	} else {

@@ -36,6 +36,14 @@ func (m member) command(argv ...string) *exec.Cmd {
 	}}
 }
 
+// withSmallFiles is the one departure from the files.
+func withSmallFiles(argv []string) []string {
+	for _, setting := range smallFiles {
+		argv = append(slices.Clip(argv), "--set", setting)
+	}
+	return argv
+}
+
 // deploy starts the members on a network of their own. A client on another host
 // then uses each at the address that it advertises, and one is stopped and started.
 func deploy(t *testing.T, members []member) {
@@ -46,10 +54,7 @@ func deploy(t *testing.T, members []member) {
 	clients, hosts := newLAN(t, addrs)
 	nodes := make([]*exec.Cmd, len(members))
 	start := func(i int) {
-		nodes[i] = members[i].command(members[i].argv...)
-		for _, setting := range smallFiles { // the one departure from the files
-			nodes[i].Args = append(slices.Clip(nodes[i].Args), "--set", setting)
-		}
+		nodes[i] = members[i].command(withSmallFiles(members[i].argv)...)
 		hosts[i].start(nodes[i])
 	}
 	awaitHealth := func() {
@@ -156,7 +161,7 @@ func TestTheUnitAndTheSampleConfigurationRunAGroup(t *testing.T) {
 			addr: fmt.Sprint("10.0.0.", i+1), root: filepath.Join(t.TempDir(), "root"), user: 999, argv: strings.Fields(setting(t, unit, "ExecStart")),
 			probes: []string{"http://" + setting(t, conf, "httpAddr") + "/readyz"}, local: true,
 		}
-		own := strings.NewReplacer("dLegerSelfId=n0", fmt.Sprint("dLegerSelfId=n", i), "brokerIP1=10.0.0.1", "brokerIP1="+m.addr)
+		own := strings.NewReplacer("dLegerSelfId=n0", fmt.Sprint("dLegerSelfId=n", i))
 		run(t, dir, "install", "-D", "dlnode", m.root+"/usr/local/bin/dlnode")
 		put(t, m.root, "/etc/dlnode/broker.conf", own.Replace(conf))
 		state := filepath.Join(m.root, "/var/lib", setting(t, unit, "StateDirectory"))

@@ -1,0 +1,29 @@
+package node
+
+import (
+	"net"
+
+	"dlnode/internal/peers"
+	"dlnode/store"
+)
+
+// peerListen returns the address of a member's peer port, or "" for a classic node.
+func peerListen(o store.Options) string {
+	addrs := map[string]string{}
+	for _, p := range o.Peers {
+		addrs[p.ID] = p.Addr
+	}
+	return peers.ListenAddr(o.ID, addrs)
+}
+
+// clientListen returns where to open a client port that the settings put at addr.
+// A port on the member's own host is opened on the same interfaces as its peer port.
+func clientListen(addr string, o store.Options) string {
+	host, port, _ := net.SplitHostPort(addr)
+	for _, p := range o.Peers {
+		if own, _, _ := net.SplitHostPort(p.Addr); p.ID == o.ID && own == host {
+			host, _, _ = net.SplitHostPort(peerListen(o))
+		}
+	}
+	return net.JoinHostPort(host, port)
+}
