@@ -84,6 +84,9 @@ func (b *bench) withVictim(ctx context.Context, raft bool, storedMB int64, f fun
 		}
 		// No checkpoint or sync by the clock, so that every kill leaves the same to do.
 		v.node.Set = []string{"flushIntervalConsumeQueue=3600000", "flushIntervalCommitLog=3600000", "flushCommitLogThoroughInterval=3600000"}
+		if v.node.Peers == "" {
+			v.node.Set = append(v.node.Set, "flushDiskType=ASYNC_FLUSH")
+		}
 		return f(v)
 	})
 }

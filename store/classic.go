@@ -158,7 +158,8 @@ func (c cleanStop) Close() error {
 	return c.classic.MarkStopped()
 }
 
-// appendNoWait is append for a message that asks not to wait for the disk or a slave.
+// appendNoWait is append for a message that asks not to wait for a slave. It still waits
+// for the disk: some clients send WAIT=false without their users asking for it.
 func (s *Store) appendNoWait(records []byte, done func([]byte, error)) error {
 	return s.classic.AppendNoWait(records, done)
 }

@@ -91,7 +91,7 @@ func TestSlaveGetsOnlyWhatItsMasterHasSynced(t *testing.T) {
 		expectShortfall(t, master, i, ErrFlushTimeout)
 	}
 	_, err := master.Put(ctx, noWait(numbered(3)))
-	if _, end := master.Offsets("T", 0); err != nil || end != 0 || slave.log.End() != 0 {
+	if _, end := master.Offsets("T", 0); !errors.Is(err, ErrFlushTimeout) || end != 0 || slave.log.End() != 0 {
 		t.Fatalf("WAIT=false: %v; readers see %d messages that are not synced, and the slave has %d bytes", err, end, slave.log.End())
 	}
 	resume()

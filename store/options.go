@@ -25,7 +25,7 @@ type FlushMode int
 
 // The flush modes.
 const (
-	// FlushDefault is SyncFlush in a Raft group and AsyncFlush on a classic node.
+	// FlushDefault is SyncFlush, in every mode.
 	FlushDefault FlushMode = iota
 	// SyncFlush acknowledges what is on disk: in a group, on a majority's.
 	SyncFlush
@@ -55,8 +55,8 @@ type Peer struct {
 	Addr string
 }
 
-// Options configure a Store. A zero field means its default, which is
-// RocketMQ's; the comments give the broker.conf key.
+// Options configure a Store. A zero field means its default, which is RocketMQ's
+// unless that can lose messages. The comments give the broker.conf key.
 type Options struct {
 	// Dir is the store's root. It is created if need be, and nothing is written elsewhere.
 	Dir string
@@ -141,10 +141,7 @@ func (o Options) withDefaults() Options {
 	}
 	o.Host = cmp.Or(o.Host, netip.MustParseAddrPort("127.0.0.1:10911"))
 	o.Host = netip.AddrPortFrom(o.Host.Addr().Unmap().WithZone(""), o.Host.Port())
-	if len(o.Peers) > 0 {
-		o.Flush = cmp.Or(o.Flush, SyncFlush)
-	}
-	o.Flush = cmp.Or(o.Flush, AsyncFlush)
+	o.Flush = cmp.Or(o.Flush, SyncFlush)
 	o.FlushInterval = cmp.Or(o.FlushInterval, 500*time.Millisecond)
 	o.SegmentSize = cmp.Or(o.SegmentSize, 1<<30)
 	o.QueueFileSize = cmp.Or(o.QueueFileSize, 6_000_000)

@@ -123,8 +123,8 @@ func Open(opts Options) (*Store, error) {
 		_ = s.Close() // it would only repeat err
 		return nil, err
 	}
-	if s.group != nil && s.opts.Flush == AsyncFlush {
-		s.opts.Logger.Warn("ASYNC_FLUSH acknowledges messages before they are on disk: power loss on a majority can lose them")
+	if s.opts.Flush == AsyncFlush {
+		s.opts.Logger.Warn("ASYNC_FLUSH acknowledges messages before they are on disk: a power cut can lose them")
 	}
 	inside.Of(s.log).EvictWhile(s.follows)
 	s.startMending()

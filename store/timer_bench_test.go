@@ -26,7 +26,7 @@ func heapMiB() float64 {
 func BenchmarkMillionTimers(b *testing.B) {
 	const count, lead = 1_000_000, 20 * time.Second
 	for b.Loop() {
-		ns := newNodes(b, 0, func() Options { return Options{Dir: b.TempDir()} })
+		ns := newNodes(b, 0, func() Options { return Options{Dir: b.TempDir(), Flush: AsyncFlush} })
 		s, random := ns.open(), rand.New(rand.NewPCG(1, 2))
 		empty, began := heapMiB(), time.Now()
 		var puts sync.WaitGroup

@@ -21,10 +21,7 @@ func (c *Config) Effective() map[string]string {
 		}
 	}
 	all["bindAddress"], all["brokerIP1"], all["storePathRootDir"] = c.bindAddress, c.advertiseHost, c.Store.Dir
-	all["flushDiskType"], all["enableDLegerCommitLog"] = "ASYNC_FLUSH", "false"
-	if syncsBeforeAck(c) {
-		all["flushDiskType"] = "SYNC_FLUSH"
-	}
+	all["enableDLegerCommitLog"] = "false"
 	if c.raft {
 		all["enableDLegerCommitLog"] = "true"
 	}

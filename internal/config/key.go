@@ -58,12 +58,8 @@ func only(conditions ...*condition) []*condition { return conditions }
 var (
 	inRaftMode    = &condition{"in Raft mode", func(c *Config) bool { return c.raft }}
 	inClassicMode = &condition{"in classic mode", func(c *Config) bool { return !c.raft }}
-	underAsync    = &condition{"under ASYNC_FLUSH", func(c *Config) bool { return !syncsBeforeAck(c) }}
+	underAsync    = &condition{"under ASYNC_FLUSH", func(c *Config) bool { return c.Store.Flush == store.AsyncFlush }}
 )
-
-func syncsBeforeAck(c *Config) bool {
-	return c.Store.Flush == store.SyncFlush || c.Store.Flush == store.FlushDefault && c.raft
-}
 
 // A section is a group of keys in the manual.
 type section struct {

@@ -48,13 +48,13 @@ func pages(set func(*Config, int)) value { return number(0, math.MaxInt32, set).
 
 var flushKeys = []key{
 	{
-		name: "flushDiskType", byDefault: "SYNC_FLUSH in Raft mode, else ASYNC_FLUSH", help: "whether an ack waits for fsync. Java's DLedger mode never does",
+		name: "flushDiskType", byDefault: "SYNC_FLUSH", help: "whether an ack waits for fsync. Java defaults to ASYNC_FLUSH, which loses acked messages in a power cut",
 		value: oneOf([]string{"SYNC_FLUSH", "ASYNC_FLUSH"}, func(c *Config, i int) { c.Store.Flush = []store.FlushMode{store.SyncFlush, store.AsyncFlush}[i] }),
 	},
 	{
 		name: "syncFlushTimeout", byDefault: "5000", help: "how long a send waits for the disk or, in a group, for a majority",
 		value: milliseconds(1, anHour, func(c *Config, v time.Duration) { c.Store.SyncFlushTimeout = v }),
-		needs: only(&condition{"under SYNC_FLUSH or in Raft mode", func(c *Config) bool { return c.raft || syncsBeforeAck(c) }}),
+		needs: only(&condition{"under SYNC_FLUSH or in Raft mode", func(c *Config) bool { return c.raft || !underAsync.holds(c) }}),
 	},
 	{
 		name: "osPageCacheBusyTimeOutMills", byDefault: "1000", help: "how long an append may take before further sends are refused as busy",

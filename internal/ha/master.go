@@ -13,10 +13,10 @@ import (
 	"dlnode/internal/wait"
 )
 
-// What a write waits for, of the things that the settings ask.
+// Whether a write to a SyncMaster waits for a slave. Under SyncFlush every write waits for the disk.
 const (
 	waitAll pending.Kind = iota
-	waitNone
+	waitNoSlave
 	// waitMeta waits for a slave that keeps up, but does without one: topics and
 	// offsets must stay writable on a lone master, as they do in RocketMQ.
 	waitMeta
@@ -207,7 +207,7 @@ func (m *master) launch(f *flight) {
 	waits := f.batch.Kind
 	f.appended = time.Now()
 	if m.opts.SyncFlush {
-		f.awaitsFlush, m.flushing = waits != waitNone, append(m.flushing, f)
+		f.awaitsFlush, m.flushing = true, append(m.flushing, f)
 		wait.Wake(m.appended)
 	}
 	if m.waitsForSlave && (waits == waitAll || waits == waitMeta && m.stalledAt == 0) {

@@ -312,10 +312,10 @@ func (n *Node) isMeta(r record.Record) bool {
 	return string(topic) == n.opts.MetaTopic
 }
 
-// AppendNoWait is Append for a write that waits for neither the disk nor a
-// slave. Its done may be called before those of earlier writes.
+// AppendNoWait is Append for a write that does not wait for a slave.
+// Its done may be called before those of earlier writes.
 func (n *Node) AppendNoWait(records []byte, done pending.Done) error {
-	return n.add(records, waitNone, done)
+	return n.add(records, waitNoSlave, done)
 }
 
 func (n *Node) add(records []byte, wait pending.Kind, done pending.Done) error {

@@ -19,9 +19,9 @@ func TestSingleNodeOutOfSpace(t *testing.T) {
 		ext4     bool
 		settings []string
 	}{
-		"mapped on tmpfs":  {false, nil},
-		"mapped on ext4":   {true, nil},
-		"buffered on ext4": {true, []string{"flushDiskType=SYNC_FLUSH"}},
+		"mapped on tmpfs":  {false, []string{"flushDiskType=ASYNC_FLUSH", "transientStorePoolEnable=false"}},
+		"mapped on ext4":   {true, []string{"flushDiskType=ASYNC_FLUSH", "transientStorePoolEnable=false"}},
+		"buffered on ext4": {true, nil},
 		"without the mark": {false, []string{"diskSpaceWarningLevelRatio=100", "warmMapedFileEnable=true"}},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -191,7 +191,7 @@ func TestFailingDeviceEndsAcknowledgements(t *testing.T) {
 
 // A copy of the image has what reached the device, and nothing of the page cache.
 func TestPowerCutKeepsWhatWasRead(t *testing.T) {
-	g := newGroup(t, 1, "flushDiskType=SYNC_FLUSH")
+	g := newGroup(t, 1)
 	n, image := g.Nodes[0], filepath.Join(g.dir, "image")
 	newImage(t, image, 32*mib)
 	unmount := mountImage(t, image, n.Store)

@@ -40,7 +40,7 @@ func administer(s *adminShell, version java.Version, master string) {
 	at := regexp.QuoteMeta(master)
 	s.await("clusterList", `^DefaultCluster +broker-a +0 +`+at+` +V\d`)
 	s.want("clusterList -m", `^DefaultCluster +broker-a +\d+ +\d+ +\d+ +\d+`)
-	s.want("getBrokerConfig -c DefaultCluster", `^brokerName *= +broker-a$`, `^flushDiskType *= +A?SYNC_FLUSH$`, `^listenPort *= +`+at[strings.Index(at, ":")+1:]+`$`)
+	s.want("getBrokerConfig -c DefaultCluster", `^brokerName *= +broker-a$`, `^flushDiskType *= +SYNC_FLUSH$`, `^listenPort *= +`+at[strings.Index(at, ":")+1:]+`$`)
 
 	s.want("updateTopic -c DefaultCluster -t Orders -r 2 -w 2", "create topic to "+at+" success")
 	s.want("updateTopic -b "+master+" -t Sorted -r 1 -w 1 -o true", "set broker orderConf", "Exception: CODE: 22") // it prints that there was none before
