@@ -119,7 +119,7 @@ func (s *Store) earlierTries(half Message) (offsets []int64) {
 		}
 		earlier, err := s.readHalf(r.QueueOffset(), pos)
 		if err != nil || pos >= half.Pos || !bytes.Equal(earlier.Body, half.Body) || slices.ContainsFunc(
-			[]string{"UNIQ_KEY", deferred.Group, deferred.RealTopic},
+			[]string{"UNIQ_KEY", deferred.Group, deferred.RealTopic, deferred.RealQueue},
 			func(name string) bool { return earlier.Properties.Get(name) != half.Properties.Get(name) }) {
 			break
 		}

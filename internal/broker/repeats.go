@@ -25,6 +25,9 @@ import (
 // never have arrived: the copy is from an earlier term, its connection has ended,
 // or its outcome was unknown. Any other repeat is stored, since applications do
 // send one message object twice. So is every repeat of what was stored twice already.
+//
+// A repeat for another queue is always stored. It may be a retry, but it may also be
+// one message object that goes to several queues, and whose first send was acknowledged.
 
 const (
 	// closeGrace is how long a repeat waits for news that the first copy's
@@ -156,6 +159,15 @@ func sentTopic(stored string, properties store.Properties) string {
 	return stored
 }
 
+// sentQueue is to the queue what sentTopic is to the topic.
+func sentQueue(stored *store.Message) int32 {
+	if sentTopic(stored.Topic, stored.Properties) == stored.Topic {
+		return stored.QueueID
+	}
+	id, _ := strconv.ParseInt(stored.Properties.Get(deferred.RealQueue), 10, 32) // the store wrote it
+	return int32(id)
+}
+
 // unlessRepeat is jobKind.lead for a send: it calls proceed, unless the first copy's answer will do.
 func (j *job) unlessRepeat(proceed func(*job) (blocking func())) (blocking func()) {
 	c, r := j.c, &j.c.b.repeats
@@ -256,6 +268,7 @@ func (j *job) answerRepeat(term uint64) (*remoting.Command, error) {
 			if resp, err := j.answerAs(first.Pos); resp != nil || err != nil {
 				return resp, err
 			}
+			first.Deliberate = !j.send.msg.Half // it is stored twice now, but a half's next try can still be tied to it
 			break
 		}
 		waited := time.Since(began)
@@ -303,14 +316,13 @@ func (j *job) answerAs(pos int64) (*remoting.Command, error) {
 	if copies == nil || !b.recent(&copies[0], s.msg.BornTime) {
 		return nil, nil
 	}
+	queue := sentQueue(&copies[0])
+	if named := s.msg.QueueID; named >= 0 && named != queue {
+		return nil, nil
+	}
 	if s.msg.Half {
 		s.retriesHalf(&copies[0])
 		return nil, nil
-	}
-	queue := copies[0].QueueID
-	if copies[0].Topic != s.msg.Topic {
-		id, _ := strconv.ParseInt(copies[0].Properties.Get(deferred.RealQueue), 10, 32) // the store wrote it
-		queue = int32(id)
 	}
 	if b.checkQueue(s.msg.Topic, queue) != nil { // the first send did not get as far as creating its topic
 		return nil, nil

@@ -59,7 +59,7 @@ func TestARetryAfterAClosedConnectionIsStoredOnce(t *testing.T) {
 	everywhere(t, func(t *testing.T, n, writer *node) {
 		first := sendAndLeave(t, n, writer, keyed("T", "k", "body", "queueId", 1))
 		c := dial(t, writer)
-		wantSameAnswer(t, c, keyed("T", "k", "body", "queueId", 2, "bornTimestamp", 99), first)
+		wantSameAnswer(t, c, keyed("T", "k", "body", "queueId", 1, "bornTimestamp", 99), first)
 		wantCount(t, writer, "T", 1)
 		c.ok(keyed("T", "k", "body")) // this connection has had its answer, so it means it
 		wantCount(t, writer, "T", 2)
@@ -70,15 +70,15 @@ func TestARetryAfterAClosedConnectionIsStoredOnce(t *testing.T) {
 
 		entries := []remoting.BatchEntry{{Body: []byte("a"), Properties: "UNIQ_KEY\x01a"}, {Body: []byte("b"), Properties: "UNIQ_KEY\x01b"}}
 		first = sendAndLeave(t, n, writer, batchReq("B", entries))
-		wantSameAnswer(t, c, batchReq("B", entries, "e", 3), first)
+		wantSameAnswer(t, c, batchReq("B", entries, "e", -1), first)
 		wantCount(t, writer, "B", 2)
 
 		first = sendAndLeave(t, n, writer, sendReq("D", "later", "queueId", 2, "properties", "UNIQ_KEY\x01d\x02DELAY\x0118"))
-		wantSameAnswer(t, c, sendReq("D", "later", "properties", "DELAY\x0118\x02UNIQ_KEY\x01d"), first)
+		wantSameAnswer(t, c, sendReq("D", "later", "queueId", 2, "properties", "DELAY\x0118\x02UNIQ_KEY\x01d"), first)
 
 		timed := "t\x02TIMER_DELAY_SEC\x013600"
 		first = sendAndLeave(t, n, writer, keyed("D", timed, "much later", "queueId", 3))
-		wantSameAnswer(t, c, keyed("D", timed, "much later"), first)
+		wantSameAnswer(t, c, keyed("D", timed, "much later", "queueId", 3), first)
 	})
 }
 
@@ -144,7 +144,7 @@ func TestARetryInALaterTermIsStoredOnce(t *testing.T) {
 	leader.stop()
 	leader, _ = g.roles()
 	for i, first := range answers {
-		wantSameAnswer(t, c, keyed("T", fmt.Sprint(i), body, "queueId", 1), first)
+		wantSameAnswer(t, c, keyed("T", fmt.Sprint(i), body), first)
 	}
 	wantCount(t, leader, "T", 40)
 }
