@@ -68,6 +68,9 @@ var breaks = []struct {
 		{"internal/broker/repeats.go", "record.BodyCRC(m.Body)", "0"},
 		opening("internal/broker/repeats.go", "func sameMessage(stored, sent *store.Message) bool", "return true"),
 	}},
+	{"duplicates whatever their queue", threeSync, "short pause", history.Moved, []edit{
+		{"internal/broker/repeats.go", "named >= 0 && named != queue", "named < -1"},
+	}},
 	{"locks outside the log", threeSync, "leader transfer", history.TwoHolders, []edit{
 		opening("internal/broker/locks.go", "func (k *lockKeeper) save() error", "k.changes = nil; return nil"),
 	}},

@@ -204,7 +204,7 @@ func (r *round) compose(size, count int) []store.Message {
 	return messages
 }
 
-// produce does as a stock sync producer: after a failure it tries the next node and queue.
+// produce does as a stock sync producer: after a failure it tries the next node, and any queue.
 func (s *session) produce(messages []store.Message) {
 	defer func(home int) { s.slot = home }(s.slot)
 	for range attempts {
@@ -212,8 +212,9 @@ func (s *session) produce(messages []store.Message) {
 			return
 		}
 		s.slot++
+		q := queues[rand.IntN(len(queues))]
 		for i := range messages {
-			messages[i].QueueID = (messages[i].QueueID + 1) % int32(len(queues))
+			messages[i].QueueID = q.ID
 		}
 	}
 }
@@ -242,7 +243,6 @@ func (s *session) sendAs(op history.Send, messages []store.Message) history.Send
 	case receipt.Code != remoting.Success:
 		op.Outcome, op.Error = history.Unknown, onMasterOnly
 	default:
-		op.Queue.ID = receipt.QueueID
 		for i, id := range receipt.IDs {
 			op.Messages[i].Offset = receipt.QueueOffset + int64(i)
 			if _, op.Messages[i].Pos, err = store.ParseID(id); err != nil {
@@ -260,7 +260,7 @@ func (s *session) sendAs(op history.Send, messages []store.Message) history.Send
 
 // sendAndLoseTheAnswer stores a message and hangs up, as if the ack had not
 // arrived. resend, after the fault, sends another message with the same unique
-// id, and then the first again.
+// id, then the first again, and then, as another client, the first to the next queue.
 func (r *round) sendAndLoseTheAnswer() (resend func()) {
 	s, messages := r.connect(r.rng.IntN(r.size)), r.compose(smallBody, 1)
 	first := s.send(messages)
@@ -274,6 +274,9 @@ func (r *round) sendAndLoseTheAnswer() (resend func()) {
 		s.sendAs(history.Send{Twin: true}, twin)
 		if first.Outcome == history.Acked && r.now()-first.Begin < time.Minute {
 			s.sendAs(history.Send{Resent: true}, messages)
+			s.hangUp()
+			messages[0].QueueID = (messages[0].QueueID + 1) % int32(len(queues))
+			s.send(messages)
 		}
 	}
 }

@@ -111,6 +111,7 @@ func undelivered(count int) func(*world) {
 
 var (
 	retriedTwice = all(ackedSend(other, Message{"e", 5, 0, 600}), appended(other, Message{"e", 5, 0, 600}))
+	retriedThere = all(ackedSend(queue, Message{"e", 5, 5, 600}), appended(queue, Message{"e", 5, 5, 600}))
 	lostTail     = ackedSend(queue, Message{"tail", 11, 5, 900})
 	readTail     = func(w *world) {
 		w.Reads = append(w.Reads, Read{Span: Span{220, 230}, Queue: queue, From: 5, Next: 6, Messages: []Message{{"dropped", 6, 5, 600}}})
@@ -178,10 +179,12 @@ func TestCheck(t *testing.T) {
 
 		{"sent once and stored twice", appended(queue, Message{"e", 5, 5, 600}), []Kind{Duplicated}},
 		{"a retry gets the first copy", ackedSend(queue, Message{"e", 5, 4, 500}), nil},
-		{"a retry is stored again in the same term", retriedTwice, nil},
-		{"a retry is stored again in the next term", all(retriedTwice, func(w *world) { w.TermStarts = []int64{550} }), []Kind{Duplicated}},
-		{"likewise, after a clock jump", all(retriedTwice, skew, func(w *world) { w.TermStarts = []int64{550} }), nil},
-		{"a retry is stored again after a close", all(retriedTwice, func(w *world) { w.Sends[9].Resent = true }), []Kind{Duplicated}},
+		{"a retry is stored again in the same term", retriedThere, nil},
+		{"a retry is stored again in the next term", all(retriedThere, func(w *world) { w.TermStarts = []int64{550} }), []Kind{Duplicated}},
+		{"likewise, after a clock jump", all(retriedThere, skew, func(w *world) { w.TermStarts = []int64{550} }), nil},
+		{"a retry is stored in another queue in the next term", all(retriedTwice, func(w *world) { w.TermStarts = []int64{550} }), nil},
+		{"a retry for another queue gets the first copy", ackedSend(other, Message{"e", 5, 4, 500}), []Kind{Moved}},
+		{"a retry is stored again after a close", all(retriedThere, func(w *world) { w.Sends[9].Resent = true }), []Kind{Duplicated}},
 		{"a twin gets the other's place", all(ackedSend(queue, Message{"twin", 12, 1, 200}), func(w *world) { w.Sends[9].Twin = true }), []Kind{Merged}},
 
 		{"an offset went back", set("g", 10), []Kind{WentBack}},

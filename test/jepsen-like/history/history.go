@@ -67,7 +67,7 @@ const (
 type Send struct {
 	Span
 	Node     string
-	Queue    Queue // the one asked for, or the one that the answer named
+	Queue    Queue // the one asked for
 	Messages []Message
 	Outcome  Outcome
 	Error    string `json:",omitempty"`
