@@ -32,6 +32,7 @@ const (
 	Undecided   Kind = "6: transaction has the wrong outcome"
 	TwoHolders  Kind = "6: lock has two holders"
 	Diverged    Kind = "7: replicas differ"
+	Skipped     Kind = "9: message not delivered to a group"
 	// These two are for the harness to find.
 	BadFiles Kind = "7: files unsound"
 	Stuck    Kind = "8: no recovery"
@@ -53,6 +54,9 @@ type Verdict struct {
 	Forgotten, Repeated int
 	// Suppressed counts the retries that got an earlier attempt's copy.
 	Suppressed int
+	// Owed counts the messages that groups were owed, and Contested those of them
+	// that some member in force did not take.
+	Owed, Contested int
 }
 
 // Check judges h by what the healed replicas hold.
@@ -81,6 +85,7 @@ func Check(h *History, replicas []Replica) Verdict {
 		c.checkOrder(r)
 		c.checkReads(r)
 		c.checkRegisters(r)
+		c.checkGroups()
 	}
 	return c.Verdict
 }

@@ -164,6 +164,7 @@ type History struct {
 	Reads     []Read
 	Accesses  []Access
 	Holds     []Hold
+	Groups
 }
 
 // A Replica is what one node serves once the group has healed.
