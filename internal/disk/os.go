@@ -107,8 +107,12 @@ func (osFS) Usage(path string) (Usage, error) {
 	if err := unix.Statfs(path, &s); err != nil {
 		return Usage{}, &fs.PathError{Op: "statfs", Path: path, Err: err}
 	}
-	block := uint64(s.Bsize)
-	return Usage{Used: int64((s.Blocks - s.Bfree) * block), Available: int64(s.Bavail * block)}, nil
+	return usageOf(&s), nil
+}
+
+func usageOf(s *unix.Statfs_t) Usage {
+	block := blockSize(s)
+	return Usage{Used: int64((s.Blocks - s.Bfree) * block), Available: int64(s.Bavail * block)}
 }
 
 type osFile struct {

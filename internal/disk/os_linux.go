@@ -9,6 +9,9 @@ import (
 // setLock also excludes a second Open within one process.
 const setLock = unix.F_OFD_SETLK
 
+// blockSize is the unit of statfs's counts. Bsize is only the best size for a transfer: 1 MiB on virtiofs.
+func blockSize(s *unix.Statfs_t) uint64 { return uint64(s.Frsize) }
+
 func (f osFile) Sync() error {
 	return f.call("fdatasync", func() error { return unix.Fdatasync(f.fd) })
 }

@@ -8,6 +8,8 @@ import "golang.org/x/sys/unix"
 
 const setLock = unix.F_SETLK
 
+func blockSize(s *unix.Statfs_t) uint64 { return uint64(s.Bsize) }
+
 func (f osFile) Allocate(size int64) error { return f.Truncate(size) }
 func (f osFile) Zero(off, n int64) error   { return f.overwriteWithZeros(off, n) }
 func (f osFile) bypassCache() error        { return unix.ENOTSUP }
