@@ -21,6 +21,7 @@ x-node: &node
     DLNODE_PEERS: n0-172.28.76.10:40911;n1-172.28.76.11:40911;n2-172.28.76.12:40911
     DLNODE_STORE: /var/lib/dlnode/store
     DLNODE_HTTP: ":8080"
+    TZ: ${TZ:-UTC} # the zone of the log and of deleteWhen
   healthcheck:
     test: [CMD, /dlnode, status, "--server=127.0.0.1:10911"]
     interval: 10s

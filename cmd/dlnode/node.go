@@ -104,7 +104,9 @@ func runNode(c *cli.Context) (err error) {
 			cancel()
 		}()
 	}
-	return node.RunWithHTTP(ctx, cfg, nodeLog(cfg.Store.ID, level, cfg.LogJSON), admin.Open)
+	log := nodeLog(cfg.Store.ID, level, cfg.LogJSON)
+	warnOfUnknownZone(log)
+	return node.RunWithHTTP(ctx, cfg, log, admin.Open)
 }
 
 func devCommand() *cli.Command {

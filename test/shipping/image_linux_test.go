@@ -98,3 +98,21 @@ func TestTheComposeFileRunsAGroup(t *testing.T) {
 	}
 	deploy(t, members)
 }
+
+// deleteWhen goes by the same local time as the log.
+func TestTheImageKeepsTheTimeOfTZ(t *testing.T) {
+	t.Parallel()
+	im := buildImage(t, release(t), "deploy/Dockerfile")
+	m, h := im.container("", append(withSmallFiles(im.cmd), "--stop-on-eof")), newHost(t)
+	const warning = "TZ names no known time zone"
+	for zone, want := range map[string]string{"Asia/Shanghai": "+0800 [INFO]", "UTC": "Z [INFO]", "Asia/Shangai": warning} {
+		m.env = []string{"TZ=" + zone}
+		var log strings.Builder
+		cmd := m.command(m.argv...)
+		cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader(""), &log, &log
+		h.do(func() { _ = cmd.Run() }) // the log shows a failure
+		if !strings.Contains(log.String(), want) || want != warning && strings.Contains(log.String(), warning) {
+			t.Errorf("with TZ=%s, want %q in:\n%s", zone, want, &log)
+		}
+	}
+}
