@@ -65,8 +65,11 @@ spec:
   serviceName: dlnode-members
   # Raising this adds no member by itself: see docs/deployment.md.
   replicas: 3
-  # A new group elects its first leader once all its members are up.
+  # No member is ready by itself, so a new or a wholly stopped group needs all its pods at once.
   podManagementPolicy: Parallel
+  # Under Parallel a RollingUpdate deletes a pod even while another is down, which stops the group.
+  # After a change, run kubernetes-rollout.sh: it replaces the pods within the disruption budget.
+  updateStrategy: {type: OnDelete}
   selector:
     matchLabels:
       app.kubernetes.io/name: dlnode
@@ -104,6 +107,9 @@ spec:
             # In full, a pod finds its own name in /etc/hosts, while DNS may still have its last address.
             - name: DOMAIN
               value: dlnode-members.$(NAMESPACE).svc.cluster.local
+            # The zone of the log and of deleteWhen, such as Asia/Shanghai.
+            - name: TZ
+              value: UTC
           args:
             - --id=n$(INDEX)
             - --peers=n0-dlnode-0.$(DOMAIN):40911;n1-dlnode-1.$(DOMAIN):40911;n2-dlnode-2.$(DOMAIN):40911

@@ -66,7 +66,7 @@ func deploy(t *testing.T, members []member) {
 			for _, url := range m.probes {
 				req, err := http.NewRequest(http.MethodGet, url, nil)
 				testutil.Must(t, err)
-				await(t, func() error { return request(prober.transport(), req) })
+				await(t, func() error { _, err := request(prober.transport(), req); return err })
 			}
 			if m.check != nil {
 				await(t, func() error { _, err := hosts[i].output(m.command(m.check...)); return err })

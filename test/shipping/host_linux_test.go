@@ -107,15 +107,15 @@ func (h *host) transport() *http.Transport {
 	}}
 }
 
-// request fails unless the answer is a success.
-func request(transport *http.Transport, req *http.Request) error {
+// request returns the body of the answer, and fails unless that is a success.
+func request(transport *http.Transport, req *http.Request) ([]byte, error) {
 	resp, err := (&http.Client{Transport: transport, Timeout: time.Minute}).Do(req)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	body, err := io.ReadAll(resp.Body)
 	if resp.StatusCode/100 != 2 {
 		err = fmt.Errorf("%s: %s: %s", req.URL, resp.Status, body)
 	}
-	return errors.Join(err, resp.Body.Close())
+	return body, errors.Join(err, resp.Body.Close())
 }

@@ -1,16 +1,9 @@
 package shipping_test
 
 import (
-	"crypto/rand"
-	"crypto/rsa"
-	"crypto/tls"
-	"crypto/x509"
-	"encoding/pem"
 	"errors"
 	"fmt"
-	"net/http"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -125,60 +118,10 @@ func TestTheStatefulSetRunsAGroup(t *testing.T) {
 	deploy(t, members)
 }
 
-// startAPIServer returns a function that creates an object in a real API server, which runs no pods.
-func startAPIServer(t *testing.T) (create func(path, object string) error) {
-	need(t, "etcd", "kube-apiserver")
-	h, dir, token := newHost(t), t.TempDir(), rand.Text()
-	key, err := rsa.GenerateKey(rand.Reader, 2048)
-	testutil.Must(t, err)
-	put(t, dir, "key", string(pem.EncodeToMemory(&pem.Block{Type: "RSA PRIVATE KEY", Bytes: x509.MarshalPKCS1PrivateKey(key)})))
-	put(t, dir, "tokens", token+",test,test,system:masters\n")
-	start := func(program string, args ...string) {
-		cmd := exec.Command(program, args...)
-		cmd.Dir, cmd.Env = dir, []string{}
-		h.start(cmd)
-	}
-	transport := h.transport()
-	call := func(method, url, body string) error {
-		req, err := http.NewRequest(method, url, strings.NewReader(body))
-		testutil.Must(t, err)
-		if req.URL.Scheme == "https" {
-			req.Header = http.Header{"Authorization": {"Bearer " + token}, "Content-Type": {"application/yaml"}}
-		}
-		return request(transport, req)
-	}
-	start("etcd", "--data-dir=etcd", "--listen-client-urls=http://127.0.0.1:2379", "--advertise-client-urls=http://127.0.0.1:2379")
-	await(t, func() error { return call(http.MethodGet, "http://127.0.0.1:2379/health", "") })
-	start("kube-apiserver", "--etcd-servers=http://127.0.0.1:2379", "--cert-dir=.", "--token-auth-file=tokens",
-		"--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none", "--service-cluster-ip-range=10.96.0.0/24",
-		"--service-account-key-file=key", "--service-account-signing-key-file=key", "--service-account-issuer=test",
-		"--disable-admission-plugins=ServiceAccount")
-	const server = "https://127.0.0.1:6443"
-	await(t, func() error {
-		own, err := os.ReadFile(filepath.Join(dir, "apiserver.crt"))
-		if err != nil {
-			return err
-		}
-		transport = h.transport()
-		transport.TLSClientConfig = &tls.Config{RootCAs: x509.NewCertPool()}
-		transport.TLSClientConfig.RootCAs.AppendCertsFromPEM(own)
-		return call(http.MethodGet, server+"/readyz", "")
-	})
-	return func(path, object string) error { return call(http.MethodPost, server+path, object) }
-}
-
 func TestKubernetesAcceptsTheManifest(t *testing.T) {
 	t.Parallel()
-	objects, create := manifest(t), startAPIServer(t)
-	testutil.Must(t, create("/api/v1/namespaces", fmt.Sprintf(
-		"apiVersion: v1\nkind: Namespace\nmetadata: {name: %s, labels: {pod-security.kubernetes.io/enforce: restricted}}", namespace)))
-	try := func(o object) error {
-		group, plural := "/apis/"+o.APIVersion, strings.Replace(strings.ToLower(o.Kind), "policy", "policie", 1)+"s"
-		if o.APIVersion == "v1" {
-			group = "/api/v1"
-		}
-		return create(group+"/namespaces/"+namespace+"/"+plural+"?fieldValidation=Strict&dryRun=All", o.text)
-	}
+	objects, api := manifest(t), startAPIServer(t)
+	try := func(o object) error { return api.create(o, "&dryRun=All") }
 
 	// Only a pod is held to the restricted security standard.
 	set := objects["StatefulSet/dlnode"]
