@@ -289,6 +289,7 @@ func (g *Group) listen() (err error) {
 	}
 	hooks := inside.Of(&opts)
 	hooks.Introduce, hooks.Meet, hooks.StartSync, hooks.Answer, hooks.Absent = introduce, meet, g.startSync, g.answer, g.held.Load
+	hooks.NodeKeys = g.hooks().NodeKeys
 	if g.transport, err = transport.Open(opts); err == nil {
 		g.tellTransport()
 	}

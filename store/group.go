@@ -32,6 +32,7 @@ func (s *Store) openGroup(readOnly bool) (err error) {
 		Logger:          o.Logger,
 	}
 	inside.Of(&opts).Damaged = func(pos int64) { s.suspect(pos, pos+1) }
+	inside.Of(&opts).NodeKeys = o.hooks().NodeKeys
 	s.group, err = dledger.Open(opts)
 	if s.mode = s.group; err == nil {
 		inside.Of(s.group).Handle(repairSubject, func(_ string, request []byte) ([]byte, error) { return s.answerReplica(request) })

@@ -126,6 +126,8 @@ type Options struct {
 	// RootCAs the authorities whose certificates make a peer. A certificate must
 	// name the host that its node is dialled at.
 	PeerTLS func() *tls.Config
+
+	privateOptions
 }
 
 const (

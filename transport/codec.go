@@ -27,6 +27,7 @@ type hello struct {
 	peers.Identity
 	from, to, announce string
 	addr, refusal      string
+	nonce              string // from a dialler with access control on
 }
 
 func (h hello) appendTo(b []byte) []byte {
@@ -34,7 +35,7 @@ func (h hello) appendTo(b []byte) []byte {
 	for _, text := range [...]string{h.Group, h.from, h.to, h.announce, h.addr, h.refusal, h.UID} {
 		b = wire.AppendBytes(b, text)
 	}
-	return wire.AppendBool(wire.AppendUint(b, h.Epoch, h.Life, h.Held), h.Blank)
+	return wire.AppendBytes(wire.AppendBool(wire.AppendUint(b, h.Epoch, h.Life, h.Held), h.Blank), h.nonce)
 }
 
 func decodeHello(payload []byte) (hello, error) {
@@ -47,6 +48,8 @@ func decodeHello(payload []byte) (hello, error) {
 	if h.Earlier = h.version < 2; !h.Earlier {
 		h.addr, h.refusal, h.UID = r.Text(), r.Text(), r.Text()
 		h.Epoch, h.Life, h.Held, h.Blank = r.Uint(), r.Uint(), r.Uint(), r.Bool()
+		optional := *r // a hello may end before it
+		h.nonce = optional.Text()
 	}
 	return h, r.Err()
 }

@@ -5,10 +5,11 @@ import (
 	"encoding/binary"
 	"fmt"
 	"io"
-	"net"
 	"slices"
 	"sync/atomic"
 	"time"
+
+	"dlnode/internal/proof"
 )
 
 // A frame is a 4-byte payload length, a kind, and the payload. A connection
@@ -27,6 +28,7 @@ const (
 	kindProbe
 	kindAsk
 	kindAnswer
+	kindProof
 )
 
 const (
@@ -64,7 +66,7 @@ func transferTime(size int) time.Duration {
 
 // conn is a socket and its buffers, used by one goroutine at a time.
 type conn struct {
-	net.Conn
+	*proof.Conn
 	outbound    bool
 	greeted     bool
 	version     uint64      // of the protocol, as the handshake settled it
@@ -73,7 +75,7 @@ type conn struct {
 	in, out     []byte
 }
 
-func newConn(socket net.Conn, outbound bool) *conn {
+func newConn(socket *proof.Conn, outbound bool) *conn {
 	return &conn{Conn: socket, outbound: outbound, reader: bufio.NewReader(socket)}
 }
 
@@ -100,7 +102,7 @@ func (c *conn) receive() (kind, []byte, error) {
 		return 0, nil, err
 	}
 	k, size := kind(head[4]), int(binary.BigEndian.Uint32(head))
-	if k < kindHello || k > kindAnswer {
+	if k < kindHello || k > kindProof {
 		return 0, nil, badInput{fmt.Errorf("unknown frame kind %d: this is a dlnode peer port", k)}
 	}
 	if limit := k.limit(c.greeted && c.outbound == (k == kindAnswer)); size < 0 || size > limit {

@@ -1,9 +1,11 @@
 package transport
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"dlnode/internal/certs"
 	"dlnode/internal/peers"
@@ -56,10 +58,14 @@ func (t *Transport) checkGreeting(h hello) (p *peer, err error) {
 
 // greet answers the first frame of a connection. A peer that can read it is
 // refused in a greeting, from which it learns whether it has been fenced.
-func (t *Transport) greet(k kind, payload, frame []byte) (*peer, []byte, error) {
+func (t *Transport) greet(c *conn, k kind, payload []byte) (*peer, []byte, error) {
 	h, err := decodeHello(payload)
 	if k != kindHello {
 		err = errors.New("no dlnode handshake")
+	}
+	var challenge string
+	if err == nil {
+		challenge, err = c.admitDialer(h, payload)
 	}
 	if err != nil {
 		return nil, nil, badInput{err}
@@ -73,7 +79,8 @@ func (t *Transport) greet(k kind, payload, frame []byte) (*peer, []byte, error) 
 		answer.refusal = fmt.Sprintf("%.*s", maxRefusal, err)
 		err = badInput{err}
 	}
-	return p, answer.appendTo(frame), err
+	frame, sendErr := c.vouchFor(answer, challenge)
+	return p, frame, cmp.Or(err, sendErr)
 }
 
 // dial tries each of a peer's addresses, and reports the first one's failure.
@@ -108,11 +115,8 @@ func (t *Transport) dialAddr(p *peer, addr string) (*conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	payload, err := c.exchange(t.greeting(p.id).appendTo(c.begin(kindHello)), t.shortCall())
-	var h hello
-	if err == nil {
-		h, err = decodeHello(payload)
-	}
+	_ = c.SetDeadline(time.Now().Add(t.shortCall()))
+	h, err := c.sayHello(t.greeting(p.id))
 	if err == nil {
 		_, err = t.checkGreeting(h)
 	}

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"dlnode/internal/peers"
+	"dlnode/internal/proof"
 	"dlnode/internal/testutil"
 	"dlnode/internal/wire"
 )
@@ -105,7 +106,7 @@ func FuzzReceive(f *testing.F) {
 	f.Add(wellFramed(kindProbe, appendStatus(nil, Status{Term: 1, Leader: "a"})))
 	f.Fuzz(func(t *testing.T, input []byte) {
 		socket := &countingSocket{input: bytes.NewReader(input)}
-		c := &conn{Conn: socket, greeted: true, reader: bufio.NewReader(socket)}
+		c := &conn{Conn: proof.NewConn(socket, nil), greeted: true, reader: bufio.NewReader(socket)}
 		_, payload, err := c.receive()
 		if err == nil && !bytes.HasPrefix(input[frameHeaderSize:], payload) || socket.largest > 2*len(input)+80<<10 {
 			t.Fatalf("%d bytes gave a payload of %d and a buffer of %d", len(input), len(payload), socket.largest)

@@ -3,6 +3,7 @@ package transport
 import (
 	"dlnode/internal/inside"
 	"dlnode/internal/peers"
+	"dlnode/internal/proof"
 )
 
 // insider has the methods of a Transport that only dlnode's own packages call: see package inside.
@@ -23,6 +24,8 @@ type hooks struct {
 	Answer func(from, subject string, request []byte) ([]byte, error)
 	// Absent, if set, says whether every request but Ask is refused just now.
 	Absent func() bool
+	// NodeKeys, if set, is what both ends of every connection must prove themselves with.
+	NodeKeys proof.Source
 }
 
 type privateOptions = inside.Part[hooks]

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"dlnode/internal/proof"
 	"dlnode/internal/wire"
 )
 
@@ -68,16 +69,20 @@ func (c *conn) exchange(frame []byte, timeout time.Duration) ([]byte, error) {
 	if err := c.send(frame); err != nil {
 		return nil, err
 	}
-	k, payload, err := c.receive()
-	switch {
-	case err != nil:
-		return nil, err
-	case k == kindError:
-		return nil, refusal(payload)
-	case k != kindReply && k != kindAnswer:
+	k, payload, err := c.receiveAnswer()
+	if err == nil && k != kindReply && k != kindAnswer {
 		return nil, fmt.Errorf("frame of kind %d in place of a reply", k)
 	}
-	return payload, nil
+	return payload, err
+}
+
+// receiveAnswer is receive, but returns a frame of kindError as a refusal.
+func (c *conn) receiveAnswer() (kind, []byte, error) {
+	k, payload, err := c.receive()
+	if err == nil && k == kindError {
+		return k, nil, refusal(payload)
+	}
+	return k, payload, err
 }
 
 // localError is a failure to build a request: no retry would help, and the peer is not to blame.
@@ -164,13 +169,15 @@ func (t *Transport) note(p *peer, reachable bool, err error) error {
 	var complaint string
 	if r, ok := errors.AsType[refusal](err); ok {
 		complaint = string(r)
+	} else if errors.Is(err, proof.ErrUnproved) {
+		complaint = "unproved"
 	} else if err != nil {
 		complaint = "unreachable"
 	}
 	p.mu.Lock()
 	before := p.complaint
 	// A refusal stands until the connection breaks: heartbeats go on succeeding beside it.
-	if err != nil || before == "unreachable" {
+	if err != nil || before == "unreachable" || before == "unproved" {
 		p.complaint = complaint
 	}
 	changed := p.complaint != before

@@ -50,7 +50,7 @@ func (t *Transport) serve(c *conn) {
 		switch {
 		case bad:
 		case from == nil:
-			from, frame, err = t.greet(k, payload, frame)
+			from, frame, err = t.greet(c, k, payload)
 			c.greeted, explained = err == nil, frame != nil
 		default:
 			frame, err = t.handle(from.id, k, payload, frame)

@@ -36,6 +36,7 @@ import (
 	"dlnode/internal/certs"
 	"dlnode/internal/inside"
 	"dlnode/internal/peers"
+	"dlnode/internal/proof"
 )
 
 // Status is what a replica says of itself.
@@ -234,7 +235,7 @@ func (t *Transport) track(socket net.Conn, outbound bool) (*conn, error) {
 	if t.conns == nil {
 		return nil, errors.Join(raft.ErrTransportShutdown, socket.Close())
 	}
-	c := newConn(socket, outbound)
+	c := newConn(proof.NewConn(socket, t.hooks().NodeKeys), outbound)
 	t.conns[c] = struct{}{}
 	return c, nil
 }

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync"
 
+	"dlnode/internal/proof"
 	"dlnode/internal/record"
 	"dlnode/internal/remoting"
 )
@@ -95,6 +96,18 @@ func (a *Account) May(r Right) error {
 	return nil
 }
 
+// ReadsAll refuses an account that lacks SUB on any topic, present or future.
+func (a *Account) ReadsAll() error {
+	all := a.May(Right{Perm: Sub}) == nil
+	for _, perm := range a.topics {
+		all = all && perm&Sub != 0
+	}
+	if !all {
+		return fmt.Errorf("access key %q lacks SUB permission on some topics", a.key)
+	}
+	return nil
+}
+
 // Sends reports whether the account has been given PUB on any topic.
 func (a *Account) Sends() bool {
 	for _, perm := range a.topics {
@@ -113,7 +126,7 @@ type Rules struct {
 	white    addresses
 	accounts map[string]*Account
 	ordered  []*Account
-	secrets  []string        // that make a node
+	nodeKeys proof.Keys
 	filled   map[string]bool // the files that were not empty
 }
 

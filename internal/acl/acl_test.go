@@ -10,6 +10,7 @@ import (
 	"testing"
 	"unicode/utf16"
 
+	"dlnode/internal/proof"
 	"dlnode/internal/reload"
 	"dlnode/internal/remoting"
 )
@@ -269,6 +270,8 @@ func TestWhatMakesANode(t *testing.T) {
 	const (
 		a, b  = "\n- {accessKey: a, secretKey: secret-a}", "\n- {accessKey: b, secretKey: secret-b}"
 		admin = "\n- {accessKey: c, secretKey: secret-c, admin: true}"
+		// As a node it would be given the topic that it is denied.
+		limited = "\n- {accessKey: d, secretKey: secret-d, admin: true, defaultTopicPerm: SUB, topicPerms: [T=DENY]}"
 	)
 	for _, c := range []struct {
 		judge, prover string
@@ -278,14 +281,16 @@ func TestWhatMakesANode(t *testing.T) {
 		{a + b, b + a, true},
 		{a + "\nglobalWhiteRemoteAddresses: [10.0.0.1]", b, true},
 		{a, a, false},
+		{a + limited, limited, false},
+		{limited, limited, true},
 		{a + b + admin, a + b, false},
 		{a + b, strings.Replace(a, "}", ", admin: true}", 1), false},
 	} {
-		judge, answer := rulesOf(t, "accounts:"+c.judge), rulesOf(t, "accounts:"+c.prover).Prove("one")
-		if judge.IsNode(netip.MustParseAddr("10.0.0.1"), "one", answer) != c.want {
+		judge, answer := rulesOf(t, "accounts:"+c.judge), rulesOf(t, "accounts:"+c.prover).NodeKeys().Prove(proof.Forwarder, "one")
+		if judge.NodeKeys().Accepts(netip.MustParseAddr("10.0.0.1"), proof.Forwarder, "one", answer) != c.want {
 			t.Errorf("%+v", c)
 		}
-		if judge.IsNode(netip.MustParseAddr("10.0.0.2"), "two", answer) {
+		if judge.NodeKeys().Accepts(netip.MustParseAddr("10.0.0.2"), proof.Forwarder, "two", answer) {
 			t.Errorf("%+v: an overheard answer fits another challenge", c)
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"dlnode/internal/proof"
 	"dlnode/internal/reload"
 )
 
@@ -81,6 +82,6 @@ func parse(files []reload.File, previous *Rules) (*Rules, error) {
 	if len(r.filled) == 0 {
 		return nil, fmt.Errorf("no accounts or globalWhiteRemoteAddresses are in the files %q", paths)
 	}
-	r.secrets = r.nodeSecrets()
+	r.nodeKeys = proof.Keys{Secrets: r.nodeSecrets(), Whitelisted: r.white.has}
 	return r, nil
 }

@@ -14,6 +14,7 @@ import (
 	"dlnode/internal/acl"
 	"dlnode/internal/certs"
 	"dlnode/internal/deferred"
+	"dlnode/internal/proof"
 	"dlnode/internal/remoting"
 	"dlnode/store"
 )
@@ -44,6 +45,15 @@ type Security struct {
 // Exposes reports whether other machines could use a TCP port at addr without showing anything.
 func (s *Security) Exposes(addr net.Addr) bool {
 	return s.Rules == nil && !addr.(*net.TCPAddr).IP.IsLoopback()
+}
+
+// NodeKeys returns what replicas prove themselves with. It is nil without access
+// control, and with PeerTLS, whose certificates are proof enough.
+func (s *Security) NodeKeys() proof.Source {
+	if s.Rules == nil || s.PeerTLS != nil {
+		return nil
+	}
+	return func() *proof.Keys { return s.Rules().NodeKeys() }
 }
 
 // knowsNodes reports whether nodes can be told from clients.
@@ -335,12 +345,12 @@ func (c *conn) proveNode(req *remoting.Command) error {
 		resp.Add("challenge", a.challenge)
 	default:
 		addr, challenge, answer := c.bornHost.Addr(), a.challenge, strings.Clone(req.Get("answer"))
-		proof := func(r *acl.Rules) bool { return r.IsNode(addr, challenge, answer) }
-		if a.challenge = ""; !proof(s.Rules()) {
+		proved := func(r *acl.Rules) bool { return r.NodeKeys().Accepts(addr, proof.Forwarder, challenge, answer) }
+		if a.challenge = ""; !proved(s.Rules()) {
 			return denied(errors.New("the two nodes' ACL files share no admin's secret key, and this node's does not whitelist the other"))
 		}
 		a.mu.Lock()
-		a.proof, a.judged = proof, nil
+		a.proof, a.judged = proved, nil
 		a.mu.Unlock()
 		a.node.Store(true)
 	}

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"dlnode/internal/acl"
+	"dlnode/internal/proof"
 	"dlnode/internal/record"
 	"dlnode/internal/remoting"
 	"dlnode/store"
@@ -268,7 +269,7 @@ func TestOnlyANodeIsBelievedAboutAnAddress(t *testing.T) {
 	own.Remark = ownRemark + "root"
 	pretender := dialFrom(t, "127.0.0.2", leader)
 	challenge := pretender.ok(request(remoting.ProveNode)).Get("challenge")
-	guess := newPolicy(t, "accounts: [{accessKey: user, secretKey: useruser, admin: true}]").Load().Prove(challenge)
+	guess := newPolicy(t, "accounts: [{accessKey: user, secretKey: useruser, admin: true}]").Load().NodeKeys().Prove(proof.Forwarder, challenge)
 	pretender.denied(request(remoting.ProveNode, "answer", guess))
 	pretender.denied(request(remoting.Forward, "bornHost", "127.0.0.3:1"))
 	pretender.denied(own)

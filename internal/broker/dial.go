@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"dlnode/internal/certs"
+	"dlnode/internal/proof"
 	"dlnode/internal/remoting"
 )
 
@@ -80,7 +81,7 @@ func (s *Security) dialNode(ctx context.Context, addr string, onRequest func(*re
 	req := &remoting.Command{Code: remoting.ProveNode}
 	resp, err := client.Call(ctx, req)
 	if err == nil && resp.Get("challenge") != "" {
-		req.Add("answer", s.Rules().Prove(resp.Get("challenge")))
+		req.Add("answer", s.Rules().NodeKeys().Prove(proof.Forwarder, resp.Get("challenge")))
 		resp, err = client.Call(ctx, req)
 	}
 	switch {

@@ -194,7 +194,7 @@ func (m *master) borrow(ctx context.Context, p *peer, in io.Reader, o offer) err
 
 // dialLender opens a connection to a master that lends and borrows.
 func (n *Node) dialLender(ctx context.Context, addr string) (*link, greeting, error) {
-	l, err := n.dial(ctx, addr, reportNothing, 0)
+	l, err := n.meet(ctx, addr, 0)
 	if err != nil {
 		return nil, greeting{}, err
 	}
@@ -203,7 +203,7 @@ func (n *Node) dialLender(ctx context.Context, addr string) (*link, greeting, er
 	if err == nil {
 		g, err = parseGreeting(body)
 	}
-	if err == nil && (!g.lends || g.name != n.opts.Name) {
+	if err == nil && !g.lends {
 		err = errNoLender
 	}
 	if err != nil {

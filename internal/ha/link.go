@@ -37,7 +37,7 @@ func (n *Node) dial(ctx context.Context, addr string, reports ...int64) (*link, 
 	if err != nil {
 		return nil, err
 	}
-	l := &link{conn: patient{conn, n.opts.Housekeeping}, reported: reportNothing}
+	l := &link{conn: n.connect(conn), reported: reportNothing}
 	l.in = bufio.NewReaderSize(l.conn, sendBytes)
 	var opening []byte
 	for _, pos := range reports {
@@ -58,6 +58,19 @@ func (n *Node) dial(ctx context.Context, addr string, reports ...int64) (*link, 
 			}
 		}
 	})
+	return l, nil
+}
+
+// meet dials a master that may be a dlnode, and returns once the two have admitted each other.
+func (n *Node) meet(ctx context.Context, addr string, reports ...int64) (*link, error) {
+	l, err := n.dial(ctx, addr, append([]int64{reportNothing}, reports...)...)
+	if err != nil {
+		return nil, err
+	}
+	if err := n.admitMaster(l); err != nil {
+		l.close()
+		return nil, err
+	}
 	return l, nil
 }
 

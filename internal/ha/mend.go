@@ -96,7 +96,7 @@ func (s *standby) accept(ctx context.Context) {
 		case slots <- struct{}{}:
 			s.running.Go(func() {
 				stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
-				s.serve(ctx, &peer{conn: patient{conn, s.lender.opts.Housekeeping}})
+				s.serve(ctx, &peer{conn: s.lender.connect(conn)})
 				stop()
 				_ = conn.Close()
 				<-slots
@@ -118,11 +118,9 @@ func (s *standby) serve(ctx context.Context, p *peer) {
 		Identity: m.opts.Self, name: m.opts.Name, segmentSize: m.log.SegmentSize(), start: m.log.Start(), end: 1 << 62,
 		lends: true, lineage: m.pairState().Lineage, foreign: m.Foreign(),
 	}
-	if _, err := p.conn.Write(g.frame()); err != nil {
-		return
-	}
-	switch kind, body, err := readExtension(in, maxIntroduction); {
+	switch kind, body, err := admitSlave(p.conn, in, g); {
 	case err != nil:
+		m.logStranger(err)
 	case kind == posRequest:
 		_, _ = p.conn.Write(m.answer(body))
 	case kind == posOffer:

@@ -9,6 +9,7 @@
 //     that connection.
 //   - A master that may have less than a slave writes nothing until it has
 //     compared the two logs, unless it has promised none of the difference.
+//   - With NodeKeys, no byte of the log passes to or from a dlnode that has not proved itself.
 //   - A log is cut unasked only on a slave: if its every record came from its
 //     master and has expired there, or of a tail that was never promised.
 package ha
@@ -31,6 +32,7 @@ import (
 	"dlnode/internal/disk"
 	"dlnode/internal/inside"
 	"dlnode/internal/pending"
+	"dlnode/internal/proof"
 	"dlnode/internal/record"
 )
 
@@ -94,6 +96,8 @@ type Options struct {
 	Inherit func(write func(records []byte) error) error
 	// TLS, if set, turns on mutual TLS between master and slave.
 	TLS certs.Source
+	// NodeKeys, if set, is what master and slave must prove themselves with.
+	NodeKeys proof.Source
 
 	Role                               Role
 	Listen, MasterAddr                 string
@@ -125,6 +129,8 @@ type Node struct {
 
 	standby atomic.Pointer[standby]
 	askAddr atomic.Pointer[string] // a slave's master
+
+	strangerLogged atomic.Int64 // Unix second of the last refusal that was logged
 
 	pairMu  sync.Mutex
 	pair    pairState

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"dlnode/internal/fault"
+	"dlnode/internal/proof"
 	"dlnode/internal/record"
 	"dlnode/internal/wait"
 )
@@ -25,7 +26,7 @@ const maxConns = 64
 // peer is a connection to the HA port that has said where to start.
 type peer struct {
 	Peer
-	conn    net.Conn
+	conn    patient
 	from    int64 // the first byte that it was sent
 	offered chan struct{}
 
@@ -51,7 +52,7 @@ func (m *master) adopt(conn net.Conn) {
 	m.serving.Go(func() {
 		ctx, cancel := context.WithCancelCause(m.ctx)
 		context.AfterFunc(ctx, func() { _ = conn.Close() })
-		p := &peer{Peer: Peer{Addr: conn.RemoteAddr().String()}, conn: patient{conn, m.opts.Housekeeping}, offered: make(chan struct{}, 1)}
+		p := &peer{Peer: Peer{Addr: conn.RemoteAddr().String()}, conn: m.connect(conn), offered: make(chan struct{}, 1)}
 		var sending sync.WaitGroup
 		reports := bufio.NewReader(p.conn)
 		follows, err := m.greet(ctx, p, reports)
@@ -74,13 +75,19 @@ func (m *master) greet(ctx context.Context, p *peer, reports *bufio.Reader) (fol
 		return false, err
 	}
 	start, end := m.log.Start(), m.offered.Load()
-	if p.isSlave = p.from != reportNothing; p.from == 0 {
-		p.from = max(start, end-end%m.log.SegmentSize()) // RocketMQ's rule for an empty slave
-	} else if !p.isSlave {
-		if err := m.introduce(p, start, end); err != nil {
+	if p.isSlave = p.from != reportNothing; p.isSlave {
+		if err := p.conn.Admit(proof.Slave, "", ""); err != nil {
 			return false, err
 		}
-		kind, body, err := readExtension(reports, maxIntroduction)
+		if p.from == 0 {
+			p.from = max(start, end-end%m.log.SegmentSize()) // RocketMQ's rule for an empty slave
+		}
+	} else {
+		g, err := m.greeting(start, end)
+		if err != nil {
+			return false, err
+		}
+		kind, body, err := admitSlave(p.conn, reports, g)
 		switch {
 		case err != nil:
 		case kind == posHello:
@@ -107,18 +114,16 @@ func (m *master) greet(ctx context.Context, p *peer, reports *bufio.Reader) (fol
 	return true, nil
 }
 
-func (m *master) introduce(p *peer, start, end int64) (err error) {
-	g := greeting{
+func (m *master) greeting(start, end int64) (g greeting, err error) {
+	g = greeting{
 		Identity: m.opts.Self, name: m.opts.Name, segmentSize: m.log.SegmentSize(), start: start, end: end,
 		lends: true, lineage: m.lineage(), foreign: m.Foreign(),
 	}
 	if !m.waitsForSlave && !m.opts.SyncFlush { // in any other mode a slave keeps all that it has
 		g.resumptions = m.pairState().Resumptions
 	}
-	if g.firstTime, err = m.firstTime(start, end); err == nil {
-		_, err = p.conn.Write(g.frame())
-	}
-	return err
+	g.firstTime, err = m.firstTime(start, end)
+	return g, err
 }
 
 // welcome takes a hello, and sends a base state if it asks for one.
@@ -166,7 +171,7 @@ func (m *master) dismiss(p *peer, cause error) {
 		m.peersChanged()
 	}
 	switch {
-	case m.ctx.Err() != nil, errors.Is(cause, context.Canceled):
+	case m.ctx.Err() != nil, errors.Is(cause, context.Canceled), m.logStranger(cause):
 	case enrolled && p.isSlave:
 		m.opts.Logger.Warn("lost a slave", "addr", p.Addr, "pos", p.reached, "cause", cause)
 	case !isNetwork(cause):

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"dlnode/internal/disk"
+	"dlnode/internal/proof"
 	"dlnode/internal/record"
 	"dlnode/internal/wait"
 )
@@ -25,6 +26,8 @@ const (
 	// divergedFile holds slave.diverged.
 	divergedFile = "diverged"
 	redialPause  = 100 * time.Millisecond
+	// refusedPause is short, since the two nodes may be about to load the same new secret.
+	refusedPause = 500 * time.Millisecond
 	// complaintPause spaces out the log lines of a slave that keeps failing.
 	complaintPause = time.Minute
 
@@ -127,6 +130,8 @@ func (s *slave) run(ctx context.Context) {
 		pause, say := s.opts.Heartbeat, s.opts.Logger.Error
 		if isNetwork(err) {
 			pause, say = redialPause, s.opts.Logger.Warn
+		} else if errors.Is(err, errRefused) || errors.Is(err, proof.ErrUnproved) {
+			pause = min(pause, refusedPause)
 		} else if _, is := errors.AsType[divergence](err); is {
 			if pause = s.opts.Housekeeping; s.diverged == "" {
 				s.diverged, s.complained = err.Error(), time.Time{}
@@ -154,7 +159,7 @@ func (s *slave) run(ctx context.Context) {
 func (s *slave) watch(ctx context.Context, pause time.Duration) {
 	ctx, cancel := context.WithTimeout(ctx, pause)
 	defer cancel()
-	l, err := s.dial(ctx, s.addr, reportNothing)
+	l, err := s.meet(ctx, s.addr)
 	if err != nil {
 		return
 	}
@@ -171,7 +176,7 @@ func (s *slave) watch(ctx context.Context, pause time.Duration) {
 // check, to everything below the position of a slave that is ahead.
 func (s *slave) follow(ctx context.Context) error {
 	s.upstream = Peer{}
-	l, err := s.dial(ctx, s.addr, reportNothing, 0)
+	l, err := s.meet(ctx, s.addr, 0)
 	if err != nil {
 		return err
 	}
@@ -208,10 +213,7 @@ func (s *slave) follow(ctx context.Context) error {
 func (s *slave) followGreeting(ctx context.Context, l *link, g greeting) error {
 	in := &s.intake
 	h := hello{Identity: s.opts.Self, from: g.start}
-	switch {
-	case g.name != s.opts.Name:
-		return stranger(fmt.Sprintf("its brokerClusterName/brokerName is %q, and this slave's is %q", g.name, s.opts.Name))
-	case g.segmentSize != s.log.SegmentSize():
+	if g.segmentSize != s.log.SegmentSize() {
 		return fmt.Errorf("mappedFileSizeCommitLog is %d on the master and %d here: they must be equal", g.segmentSize, s.log.SegmentSize())
 	}
 	if g.lends {

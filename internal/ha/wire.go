@@ -11,6 +11,7 @@ import (
 	"time"
 	"unicode"
 
+	"dlnode/internal/proof"
 	"dlnode/internal/wire"
 )
 
@@ -31,6 +32,8 @@ const (
 	posOffer   = -4
 	posRequest = -5
 	posAnswer  = -6
+	// Before any of those, to a master whose greeting has a nonce.
+	posProof = -7
 
 	version = 1
 
@@ -135,6 +138,7 @@ type greeting struct {
 	lineage     string
 	foreign     bool
 	resumptions []int64
+	nonce       string // from a master with access control on
 }
 
 func (g greeting) frame() []byte {
@@ -142,6 +146,7 @@ func (g greeting) frame() []byte {
 	if g.lends {
 		fields = wire.AppendBool(wire.AppendBytes(fields, g.lineage), g.foreign)
 		fields = wire.AppendInt(wire.AppendInt(fields, int64(len(g.resumptions))), g.resumptions...)
+		fields = wire.AppendBytes(fields, g.nonce)
 	}
 	return g.introduce(posGreeting, fields)
 }
@@ -162,6 +167,7 @@ func parseGreeting(body []byte) (g greeting, err error) {
 	}
 	if r.Err() == nil {
 		g = more
+		g.nonce = r.Text() // a greeting may end before it
 	}
 	return g, nil
 }
@@ -184,7 +190,7 @@ func readExtension(in io.Reader, limit int64) (kind int64, body []byte, err erro
 		if kind, err = readReport(in); err != nil {
 			return 0, nil, err
 		}
-		if kind > 0 || kind < posAnswer {
+		if kind > 0 || kind < posProof {
 			return 0, nil, fmt.Errorf("it reports pos %d where a frame of dlnode's is due", kind)
 		}
 	}
@@ -206,7 +212,7 @@ func parseHello(body []byte) (h hello, err error) {
 
 // patient gives every read and write a time limit.
 type patient struct {
-	net.Conn
+	*proof.Conn
 	limit time.Duration
 }
 

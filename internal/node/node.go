@@ -16,6 +16,7 @@ import (
 
 	"dlnode/internal/broker"
 	"dlnode/internal/config"
+	"dlnode/internal/inside"
 	"dlnode/store"
 )
 
@@ -76,7 +77,8 @@ func RunWithHTTP(ctx context.Context, cfg *config.Config, log hclog.Logger, open
 	storeOptions.Classic.Listen = cfg.HAListen(bound)
 	storeOptions.Classic.Name = broker.PairName(cfg.Broker)
 	storeOptions.PeerTLS = security.PeerTLS
-	warnIfExposed(log, security, ln.Addr(), storeOptions)
+	inside.Of(&storeOptions).NodeKeys = security.NodeKeys()
+	warnIfExposed(log, security, ln.Addr())
 	if err := tryReplicationPort(storeOptions); err != nil {
 		return err
 	}

@@ -1,11 +1,18 @@
 package failures_test
 
 import (
+	"context"
 	"flag"
 	"fmt"
+	"os"
+	"path/filepath"
 	"testing"
 	"time"
 
+	"dlnode/internal/acl"
+	"dlnode/internal/client"
+	"dlnode/internal/remoting"
+	"dlnode/internal/testutil"
 	"dlnode/store"
 	"dlnode/test/cluster"
 )
@@ -13,11 +20,43 @@ import (
 var olderBinary = flag.String("upgrade-from", "", "the absolute path of an earlier release's dlnode, for TestRollingUpgrade")
 
 // Under load the members are upgraded one at a time. After each, a member of every version that is left takes a turn as leader.
-func TestRollingUpgrade(t *testing.T) {
+func TestRollingUpgrade(t *testing.T) { upgradeUnderLoad(t) }
+
+// Members that cannot prove themselves are whitelisted until the last is upgraded.
+func TestRollingUpgradeWithACL(t *testing.T) {
+	const accounts = "accounts: [{accessKey: operator, secretKey: operator-secret, admin: true}]\n"
+	path := filepath.Join(t.TempDir(), "plain_acl.yml")
+	testutil.Must(t, os.WriteFile(path, []byte(accounts+"globalWhiteRemoteAddresses: [127.0.0.1]\n"), 0o600))
+	r := upgradeUnderLoad(t, "aclEnable=true", "aclFile="+path)
+
+	r.must(os.WriteFile(path, []byte(accounts), 0o600))
+	for _, n := range r.Nodes {
+		r.await(func() error {
+			if _, err := n.Client.Status(r.ctx); !client.HasCode(err, remoting.SystemError) {
+				return fmt.Errorf("%s still has the whitelist: %w", n.ID, err)
+			}
+			return nil
+		})
+		n.Client.Close()
+		n.Client = client.New(n.Listen)
+		n.Client.Dial = func(ctx context.Context, addr string) (*remoting.Client, error) {
+			c, err := remoting.Dial(ctx, addr)
+			if err == nil {
+				c.Sign = func(req *remoting.Command) { acl.Sign(req, "operator", "operator-secret") }
+			}
+			return c, err
+		}
+	}
+	r.await(func() error { return r.leader().Client.CreateTopic(r.ctx, "Afterwards", 1) })
+	_, err := r.Settle(r.ctx)
+	r.must(err)
+}
+
+func upgradeUnderLoad(t *testing.T, settings ...string) *replicaRig {
 	if *olderBinary == "" {
 		t.Skip("needs an earlier release's binary: -upgrade-from PATH")
 	}
-	r := newReplicaRig(t, "messageDelayLevel=1s 1h", cluster.Steady)
+	r := newReplicaRig(t, append(settings, "messageDelayLevel=1s 1h", cluster.Steady)...)
 	for _, n := range r.Nodes {
 		n.SetBinary(*olderBinary)
 	}
@@ -58,6 +97,7 @@ func TestRollingUpgrade(t *testing.T) {
 			return nil
 		})
 	}
+	return r
 }
 
 // makeLeader restarts a leader that cannot be told to hand over, as the first release cannot.

@@ -27,12 +27,12 @@ func isolate(cmd *exec.Cmd) {
 func TestAnExposedNodeWarns(t *testing.T) {
 	t.Parallel()
 	s := plan(t, true, nil)
-	const noACL, noTLS = "ACL is off", "ACL does not cover the replication port"
+	const noACL = "ACL is off"
 	withACL := []string{"aclEnable=true", "aclFile=" + s.aclFile}
 	for _, c := range []struct {
-		set  []string
-		want string
-	}{{nil, noACL}, {withACL, ""}, {append(withACL, "brokerRole=ASYNC_MASTER"), noTLS}} {
+		set   []string
+		warns bool
+	}{{nil, true}, {withACL, false}} {
 		cmd := exec.CommandContext(s.ctx, binary, "--store", t.TempDir(), "--listen", "0.0.0.0:10911", "--advertise", "127.0.0.1:10911", "--stop-on-eof")
 		for _, setting := range slices.Concat(smallFiles, c.set) {
 			cmd.Args = append(cmd.Args, "--set", setting)
@@ -54,10 +54,8 @@ func TestAnExposedNodeWarns(t *testing.T) {
 		if err := cmd.Wait(); err != nil {
 			t.Fatalf("%v:\n%s", err, log)
 		}
-		for _, warning := range []string{noACL, noTLS} {
-			if strings.Contains(log, warning) != (warning == c.want) {
-				t.Errorf("%q, and %q:\n%s", c.set, warning, log)
-			}
+		if strings.Contains(log, noACL) != c.warns {
+			t.Errorf("%q:\n%s", c.set, log)
 		}
 	}
 
