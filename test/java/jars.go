@@ -16,10 +16,14 @@ type Version string
 const (
 	V4 Version = "4.9"
 	V5 Version = "5.3"
+	// V55 is used for its client and tools only.
+	V55 Version = "5.5"
 )
 
 // Client returns the release of the client library and of mqadmin.
-func (v Version) Client() string { return map[Version]string{V4: "4.9.8", V5: "5.3.3"}[v] }
+func (v Version) Client() string {
+	return map[Version]string{V4: "4.9.8", V5: "5.3.3", V55: "5.5.1"}[v]
+}
 
 // Server returns the release of the broker, its store and the name server.
 // Maven Central did not serve 4.9.8's broker and name server.
@@ -40,11 +44,9 @@ const copyGoal = "org.apache.maven.plugins:maven-dependency-plugin:2.8:copy-depe
 
 // Fetch brings every jar into the user's cache directory with Maven, unless it is there.
 func Fetch() error {
-	for _, v := range []Version{V4, V5} {
-		for _, jars := range []classPath{v.clientJars(), v.serverJars()} {
-			if _, err := jars.fetch(); err != nil {
-				return err
-			}
+	for _, jars := range []classPath{V4.clientJars(), V4.serverJars(), V5.clientJars(), V5.serverJars(), V55.clientJars()} {
+		if _, err := jars.fetch(); err != nil {
+			return err
 		}
 	}
 	return nil

@@ -1,5 +1,5 @@
 // Package java runs Apache RocketMQ's own broker, name server, mqadmin and
-// client library, as the judge of what dlnode must do.
+// client libraries, as the judge of what dlnode must do.
 //
 // The servers listen on every interface, and a client that has no name-server
 // address asks a public host for one. So this package starts a JVM only where

@@ -22,7 +22,7 @@ type cell struct {
 }
 
 func (l *lab) cell(t *testing.T, s *site, lib library) *cell {
-	d, err := l.driver(lib, s.nameServer, s.guard != open)
+	d, err := l.driverFor(t, lib, s.nameServer, s.guard == secure)
 	check(t, err)
 	admin, err := l.admin(s, lib)
 	check(t, err)
@@ -61,7 +61,16 @@ func (c *cell) start(kind string, cmd command) *client {
 
 func (c *cell) tryStart(kind string, cmd command) (*client, error) {
 	cmd.Kind, cmd.Topic, cmd.Group = kind, cmp.Or(cmd.Topic, c.topic), cmp.Or(cmd.Group, c.group)
-	return c.driver.open(c, c.site.complete(cmd))
+	d := c.driver
+	// A consumer that may abort gets a process of its own. Those that a scenario names
+	// share one, since a C++ client's id starts with its pid, and their order matters.
+	if d.mayAbort && kind == "push" && cmd.Client == "" {
+		var err error
+		if d, err = c.lab.driverFor(c.T, c.lib, c.site.nameServer, false); err != nil {
+			return nil, err
+		}
+	}
+	return d.open(c, c.site.complete(cmd))
 }
 
 func (c *cell) producer() *client { c.Helper(); return c.start("producer", command{}) }
@@ -177,10 +186,10 @@ func (c *cell) sameList(what string, got []string, want ...string) {
 	}
 }
 
-// refused requires an error that carries the broker's code. All three libraries print it alike.
+// refused requires an error that carries the broker's code. The libraries print it alike, but for C++, which drops it.
 func (c *cell) refused(what string, err error, code int) {
 	c.Helper()
-	if err == nil || !strings.Contains(strings.ReplaceAll(err.Error(), ",", " "), fmt.Sprintf("CODE: %d ", code)) {
+	if err == nil || c.lib != cpp && !strings.Contains(strings.ReplaceAll(err.Error(), ",", " "), fmt.Sprintf("CODE: %d ", code)) {
 		c.Errorf("%s: got %v, want code %d", what, err, code)
 	}
 }

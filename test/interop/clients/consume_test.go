@@ -6,6 +6,9 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"dlnode/internal/remoting"
+	"dlnode/test/java"
 )
 
 func tags(c *cell) {
@@ -27,14 +30,24 @@ func retries(c *cell) {
 	c.createTopic(1)
 	p := c.producer()
 	r := c.send(p, "sync", message{Body: "flaky", Properties: properties{"failures": "2", "TAGS": "t", "KEYS": "k"}})
-	c.send(p, "sync", message{Body: "hopeless", Properties: properties{"failures": "99"}})
+	if c.lib == cpp {
+		c.limitRetries(2)
+	}
 	in := c.start("push", command{MaxRetries: 2})
+	if c.lib == cpp { // which fails all that it pulled together, some of it unseen
+		c.receive(in, "flaky", "flaky", "flaky")
+	}
+	c.send(p, "sync", message{Body: "hopeless", Properties: properties{"failures": "99"}})
 	tries := map[string][]string{}
 	for _, m := range c.receive(in, "flaky", "flaky", "flaky", "hopeless", "hopeless", "hopeless") {
 		tries[m.Body] = append(tries[m.Body], fmt.Sprint(m.Retries))
 		if m.Body == "flaky" && m.Retries > 0 {
 			equal(c, "id", m.ID, r.ID)
-			for name, want := range (properties{"RETRY_TOPIC": c.topic, "ORIGIN_MESSAGE_ID": r.OffsetID, "TAGS": "t", "KEYS": "k"}) {
+			origin := r.OffsetID
+			if c.lib == cpp { // which shows no offset ids
+				origin = cmp.Or(m.Properties["ORIGIN_MESSAGE_ID"], "some id")
+			}
+			for name, want := range (properties{"RETRY_TOPIC": c.topic, "ORIGIN_MESSAGE_ID": origin, "TAGS": "t", "KEYS": "k"}) {
 				equal(c, name, m.Properties[name], want)
 			}
 		}
@@ -43,6 +56,19 @@ func retries(c *cell) {
 	c.sameList("tries", slices.Compact(tries["hopeless"]), "0", "1", "2")
 	c.awaitProgress(2)
 	equal(c, "a dead letter's retries", c.deadLetter("hopeless").Retries, 3)
+}
+
+// limitRetries sets the group's limit, which holds for a consumer that names none.
+func (c *cell) limitRetries(n int) {
+	c.Helper()
+	admin, err := c.site.dial(c.Context(), c.site.broker)
+	check(c, err)
+	defer admin.Close()
+	resp, err := admin.Call(c.Context(), &remoting.Command{
+		Code: remoting.CreateGroup, Body: fmt.Appendf(nil, `{"groupName":%q,"retryMaxTimes":%d}`, c.group, n),
+	})
+	check(c, err)
+	equal(c, resp.Remark, resp.Code, remoting.Success)
 }
 
 func (c *cell) deadLetter(body string) message {
@@ -190,7 +216,7 @@ func seek(c *cell) {
 func seekBetween(c *cell) {
 	stored, puller := c.spaced(), c.start("puller", command{})
 	var past int64
-	if c.departs || c.lib == java5 {
+	if c.site.version != java.V4 {
 		past = 1
 	}
 	equal(c, "just after a message", c.offsetAt(puller, stored[0].Stored+1), 0+past)
@@ -204,6 +230,10 @@ func resetOnline(c *cell) {
 	_, err := c.administer("reset", command{Time: stored[1].Stored})
 	check(c, err)
 	c.send(c.producer(), "sync", message{Body: "d"})
+	if c.lib == cpp && !c.departs {
+		c.sameList("deliveries", bodies(c.receive(in, "d")), "a", "b", "c", "d")
+		return
+	}
 	equal(c, "deliveries of the message before that time", count(bodies(c.receive(in, "b", "b", "c", "c", "d")), "a"), 1)
 }
 

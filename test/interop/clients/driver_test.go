@@ -23,23 +23,44 @@ import (
 //go:embed testdata/Driver.java
 var driverSource string
 
+//go:embed testdata/driver.py
+var cppDriverSource string
+
 // A library is one of the stock clients.
 type library string
 
 const (
 	java4    library = "java4"
 	java5    library = "java5"
+	java55   library = "java55"
 	goClient library = "go"
+	cpp      library = "cpp"
 )
 
-var libraries = []library{java4, java5, goClient}
+var libraries = []library{java4, java5, java55, goClient, cpp}
 
 // version is the Java release that goes with the library.
 func (l library) version() java.Version {
-	if l == java5 {
+	switch l {
+	case java5:
 		return java.V5
+	case java55:
+		return java.V55
 	}
 	return java.V4
+}
+
+// broker is the release of the Java broker that judges the library.
+func (l library) broker() java.Version {
+	if l == java55 {
+		return java.V5
+	}
+	return l.version()
+}
+
+// runnable returns the libraries that have a build for this processor.
+func runnable() []library {
+	return slices.DeleteFunc(slices.Clone(libraries), func(l library) bool { return l == cpp && !java.CppRuns })
 }
 
 // A message is one to send, one received, a send's receipt, or just a place in a queue.
@@ -110,6 +131,8 @@ type report struct {
 // A driver is a process that runs clients of one library.
 type driver struct {
 	ended chan struct{}
+	// mayAbort is set for the C++ client, which now and then aborts its process when a consumer shuts down.
+	mayAbort bool
 
 	writing sync.Mutex
 	input   *json.Encoder
@@ -142,11 +165,12 @@ func startDriver(t testing.TB, lib library, dir, nameServer string, javaProperti
 		return nil, err
 	}
 	d := &driver{ended: make(chan struct{}), input: json.NewEncoder(stdin), waiting: map[int64]chan report{}, events: map[string][]message{}}
+	d.mayAbort = lib == cpp
 	go d.read(stdout)
 	t.Cleanup(func() {
 		_ = stdin.Close() // which ends a driver that still runs
 		<-d.ended
-		if err := cmd.Wait(); err != nil {
+		if err := cmd.Wait(); err != nil && (!d.mayAbort || t.Failed()) {
 			printed, _ := os.ReadFile(log.Name())
 			t.Errorf("the %s driver: %v\n%s", lib, err, printed[max(0, len(printed)-8000):])
 		}
@@ -155,7 +179,9 @@ func startDriver(t testing.TB, lib library, dir, nameServer string, javaProperti
 }
 
 func driverCommand(lib library, o java.Options) (*exec.Cmd, error) {
-	if lib != goClient {
+	if lib == cpp {
+		return java.CppProgram(context.Background(), o.Dir, cppDriverSource)
+	} else if lib != goClient {
 		return java.Program(context.Background(), o, "Driver", driverSource)
 	}
 	self, err := os.Executable()
@@ -208,7 +234,7 @@ func (d *driver) open(t testing.TB, c command) (*client, error) {
 
 func (cl *client) close(t testing.TB) {
 	if cl.d != nil {
-		if _, err := cl.do("close", command{}); err != nil {
+		if _, err := cl.do("close", command{}); err != nil && !cl.d.mayAbort {
 			t.Error(err)
 		}
 		cl.d = nil

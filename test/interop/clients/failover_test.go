@@ -101,9 +101,9 @@ func (d *drill) start(l *lab) {
 		d.nameServer = front.Addr().String()
 		balance(d.T, front, append([]*cluster.Node{leader}, c.Others(leader)...))
 	}
-	for _, lib := range libraries {
+	for _, lib := range runnable() {
 		s := &stream{lib: lib, acked: map[string]time.Time{}}
-		s.driver, err = l.driver(lib, d.nameServer, false)
+		s.driver, err = l.driverFor(d.T, lib, d.nameServer, false)
 		check(d, err)
 		await(d, func() error { return leader.Client.CreateTopic(d.Context(), string(lib), lanes) })
 		s.consumer = d.open(s, "push")

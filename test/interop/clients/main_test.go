@@ -1,5 +1,5 @@
-// Package clients_test runs one suite of scenarios through the stock Java 4.9,
-// Java 5.x and Go clients, against dlnode and against the Java broker, and shows
+// Package clients_test runs one suite of scenarios through the stock Java,
+// Go and C++ clients, against dlnode and against the Java broker, and shows
 // what those clients see of a failover.
 //
 // Run with -artifacts to keep the logs of every server and client.

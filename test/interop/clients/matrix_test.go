@@ -16,7 +16,8 @@ var update = flag.Bool("update", false, "rewrite the matrix in docs/compatibilit
 
 func matrix() string {
 	var page strings.Builder
-	fmt.Fprintf(&page, "| scenario | shows | Java %s | Java %s | Go | Java broker |\n|---|---|---|---|---|---|\n", java.V4.Client(), java.V5.Client())
+	fmt.Fprintf(&page, "| scenario | shows | Java %s | Java %s | Java %s | Go | C++ | Java broker |\n|%s\n",
+		java.V4.Client(), java.V5.Client(), java.V55.Client(), strings.Repeat("---|", 3+len(libraries)))
 	for _, s := range scenarios {
 		fmt.Fprintf(&page, "| `%s` | %s |", s.name, s.shows)
 		for _, lib := range libraries {

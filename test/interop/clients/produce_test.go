@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"dlnode/test/java"
 )
 
 func syncSends(c *cell) {
@@ -22,6 +24,9 @@ func syncSends(c *cell) {
 	queues := map[int]bool{}
 	for body, m := range c.receiveOnly(c.consumer(), sent...) {
 		r := receipts[body]
+		if c.lib == cpp { // whose receipt names no queue
+			r.Queue = m.Queue
+		}
 		equal(c, "id, offset id, queue and offset", fmt.Sprint(m.ID, m.OffsetID, m.Queue, m.Offset), fmt.Sprint(r.ID, r.OffsetID, r.Queue, r.Offset))
 		equal(c, "topic", m.Topic, c.topic)
 		for name, want := range (properties{"TAGS": "paid", "KEYS": "a b", "city": "杭州", "CLUSTER": "DefaultCluster"}) {
@@ -62,6 +67,9 @@ func batchSends(c *cell) {
 		}
 		r := c.send(p, "batch", batch...)
 		ids := strings.Split(r.OffsetID, ",")
+		if c.lib == cpp { // which shows no offset ids
+			ids = make([]string, len(batch))
+		}
 		if len(ids) != len(batch) {
 			c.Fatalf("offset ids %q, want %d", ids, len(batch))
 		}
@@ -70,6 +78,11 @@ func batchSends(c *cell) {
 			receipts[m.Body], sent = m, append(sent, m.Body)
 		}
 	}
+	if c.lib == cpp && !c.departs {
+		c.send(p, "sync", message{Body: "last"})
+		equal(c, "messages made of two batches and one send", len(c.stored("last")), 3)
+		return
+	}
 	ids := map[string]bool{}
 	for body, m := range c.receiveOnly(c.consumer(), sent...) {
 		r := receipts[body]
@@ -77,7 +90,7 @@ func batchSends(c *cell) {
 		ids[m.ID] = true
 	}
 	want := len(sent)
-	if c.lib == java5 && !c.departs {
+	if c.site.version == java.V5 {
 		want = 2
 	}
 	equal(c, "distinct ids", len(ids), want)
@@ -85,7 +98,7 @@ func batchSends(c *cell) {
 
 func compressedSends(c *cell) {
 	c.createTopic(1)
-	body := strings.Repeat("the same again ", 20_000)
+	body := strings.Repeat("the same again ", 8000) // the C++ client sends at most 128 KiB
 	c.send(c.producer(), "sync", message{Body: body})
 	if size := c.receiveOnly(c.consumer(), body)[body].Size; size == 0 || size > len(body)/10 {
 		c.Errorf("a body of %d bytes was stored in %d", len(body), size)
@@ -162,14 +175,18 @@ func queries(c *cell) {
 	p := c.producer()
 	first := c.send(p, "sync", message{Body: "first", Properties: properties{"KEYS": "order-1 alice"}})
 	second := c.send(p, "sync", message{Body: "second", Properties: properties{"KEYS": "order-2 alice"}})
-	c.lookUp("byID", first.OffsetID, "first")
+	if c.lib != cpp { // which shows no offset ids
+		c.lookUp("byID", first.OffsetID, "first")
+	}
 	if c.site.guard != open && !c.departs {
 		if _, err := c.administer("byKey", command{Key: "alice"}); err == nil {
 			c.Error("the Java broker took a signed query by key")
 		}
 		return
 	}
-	c.lookUp("byID", second.ID, "second")
+	if c.lib != cpp { // in whose ids Java misreads the time from which to search
+		c.lookUp("byID", second.ID, "second")
+	}
 	c.lookUp("byKey", "order-2", "second")
 	c.lookUp("byKey", "alice", "first", "second")
 	_, err := c.administer("byKey", command{Key: "bob"})

@@ -43,7 +43,7 @@ type guard string
 const (
 	open   guard = ""
 	secure guard = "secure" // TLS and an account
-	strict guard = "strict" // those, and no transactions
+	strict guard = "strict" // an account, and no transactions
 )
 
 type siteKey struct {
@@ -94,12 +94,20 @@ func (l *lab) driver(lib library, nameServer string, tls bool) (*driver, error) 
 	})
 }
 
+// driverFor is driver, but gives each test a C++ driver of its own: all the pull consumers of one use one name server.
+func (l *lab) driverFor(t *testing.T, lib library, nameServer string, tls bool) (*driver, error) {
+	if lib == cpp {
+		return startDriver(t, lib, t.ArtifactDir(), nameServer)
+	}
+	return l.driver(lib, nameServer, tls)
+}
+
 // admin returns the Java admin tool that goes with lib and s, once it has reached s.
 func (l *lab) admin(s *site, lib library) (*client, error) {
-	if lib == goClient || s.version == java.V4 { // 5.x's makes requests that the 4.9 broker lacks
+	if lib.version() == java.V4 || s.version == java.V4 { // 5.x's makes requests that the 4.9 broker lacks
 		lib = java4
 	}
-	d, err := l.driver(lib, s.nameServer, s.guard != open)
+	d, err := l.driver(lib, s.nameServer, s.guard == secure)
 	if err != nil {
 		return nil, err
 	}
@@ -149,7 +157,7 @@ func (l *lab) startJava(ctx context.Context, s *site, dir string, settings []str
 	}
 	l.t.Cleanup(func() { check(l.t, names.Close()) })
 	o := java.Options{Version: s.version, Dir: dir, NameServer: names.Addr, Set: settings}
-	if s.guard != open {
+	if s.guard == secure {
 		o.Properties = []string{"tls.server.mode=enforcing"} // with a certificate of its own making
 	}
 	broker, err := java.NewBroker(o)
@@ -176,8 +184,10 @@ func (l *lab) startNodes(ctx context.Context, s *site, dir string, settings []st
 	l.t.Cleanup(func() { check(l.t, c.Close()) })
 	for _, n := range c.Nodes {
 		if s.guard != open {
-			n.Set = slices.Concat(n.Set, []string{"rocketmqHome=" + dir, "tls.server.mode=enforcing", "tls.test.mode.enable=true"})
-			n.Client.Dial = dialGuarded
+			n.Set, n.Client.Dial = slices.Concat(n.Set, []string{"rocketmqHome=" + dir}), s.dial
+		}
+		if s.guard == secure {
+			n.Set = append(n.Set, "tls.server.mode=enforcing", "tls.test.mode.enable=true")
 		}
 	}
 	if err := c.Heal(); err != nil {
@@ -210,19 +220,23 @@ func (s *site) addAccount(name string, rights ...string) error {
 	return errors.Join(os.WriteFile(s.aclFile+".new", []byte("accounts:\n"+s.accounts), 0o600), os.Rename(s.aclFile+".new", s.aclFile))
 }
 
-// complete adds what a client needs to use the site: if it is not open, TLS and,
-// unless c names an account, the operator's.
+// complete adds what a client needs to use the site: TLS if it is secure, and
+// the operator's account if it is not open and c names none.
 func (s *site) complete(c command) command {
-	c.NameServer, c.TLS = s.nameServer, s.guard != open
+	c.NameServer, c.TLS = s.nameServer, s.guard == secure
 	if s.guard != open && c.AccessKey == "" {
 		c.AccessKey, c.SecretKey = operator, secretOf(operator)
 	}
 	return c
 }
 
-// dialGuarded connects as the operator.
-func dialGuarded(ctx context.Context, addr string) (*remoting.Client, error) {
-	nc, err := certs.Dial(ctx, addr, func() *tls.Config { return &tls.Config{InsecureSkipVerify: true} })
+// dial connects as the operator.
+func (s *site) dial(ctx context.Context, addr string) (*remoting.Client, error) {
+	var config certs.Source
+	if s.guard == secure {
+		config = func() *tls.Config { return &tls.Config{InsecureSkipVerify: true} }
+	}
+	nc, err := certs.Dial(ctx, addr, config)
 	if err != nil {
 		return nil, err
 	}

@@ -74,19 +74,28 @@ type exception struct {
 	reason    string
 }
 
+var allButCpp = []library{java4, java5, java55, goClient}
+
 var exceptions = []exception{
-	{[]string{"batch"}, []library{java5}, differs, "dlnode keeps each message's unique id. The 5.3.3 broker gives all messages of a batch the batch's."},
+	{[]string{"batch"}, []library{java5, java55}, differs, "dlnode keeps each message's unique id. The 5.3.3 broker gives all messages of a batch the batch's."},
 	{[]string{"query", "acl-query"}, libraries, differs, "From a Raft group a query by key lists each hit twice, because Java asks both broker names in the route and does not merge. With `failoverRoutes=false` or `balancerAddress` there is one name."},
-	{[]string{"query", "acl-query"}, []library{goClient}, partly, "The Go client has no queries. It sends, and Java 4.9 looks its messages up."},
+	{[]string{"query", "acl-query"}, []library{goClient, cpp}, partly, "The Go and C++ clients have no queries. They send, and Java 4.9 looks their messages up."},
 	{[]string{"acl-query"}, libraries, differs, "dlnode answers signed queries by key and by unique id. The 4.9.7 broker rejects the signature that the 4.9.8 client puts on them."},
 	{[]string{"sql-checked"}, []library{goClient}, cannot, "The Go client does not ask the broker to check an expression."},
-	{[]string{"sql-unchecked"}, libraries, differs, "dlnode refuses the pull (23). The Java brokers deliver every message when an expression does not compile, and ignore what follows one that does, so `city LIKE 'O%'` means `city`."},
+	{[]string{"sql-unchecked"}, allButCpp, differs, "dlnode refuses the pull (23). The Java brokers deliver every message when an expression does not compile, and ignore what follows one that does, so `city LIKE 'O%'` means `city`."},
 	{[]string{"seek-between"}, []library{java4, goClient}, differs, "dlnode gives the first message at or after the time, as the 5.x broker does. The 4.9 broker gives the nearest, which may be before it."},
-	{[]string{"repeated-commit"}, libraries, differs, "dlnode delivers the message once. The Java brokers deliver it once for each commit."},
+	{[]string{"repeated-commit"}, allButCpp, differs, "dlnode delivers the message once. The Java brokers deliver it once for each commit."},
 	{[]string{"request-reply", "acl-request-reply"}, []library{java5}, partly, "The 5.3.3 client's blocking `request` gives up as soon as its send is acknowledged, with any broker. The Java clients use the form with a selector and a callback."},
-	{[]string{"tls"}, libraries, differs, "dlnode reads nothing from a client without TLS. The Java broker closes the connection too, but may first store the send, and even answer it."},
-	{[]string{"assignment", "pop"}, []library{java4, goClient}, cannot, "Only the Java 5.x client has this."},
-	{[]string{"pop"}, []library{java5}, differs, "dlnode refuses the switch to POP (3). The group's consumers go on pulling."},
+	{[]string{"tls"}, allButCpp, differs, "dlnode reads nothing from a client without TLS. The Java broker closes the connection too, but may first store the send, and even answer it."},
+	{[]string{"assignment", "pop"}, []library{java4, goClient, cpp}, cannot, "Only the Java 5.x clients have this."},
+	{[]string{"pop"}, []library{java5, java55}, differs, "dlnode refuses the switch to POP (3). The group's consumers go on pulling."},
+	{[]string{
+		"lite-pull", "sql", "sql-text", "sql-push", "sql-checked", "sql-unchecked", "seek", "seek-between", "transaction", "check-back",
+		"repeated-commit", "reject-transaction", "request-reply", "trace", "acl-check-back", "acl-request-reply", "tls",
+	}, []library{cpp}, cannot, "This release of the C++ client lacks the feature, or does not offer it to Python."},
+	{[]string{"acl", "acl-query", "acl-retry"}, []library{cpp}, partly, "This release of the C++ client has no TLS. It signs its requests, and sends them in the clear."},
+	{[]string{"reset-online"}, []library{cpp}, differs, "dlnode moves the consumer at its next pull. The Java broker sends it a notice that it cannot read, unless `mqadmin` is given `-c`."},
+	{[]string{"batch"}, []library{cpp}, differs, "dlnode stores the messages of the batch. The Java broker does not understand the C++ client's batch flag, and stores the whole batch as the body of one message."},
 }
 
 func (e exception) covers(s scenario, lib library) bool {
@@ -116,14 +125,17 @@ func TestScenarios(t *testing.T) {
 		defer preparing.Unlock()
 	})
 	together(t, scenarios, func(s scenario) string { return s.name }, func(t *testing.T, s scenario) {
-		together(t, libraries, func(lib library) string { return string(lib) }, func(t *testing.T, lib library) {
+		together(t, runnable(), func(lib library) string { return string(lib) }, func(t *testing.T, lib library) {
 			if reason := excepted(s, lib, cannot); reason != "" {
 				t.Skip(reason)
 			}
 			together(t, targets, func(to target) string { return string(to) }, func(t *testing.T, to target) {
 				key := siteKey{target: to, guard: s.guard}
+				if lib == cpp && s.guard == secure {
+					key.guard = strict
+				}
 				if to == javaBroker {
-					key.version = cmp.Or(s.judge, lib.version())
+					key.version = cmp.Or(s.judge, lib.broker())
 				}
 				c := func() *cell {
 					preparing.RLock()

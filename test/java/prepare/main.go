@@ -1,5 +1,5 @@
-// Prepare fetches RocketMQ's jars for the tests, or says that the tests which
-// need Java will be skipped. go test would hide that message.
+// Prepare fetches RocketMQ's jars and C++ client for the tests, or says that the tests
+// which need Java will be skipped. go test would hide that message.
 package main
 
 import (

@@ -1,4 +1,3 @@
-import com.alibaba.fastjson.JSON;
 import java.io.BufferedReader;
 import java.io.InputStreamReader;
 import java.io.PrintStream;
@@ -40,6 +39,7 @@ import org.apache.rocketmq.common.message.MessageClientExt;
 import org.apache.rocketmq.common.message.MessageExt;
 import org.apache.rocketmq.common.message.MessageQueue;
 import org.apache.rocketmq.remoting.RPCHook;
+import org.apache.rocketmq.remoting.protocol.RemotingSerializable;
 import org.apache.rocketmq.tools.admin.DefaultMQAdminExt;
 
 /**
@@ -86,7 +86,7 @@ public class Driver {
         var workers = Executors.newCachedThreadPool();
         var in = new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8));
         for (String line; (line = in.readLine()) != null; ) {
-            Command c = JSON.parseObject(line, Command.class);
+            Command c = RemotingSerializable.fromJson(line, Command.class);
             workers.execute(() -> {
                 try {
                     print(Map.of("seq", c.seq, "messages", run(c)));
@@ -101,7 +101,7 @@ public class Driver {
     }
 
     static void print(Object line) {
-        OUT.println(JSON.toJSONString(line));
+        OUT.println(RemotingSerializable.toJson(line, false));
     }
 
     static List<Note> run(Command c) throws Exception {
