@@ -110,7 +110,8 @@ func (s *send) parse(req *remoting.Command, opts *Options) error {
 	case len(m.Body) > opts.MaxMessageSize:
 		return illegal("body too large: %d bytes: maxMessageSize is %d", len(m.Body), opts.MaxMessageSize)
 	}
-	isBatch := req.Code == remoting.SendBatch || req.Get(names.batch) == "true"
+	batch := req.Get(names.batch)
+	isBatch := req.Code == remoting.SendBatch || batch == "true" || batch == "1" // as the C++ client writes it
 	if err := s.addProperties(req.Get(names.properties), isBatch, isBatch); err != nil {
 		return err
 	}

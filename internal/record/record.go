@@ -205,6 +205,13 @@ func (r Record) StoreTime() int64 { return int64(be.Uint64(r[r.atStoreTime():]))
 // StoreHost is the address of the node that stamped the record.
 func (r Record) StoreHost() netip.AddrPort { return ParseHost(r[r.atStoreTime()+8 : r.atReconsume()]) }
 
+// SetStoreHost replaces that address, unless the new one is of the other IP version and would not fit.
+func (r Record) SetStoreHost(host netip.AddrPort) {
+	if r.StoreHost().Addr().BitLen() == host.Addr().BitLen() {
+		AppendHost(r[:r.atStoreTime()+8], host)
+	}
+}
+
 // ReconsumeTimes counts the failed deliveries before this copy.
 func (r Record) ReconsumeTimes() int32 { return int32(be.Uint32(r[r.atReconsume():])) }
 

@@ -28,6 +28,8 @@ func TestMQAdmin(t *testing.T) {
 			addr := startNodes(t, cluster.Options{Size: 1}).Nodes[0].Listen
 			administer(startAdminShell(t, version, addr), version, addr)
 		})
+	}
+	for _, version := range []java.Version{java.V4, java.V5, java.V55} {
 		run(string(version)+"/group", func(t *testing.T) {
 			c := startNodes(t, cluster.Options{Size: 3, Set: []string{cluster.Steady}})
 			leader := awaitLeader(t, c)
@@ -67,7 +69,7 @@ func administer(s *adminShell, version java.Version, master string) {
 
 	found := []string{`^Topic: +Orders$`, `^Keys: +\[order-17\]$`, `^Queue ID: +` + queue + `$`}
 	byID := "queryMsgById -i " + offsetID
-	if version == java.V5 {
+	if version != java.V4 {
 		byID += " -t Orders"
 	}
 	s.want(byID, append(found, `consumerGroup=billing, trackType=CONSUMED,`)...)

@@ -85,7 +85,7 @@ var exceptions = []exception{
 	{[]string{"sql-unchecked"}, allButCpp, differs, "dlnode refuses the pull (23). The Java brokers deliver every message when an expression does not compile, and ignore what follows one that does, so `city LIKE 'O%'` means `city`."},
 	{[]string{"seek-between"}, []library{java4, goClient}, differs, "dlnode gives the first message at or after the time, as the 5.x broker does. The 4.9 broker gives the nearest, which may be before it."},
 	{[]string{"repeated-commit"}, allButCpp, differs, "dlnode delivers the message once. The Java brokers deliver it once for each commit."},
-	{[]string{"request-reply", "acl-request-reply"}, []library{java5}, partly, "The 5.3.3 client's blocking `request` gives up as soon as its send is acknowledged, with any broker. The Java clients use the form with a selector and a callback."},
+	{[]string{"request-reply", "acl-request-reply"}, []library{java5, java55}, partly, "The 5.3.3 client's blocking `request` gives up as soon as its send is acknowledged, with any broker. The Java clients use the form with a selector and a callback."},
 	{[]string{"tls"}, allButCpp, differs, "dlnode reads nothing from a client without TLS. The Java broker closes the connection too, but may first store the send, and even answer it."},
 	{[]string{"assignment", "pop"}, []library{java4, goClient, cpp}, cannot, "Only the Java 5.x clients have this."},
 	{[]string{"pop"}, []library{java5, java55}, differs, "dlnode refuses the switch to POP (3). The group's consumers go on pulling."},
