@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"maps"
 	"math"
 	"os"
 	"slices"
@@ -14,6 +16,7 @@ import (
 
 	"dlnode/internal/broker"
 	"dlnode/internal/client"
+	"dlnode/internal/consumers"
 	"dlnode/internal/record"
 	"dlnode/internal/remoting"
 	"dlnode/store"
@@ -31,7 +34,7 @@ func groupFlag() cli.Flag {
 func groupCommand() *cli.Command {
 	return family("group", "list consumer groups, show their lag, reset their offsets",
 		&cli.Command{
-			Name: "list", Usage: "list the groups, with their consumers and total lag",
+			Name: "list", Usage: "list the groups, with their consumers, total lag and problems",
 			UsageText: examples("dlnode group list", "dlnode group list --json"),
 			Flags:     clientFlags(), Action: listGroups,
 		},
@@ -68,10 +71,11 @@ func groupCommand() *cli.Command {
 }
 
 type groupView struct {
-	Group     string   `json:"group"`
-	Consumers int      `json:"consumers"`
-	Lag       int64    `json:"lag"`
-	Topics    []string `json:"topics"`
+	Group     string             `json:"group"`
+	Consumers int                `json:"consumers"`
+	Lag       int64              `json:"lag"`
+	Topics    []string           `json:"topics"`
+	Problems  consumers.Problems `json:"problems,omitempty"`
 }
 
 func listGroups(c *cli.Context) error {
@@ -81,37 +85,42 @@ func listGroups(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	var views []groupView
+	var names []string
 	for _, g := range groups {
-		v, err := viewGroup(c, node, g.Name)
-		if err != nil {
-			return fmt.Errorf("group %s: %w", g.Name, err)
+		names = append(names, g.Name)
+	}
+	return printGroups(ctx, c, node, names...)
+}
+
+func printGroups(ctx context.Context, c *cli.Context, node *client.Client, names ...string) error {
+	states, err := node.DescribeGroups(ctx, names...)
+	if err != nil {
+		return err
+	}
+	var views []groupView
+	for _, s := range states {
+		v := groupView{Group: s.Name, Consumers: len(s.Members), Topics: []string{}, Problems: s.Problems}
+		for _, topic := range slices.Sorted(maps.Keys(s.Lags)) {
+			v.Lag, v.Topics = v.Lag+s.Lags[topic], append(v.Topics, topic)
 		}
 		views = append(views, v)
 	}
-	return printGroups(c, views...)
+	err = printRows(c, views, "GROUP\tCONSUMERS\tLAG\tTOPICS", func(v groupView) []any { return []any{v.Group, v.Consumers, v.Lag, v.Topics} })
+	if err != nil || c.Bool("json") {
+		return err
+	}
+	return printProblems(os.Stdout, states)
 }
 
-// viewGroup has a timeout of its own, since there may be thousands of groups.
-func viewGroup(c *cli.Context, node *client.Client, name string) (groupView, error) {
-	ctx, cancel := context.WithTimeout(c.Context, c.Duration("timeout"))
-	defer cancel()
-	v := groupView{Group: name, Topics: []string{}}
-	progress, err := node.Progress(ctx, name, "")
-	if err != nil {
-		return v, err
+func printProblems(w io.Writer, states []remoting.GroupState) error {
+	for _, s := range states {
+		for _, p := range s.Problems {
+			if _, err := fmt.Fprintf(w, "problem: group %s: %s: %s\n", text(s.Name), text(string(p.Cause)), text(p.Detail)); err != nil {
+				return err
+			}
+		}
 	}
-	for _, q := range progress {
-		v.Lag += q.Value.LagFrom(q.Value.Offset)
-		v.Topics = append(v.Topics, q.Topic)
-	}
-	consumers, err := node.Consumers(ctx, name)
-	v.Consumers, v.Topics = len(consumers), slices.Compact(v.Topics)
-	return v, err
-}
-
-func printGroups(c *cli.Context, views ...groupView) error {
-	return printRows(c, views, "GROUP\tCONSUMERS\tLAG\tTOPICS", func(v groupView) []any { return []any{v.Group, v.Consumers, v.Lag, v.Topics} })
+	return nil
 }
 
 func hasSettings(ctx context.Context, node *client.Client, group string) (bool, error) {
@@ -177,23 +186,34 @@ func showLag(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
+	states, err := node.DescribeGroups(ctx, c.String("group"))
+	if err != nil {
+		return err
+	}
 	if len(progress) == 0 {
-		fmt.Fprintln(os.Stderr, "dlnode: the group has no offset yet; --topic shows what it would find in a topic")
+		fmt.Fprintln(os.Stderr, "dlnode: the group has read no topic yet; --topic shows what it would find in a topic")
 	}
 	var views []lagView
 	var total int64
 	for _, q := range progress {
 		p := q.Value
-		views = append(views, lagView{groupQueue{c.String("group"), q.Topic, q.ID}, p.MinOffset, p.MaxOffset, offsetOrNil(p), p.LagFrom(p.Offset), timeOrNil(p.LastTime)})
-		total += p.LagFrom(p.Offset)
+		views = append(views, lagView{groupQueue{c.String("group"), q.Topic, q.ID}, p.MinOffset, p.MaxOffset, offsetOrNil(p), p.Lag, timeOrNil(p.LastTime)})
+		total += p.Lag
 	}
 	err = printRows(c, views, "TOPIC\tQUEUE\tMIN OFFSET\tMAX OFFSET\tGROUP OFFSET\tLAG\tCONSUMED UP TO", func(v lagView) []any {
 		return []any{v.Topic, v.QueueID, v.MinOffset, v.MaxOffset, v.Offset, v.Lag, v.LastTime}
 	})
-	if err == nil && !c.Bool("json") {
-		_, err = fmt.Println("total lag", total)
+	if err != nil {
+		return err
 	}
-	return err
+	out := os.Stderr // the JSON has a line for each queue, and nothing else
+	if !c.Bool("json") {
+		out = os.Stdout
+		if _, err := fmt.Println("total lag", total); err != nil {
+			return err
+		}
+	}
+	return printProblems(out, states)
 }
 
 func parseTarget(to string) (client.Target, error) {
@@ -290,11 +310,7 @@ func createGroup(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	v, err := viewGroup(c, node, name)
-	if err != nil {
-		return err
-	}
-	return printGroups(c, v)
+	return printGroups(ctx, c, node, name)
 }
 
 func deleteGroup(c *cli.Context) error {

@@ -90,7 +90,7 @@ func printTrace(c *cli.Context, m trace.Message, apart bool) error {
 		line("note", note)
 	}
 	if len(m.Groups) == 0 && m.Topic != "" {
-		line("groups", "none has an offset in this topic, or a consumer of it online")
+		line("groups", "none has subscribed to this topic")
 	}
 	if _, err := fmt.Print(b.String()); err != nil || len(m.Groups) == 0 {
 		return err

@@ -108,6 +108,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Group {{ $labels.group }} is over 10 minutes behind on {{ $labels.topic }}."
+      - alert: DlnodeConsumerGroupBroken
+        expr: dlnode_consumer_group_problems > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Group {{ $labels.group }} cannot share its queues as it should ({{ $labels.cause }}); dlnode group lag says why."
       - alert: DlnodeDeadLetters
         expr: |
           time() - dlnode_last_dead_letter_timestamp_seconds < 900

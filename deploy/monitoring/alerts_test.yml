@@ -228,3 +228,13 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, job: dlnode, instance: bad}
             exp_annotations: {summary: "A transaction on bad has been open for over 5 minutes."}
+  - interval: 1m
+    input_series:
+      - {series: 'dlnode_consumer_group_problems{job="dlnode",instance="bad",group="g",cause="different-filters"}', values: 1x40}
+      - {series: 'dlnode_consumer_group_problems{job="dlnode",instance="good",group="g",cause="different-filters"}', values: _x25 1x5 stale}
+    alert_rule_test:
+      - alertname: DlnodeConsumerGroupBroken
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: dlnode, instance: bad, group: g, cause: different-filters}
+            exp_annotations: {summary: "Group g cannot share its queues as it should (different-filters); dlnode group lag says why."}

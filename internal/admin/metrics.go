@@ -2,14 +2,17 @@ package admin
 
 import (
 	"context"
+	"maps"
 	"net/http"
 	"runtime"
+	"slices"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"dlnode/internal/consumers"
 	"dlnode/internal/meter"
 	"dlnode/internal/version"
 	"dlnode/store"
@@ -152,13 +155,32 @@ func (r ranking) shown(named bool) []backlog {
 	return r.named
 }
 
+// addProblems counts the groups that it does not name.
+func (p *page) addProblems(v *survey, named bool) {
+	series := p.metric("dlnode_consumer_group_problems", "On the leader, 1 for each cause that keeps a group from sharing its queues as it should.", "group", "cause")
+	unnamed := map[consumers.Cause]float64{}
+	for i, group := range slices.Sorted(maps.Keys(v.problems)) {
+		for _, problem := range v.problems[group] {
+			if named && i < v.maxNames {
+				series(1, group, string(problem.Cause))
+			} else {
+				unnamed[problem.Cause]++
+			}
+		}
+	}
+	for _, cause := range consumers.Causes {
+		series(unnamed[cause], otherNames, string(cause))
+	}
+}
+
 func (p *page) addNames(v *survey, named bool) {
-	lag := p.metric("dlnode_consumer_lag_messages", "Messages of a topic that lie past a group's offsets.", "group", "topic")
+	lag := p.metric("dlnode_consumer_lag_messages", "Messages of a topic that a group still has to read.", "group", "topic")
 	age := p.metric("dlnode_consumer_lag_seconds", "Age of the oldest of them.", "group", "topic")
 	for _, b := range v.lags.shown(named) {
 		lag(float64(b.count), b.group, b.topic)
 		age(v.since(b.storedAt), b.group, b.topic)
 	}
+	p.addProblems(v, named)
 	dead := p.metric("dlnode_dead_letters", "Dead letters of a group that are still in the log.", "group")
 	last := p.metric("dlnode_last_dead_letter_timestamp_seconds", "When the newest of them was stored.", "group")
 	for _, b := range v.deadLetters.shown(named) {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"dlnode/internal/broker"
+	"dlnode/internal/consumers"
 	"dlnode/internal/disk"
 	"dlnode/internal/meter"
 	"dlnode/store"
@@ -21,8 +22,10 @@ type survey struct {
 	disks                        map[string]disk.Usage
 	levels, timers, transactions meter.Waiting
 	lags, deadLetters            ranking
+	problems                     map[string]consumers.Problems // by group
 	topicsIn, topicsOut          []store.TopicStats
 
+	maxNames int
 	failures int
 	failure  error // the first
 }
@@ -120,7 +123,7 @@ func (t tally) dated(b backlog) backlog {
 
 // survey is cut short if ctx ends.
 func (p *parts) survey(ctx context.Context, maxNames int) *survey {
-	v := &survey{at: time.Now()}
+	v := &survey{at: time.Now(), maxNames: maxNames}
 	var errs [4]error
 	v.disks, errs[0] = p.meter.Disks()
 	v.levels, errs[1] = p.meter.Levels()
@@ -131,12 +134,12 @@ func (p *parts) survey(ctx context.Context, maxNames int) *survey {
 	}
 
 	lags := tally{p, v, oldest, map[names]backlog{}}
-	p.broker.EachOffset(func(group, topic string, queue int32, offset int64) bool {
-		first, end := p.store.Offsets(topic, queue)
-		offset = max(offset, first)
-		lags.add(names{group, topic}, max(end-offset, 0), topic, queue, offset)
-		return ctx.Err() == nil
-	})
+	for l := range p.broker.Backlogs() {
+		if lags.add(names{l.Group, l.Topic}, l.Lag(), l.Topic, l.Queue, l.Next); ctx.Err() != nil {
+			break
+		}
+	}
+	v.problems = p.broker.GroupProblems()
 	v.lags = lags.rank(ctx, maxNames)
 
 	dead := tally{p, v, newest, map[names]backlog{}}

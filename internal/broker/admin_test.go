@@ -70,8 +70,8 @@ func TestInspection(t *testing.T) {
 		c.wantBody(request(remoting.GetTopicConsumers, "topic", "T"), `{"groupList":[]}`)
 		c.ok(offsetReq(setOffset, "T", "commitOffset", 2))
 		c.wantBody(request(remoting.GetConsumeStats, "consumerGroup", "g"), fmt.Sprintf(`{"consumeTps":0.00,"offsetTable":{`+
-			`%s:{"brokerOffset":3,"consumerOffset":2,"lastTimestamp":%d,"minOffset":0,"pullOffset":2},`+
-			`%s:{"brokerOffset":0,"consumerOffset":0,"lastTimestamp":0,"minOffset":0,"noOffset":true,"pullOffset":0}}}`, q0, at[1], q1))
+			`%s:{"brokerOffset":3,"consumerOffset":2,"lastTimestamp":%d,"minOffset":0,"lag":1,"pullOffset":2},`+
+			`%s:{"brokerOffset":0,"consumerOffset":0,"lastTimestamp":0,"minOffset":0,"lag":0,"noOffset":true,"pullOffset":0}}}`, q0, at[1], q1))
 		c.wantBody(request(remoting.GetTopicConsumers, "topic", "T"), `{"groupList":["g"]}`)
 
 		dial(t, writer).ok(pullReq("T", 0))

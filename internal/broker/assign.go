@@ -83,9 +83,9 @@ var assignmentJob = jobKind{replyCost: 256 << 10, lead: confirmed(func(j *job) *
 	if err != nil {
 		return failure(err)
 	}
-	members := slices.Sorted(slices.Values(b.groups.clientIDs(r.Group)))
-	self := slices.Index(members, r.ClientID)
-	if self < 0 {
+	members := b.groups.view(r.Group).owners
+	self := slices.Index(members, r.ClientID) // or -1 for a member that is to idle
+	if !slices.Contains(b.groups.clientIDs(r.Group), r.ClientID) {
 		return failure(fmt.Errorf("group %s has had no heartbeat from %.100q", r.Group, r.ClientID))
 	}
 	own := []assignment{}

@@ -153,6 +153,7 @@ type Broker struct {
 	topics       topicTable
 	groups       groupTable
 	parsedGroups parsedGroups
+	logged       loggedGroups
 	rates        rates
 	backlog      backlogPace
 	readsAside   chan struct{} // has an element for each that is under way: see slowReads
@@ -194,6 +195,8 @@ func Open(opts Options) (*Broker, error) {
 	b.rates.add(b.sample())
 	b.setLimits()
 	b.startRegistering()
+	b.logged.meta = b.store.Meta
+	b.groups.usable, b.groups.balanced, b.groups.changed = b.usable, opts.Balancer != "", make(chan struct{}, 1)
 	b.startOffsetWriter()
 	b.startLockKeeper()
 	b.groups.notifies = func(name string) bool {
@@ -207,6 +210,7 @@ func Open(opts Options) (*Broker, error) {
 	}
 	b.background.Go(b.mirrorLoop)
 	b.background.Go(b.sweepLoop)
+	b.background.Go(b.watchGroups)
 	b.background.Go(b.sampleLoop)
 	b.background.Go(b.checkLoop)
 	return b, nil

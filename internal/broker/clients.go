@@ -46,7 +46,7 @@ func (b *Broker) consumerConnections(group string) (*remoting.Command, error) {
 			if known, ok := table[s.Topic]; ok && known.Version >= s.Version {
 				continue
 			}
-			shown := shownSubscription{s, append([]string{}, member.filters[s.Topic].tags...), []int64{}}
+			shown := shownSubscription{s, append([]string{}, member.filters[s.Topic].Tags...), []int64{}}
 			for _, tag := range shown.Tags {
 				shown.Codes = append(shown.Codes, record.TagCode(tag))
 			}

@@ -34,8 +34,9 @@ type conn struct {
 
 	// Only the first request may change these.
 	bornHost  netip.AddrPort
-	forwarded bool // the peer is a follower, speaking for the client at bornHost
-	greeted   bool // the first request has been handled
+	forwarded bool   // the peer is a follower, speaking for the client at bornHost
+	via       string // that follower's client address
+	greeted   bool   // the first request has been handled
 
 	// handedBack is set once a forwarded request has gone back to the follower.
 	// All later ones follow it, lest they overtake it; the follower dials again.
@@ -86,7 +87,7 @@ func (c *conn) serve() {
 	defer time.AfterFunc(drainLimit, c.socket.cut).Stop()
 	c.cancel()
 	c.clientGone()
-	c.b.groups.set(c, nil)
+	c.leaveGroups()
 	c.calls.close()
 	c.parked.wg.Wait()
 	c.lane.close()

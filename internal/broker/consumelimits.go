@@ -17,6 +17,12 @@ type consumeLimits struct {
 	remade time.Duration
 	// slowRead is the mean time of a connection's reads from which its pulls are set aside.
 	slowRead time.Duration
+	// rejoin is how long a member's filter outlasts the leader's knowledge of it. Clients send a heartbeat every 30 s.
+	rejoin time.Duration
+	// unserved is how long a queue may have no owner. Clients fetch routes every 30 s, and rebalance every 20 s.
+	unserved time.Duration
+	// young is how near the log's end a queue must begin to be young, in bytes.
+	young int64
 }
 
 func (l consumeLimits) withDefaults() consumeLimits {
@@ -28,5 +34,8 @@ func (l consumeLimits) withDefaults() consumeLimits {
 		memberships: cmp.Or(l.memberships, 512<<20),
 		remade:      cmp.Or(l.remade, 10*time.Minute),
 		slowRead:    cmp.Or(l.slowRead, defaultSlowRead),
+		rejoin:      cmp.Or(l.rejoin, 35*time.Second),
+		unserved:    cmp.Or(l.unserved, time.Minute),
+		young:       cmp.Or(l.young, youngQueueBytes),
 	}
 }

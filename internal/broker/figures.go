@@ -16,15 +16,6 @@ func (b *Broker) Figures() Figures {
 	return Figures{len(b.conns), b.repeats.suppressed.Load()}
 }
 
-// EachOffset visits this replica's consumer offsets, in no order, until visit returns false.
-func (b *Broker) EachOffset(visit func(group, topic string, queue int32, offset int64) bool) {
-	for q, offset := range b.allOffsets() {
-		if !visit(q.group, q.topic, q.id, offset) {
-			return
-		}
-	}
-}
-
 // DeadLettersOf returns the group whose dead letters a topic holds, if it is such a topic.
 func DeadLettersOf(topic string) (group string, ok bool) {
 	return strings.CutPrefix(topic, deadLetterPrefix)

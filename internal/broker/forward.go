@@ -59,6 +59,7 @@ func (l *lane) dial(j *job, addr string) {
 	// If these fail, so does j.
 	hello := remoting.Command{Code: remoting.Forward}
 	hello.Add("bornHost", l.c.bornHost.String())
+	hello.Add("via", l.c.b.opts.Advertise)
 	_ = up.client.Go(&hello, nil)
 	if m := l.c.membership.Load(); m != nil {
 		_ = up.client.Go(l.c.own(&remoting.Command{Code: remoting.Heartbeat, Body: m.encode()}), nil)
@@ -149,6 +150,7 @@ func (c *conn) acceptForward(req *remoting.Command) error {
 		return fmt.Errorf("field bornHost: %.60q is not an IP address and port", req.Get("bornHost"))
 	}
 	c.bornHost, c.forwarded = netip.AddrPortFrom(host.Addr().WithZone(""), host.Port()), true
+	c.via = strings.Clone(req.Get("via"))
 	c.reply(callerOf(req), new(remoting.Command))
 	return nil
 }

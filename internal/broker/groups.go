@@ -3,11 +3,12 @@ package broker
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 	"sync"
 
+	"dlnode/internal/consumers"
 	"dlnode/internal/remoting"
+	"dlnode/internal/wait"
 )
 
 // groupTable knows which connections are in which consumer and producer group.
@@ -15,6 +16,10 @@ import (
 // leader, whose list is the one that all clients are given.
 type groupTable struct {
 	notifies func(group string) bool // whether its members are told of changes
+	usable   func(topicFilter) error
+	balanced bool          // clients reach the nodes through one address
+	changed  chan struct{} // capacity 1; woken when a consumer group changes
+	views    sync.Map      // by consumer group, its *groupView until it changes
 
 	mu          sync.RWMutex
 	members     roster // by consumer group
@@ -49,6 +54,13 @@ type online struct {
 	account string // its access key; any account can name any client id
 }
 
+func (o online) hops() int {
+	if o.conn.forwarded {
+		return 1
+	}
+	return 0
+}
+
 // clients returns each client of one of g's rosters once, in the order of their ids. Of a
 // client's connections it takes its own before a follower's, and then the last heard.
 func (g *groupTable) clients(r *roster, name string) (all []online) {
@@ -57,14 +69,8 @@ func (g *groupTable) clients(r *roster, name string) (all []online) {
 		all = append(all, online{m, c, c.access.lastMember().AccessKey()})
 	}
 	g.mu.RUnlock()
-	hops := func(o online) int {
-		if o.conn.forwarded {
-			return 1
-		}
-		return 0
-	}
 	slices.SortFunc(all, func(a, b online) int {
-		return cmp.Or(cmp.Compare(a.clientID, b.clientID), cmp.Compare(a.account, b.account), hops(a)-hops(b), b.at.Compare(a.at))
+		return cmp.Or(cmp.Compare(a.clientID, b.clientID), cmp.Compare(a.account, b.account), a.hops()-b.hops(), b.at.Compare(a.at))
 	})
 	return slices.CompactFunc(all, func(a, b online) bool { return a.clientID == b.clientID && a.account == b.account })
 }
@@ -121,37 +127,40 @@ func (g *groupTable) setLocked(c *conn, m *membership) *membership {
 		g.producerIDs.add(m.clientID, c, m)
 	}
 	for group := range old.all() {
-		if m.all()[group] != nil {
-			continue
-		}
-		if g.members.remove(group, c); !g.has(group, old.clientID) {
-			g.notify(group)
+		if m.all()[group] == nil {
+			g.members.remove(group, c)
+			g.noteChange(group, !g.agrees(group, old, c))
 		}
 	}
 	for group, now := range m.all() {
-		var changed bool
-		if before := old.all()[group]; before == nil {
-			changed = !g.has(group, m.clientID)
-		} else {
-			sameTopics := maps.EqualFunc(before.filters, now.filters, func(_, _ topicFilter) bool { return true })
-			changed = old.clientID != m.clientID || !sameTopics
-		}
-		if g.members.add(group, c, m); changed {
-			g.notify(group)
+		before := old.all()[group]
+		if g.members.add(group, c, m); before == nil {
+			g.noteChange(group, !g.agrees(group, m, c))
+		} else if old.clientID != m.clientID || !before.sameAs(now) {
+			g.noteChange(group, true)
 		}
 	}
 	return old
 }
 
-// has reports whether a client is in a group. It may be through several
-// connections: its own, and its followers' upstreams.
-func (g *groupTable) has(group, clientID string) bool {
-	for _, m := range g.members[group] {
-		if m.clientID == clientID {
+// agrees reports whether a connection other than c has m's client in a group, with the
+// same subscriptions. A client has several: its own, and its followers' upstreams.
+func (g *groupTable) agrees(group string, m *membership, c *conn) bool {
+	for other, theirs := range g.members[group] {
+		if other != c && theirs.clientID == m.clientID && theirs.groups[group].sameAs(m.groups[group]) {
 			return true
 		}
 	}
 	return false
+}
+
+// noteChange follows a change of a group's connections. With rebalance it may have changed who gets which queue.
+func (g *groupTable) noteChange(group string, rebalance bool) {
+	g.views.Delete(group)
+	wait.Wake(g.changed)
+	if rebalance {
+		g.notify(group)
+	}
 }
 
 // notify tells a group's members to share its queues out again.
@@ -167,26 +176,11 @@ func (g *groupTable) notify(group string) {
 	}
 }
 
-func (g *groupTable) clientIDs(group string) (ids []string) {
-	g.mu.RLock()
-	defer g.mu.RUnlock()
-	for _, m := range g.members[group] {
-		ids = append(ids, m.clientID)
-	}
-	slices.Sort(ids)
-	return slices.Compact(ids)
-}
+func (g *groupTable) clientIDs(group string) []string { return consumers.IDs(g.view(group).members) }
 
 // sharesQueues reports whether a group has a member that keeps its offsets on the broker.
 func (g *groupTable) sharesQueues(group string) bool {
-	g.mu.RLock()
-	defer g.mu.RUnlock()
-	for _, m := range g.members[group] {
-		if !m.groups[group].broadcasts() {
-			return true
-		}
-	}
-	return false
+	return len(consumers.Sharing(g.view(group).members)) > 0
 }
 
 // subscribers returns the groups in which a member subscribes to a topic, some more than once.
@@ -203,16 +197,25 @@ func (g *groupTable) subscribers(topic string) (groups []string) {
 	return groups
 }
 
-// newestFilter returns the latest subscription to a topic among a group's members.
-func (g *groupTable) newestFilter(group, topic string) (newest topicFilter, found bool) {
+// filtersFor returns the latest subscription to a topic among a group's members, and the one
+// that has a version, if all that have it agree. A version is the client's time of subscribing.
+func (g *groupTable) filtersFor(group, topic string, version int64) (newest, exact *topicFilter) {
 	g.mu.RLock()
 	defer g.mu.RUnlock()
+	ambiguous := false
 	for _, m := range g.members[group] {
-		if f, ok := m.groups[group].filters[topic]; ok && (!found || f.version > newest.version) {
-			newest, found = f, true
+		f, ok := m.groups[group].filters[topic]
+		if ok && (newest == nil || f.version > newest.version) {
+			newest = &f
+		}
+		if ok && f.version == version {
+			ambiguous, exact = ambiguous || exact != nil && exact.Spec != f.Spec, &f
 		}
 	}
-	return newest, found
+	if ambiguous {
+		return newest, nil
+	}
+	return newest, exact
 }
 
 func (c *conn) consumerList(req *remoting.Command) error {
@@ -227,7 +230,7 @@ func (c *conn) consumerList(req *remoting.Command) error {
 // The Go client takes any error for an empty list and gives up its queues.
 var consumerListJob = jobKind{replyCost: 64 << 10, leaderless: unanswered, lead: confirmed(func(j *job) *remoting.Command {
 	group := j.req.Get("consumerGroup")
-	ids := j.c.b.groups.clientIDs(group)
+	ids := j.c.b.groups.view(group).owners
 	if len(ids) == 0 {
 		return failure(fmt.Errorf("group %s has no consumer online", group))
 	}

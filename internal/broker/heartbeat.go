@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"dlnode/internal/remoting"
@@ -25,6 +26,8 @@ const (
 	entryCost = 512
 	// redialPause separates a follower's attempts to make an idle client known to the leader.
 	redialPause = 5 * time.Second
+	// newFilterWait is how long a heartbeat waits for its filter to be stored. Clients give it 3 s.
+	newFilterWait = time.Second
 )
 
 // heartbeatBody is the part of a heartbeat that the broker uses.
@@ -165,8 +168,8 @@ func (m *membership) all() map[string]*consumer {
 	return m.groups
 }
 
-// heartbeat answers without waiting for the leader: clients send them to one
-// node after another.
+// heartbeat seldom waits for the leader, since clients send them to one node after another.
+// It does for a new filter, briefly: once that is in the log, no other member passes its messages.
 func (c *conn) heartbeat(req *remoting.Command) error {
 	m, err := parseHeartbeat(req.Body)
 	if err != nil {
@@ -179,11 +182,53 @@ func (c *conn) heartbeat(req *remoting.Command) error {
 	if err != nil {
 		return err
 	}
+	c.b.membersChanged(old, m, true)
+	to := callerOf(req)
+	if c.b.bringsNewFilter(m) && c.b.leader().known() {
+		answer := sync.OnceFunc(func() { c.reply(to, new(remoting.Command)) })
+		limit := time.AfterFunc(newFilterWait, answer)
+		c.announceThen(func() {
+			limit.Stop()
+			answer()
+		})
+		return nil
+	}
 	if old != nil || !m.empty() {
 		c.announce()
 	}
-	c.reply(callerOf(req), new(remoting.Command))
+	c.reply(to, new(remoting.Command))
 	return nil
+}
+
+// membersChanged has the records of the groups reviewed in which two memberships of one
+// connection differ. With seen, a client that is no longer in a group has certainly left it.
+func (b *Broker) membersChanged(old, m *membership, seen bool) {
+	if !b.leader().local {
+		return
+	}
+	w := b.offsets
+	for group := range old.all() {
+		if seen && (m.all()[group] == nil || m.clientID != old.clientID) {
+			w.subscriptions.left(group, old.clientID)
+			w.signal()
+		}
+	}
+	for group, now := range m.all() {
+		if before := old.all()[group]; before == nil || !before.sameAs(now) {
+			w.subscriptions.review(group)
+			w.signal()
+		}
+	}
+}
+
+// leaveGroups ends the membership of a connection that has closed. If this node is stopping,
+// or the follower that it came through has gone, the client itself may still be running.
+func (c *conn) leaveGroups() {
+	old := c.b.groups.set(c, nil)
+	seen := !c.forwarded && c.b.serving.Err() == nil
+	if c.b.membersChanged(old, nil, seen); seen && len(old.all()) > 0 && c.b.leader().addr != "" {
+		c.announce()
+	}
 }
 
 func (c *conn) unregister(req *remoting.Command) error {
@@ -197,7 +242,7 @@ func (c *conn) unregister(req *remoting.Command) error {
 		m.groups = maps.Clone(old.groups)
 		delete(m.groups, group)
 		m.producing = slices.DeleteFunc(slices.Clone(old.producing), func(name string) bool { return name == producerGroup })
-		c.b.groups.replace(c, old, &m)
+		c.b.membersChanged(old, &m, c.b.groups.replace(c, old, &m))
 		c.announce()
 	}
 	c.reply(callerOf(req), new(remoting.Command))
@@ -212,7 +257,9 @@ func (c *conn) sweepMembership(now time.Time, newLeader bool) {
 		return
 	}
 	if lapsed := now.Sub(m.at) > c.b.opts.heartbeatLimit && c.b.groups.replace(c, m, nil); lapsed || newLeader || c.lacksUpstream(now) {
-		c.swept = now
+		if c.swept = now; lapsed {
+			c.b.membersChanged(m, nil, true)
+		}
 		c.announce()
 	}
 }
@@ -230,9 +277,16 @@ func (c *conn) lacksUpstream(now time.Time) bool {
 }
 
 // announce takes the connection's membership to the leader.
-func (c *conn) announce() {
+func (c *conn) announce() { c.announceThen(func() {}) }
+
+// announceThen calls then, which must not block, once the leader has the membership or cannot be reached.
+func (c *conn) announceThen(then func()) {
 	j := c.newJob(&announceJob, &remoting.Command{Code: remoting.Heartbeat})
-	j.then = c.logIfRefused(remoting.Heartbeat)
+	logRefusal := c.logIfRefused(remoting.Heartbeat)
+	j.then = func(resp *remoting.Command) {
+		logRefusal(resp)
+		then()
+	}
 	j.cost += maxHeartbeat // its body is made only when it is forwarded
 	c.lane.add(j)
 }
@@ -243,7 +297,12 @@ var announceJob = jobKind{lead: func(j *job) func() {
 	b := j.c.b
 	var changes []store.MetaChange
 	retryQueues := map[string]int32{}
-	for name, c := range j.c.membership.Load().all() {
+	m := j.c.membership.Load()
+	newFilter := b.bringsNewFilter(m)
+	for name, c := range m.all() {
+		if newFilter {
+			b.offsets.subscriptions.review(name)
+		}
 		g, create, err := b.group(name)
 		if create {
 			if err = b.roomForGroup(name, len(changes)); err == nil {
@@ -257,11 +316,14 @@ var announceJob = jobKind{lead: func(j *job) func() {
 			}
 		}
 	}
-	if changes == nil && len(retryQueues) == 0 {
+	if changes == nil && len(retryQueues) == 0 && !newFilter {
 		j.finish(nil)
 		return nil
 	}
 	return func() {
+		if newFilter {
+			b.offsets.exclusively(func() {})
+		}
 		err := b.updateMeta(b.ctx, changes)
 		for name, queues := range retryQueues {
 			if err == nil {

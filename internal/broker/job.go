@@ -54,9 +54,10 @@ type jobKind struct {
 // job is one request on its way to the leader. From the time the lane starts it
 // until one call of finish, settle or recall, it belongs to whoever is doing it.
 type job struct {
-	c    *conn
-	kind *jobKind
-	req  remoting.Command // a copy
+	c      *conn
+	kind   *jobKind
+	req    remoting.Command // a copy
+	member *membership      // the connection's, when the request came
 	// then, if set, marks a job of the broker's own and takes the response in
 	// the client's place. It must not block.
 	then func(*remoting.Command)
@@ -81,7 +82,7 @@ func (c *conn) newJob(kind *jobKind, req *remoting.Command) *job {
 		j = new(job)
 		j.onStored, j.onUpstream = j.stored, j.upstreamAnswered
 	}
-	j.c, j.kind = c, kind
+	j.c, j.kind, j.member = c, kind, c.membership.Load()
 	j.req.CopyFrom(req)
 	j.cost = jobOverhead + req.Size() + kind.replyCost
 	hold := c.b.opts.holdLimit
@@ -103,7 +104,7 @@ func ignore(*remoting.Command) {}
 
 func (j *job) release() {
 	if j.cost <= maxPooledJob {
-		j.c, j.then = nil, nil
+		j.c, j.then, j.member = nil, nil, nil
 		jobPool.Put(j)
 	}
 }

@@ -169,7 +169,9 @@ func (b *Broker) mergeKept(offsets map[string]keptOffset) error {
 	var changes []store.MetaChange
 	for key, k := range offsets {
 		if change, counts := b.keptChange(key, k); counts {
-			changes = append(changes, change)
+			q, _ := parseOffsetKey(key) // keptChange has checked it
+			logged, _, _ := b.loggedOffset(key)
+			changes = append(append(changes, b.historyChange(q, min(logged.Offset, k.Offset), nil)...), change)
 		}
 	}
 	err := b.updateMeta(b.ctx, changes)

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"dlnode/internal/consumers"
+	"dlnode/internal/remoting"
 )
 
 // A Backlog is what one consumer group still has to read in one queue: the messages
@@ -53,12 +54,12 @@ type progress struct {
 	b       *Broker
 	offsets map[queueOfGroup]int64
 	known   map[string]map[string]bool // by group, the topics that it subscribes to or has offsets in
-	filled  map[string]int32           // by topic, one more than the last queue that holds a message
+	filled  map[string]int32           // see filledQueues
 }
 
 // readProgress covers the groups that wanted picks.
 func (b *Broker) readProgress(wanted func(group string) bool) progress {
-	r := progress{b, map[queueOfGroup]int64{}, map[string]map[string]bool{}, map[string]int32{}}
+	r := progress{b, map[queueOfGroup]int64{}, map[string]map[string]bool{}, b.filledQueues()}
 	know := func(group, topic string) {
 		if r.known[group] == nil {
 			r.known[group] = map[string]bool{}
@@ -77,20 +78,28 @@ func (b *Broker) readProgress(wanted func(group string) bool) progress {
 			}
 		}
 	}
-	for _, q := range b.store.Queues() {
-		if q.MaxOffset > q.MinOffset {
-			r.filled[q.Topic] = max(r.filled[q.Topic], q.QueueID+1)
-			if group, isRetry := strings.CutPrefix(q.Topic, retryPrefix); isRetry && wanted(group) {
-				know(group, q.Topic)
-			}
+	for topic := range r.filled {
+		if group, isRetry := strings.CutPrefix(topic, retryPrefix); isRetry && wanted(group) {
+			know(group, topic)
 		}
 	}
 	return r
 }
 
+// filledQueues returns, for each topic that holds a message, one more than the last queue that does.
+func (b *Broker) filledQueues() map[string]int32 {
+	filled := map[string]int32{}
+	for _, q := range b.store.Queues() {
+		if q.MaxOffset > q.MinOffset {
+			filled[q.Topic] = max(filled[q.Topic], q.QueueID+1)
+		}
+	}
+	return filled
+}
+
 func (r progress) topics(group string) []string { return slices.Sorted(maps.Keys(r.known[group])) }
 
-// backlogs covers a topic's queues, and those that it has lost if they hold messages.
+// backlogs covers a topic's queues, and those that it has lost if they hold unread messages.
 // Where the group has no offset, it has all of the queue to read.
 func (r progress) backlogs(group, topic string) (all []Backlog) {
 	t, err := r.b.topic(topic)
@@ -98,9 +107,37 @@ func (r progress) backlogs(group, topic string) (all []Backlog) {
 		return nil
 	}
 	for id := range max(t.queues(), r.filled[topic]) {
-		if low, high := r.b.store.Offsets(topic, id); id < t.queues() || high > low {
-			all = append(all, Backlog{group, topic, id, min(max(r.offsets[queueOfGroup{group, topic, id}], low), high), high})
+		q := queueOfGroup{group, topic, id}
+		if backlog := r.b.backlogFrom(q, r.offsets[q]); id < t.queues() || backlog.Lag() > 0 {
+			all = append(all, backlog)
 		}
 	}
 	return all
+}
+
+// backlogFrom returns the backlog of a group whose offset is this.
+func (b *Broker) backlogFrom(q queueOfGroup, offset int64) Backlog {
+	low, high := b.store.Offsets(q.topic, q.id)
+	return Backlog{q.group, q.topic, q.id, min(max(offset, low), high), high}
+}
+
+// checkShrink refuses to take read queues away while they hold messages that are still to be read.
+func (b *Broker) checkShrink(name string, from, to int32) error {
+	if to >= from {
+		return nil
+	}
+	const advice = "lower the write queues first, and the read queues once the consumers have finished"
+	read := false
+	for l := range b.Backlogs() {
+		if read = read || l.Topic == name; l.Topic == name && l.Queue >= to && l.Queue < from && l.Lag() > 0 {
+			return refuse(remoting.SystemError, "group %s has %d unread messages in queue %d of topic %s: %s, or reset the group past them",
+				l.Group, l.Lag(), l.Queue, name, advice)
+		}
+	}
+	for id := to; id < from && !read; id++ {
+		if low, high := b.store.Offsets(name, id); high > low {
+			return refuse(remoting.SystemError, "queue %d of topic %s has %d messages that no group has read: %s, or delete the topic", id, name, high-low, advice)
+		}
+	}
+	return nil
 }

@@ -19,9 +19,6 @@ const (
 	raiseField = "raiseOnly"
 	// raiseDelay is how long such updates gather before they are stored, by default.
 	raiseDelay = 100 * time.Millisecond
-	// youngQueueBytes is how near the log's end a queue must begin for a new
-	// group to start at its first message. RocketMQ asks that it be in memory.
-	youngQueueBytes = 4 << 30
 )
 
 // storedOffset is a stored format, under the same rules as topic.
@@ -131,7 +128,12 @@ func raiseRequest(q queueOfGroup, offset int64) *remoting.Command {
 var updateOffsetJob = jobKind{write: true, lead: func(j *job) func() {
 	b, f := j.c.b, fields{req: &j.req}
 	q := f.queueOfGroup()
-	update := offsetUpdate{offset: f.int64("commitOffset"), raiseOnly: j.req.Get(raiseField) != ""}
+	update := offsetUpdate{offset: f.int64("commitOffset"), raiseOnly: j.req.Get(raiseField) != "", filter: b.filterOf(j.member, q), from: -1}
+	if id := j.member.idIn(q.group); id != "" {
+		if from, first := b.offsets.commits.Note(q.key(), id, update.offset, time.Now()); first {
+			update.from = from
+		}
+	}
 	if b.checkOffset(q) == nil {
 		b.offsets.update(j, q.key(), update)
 		return nil
@@ -184,8 +186,12 @@ func (c *conn) answerOffsetQuery(req *remoting.Command) (*remoting.Command, erro
 	b, f := c.b, fields{req: req}
 	q := f.queueOfGroup()
 	offset, ok, err := b.storedOffset(q.key())
-	if err == nil && !ok && req.Get("setZeroIfNotFound") != "false" {
-		ok, err = b.isYoung(q)
+	if err == nil && !ok && req.Get("setZeroIfNotFound") != "false" && b.readsFromFirst(q) {
+		offset, _ = b.store.Offsets(q.topic, q.id)
+		ok = true
+	}
+	if id := c.membership.Load().idIn(q.group); id != "" && err == nil && ok {
+		b.offsets.commits.Told(q.key(), id, offset, time.Now())
 	}
 	switch {
 	case err != nil:
@@ -201,16 +207,4 @@ func (c *conn) answerOffsetQuery(req *remoting.Command) (*remoting.Command, erro
 		c.resets.learn(q.key(), reset)
 	}
 	return resp, nil
-}
-
-// isYoung reports whether a queue is empty, or whole and recent. A new group
-// reads such a queue from its start, and so misses nothing that was sent while
-// its consumers were starting.
-func (b *Broker) isYoung(q queueOfGroup) (bool, error) {
-	res, err := b.store.Get(store.GetRequest{Topic: q.topic, QueueID: q.id, MaxCount: 1})
-	if err != nil || res.Status != store.Found {
-		return res.MinOffset == 0, err
-	}
-	first, err := res.Records.Messages()
-	return err == nil && b.store.Status().CommittedPos-first[0].Pos <= youngQueueBytes, err
 }

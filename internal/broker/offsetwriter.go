@@ -2,10 +2,14 @@ package broker
 
 import (
 	"cmp"
+	"errors"
 	"maps"
 	"sync"
 	"time"
 
+	"dlnode/internal/consumers"
+	"dlnode/internal/filter"
+	"dlnode/internal/inside"
 	"dlnode/internal/remoting"
 	"dlnode/internal/wait"
 	"dlnode/store"
@@ -14,7 +18,9 @@ import (
 type offsetUpdate struct {
 	offset    int64
 	raiseOnly bool
-	reset     int64 // the pending one that its sender knows of
+	reset     int64        // the pending one that its sender knows of
+	filter    *filter.Spec // with which its messages were pulled, if that is known
+	from      int64        // where its sender took the queue over, if this is its first commit, or else -1
 }
 
 func (u offsetUpdate) changes(stored int64, ok bool) bool {
@@ -30,8 +36,10 @@ type offsetWriter struct {
 	stop chan struct{}
 	wg   sync.WaitGroup
 
-	kept   keptOffsets
-	slaves slaveTable
+	kept          keptOffsets
+	slaves        slaveTable
+	subscriptions subscriptionWriter
+	commits       consumers.Commits
 
 	rounds sync.Mutex // held for each
 
@@ -43,6 +51,10 @@ type offsetWriter struct {
 func (b *Broker) startOffsetWriter() {
 	w := &offsetWriter{b: b, wake: make(chan struct{}, 1), stop: make(chan struct{})}
 	b.offsets = w
+	w.subscriptions = subscriptionWriter{
+		logged: &b.logged, members: b.loggable, begin: b.begin, grace: b.opts.limits.rejoin,
+		logEnd: func() int64 { return b.store.Status().MaxPos },
+	}
 	w.startClassic()
 	w.wg.Go(w.loop)
 }
@@ -62,6 +74,9 @@ func (w *offsetWriter) update(j *job, key string, u offsetUpdate) {
 	// An earlier update that a reset has outdated counts for nothing.
 	if earlier, ok := w.updates[key]; ok && raise && earlier.reset >= u.reset {
 		u.offset, u.raiseOnly = max(u.offset, earlier.offset), earlier.raiseOnly
+	}
+	if earlier, ok := w.updates[key]; ok && u.from < 0 && earlier.from >= 0 {
+		u.from, u.filter = earlier.from, earlier.filter
 	}
 	if !outdated {
 		w.updates[key] = u
@@ -116,7 +131,8 @@ func (w *offsetWriter) round() {
 	updates, waiters := w.updates, w.waiters
 	w.updates, w.waiters = nil, nil
 	w.mu.Unlock()
-	if updates == nil && waiters == nil && w.kept.empty() {
+	stale := w.subscriptions.takeStale()
+	if updates == nil && waiters == nil && stale == nil && w.kept.empty() {
 		return
 	}
 	// Only a current replica can tell that a value is unchanged, or answer a query.
@@ -130,6 +146,9 @@ func (w *offsetWriter) round() {
 	switch {
 	case leads:
 		if err = w.storeKept(); err == nil {
+			err = w.storeSubscriptions(stale)
+		}
+		if err == nil {
 			err = w.store(updates)
 		}
 	case b.alone():
@@ -152,8 +171,30 @@ func (w *offsetWriter) round() {
 	}
 }
 
+// storeSubscriptions fails only if this node no longer leads. A record that does not fit must not hold up offsets.
+func (w *offsetWriter) storeSubscriptions(groups []string) error {
+	b := w.b
+	w.subscriptions.noteLead(true, inside.Of(b.store).LeadTerm())
+	var changes []store.MetaChange
+	for _, group := range groups {
+		changes = append(changes, w.subscriptions.changes(group, time.Now())...)
+	}
+	if changes == nil {
+		return nil
+	}
+	err := b.store.UpdateMeta(b.ctx, changes...)
+	if half := len(groups) / 2; errors.Is(err, store.ErrInvalid) && half > 0 {
+		return errors.Join(w.storeSubscriptions(groups[:half]), w.storeSubscriptions(groups[half:]))
+	} else if errors.Is(err, store.ErrInvalid) || errors.Is(err, store.ErrDiskFull) {
+		b.complain("cannot store a consumer group's subscriptions", "group", groups[0], "error", err)
+		return nil
+	}
+	return err
+}
+
 func (w *offsetWriter) store(updates map[string]offsetUpdate) error {
 	var changes []store.MetaChange
+	created := map[string]bool{}
 	for key, u := range updates {
 		if w.b.pastRemadeEnd(key, u.offset) { // once the new queue came that far, it would skip messages
 			continue
@@ -167,6 +208,17 @@ func (w *offsetWriter) store(updates map[string]offsetUpdate) error {
 		}
 		if u.offset < v.Offset {
 			v.Resets++
+		}
+		q, _ := parseOffsetKey(key) // it was made from a valid request
+		// Only a group that exists has lag, and keeps its messages from being deleted.
+		if g, create, _ := w.b.group(q.group); create && !created[q.group] && w.b.roomForGroup(q.group, len(created)) == nil {
+			created[q.group], changes = true, append(changes, groupChange(q.group, g, true))
+		}
+		if from := v.Offset; u.offset > from || u.from >= 0 {
+			if u.from >= 0 {
+				from = min(from, u.from)
+			}
+			changes = append(changes, w.b.historyChange(q, from, u.filter)...)
 		}
 		changes = append(changes, storedOffset{u.offset, v.Resets, v.Created, v.Moved}.change(key))
 	}

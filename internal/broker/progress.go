@@ -45,21 +45,32 @@ func (b *Broker) offsetsOf(wanted func(group string) bool) iter.Seq2[queueOfGrou
 	}
 }
 
-func (b *Broker) offsetDeletions(match func(queueOfGroup) bool) (changes []store.MetaChange) {
-	for q := range b.allOffsets() {
-		if match(q) {
-			changes = append(changes, store.MetaChange{Table: offsetsTable, Key: q.key(), Delete: true})
+// forgetReaders returns the changes that delete all that is kept of some groups' reading of some topics.
+func (b *Broker) forgetReaders(match func(group, topic string) bool) (changes []store.MetaChange) {
+	for _, table := range []string{offsetsTable, historyTable} {
+		for key := range b.store.MetaTable(table) {
+			if q, err := parseOffsetKey(key); err == nil && match(q.group, q.topic) {
+				changes = append(changes, store.MetaChange{Table: table, Key: key, Delete: true})
+			}
+		}
+	}
+	for group := range b.store.MetaTable(subscriptionsTable) {
+		old := b.logged.get(group)
+		if r := old.Without(func(topic string) bool { return match(group, topic) }); len(r.Topics) < len(old.Topics) {
+			changes = append(changes, store.MetaChange{Table: subscriptionsTable, Key: group, Value: r.Encode()})
+			b.offsets.subscriptions.review(group)
 		}
 	}
 	return changes
 }
 
-// groupProgress is RocketMQ's OffsetWrapper, and two members of dlnode's own.
+// groupProgress is RocketMQ's OffsetWrapper, and three members of dlnode's own.
 type groupProgress struct {
 	MaxOffset int64 `json:"brokerOffset"`
 	Offset    int64 `json:"consumerOffset"`
 	LastTime  int64 `json:"lastTimestamp"` // of the message before Offset
 	MinOffset int64 `json:"minOffset"`
+	Lag       int64 `json:"lag"`
 	NoOffset  bool  `json:"noOffset,omitempty"`
 	Pulled    int64 `json:"pullOffset"` // 5.x tools show what lies between it and Offset as in flight
 }
@@ -74,37 +85,28 @@ func parseConsumeStats(f *fields) groupAndTopic {
 	return args
 }
 
-// consumeStats covers one topic, or all in which the group has an offset.
+// consumeStats covers one topic, or all that the group reads.
 func (b *Broker) consumeStats(args groupAndTopic) (*remoting.Command, error) {
-	names := map[string]bool{}
+	r := b.readProgress(func(group string) bool { return group == args.group })
+	names := r.known[args.group]
 	if args.topic != "" {
-		names[args.topic] = true
-	} else {
-		for q := range b.allOffsets() {
-			if q.group == args.group {
-				names[q.topic] = true
-			}
-		}
+		names = map[string]bool{args.topic: true}
 	}
 	var entries []remoting.QueueEntry[groupProgress]
 	for _, name := range slices.Sorted(maps.Keys(names)) {
-		t, err := b.topic(name)
-		if hasCode(err, remoting.TopicNotExist) {
-			continue
-		} else if err != nil {
-			return nil, err
-		}
-		for id := range t.queues() {
-			offset, ok, err := b.storedOffset(queueOfGroup{args.group, name, id}.key())
+		for _, l := range r.backlogs(args.group, name) {
+			q := queueOfGroup{args.group, name, l.Queue}
+			offset, ok, err := b.storedOffset(q.key()) // which on a slave may be ahead of the log's
 			if err != nil {
 				return nil, err
 			}
-			p := groupProgress{Offset: offset, Pulled: offset, NoOffset: !ok}
-			p.MinOffset, p.MaxOffset = b.store.Offsets(name, id)
-			if p.LastTime, err = b.storeTime(queue{name, id}, offset-1, 0); err != nil {
+			l = b.backlogFrom(q, offset)
+			p := groupProgress{MaxOffset: l.End, Offset: offset, Pulled: offset, NoOffset: !ok, Lag: l.Lag()}
+			p.MinOffset, _ = b.store.Offsets(name, l.Queue)
+			if p.LastTime, err = b.storeTime(queue{name, l.Queue}, offset-1, 0); err != nil {
 				return nil, err
 			}
-			entries = append(entries, entry(b, name, id, p))
+			entries = append(entries, entry(b, name, l.Queue, p))
 		}
 	}
 	return offsetTable(fmt.Sprintf(`"consumeTps":%.2f,`, b.consumeRate(args.group, names)), entries)

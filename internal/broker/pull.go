@@ -9,6 +9,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"dlnode/internal/consumers"
+	"dlnode/internal/filter"
 	"dlnode/internal/remoting"
 	"dlnode/internal/wait"
 	"dlnode/store"
@@ -73,6 +75,10 @@ type pull struct {
 	commit  int64 // the offset that the client says it has consumed up to, or -1
 	cost    int64 // of its filter, if it is parked
 
+	filter, declared filter.Filter // its own, and the one in its member's heartbeat
+	guard            consumers.Guard
+	blocked          bool // its last read began at a message that it must leave to another member
+
 	broadcast, takesResets bool
 	aside                  bool // see slowReads
 }
@@ -109,11 +115,11 @@ func (c *conn) pull(req *remoting.Command) error {
 	if err != nil {
 		return err
 	}
-	if err = c.selectFor(&p, req, flags, version); err != nil {
-		return err
-	}
 	if m := c.membership.Load(); m.all()[group] != nil {
 		p.broadcast, p.takesResets = m.groups[group].broadcasts(), m.groups[group].takesResets(m.sender)
+	}
+	if err = c.selectFor(&p, req, flags, version); err != nil {
+		return err
 	}
 	var create bool
 	p.group, create, err = c.b.mayConsume(group, p.broadcast)
@@ -158,11 +164,7 @@ func (c *conn) park(p pull, doubt bool) error {
 		refund()
 		return refuse(remoting.SystemBusy, "too many pulls are waiting on this node")
 	}
-	var tags []string
-	for _, tag := range p.get.Filter.Tags {
-		tags = append(tags, strings.Clone(tag))
-	}
-	p.get.Group, p.get.Topic, p.get.Filter.Tags = strings.Clone(p.get.Group), strings.Clone(p.get.Topic), tags
+	p.get.Group, p.get.Topic = strings.Clone(p.get.Group), strings.Clone(p.get.Topic)
 	generation := c.b.store.QueueGeneration(p.get.Topic, p.get.QueueID)
 	if p.aside {
 		c.reads.inLine.Add(1)
@@ -190,7 +192,7 @@ func (c *conn) await(p *pull, doubt bool, generation string) *remoting.Command {
 		resp = c.checkWithLeader(p)
 	}
 	for answered := false; resp == nil && !answered; {
-		err := c.b.store.WaitMessage(ctx, p.get.Topic, p.get.QueueID, p.get.Offset)
+		err := c.awaitChance(ctx, p)
 		if resp = c.refuseAfterReset(p); resp != nil {
 			break
 		}
@@ -216,9 +218,8 @@ func (c *conn) tryPull(p *pull, mayWait, parked bool) (answered bool) {
 			pullBuffers.Put(buf)
 		}
 	}()
+	res, took, err := c.readGuarded(p, *buf)
 	get := p.get
-	get.Buffer = *buf
-	res, took, err := c.read(get, p.aside)
 	if err != nil {
 		if !errors.Is(err, store.ErrClosed) {
 			c.b.log.Error("cannot read a queue", "topic", get.Topic, "queue", get.QueueID, "offset", get.Offset, "error", err)
@@ -239,7 +240,7 @@ func (c *conn) tryPull(p *pull, mayWait, parked bool) (answered bool) {
 		}
 	case store.OffsetTooSmall: // deleted just now; the next pull asks the leader
 		res.NextOffset = get.Offset
-	default: // at the end of the queue, or past the end of a replica that lags
+	default: // at the end of the queue, at another member's message, or past the end of a replica that lags
 		if mayWait {
 			return false
 		}

@@ -1,7 +1,6 @@
 package broker
 
 import (
-	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -9,7 +8,6 @@ import (
 
 	"dlnode/internal/acl"
 	"dlnode/internal/remoting"
-	"dlnode/store"
 )
 
 func parseReaders(f *fields) queueOfGroup {
@@ -54,19 +52,19 @@ func (b *Broker) reader(q queueOfGroup) (r remoting.QueueReader, err error) {
 	}
 	for _, o := range b.groups.clients(&b.groups.members, q.group) {
 		member := o.groups[q.group]
-		i := slices.IndexFunc(member.data.Subscriptions, func(s subscription) bool { return s.Topic == q.topic })
-		if i < 0 {
+		f, subscribed := member.filters[q.topic]
+		if !subscribed {
 			continue
 		}
 		r.Consumers, r.Broadcast = r.Consumers+1, r.Broadcast || member.broadcasts()
-		parsed := member.filters[q.topic]
-		if f := (remoting.Filter{SQL: parsed.isSQL, Expression: member.data.Subscriptions[i].Expression}); !slices.Contains(r.Filters, f) {
-			r.Filters = append(r.Filters, f)
+		if !slices.Contains(r.Filters, f.Spec) {
+			r.Filters = append(r.Filters, f.Spec)
 		}
-		if err := b.usable(parsed); err != nil {
+		if err := b.usable(f); err != nil {
 			obstacle = err
 		}
 	}
+	r.History = b.history(q.key())
 	if _, _, err := b.mayConsume(q.group, r.Broadcast); err != nil {
 		obstacle = err
 	}
@@ -92,17 +90,13 @@ func (b *Broker) cursor(q queueOfGroup) (remoting.Cursor, error) {
 	if err != nil {
 		return remoting.Cursor{}, err
 	}
-	c, asked := remoting.Cursor{Offset: v.Offset, NoOffset: !ok, Began: v.Created, Reset: v.Moved}, v.Created
-	if !ok {
-		c.Began, asked = math.MaxInt64, b.store.Status().CommittedPos
-	}
+	c := remoting.Cursor{Offset: v.Offset, NoOffset: !ok, Began: v.Created, Reset: v.Moved}
 	c.MinOffset, _ = b.store.Offsets(q.topic, q.id)
-	// A group that found the queue young was told to begin at its start: see isYoung.
-	// An earlier release kept no track of where its resets led.
-	if first, err := b.store.Locate(q.topic, q.id, 0); err == nil && asked-first.Pos <= youngQueueBytes && (v.Resets == 0 || v.Moved.Done) {
+	switch {
+	case b.logged.get(q.group).ReadsFromFirst(q.topic, q.id), !ok && b.readsFromFirst(q):
 		c.Began = 0
-	} else if c.MinOffset == 0 && errors.Is(err, store.ErrNotFound) {
-		c.Began = 0
+	case !ok:
+		c.Began = math.MaxInt64
 	}
 	return c, nil
 }

@@ -64,6 +64,7 @@ var rules = map[int32]rule{
 	remoting.QueryMessage:         {who: accounts, needs: named("", "topic", acl.Sub)},
 	remoting.ViewMessageByID:      anyAccount,
 	remoting.FindCopies:           {who: accounts, needs: copiesNeeds},
+	remoting.DescribeGroups:       {who: operators, needs: describeNeeds},
 	remoting.GetReaders:           {who: accounts, needs: named("", "topic", acl.Sub)},
 	remoting.EndTransaction:       anyAccount,
 	remoting.SendReply:            {who: accounts, needs: replyNeeds(longNames.topic)},

@@ -176,10 +176,12 @@ func (c *conn) deleteGroup(d groupDeletion) (resp *remoting.Command, err error) 
 			if err = c.checkOffline(d.name); err != nil {
 				return
 			}
-			changes = b.offsetDeletions(func(q queueOfGroup) bool { return q.group == d.name })
+			changes = b.forgetReaders(func(group, _ string) bool { return group == d.name })
 		}
-		if _, ok := b.store.Meta(groupsTable, d.name); ok {
-			changes = append(changes, store.MetaChange{Table: groupsTable, Key: d.name, Delete: true})
+		for _, table := range []string{subscriptionsTable, groupsTable} {
+			if _, ok := b.store.Meta(table, d.name); ok {
+				changes = append(changes, store.MetaChange{Table: table, Key: d.name, Delete: true})
+			}
 		}
 		if err = b.updateMeta(b.ctx, changes); err == nil && changes != nil {
 			b.log.Info("deleted a group", "group", d.name, "offsets", d.offsets)

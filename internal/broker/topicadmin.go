@@ -64,7 +64,11 @@ func (c *conn) createTopic(t topicUpdate) (*remoting.Command, error) {
 	if err := b.makeWay(t.Name); err != nil {
 		return nil, err
 	}
-	if old, _ := b.topic(t.Name); t.messageType == nil {
+	old, _ := b.topic(t.Name)
+	if err := b.checkShrink(t.Name, old.ReadQueues, t.ReadQueues); err != nil {
+		return nil, err
+	}
+	if t.messageType == nil {
 		t.messageType = &old.MessageType
 	}
 	t.MessageType = *t.messageType
@@ -132,7 +136,7 @@ func (b *Broker) clearDeleted(name string) error {
 // clearTopic drops a topic's offsets and queues.
 func (b *Broker) clearTopic(name string) (err error) {
 	b.offsets.exclusively(func() {
-		err = b.updateMeta(b.ctx, b.offsetDeletions(func(q queueOfGroup) bool { return q.topic == name }))
+		err = b.updateMeta(b.ctx, b.forgetReaders(func(_, topic string) bool { return topic == name }))
 	})
 	if err == nil {
 		_, err = b.store.CleanUnusedTopics(b.ctx, func(topic string) bool { return topic != name })
@@ -186,7 +190,7 @@ func (c *conn) cleanUnusedTopics(nothing) (*remoting.Command, error) {
 		return b.hasTopic(name) || builtin || reserved(name)
 	}
 	b.offsets.exclusively(func() {
-		err = b.updateMeta(b.ctx, b.offsetDeletions(func(q queueOfGroup) bool { return !keep(q.topic) }))
+		err = b.updateMeta(b.ctx, b.forgetReaders(func(_, topic string) bool { return !keep(topic) }))
 	})
 	if err != nil {
 		return nil, err
@@ -275,12 +279,17 @@ func (b *Broker) topicConsumers(name string) (*remoting.Command, error) {
 	return &remoting.Command{Body: toJSON(map[string][]string{"groupList": b.groupsOf(name)})}, nil
 }
 
-// groupsOf returns the groups that have an offset in a topic or subscribe to it.
+// groupsOf returns the groups that have an offset in a topic, or subscribe to it, or have done so.
 func (b *Broker) groupsOf(name string) []string {
 	groups := append([]string{}, b.groups.subscribers(name)...)
 	for q := range b.allOffsets() {
 		if q.topic == name {
 			groups = append(groups, q.group)
+		}
+	}
+	for group := range b.store.MetaTable(subscriptionsTable) {
+		if _, known := b.logged.get(group).Topics[name]; known {
+			groups = append(groups, group)
 		}
 	}
 	slices.Sort(groups)

@@ -95,35 +95,17 @@ func (v *Visitor) Topics() []string {
 	return slices.DeleteFunc(v.b.topicNames(), func(name string) bool { return !v.Sees(name) })
 }
 
-// Lags has each group that the visitor may watch, with its lag in each topic that the visitor sees and in which
-// the group has an offset. That is what GetConsumeStats gives for one group, in one pass for all.
+// Lags has each group that the visitor may watch, with its lag in each topic that the visitor sees.
 func (v *Visitor) Lags() map[string]map[string]int64 {
-	b, lags := v.b, map[string]map[string]int64{}
-	for group := range b.store.MetaTable(groupsTable) {
-		lags[group] = map[string]int64{}
+	lags := map[string]map[string]int64{}
+	for group := range v.b.store.MetaTable(groupsTable) {
+		if v.MayWatch(group) == nil {
+			lags[group] = map[string]int64{}
+		}
 	}
-	for q, offset := range b.allOffsets() {
-		t, err := b.topic(q.topic)
-		if err != nil || q.id >= t.queues() {
-			continue
-		}
-		if lags[q.group] == nil {
-			lags[q.group] = map[string]int64{}
-		}
-		if !v.Sees(q.topic) {
-			continue
-		}
-		lag, counted := lags[q.group][q.topic]
-		for id := int32(0); !counted && id < t.queues(); id++ {
-			low, high := b.store.Offsets(q.topic, id)
-			lag += high - low
-		}
-		low, high := b.store.Offsets(q.topic, q.id)
-		lags[q.group][q.topic] = max(lag-(min(max(offset, low), high)-low), 0)
-	}
-	for group := range lags {
-		if v.MayWatch(group) != nil {
-			delete(lags, group)
+	for l := range v.b.Backlogs() {
+		if lags[l.Group] != nil && v.Sees(l.Topic) {
+			lags[l.Group][l.Topic] += l.Lag()
 		}
 	}
 	return lags

@@ -122,14 +122,23 @@ func (c *Client) DeleteGroup(ctx context.Context, consumerGroup string) error {
 	return err
 }
 
-// Consumers returns the ids of a group's consumers that are online.
-func (c *Client) Consumers(ctx context.Context, consumerGroup string) ([]string, error) {
-	var body struct{ ConsumerIDList []string }
-	err := c.readJSON(ctx, requestWith(remoting.GetConsumerList, "consumerGroup", consumerGroup), &body)
-	if HasCode(err, remoting.SystemError) { // the protocol's way to say that there are none
-		return nil, nil
+// DescribeGroups returns how each of some groups is doing, in their order.
+func (c *Client) DescribeGroups(ctx context.Context, names ...string) (all []remoting.GroupState, err error) {
+	for some := range slices.Chunk(names, remoting.MaxGroupsDescribed) {
+		body, err := json.Marshal(some)
+		var states []remoting.GroupState
+		if err == nil {
+			err = c.readJSON(ctx, &remoting.Command{Code: remoting.DescribeGroups, Body: body}, &states)
+		}
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, states...)
 	}
-	return body.ConsumerIDList, err
+	if len(all) != len(names) {
+		return nil, fmt.Errorf("the node describes %d of %d groups", len(all), len(names))
+	}
+	return all, nil
 }
 
 // Progress is how far a group has come in one queue.
@@ -138,13 +147,14 @@ type Progress struct {
 	MaxOffset int64 `json:"brokerOffset"`
 	Offset    int64 `json:"consumerOffset"`
 	NoOffset  bool
+	Lag       int64
 	LastTime  int64 `json:"lastTimestamp"` // of the message before Offset, in milliseconds; 0 if there is none
 }
 
-// LagFrom counts the stored messages from an offset on.
+// LagFrom returns what Lag would be after a reset to an offset.
 func (p Progress) LagFrom(offset int64) int64 { return max(p.MaxOffset-max(offset, p.MinOffset), 0) }
 
-// Progress covers a topic's queues, or if topic is "" those of every topic in which the group has an offset.
+// Progress covers a topic's queues, or if topic is "" those of every topic that the group reads.
 func (c *Client) Progress(ctx context.Context, consumerGroup, topic string) ([]remoting.QueueEntry[Progress], error) {
 	req := requestWith(remoting.GetConsumeStats, "consumerGroup", consumerGroup)
 	req.Add("topic", topic)

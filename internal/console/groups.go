@@ -6,11 +6,11 @@ import (
 	"maps"
 	"net/http"
 	"slices"
-	"sync"
 	"time"
 
 	"dlnode/internal/broker"
 	"dlnode/internal/client"
+	"dlnode/internal/consumers"
 	"dlnode/internal/remoting"
 )
 
@@ -21,13 +21,19 @@ const (
 )
 
 type groupRow struct {
-	Name        string   `json:"name"`
-	Lag         int64    `json:"lag"`
-	Topics      []string `json:"topics"`
-	Consumers   *int     `json:"consumers"`
-	DeadLetters *int64   `json:"deadLetters"`
+	Name        string             `json:"name"`
+	Lag         int64              `json:"lag"`
+	Topics      []string           `json:"topics"`
+	Consumers   *int               `json:"consumers"`
+	DeadLetters *int64             `json:"deadLetters"`
+	Problems    consumers.Problems `json:"problems"`
 
-	clientIDs []string
+	clients []clientRow
+}
+
+type clientRow struct {
+	ID   string `json:"id"`
+	Idle bool   `json:"idle"`
 }
 
 type progressRow struct {
@@ -59,33 +65,45 @@ func (c *call) groupPage(lags map[string]map[string]int64, start string) page[gr
 	}
 	slices.SortFunc(rows, func(a, b groupRow) int { return cmp.Or(cmp.Compare(b.Lag, a.Lag), cmp.Compare(a.Name, b.Name)) })
 	p := pageOf(rows, start)
-	var asking sync.WaitGroup
-	for i := range p.Rows {
-		asking.Go(func() { c.completeGroup(&p.Rows[i]) })
-	}
-	asking.Wait()
+	c.completeGroups(p.Rows)
 	return p
 }
 
-// completeGroup adds what a row can do without, and leaves out what it is not told.
-func (c *call) completeGroup(row *groupRow) {
+// completeGroups adds what rows can do without, and leaves out what it is not told.
+func (c *call) completeGroups(rows []groupRow) {
 	ctx, cancel := context.WithTimeout(c.ctx, leaderLimit)
 	defer cancel()
-	if topic := broker.DeadLetterTopic(row.Name); c.visitor.MayRead(topic) == nil {
-		stats, err := c.node.TopicStats(ctx, topic)
-		if err == nil || client.HasCode(err, remoting.TopicNotExist) {
-			row.DeadLetters = new(int64)
-		}
-		for _, q := range stats {
-			*row.DeadLetters += q.Value.MaxOffset - q.Value.MinOffset
-		}
+	var names []string
+	for i := range rows {
+		names, rows[i].DeadLetters = append(names, rows[i].Name), c.deadLetterCount(ctx, rows[i].Name)
 	}
 	if _, _, led := c.opts.Store.Leader(); !led {
 		return
 	}
-	if ids, err := c.node.Consumers(ctx, row.Name); err == nil {
-		row.Consumers, row.clientIDs = new(len(ids)), ids
+	states, _ := c.node.DescribeGroups(ctx, names...)
+	for i, s := range states {
+		rows[i].Consumers, rows[i].Problems = new(len(s.Members)), s.Problems
+		for _, id := range s.Members {
+			_, idle := slices.BinarySearch(s.Idle, id)
+			rows[i].clients = append(rows[i].clients, clientRow{id, idle})
+		}
 	}
+}
+
+func (c *call) deadLetterCount(ctx context.Context, group string) *int64 {
+	topic := broker.DeadLetterTopic(group)
+	if c.visitor.MayRead(topic) != nil {
+		return nil
+	}
+	stats, err := c.node.TopicStats(ctx, topic)
+	if err != nil && !client.HasCode(err, remoting.TopicNotExist) {
+		return nil
+	}
+	var count int64
+	for _, q := range stats {
+		count += q.Value.MaxOffset - q.Value.MinOffset
+	}
+	return &count
 }
 
 func (c *call) group() (any, error) {
@@ -107,16 +125,17 @@ func (c *call) group() (any, error) {
 			continue
 		}
 		p := q.Value
-		r := progressRow{q.Topic, q.ID, p.MaxOffset, nil, p.LagFrom(p.Offset), p.LastTime}
+		r := progressRow{q.Topic, q.ID, p.MaxOffset, nil, p.Lag, p.LastTime}
 		if !p.NoOffset {
 			r.Offset = &p.Offset
 		}
 		queues, row.Lag = append(queues, r), row.Lag+r.Lag
 	}
-	c.completeGroup(&row)
+	rows := []groupRow{row}
+	c.completeGroups(rows)
 	return struct {
 		Group   groupRow          `json:"group"`
 		Queues  page[progressRow] `json:"queues"`
-		Clients page[string]      `json:"clients"`
-	}{row, pageOf(queues, c.query.Get("start")), pageOf(row.clientIDs, c.query.Get("clients"))}, nil
+		Clients page[clientRow]   `json:"clients"`
+	}{rows[0], pageOf(queues, c.query.Get("start")), pageOf(rows[0].clients, c.query.Get("clients"))}, nil
 }

@@ -129,6 +129,9 @@ const (
 	UnreadableQueue  Cause = "unreadable-queue"
 )
 
+// Causes lists them all.
+var Causes = []Cause{DifferentFilters, DifferentTopics, MixedModels, SharedClientID, Refused, UnservedQueue, ContestedQueue, UnreadableQueue}
+
 // A Problem keeps a group from sharing or reading its queues as it should.
 type Problem struct {
 	Cause Cause `json:"cause"`

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"dlnode/internal/filter"
 )
@@ -24,6 +25,8 @@ type Topic struct {
 	Late []int32 `json:"late,omitempty"`
 	// Resubscribed is where the log ended when a running member last changed its filter.
 	Resubscribed int64 `json:"resubscribed,omitempty"`
+	// FilterLeft is when a filter last went out of use, in Unix milliseconds. Its member may only have lost its connection.
+	FilterLeft int64 `json:"filterLeft,omitempty"`
 }
 
 // A Cohort is the members that have the same subscriptions.
@@ -70,7 +73,7 @@ func (r Record) Members() (members []Member) {
 
 // WithMembers returns the record with other running members. end is where the log ends.
 // For a topic that is new to the group, begin returns the late queues.
-func (r Record) WithMembers(members []Member, end int64, begin func(topic string, from Start) (late []int32)) Record {
+func (r Record) WithMembers(members []Member, end int64, now time.Time, begin func(topic string, from Start) (late []int32)) Record {
 	before := map[string][]Cohort{}
 	for _, c := range r.Running {
 		for _, id := range c.IDs {
@@ -98,6 +101,14 @@ func (r Record) WithMembers(members []Member, end int64, begin func(topic string
 			i, next.Running = len(next.Running), append(next.Running, Cohort{Filters: specs})
 		}
 		next.Running[i].IDs = append(next.Running[i].IDs, m.ID)
+	}
+	for _, c := range r.Running {
+		for topic, spec := range c.Filters {
+			if t, known := next.Topics[topic]; known && !slices.ContainsFunc(next.Running, func(n Cohort) bool { f, ok := n.Filters[topic]; return ok && f == spec }) {
+				t.FilterLeft = now.UnixMilli()
+				next.Topics[topic] = t
+			}
+		}
 	}
 	for topic, start := range starts {
 		next.Topics[topic] = Topic{Late: begin(topic, start)}

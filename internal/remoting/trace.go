@@ -1,6 +1,11 @@
 package remoting
 
-import "time"
+import (
+	"time"
+
+	"dlnode/internal/consumers"
+	"dlnode/internal/filter"
+)
 
 // dlnode's own request codes for tracing a message. Their answers have only what the sender may read.
 const (
@@ -54,17 +59,13 @@ type QueueReader struct {
 	Consumers int    `json:"consumers"` // online, and subscribed to the topic
 	Broadcast bool   `json:"broadcast,omitempty"`
 	// Filters has each different subscription of those consumers.
-	Filters []Filter `json:"filters,omitempty"`
+	Filters []filter.Spec `json:"filters,omitempty"`
+	// History has the filters with which the group has passed the messages before its offset.
+	History consumers.History `json:"history,omitempty"`
 	// Obstacle is why the group gets no messages from the queue, if it does not.
 	Obstacle string   `json:"obstacle,omitempty"`
 	Cursor   Cursor   `json:"cursor"`
 	Retries  []Cursor `json:"retries,omitempty"` // in each queue of its retry topic
-}
-
-// A Filter is a subscription's expression.
-type Filter struct {
-	SQL        bool   `json:"sql,omitempty"`
-	Expression string `json:"expression"`
 }
 
 // A Cursor is a group's offset in a queue, and what is known of how it came there.

@@ -176,7 +176,12 @@ func (s *site) end(half sent, outcome int) {
 // join puts a consumer online. The subscription is a tag expression, "SQL92 ..." or "BROADCASTING".
 func (s *site) join(group, subscription string) *remoting.Client {
 	s.Helper()
-	conn, model, kind := s.connect(), "CLUSTERING", "TAG"
+	return s.subscribe(s.connect(), group, subscription)
+}
+
+func (s *site) subscribe(conn *remoting.Client, group, subscription string) *remoting.Client {
+	s.Helper()
+	model, kind := "CLUSTERING", "TAG"
 	if rest, ok := strings.CutPrefix(subscription, "SQL92 "); ok {
 		kind, subscription = "SQL92", rest
 	} else if subscription == "BROADCASTING" {

@@ -104,45 +104,53 @@ func (e *evidence) due(at time.Time) string {
 // inQueue judges a message that the group has not handed back, as far as was found.
 func (e *evidence) inQueue(g *Group, r remoting.QueueReader) {
 	m, c := e.queued, r.Cursor
+	passed := !c.NoOffset && c.Offset > m.QueueOffset && !r.Broadcast
+	filters, subscribe := r.Filters, "subscribe"
+	if passed {
+		filters, subscribe = r.History.At(m.QueueOffset, m.Pos), "subscribed"
+	}
+	g.Filter = describeFilters(filters)
 	taken, refused := 0, 0
-	for _, f := range r.Filters {
+	for _, f := range filters {
 		if accepts(f, m) {
 			taken++
 		} else {
 			refused++
 		}
 	}
-	passed := !c.NoOffset && c.Offset > m.QueueOffset
+	perhapsSkipped := func(why string) Verdict {
+		return unknown(why, slices.DeleteFunc([]State{Consumed, FilteredOut, Skipped}, func(s State) bool {
+			return s == Consumed && refused > 0 && taken == 0 || s == FilteredOut && taken > 0 && refused == 0
+		})...)
+	}
 	switch {
+	case passed && skipped(c, m):
+		g.Verdict = perhapsSkipped(resetPassed)
+	case passed && c.Began > m.Pos && (!c.Reset.Done || m.QueueOffset < c.Reset.SkipTo):
+		g.Verdict = perhapsSkipped("the group began after the message was stored, and may have begun past it")
+	case refused > 0 && taken == 0 && filters[0].SQL:
+		g.Verdict = verdict(FilteredOut, "its consumers %s to %s, which is not true of the message", subscribe, g.Filter)
 	case refused > 0 && taken == 0:
-		g.Verdict = verdict(FilteredOut, "its consumers subscribe to %s, and the message's tag is %q", g.Filter, m.get("TAGS"))
-		if r.Filters[0].SQL {
-			g.Detail = fmt.Sprintf("its consumers subscribe to %s, which is not true of the message", g.Filter)
-		}
+		g.Verdict = verdict(FilteredOut, "its consumers %s to %s, and the message's tag is %q", subscribe, g.Filter, m.get("TAGS"))
 	case r.Broadcast:
 		g.Verdict = unknown("its consumers broadcast, and keep their offsets to themselves", Waiting, Consumed)
 	case c.NoOffset && c.Began > m.Pos:
 		g.Verdict = unknown("the group has no offset in this queue yet, and may begin after the message", Waiting, Skipped)
 	case !passed:
 		waiting(g, r, c, m, Waiting, "")
-	case skipped(c, m):
-		g.Verdict = skippedOrConsumed
-	case c.Began > m.Pos && (!c.Reset.Done || m.QueueOffset < c.Reset.SkipTo):
-		g.Verdict = Verdict{State: Unknown, Possible: []State{Consumed, Skipped},
-			Detail: "consumed or skipped: the group began after the message was stored, and may have begun past it"}
 	case refused > 0:
-		g.Verdict = unknown("its consumers subscribe differently, to "+g.Filter, Consumed, FilteredOut)
+		g.Verdict = unknown("a consumer changed its filter while the message was waiting; it subscribed to "+g.Filter, Consumed, FilteredOut)
 	case e.blind != "":
 		g.Verdict = unknown("the group has passed it, but "+e.blind, slices.DeleteFunc([]State{Consumed, FilteredOut, Retrying, DeadLettered},
 			func(s State) bool { return s == FilteredOut && taken > 0 })...)
 	case taken == 0:
-		g.Verdict = unknown("the group has passed it, but has no consumer online to tell its filter", Consumed, FilteredOut)
+		g.Verdict = unknown("the group has passed it, with a filter that the broker was not told", Consumed, FilteredOut)
 	default:
 		g.Verdict = verdict(Consumed, "the group has committed offset %d", c.Offset)
 	}
 }
 
-var skippedOrConsumed = unknown("a reset has moved the group's offset past it", Consumed, Skipped)
+const resetPassed = "a reset has moved the group's offset past it"
 
 func skipped(c remoting.Cursor, m *instance) bool {
 	return c.Reset.SkipFrom <= m.QueueOffset && m.QueueOffset < c.Reset.SkipTo
@@ -180,26 +188,22 @@ func (e *evidence) retried(g *Group, r remoting.QueueReader, retry *instance) {
 	case c.NoOffset || c.Offset <= retry.QueueOffset:
 		waiting(g, r, c, retry, Retrying, failed+"; it is in "+retry.Topic+"; ")
 	case skipped(c, retry):
-		g.Verdict = skippedOrConsumed
+		g.Verdict = unknown(resetPassed, Consumed, Skipped)
 	default:
 		g.Verdict = verdict(Consumed, "on a retry; %s", failed)
 	}
 }
 
 // accepts is true for a filter that cannot be read: the group's obstacle says so.
-func accepts(f remoting.Filter, m *instance) bool {
-	if f.SQL {
-		sql, err := filter.CompileSQL(f.Expression)
-		return err != nil || sql.Matcher()(string(m.Properties))
-	}
-	tags, _ := filter.Tags(f.Expression)
-	return tags == nil || slices.Contains(tags, m.get("TAGS"))
+func accepts(spec filter.Spec, m *instance) bool {
+	f, err := filter.Compile(spec)
+	return err != nil || f.Matcher()(string(m.Properties))
 }
 
-func describeFilters(filters []remoting.Filter) string {
+func describeFilters(filters []filter.Spec) string {
 	var each []string
 	for _, f := range filters {
-		each = append(each, fmt.Sprintf("%.200s", cmp.Or(f.Expression, "*")))
+		each = append(each, fmt.Sprintf("%.200s", f))
 	}
 	return strings.Join(each, " and to ")
 }

@@ -1,8 +1,8 @@
 // Package trace says where a message is, for each consumer group.
 //
 // The node only finds records and reads offsets; what they mean is decided here.
-// Nothing is guessed: where the log and the consumers that are online leave more
-// than one state possible, the answer is Unknown, and lists them.
+// Nothing is guessed: where the log leaves more than
+// one state possible, the answer is Unknown, and lists them.
 //
 // A message's groups are read before its copies. A consumer hands a message back
 // before it commits past it, so a failure is never taken for a success.

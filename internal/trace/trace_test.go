@@ -2,6 +2,7 @@ package trace
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -35,7 +36,7 @@ func TestEachGroupHasItsOwnState(t *testing.T) {
 		s.join("all", "BROADCASTING")
 		s.join("new", "*")
 		s.commit("slow", topic, 1)
-		const want = "stored all=unknown[waiting consumed] cheap=filtered-out dear=consumed done=consumed gone=unknown[consumed filtered-out] " +
+		const want = "stored all=unknown[waiting consumed] cheap=filtered-out dear=consumed done=consumed gone=unknown[consumed filtered-out skipped] " +
 			"new=waiting other=filtered-out slow=waiting split=unknown[consumed filtered-out]"
 		for _, q := range []Query{{Key: "k2"}, {Key: "k1", Topic: topic}, {ID: "u"}, {ID: "k1"}, {ID: m.id}, {ID: strings.ToLower(m.id), Topic: topic}} {
 			got := s.want(q, want)[0]
@@ -52,6 +53,49 @@ func TestEachGroupHasItsOwnState(t *testing.T) {
 		s.refused(Query{ID: "0A" + m.id[2:]}, "no such message") // another broker's
 		s.refused(Query{ID: strings.Repeat("F", 32)}, "no such message")
 	}, "enablePropertyFilter=true")
+}
+
+func TestMessageIsJudgedByTheFilterThatPassedIt(t *testing.T) {
+	everywhere(t, func(s *site) {
+		consume := func(conn *remoting.Client, to int64) {
+			s.callOn(conn, remoting.UpdateConsumerOffset, nil, "consumerGroup", "g", "topic", topic, "queueId", 0, "commitOffset", to)
+		}
+		stop := func(conn *remoting.Client) {
+			conn.Close()
+			s.await(func() error {
+				states, err := s.node.DescribeGroups(s.ctx, "g")
+				if err == nil && len(states[0].Members) > 0 {
+					err = errors.New("the consumer is still online")
+				}
+				return err
+			})
+		}
+		old := s.join("g", "paid")
+		s.send("UNIQ_KEY=early-refund", "TAGS=refund")
+		s.send("UNIQ_KEY=early-payment", "TAGS=paid")
+		consume(old, 2)
+		stop(old)
+		s.send("UNIQ_KEY=late-refund", "TAGS=refund")
+		s.send("UNIQ_KEY=late-payment", "TAGS=paid")
+		next := s.join("g", "refund")
+		consume(next, 4)
+		want := func() {
+			for key, state := range map[string]string{"early-refund": "filtered-out", "early-payment": "consumed", "late-refund": "consumed", "late-payment": "filtered-out"} {
+				s.want(Query{Key: key}, "stored g="+state)
+			}
+		}
+		want()
+
+		// A consumer that changes its filter as it runs may have fetched a waiting message with either.
+		s.send("UNIQ_KEY=waiting", "TAGS=paid")
+		s.subscribe(next, "g", "refund || paid")
+		s.send("UNIQ_KEY=after", "TAGS=paid")
+		consume(next, 6)
+		stop(next)
+		want()
+		s.want(Query{Key: "waiting"}, "stored g=unknown[consumed filtered-out]")
+		s.want(Query{Key: "after"}, "stored g=consumed")
+	})
 }
 
 func TestHeldMessagesAreFollowedIntoTheirQueue(t *testing.T) {
@@ -132,13 +176,15 @@ func TestRetriesLeadToSuccessOrADeadLetter(t *testing.T) {
 
 func TestWhatAResetSkippedIsNotConsumed(t *testing.T) {
 	s := startNode(t)
+	s.join("g", "*")
 	s.commit("g", topic, 1)
 	for range 4 {
 		s.send("KEYS=k")
 	}
 	s.reset("g", 3)
-	s.join("g", "*")
-	s.commit("g", topic, 4)
+	consumer := s.join("g", "*")
+	s.callOn(consumer, remoting.QueryConsumerOffset, nil, "consumerGroup", "g", "topic", topic, "queueId", 0)
+	s.callOn(consumer, remoting.UpdateConsumerOffset, nil, "consumerGroup", "g", "topic", topic, "queueId", 0, "commitOffset", 4)
 	s.want(Query{Key: "k"}, "stored g=consumed; stored g=unknown[consumed skipped]; stored g=unknown[consumed skipped]; stored g=consumed")
 }
 

@@ -13,6 +13,7 @@ import { age, badge, card, chosen, dim, empty, filterBox, groupLink, heading, hr
  * @property {string[]} topics
  * @property {number | null} consumers null if the leader did not say
  * @property {number | null} deadLetters null if the account may not know
+ * @property {{cause: string, detail: string}[] | null} problems
  */
 /** @typedef {{topic: string, id: number, maxOffset: number, offset: number | null, lag: number, lastTime: number}} Progress */
 
@@ -26,8 +27,9 @@ function deadLetters({ name, deadLetters }) {
 }
 
 /** @type {(g: GroupRow) => HTMLElement} */
-function consumers({ consumers, lag }) {
+function consumers({ consumers, lag, problems }) {
   if (consumers === null) return dim();
+  if (problems) return badge('bad', `${count(consumers)} online: ${problems.map(p => p.cause).join(', ')}`);
   return consumers ? badge('good', `${count(consumers)} online`) : badge(lag ? 'warn' : 'dim', 'none online');
 }
 
@@ -67,12 +69,16 @@ export function group(query) {
     frame: [heading(chosen(name), 'Consumer group')],
     everyMs: 2000,
     async load() {
-      /** @type {{group: GroupRow, queues: Page<Progress>, clients: Page<string>}} */
+      /** @type {{group: GroupRow, queues: Page<Progress>, clients: Page<{id: string, idle: boolean}>}} */
       const { group, queues, clients } = await get('group', Object.fromEntries(query));
       return [
         tiles(['Lag', count(group.lag), 'messages not yet consumed'],
           ['Consumers online', group.consumers === null ? dim() : count(group.consumers), group.consumers === null && 'the leader did not say'],
           ['Dead letters', deadLetters(group)]),
+        group.problems && card('Problems', null, table(group.problems, [
+          ['Cause', 'name', p => badge('bad', p.cause)],
+          ['Detail', 'prose', p => chosen(p.detail)],
+        ])),
         card('Progress', null, queues.total ? table(queues.rows, [
           ['Topic', 'name', q => topicLink(q.topic)],
           ['Queue', 'number', q => String(q.id)],
@@ -81,7 +87,10 @@ export function group(query) {
           ['Last consumed was stored', 'number optional', q => age(q.lastTime)],
           ['Lag', 'number', q => lag(q.lag)],
         ]) : empty('No offsets yet', 'They appear a few seconds after a consumer has started. Broadcasting consumers keep their own.'), pager(queues)),
-        clients.total > 0 && card('Consumers', null, table(clients.rows, [['Client id', 'prose', chosen]]), pager(clients, 'clients')),
+        clients.total > 0 && card('Consumers', null, table(clients.rows, [
+          ['Client id', 'prose', c => chosen(c.id)],
+          ['', '', c => c.idle && badge('warn', 'gets no queues')],
+        ]), pager(clients, 'clients')),
       ];
     },
   };
