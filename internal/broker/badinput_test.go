@@ -294,6 +294,7 @@ func FuzzRequest(f *testing.F) {
 
 func FuzzHeartbeat(f *testing.F) {
 	f.Add(heartbeatReq("c", "T", "TAG", "a || b").Body)
+	f.Add(heartbeatWith(`"consumeType":1,"messageModel":0,"consumeFromWhere":5,"subscriptionDataSet":[{"topic":"T","subVersion":"17"}]`))
 	f.Fuzz(func(t *testing.T, body []byte) {
 		m, err := parseHeartbeat(body)
 		if err != nil {

@@ -19,6 +19,7 @@ import (
 	"fmt"
 	"maps"
 	"net"
+	"net/netip"
 	"slices"
 	"strings"
 	"sync"
@@ -54,9 +55,10 @@ const (
 type Options struct {
 	Store     *store.Store
 	Listener  net.Listener
-	VIP       net.Listener // a second client port, or nil
-	Advertise string       // the address that clients dial; by default the listener's
-	Balancer  string       // if set, the one address that routes give for the whole group
+	VIP       net.Listener   // a second client port, or nil
+	Advertise string         // the address that clients dial; by default the listener's
+	Balancer  string         // if set, the one address that routes give for the whole group
+	StoreHost netip.AddrPort // what Store writes into records as this node's address
 	Logger    hclog.Logger
 
 	ClusterName        string // default DefaultCluster

@@ -129,10 +129,11 @@ type caller struct {
 	opaque   int32
 	encoding remoting.Encoding
 	silent   bool
+	cpp      bool // see adaptForCpp
 }
 
 func callerOf(req *remoting.Command) caller {
-	return caller{req.Code, req.Opaque, req.Encoding, req.Flag&(remoting.FlagOneway|remoting.FlagResponse) != 0}
+	return caller{req.Code, req.Opaque, req.Encoding, req.Flag&(remoting.FlagOneway|remoting.FlagResponse) != 0, req.Sender.IsCpp()}
 }
 
 // reply queues resp, and never blocks.
@@ -146,6 +147,9 @@ func (c *conn) replyBy(write func(*remoting.Writer, *remoting.Command) error, to
 	}
 	if to.silent {
 		return
+	}
+	if to.cpp {
+		resp = adaptForCpp(to.code, resp, c.b.opts.StoreHost)
 	}
 	resp.Opaque, resp.Encoding, resp.Flag = to.opaque, to.encoding, remoting.FlagResponse
 	// Any other error means that the client has gone.

@@ -210,7 +210,7 @@ func (c *conn) screen(req *remoting.Command, bodySize int) error {
 		c.access.relayed.Store(true)
 	}
 	c.logRefusal(req.Code, failure(err))
-	if g.barred.Load() && (req.Code == remoting.QueryConsumerOffset || req.Code == remoting.GetConsumerList) {
+	if g.barred.Load() && !req.Sender.IsCpp() && (req.Code == remoting.QueryConsumerOffset || req.Code == remoting.GetConsumerList) {
 		return errUnanswered // clients take an error to these for a fact
 	}
 	return err

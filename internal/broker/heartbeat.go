@@ -3,6 +3,7 @@ package broker
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -35,6 +36,7 @@ type heartbeatBody struct {
 	ClientID  string         `json:"clientID"`
 	Consumers []consumerData `json:"consumerDataSet"`
 	Producers []producerData `json:"producerDataSet,omitempty"`
+	Abridged  bool           `json:"withoutSub,omitempty"` // see errAbridged
 	// Sender is dlnode's own. A follower says in it what the client's frame said.
 	Sender *remoting.Sender `json:"sender,omitempty"`
 }
@@ -85,6 +87,9 @@ func parseHeartbeat(body []byte) (*membership, error) {
 	var hb heartbeatBody
 	if err := json.Unmarshal(body, &hb); err != nil {
 		return nil, fmt.Errorf("heartbeat: %w", err)
+	}
+	if hb.Abridged {
+		return nil, errAbridged
 	}
 	if len(hb.ClientID) > maxClientID || hb.ClientID == "" && len(hb.Consumers) > 0 {
 		return nil, fmt.Errorf("heartbeat: clientID has %d bytes: want 1 to %d", len(hb.ClientID), maxClientID)
@@ -172,7 +177,10 @@ func (m *membership) all() map[string]*consumer {
 // It does for a new filter, briefly: once that is in the log, no other member passes its messages.
 func (c *conn) heartbeat(req *remoting.Command) error {
 	m, err := parseHeartbeat(req.Body)
-	if err != nil {
+	if errors.Is(err, errAbridged) {
+		c.reply(callerOf(req), askForSubscriptions())
+		return nil
+	} else if err != nil {
 		return err
 	}
 	if m.encoding = req.Encoding; !c.forwarded || m.sender.Language == "" {

@@ -3,9 +3,12 @@ package broker
 import (
 	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"strconv"
 	"strings"
+
+	"dlnode/internal/remoting"
 )
 
 // Clients spell a heartbeat in different ways. Java and Go write an enum's name, and C++ its ordinal.
@@ -16,7 +19,7 @@ type enum []string
 
 var (
 	consumeTypes  = enum{"CONSUME_ACTIVELY", "CONSUME_PASSIVELY", "CONSUME_POP"}
-	messageModels = enum{"BROADCASTING", "CLUSTERING"}
+	messageModels = enum{"BROADCASTING", "CLUSTERING", "LITE_SELECTIVE"}
 	startPoints   = enum{
 		"CONSUME_FROM_LAST_OFFSET", "CONSUME_FROM_LAST_OFFSET_AND_FROM_MIN_WHEN_BOOT_FIRST", "CONSUME_FROM_MIN_OFFSET",
 		"CONSUME_FROM_MAX_OFFSET", "CONSUME_FROM_FIRST_OFFSET", "CONSUME_FROM_TIMESTAMP",
@@ -79,4 +82,15 @@ func (s *subscription) UnmarshalJSON(text []byte) error {
 		return fmt.Errorf("subVersion is %.40s: want a whole number of 64 bits", sent.Version)
 	}
 	return nil
+}
+
+// errAbridged marks a heartbeat that has a fingerprint in place of its subscriptions. dlnode never
+// offers to take those, but a running Java 5.x client remembers the offer of a Java broker that
+// had this address before. It goes on sending them until it is asked for the whole.
+var errAbridged = errors.New("heartbeat without its subscriptions")
+
+func askForSubscriptions() *remoting.Command {
+	resp := new(remoting.Command)
+	resp.Add("IS_SUB_CHANGE", "true")
+	return resp
 }

@@ -5,6 +5,8 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+
+	"dlnode/internal/remoting"
 )
 
 func heartbeatWith(consumer string) []byte {
@@ -49,4 +51,14 @@ func TestABadValueInAHeartbeatIsNamed(t *testing.T) {
 			t.Errorf("%s: got %v, want an error with %q", sent, err, want)
 		}
 	}
+}
+
+func TestAnAbridgedHeartbeatIsAskedForItsSubscriptions(t *testing.T) {
+	t.Parallel()
+	c := dial(t, startClassic(t))
+	c.ok(sendReq("T", "m"))
+	c.ok(heartbeatReq("app@1", "T", "TAG", "*"))
+	abridged := `{"clientID":"app@1","heartbeatFingerprint":7,"withoutSub":true,"consumerDataSet":[{"groupName":"g"}]}`
+	check(t, c.ok(withBody(request(remoting.Heartbeat), abridged)), remoting.Success, "IS_SUB_CHANGE", "true")
+	c.ok(pullReq("T", 0, "sysFlag", 0)) // by the subscription that it had
 }

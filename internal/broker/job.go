@@ -192,8 +192,13 @@ func (j *job) giveUp(cause error) {
 }
 
 // unanswered is the leaderless answer to requests whose errors clients mistake
-// for facts. They take a timeout for what it is.
-func unanswered(*job) *remoting.Command { return nil }
+// for facts. They take a timeout for what it is, except the C++ client: see adaptForCpp.
+func unanswered(j *job) *remoting.Command {
+	if j.req.Sender.IsCpp() {
+		return failure(refuse(remoting.ServiceNotAvailable, "%v", errNoLeader))
+	}
+	return nil
+}
 
 // confirmed makes a jobKind.lead that answers from this replica once it is
 // known to be current, or is a slave. Later jobs do not wait for it.

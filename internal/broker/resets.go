@@ -83,7 +83,7 @@ func (b *Broker) announceReset(r reset, table []byte) {
 
 // takesResets reports whether a consumer acts on a ResetClientOffsets. The C++ client wants another body.
 func (c *consumer) takesResets(s remoting.Sender) bool {
-	return c.data.Type == "CONSUME_PASSIVELY" && s.Language != "CPP"
+	return c.data.Type == "CONSUME_PASSIVELY" && !s.IsCpp()
 }
 
 // resetNote is how a connection stands with one queue's pending reset.

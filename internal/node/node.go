@@ -94,7 +94,7 @@ func RunWithHTTP(ctx context.Context, cfg *config.Config, log hclog.Logger, open
 	brokerOptions := cfg.Broker
 	brokerOptions.Logger = log.Named("broker")
 	brokerOptions.Store, brokerOptions.Listener, brokerOptions.Advertise = s, ln, advertise
-	brokerOptions.VIP = vip
+	brokerOptions.VIP, brokerOptions.StoreHost = vip, storeOptions.Host
 	brokerOptions.Settings = cfg.Effective()
 	brokerOptions.Settings["listenPort"] = strconv.Itoa(bound)
 	brokerOptions.NameServers.HAAddr = cfg.HAAdvertise(bound)

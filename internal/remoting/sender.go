@@ -15,6 +15,9 @@ type Sender struct {
 // IsStockGo reports whether s is RocketMQ's Go client, and not dlnode, which is in Go too.
 func (s Sender) IsStockGo() bool { return s.Language == "GO" && s.Version != version }
 
+// IsCpp reports whether s is the C++ client, which the Python packages for this protocol wrap.
+func (s Sender) IsCpp() bool { return s.Language == "CPP" }
+
 const otherLanguage = "OTHER"
 
 // languages is in the order of the binary header's numbers.

@@ -74,7 +74,7 @@ func administer(s *adminShell, version java.Version, master string) {
 	}
 	s.want(byID, append(found, `consumerGroup=billing, trackType=CONSUMED,`)...)
 	s.want(byID+" -g billing -d "+clientID, "consumeResult=CR_SUCCESS")
-	s.await("queryMsgByKey -t Orders -k order-17", `^`+id+` +`+queue+` +0$`)
+	s.await("queryMsgByKey -t Orders -k order-17", `^`+id+` +`+queue+` +0( |$)`) // 5.5 has one more column
 	s.want("queryMsgByUniqueKey -t Orders -i "+id, found...)
 	s.want(fmt.Sprintf("queryMsgByOffset -t Orders -b broker-a -i %s -o 0", queue), found...)
 
