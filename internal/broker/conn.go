@@ -46,8 +46,9 @@ type conn struct {
 	swept      time.Time                  // when sweepMembership last announced it
 	commits    recentCommits
 	resets     resetNotes
-	creating   sync.Map   // the groups that this connection's pulls are creating
-	largeReply sync.Mutex // orders parked pulls that compete for room in out
+	starts     map[queueOfGroup]int64 // see noteStart; only the reader uses it
+	creating   sync.Map               // the groups that this connection's pulls are creating
+	largeReply sync.Mutex             // orders parked pulls that compete for room in out
 
 	backlogTurn time.Time // see backlogPace
 }

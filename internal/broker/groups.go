@@ -199,7 +199,8 @@ func (g *groupTable) subscribers(topic string) (groups []string) {
 
 // filtersFor returns the latest subscription to a topic among a group's members, and the one
 // that has a version, if all that have it agree. A version is the client's time of subscribing.
-func (g *groupTable) filtersFor(group, topic string, version int64) (newest, exact *topicFilter) {
+// With a client id, only that client's can be exact: members that rebalance together may get equal versions.
+func (g *groupTable) filtersFor(group, topic, clientID string, version int64) (newest, exact *topicFilter) {
 	g.mu.RLock()
 	defer g.mu.RUnlock()
 	ambiguous := false
@@ -208,7 +209,7 @@ func (g *groupTable) filtersFor(group, topic string, version int64) (newest, exa
 		if ok && (newest == nil || f.version > newest.version) {
 			newest = &f
 		}
-		if ok && f.version == version {
+		if ok && f.version == version && (clientID == "" || clientID == m.clientID) {
 			ambiguous, exact = ambiguous || exact != nil && exact.Spec != f.Spec, &f
 		}
 	}

@@ -129,13 +129,16 @@ var updateOffsetJob = jobKind{write: true, lead: func(j *job) func() {
 	b, f := j.c.b, fields{req: &j.req}
 	q := f.queueOfGroup()
 	update := offsetUpdate{offset: f.int64("commitOffset"), raiseOnly: j.req.Get(raiseField) != "", filter: b.filterOf(j.member, q), from: -1}
-	if id := j.member.idIn(q.group); id != "" {
-		if from, first := b.offsets.commits.Note(q.key(), id, update.offset, time.Now()); first {
-			update.from = from
+	commit := func() {
+		if id := j.member.idIn(q.group); id != "" {
+			if from, first := b.offsets.commits.Note(q.key(), id, update.offset, time.Now()); first {
+				update.from = from
+			}
 		}
+		b.offsets.update(j, q.key(), update)
 	}
 	if b.checkOffset(q) == nil {
-		b.offsets.update(j, q.key(), update)
+		commit()
 		return nil
 	}
 	return func() {
@@ -144,7 +147,7 @@ var updateOffsetJob = jobKind{write: true, lead: func(j *job) func() {
 		} else if err := b.checkOffset(q); err != nil {
 			j.settle(nil, err)
 		} else {
-			b.offsets.update(j, q.key(), update)
+			commit()
 		}
 	}
 }}
@@ -190,7 +193,7 @@ func (c *conn) answerOffsetQuery(req *remoting.Command) (*remoting.Command, erro
 		offset, _ = b.store.Offsets(q.topic, q.id)
 		ok = true
 	}
-	if id := c.membership.Load().idIn(q.group); id != "" && err == nil && ok {
+	if id := c.membership.Load().idIn(q.group); id != "" && err == nil && ok && b.checkQueue(q.topic, q.id) == nil {
 		b.offsets.commits.Told(q.key(), id, offset, time.Now())
 	}
 	switch {

@@ -33,7 +33,7 @@ func (b *Broker) GroupProblems() map[string]consumers.Problems {
 func (b *Broker) problemsOf(group string, filled map[string]int32) consumers.Problems {
 	v, now := b.groups.view(group), time.Now()
 	found := slices.Clone(v.conflicts)
-	if _, _, err := b.mayConsume(group, len(v.filters) == 0); err != nil && v.members != nil {
+	if _, _, err := b.mayConsume(group, len(consumers.Sharing(v.members)) < len(v.members)); err != nil && v.members != nil {
 		found.Add(consumers.Refused, "%v", err)
 	}
 	// Push consumers commit all their queues every few seconds, once they have had the time to divide them.

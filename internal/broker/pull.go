@@ -134,6 +134,9 @@ func (c *conn) pull(req *remoting.Command) error {
 	if flags&remoting.PullCommitOffset != 0 && p.commit >= 0 && !doubt {
 		c.raiseOffset(p.queue(), p.commit)
 	}
+	if !doubt && !p.broadcast {
+		c.noteStart(p.queue(), p.asked)
+	}
 	if p.aside = !doubt && c.setsAside(&p); !doubt && !p.aside && c.tryPull(&p, p.suspend > 0, false) {
 		return nil
 	}

@@ -65,7 +65,7 @@ func (c *conn) subscribed(group, topic string, version int64) topicFilter {
 			return f
 		}
 	}
-	switch newest, exact := c.b.groups.filtersFor(group, topic, version); {
+	switch newest, exact := c.b.groups.filtersFor(group, topic, c.membership.Load().idIn(group), version); {
 	case newest == nil:
 		return topicFilter{err: refuse(remoting.SubscriptionNotExist, "no heartbeat has subscribed group %s to topic %s", group, topic)}
 	case exact != nil:

@@ -84,6 +84,7 @@ func TestPullIsNeverServedWithAnotherMembersFilter(t *testing.T) {
 	a, b := newMember(t, n, "A", tags("a")).join(), newMember(t, n, "B", tags("b")).join()
 	// A pull comes before the heartbeat on a new connection. A's client would drop B's messages.
 	wantEqual(t, "what A's version gets", bodies(t, dial(t, n).ok(a.pullReq(0, 0))), "a")
+	a.want(remoting.SubscriptionNotLatest, b.pullReq(0, 0)) // A has taken a new version, which B happens to have
 	a.leave(n)
 	dial(t, n).want(remoting.SubscriptionNotLatest, a.pullReq(0, 0))
 	wantEqual(t, "what B's version gets", bodies(t, dial(t, n).ok(b.pullReq(0, 0))), "b")
@@ -102,6 +103,15 @@ func TestPullConsumersThatDeclareEverythingDoNotWaitForEachOther(t *testing.T) {
 	m.ok(offsetReq(remoting.UpdateConsumerOffset, "T", "commitOffset", 2))
 	if filters := n.broker.history("g/T/0").At(0, 0); filters != nil {
 		t.Fatalf("the history claims the filter %v", filters)
+	}
+}
+
+func TestMemberWithoutSubscriptionsIsNoProblem(t *testing.T) {
+	n := startClassic(t)
+	m := newMember(t, n, "A") // as a lite pull consumer that was assigned its queues
+	m.ok(withBody(request(remoting.CreateGroup), `{"groupName":"g","consumeBroadcastEnable":false}`))
+	if found := describe(m.join().client).Problems; found != nil {
+		t.Fatalf("it has the problems %v", found)
 	}
 }
 

@@ -2,6 +2,8 @@ package broker
 
 import (
 	"errors"
+	"slices"
+	"strings"
 
 	"dlnode/internal/consumers"
 	"dlnode/store"
@@ -55,6 +57,26 @@ func (b *Broker) readsFromFirst(q queueOfGroup) bool {
 		return logged.ReadsFromFirst(q.topic, q.id)
 	}
 	return q.topic == retryPrefix+q.group || b.isYoung(q) || b.hasOffsetIn(q.group, q.topic)
+}
+
+// noteStart stores where a member first pulls as the group's offset, in a queue where that was the client's
+// choice. A client commits nothing until it has had a message, and its successor would choose a later start.
+func (c *conn) noteStart(q queueOfGroup, asked int64) {
+	if !slices.Contains(c.b.logged.get(q.group).Topics[q.topic].Late, q.id) || c.membership.Load().idIn(q.group) == "" {
+		return
+	}
+	if _, stored, _ := c.b.storedOffset(q.key()); stored {
+		delete(c.starts, q)
+		return
+	}
+	// Until it is stored, each pull repeats the first one's offset.
+	if c.starts == nil {
+		c.starts = map[queueOfGroup]int64{}
+	}
+	if _, pulled := c.starts[q]; !pulled {
+		c.starts[queueOfGroup{strings.Clone(q.group), strings.Clone(q.topic), q.id}] = asked
+	}
+	c.raiseOffset(q, c.starts[q])
 }
 
 func (b *Broker) hasOffsetIn(group, name string) bool {

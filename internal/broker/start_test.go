@@ -82,6 +82,21 @@ func TestNewGroupBeginsWhereItAsks(t *testing.T) {
 	}
 }
 
+func TestStartThatAClientChoseIsKeptFromItsFirstPull(t *testing.T) {
+	everywhere(t, func(t *testing.T, n, writer *node) {
+		sendTagged(n, 0, "before")
+		first := newMember(t, n, "a", tags("*")).from("CONSUME_FROM_TIMESTAMP").join()
+		wantEqual(t, "start", first.start(0), -1)
+		eventually(t, "the start is stored", func() bool {
+			first.want(remoting.PullNotFound, first.pullReq(0, 1))
+			return first.start(0) == 1
+		})
+		first.leave(n, writer)
+		sendTagged(n, 0, "after")
+		wantEqual(t, "what its successor gets", newMember(t, n, "b", tags("*")).join().drain(0), "after")
+	})
+}
+
 func TestDeletionsLeaveNothingOfAGroupsReading(t *testing.T) {
 	n := startClassic(t)
 	admin := dial(t, n)
