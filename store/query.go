@@ -7,6 +7,7 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"strings"
 	"time"
 
 	"dlnode/commitlog"
@@ -140,11 +141,15 @@ type QueryResult struct {
 }
 
 // Query returns the newest matches, up to MaxCount and 15 MiB, oldest first.
+// A key with a space in it gets ErrInvalid, unless it is some message's UNIQ_KEY.
 func (s *Store) Query(q Query) (QueryResult, error) {
 	if most := s.opts.Read.MaxQueryCount; q.MaxCount <= 0 || q.MaxCount > most {
 		q.MaxCount = most
 	}
 	res, _, err := insider{s}.Search(q)
+	if err == nil && res.Count == 0 && strings.Contains(q.Key, " ") { // only a UNIQ_KEY can have one
+		return res, fmt.Errorf("%w key %.100q: a space separates the keys of a message, so ask for one word of it", ErrInvalid, q.Key)
+	}
 	return res, err
 }
 

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -16,6 +17,7 @@ import (
 
 	"dlnode/internal/broker"
 	"dlnode/internal/client"
+	"dlnode/internal/filter"
 	"dlnode/store"
 )
 
@@ -36,7 +38,7 @@ func sendCommand() *cli.Command {
 		Flags: clientFlags(
 			topicFlag(""),
 			&cli.StringFlag{Name: "tag", Usage: "the message's `TAG`"},
-			&cli.StringSliceFlag{Name: "key", Usage: "a `KEY` to find the message by; may be repeated"},
+			&cli.StringSliceFlag{Name: "key", Usage: "a `KEY` to find the message by, without spaces; may be repeated", KeepSpace: true},
 			&cli.IntFlag{Name: "queue", Usage: "the queue's `ID`", Action: between("queue", 0, 1<<31-1)},
 			&cli.IntFlag{Name: "delay-level", Usage: "deliver it after the delay of this `LEVEL`; by default 1 is 1 s and 18 is 2 h", DefaultText: "none", Action: between("delay-level", 0, 1<<31-1)},
 			&cli.BoolFlag{Name: "lines", Usage: "send each line of standard input that is not empty, in order, until one fails", DisableDefaultText: true},
@@ -86,6 +88,16 @@ func messageOf(c *cli.Context) (store.Message, error) {
 	m := store.Message{Topic: c.String("topic"), QueueID: int32(c.Int("queue"))}
 	if level := c.Int("delay-level"); level > 0 {
 		m.Properties = m.Properties.With("DELAY", strconv.Itoa(level))
+	}
+	for _, key := range c.StringSlice("key") {
+		if strings.Contains(key, " ") {
+			return m, usagef("--key: %q: a space separates keys, so no query would find this one. For several keys, repeat --key", key)
+		}
+	}
+	if tag := c.String("tag"); tag != "" {
+		if selected, _ := filter.Tags(tag); !slices.Equal(selected, []string{tag}) { // an error selects none
+			return m, usagef("--tag: %q: no subscription could name this tag: want one without || or a space at either end, and not *", tag)
+		}
 	}
 	for _, label := range []struct{ flag, property, value string }{
 		{"tag", "TAGS", c.String("tag")},
