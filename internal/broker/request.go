@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 
+	"dlnode/internal/catalog"
 	"dlnode/internal/remoting"
 	"dlnode/store"
 )
@@ -132,16 +133,4 @@ func (f *fields) group() string {
 }
 
 // CheckGroup holds a group's name to RocketMQ's rule.
-func CheckGroup(name string) error {
-	const maxLength = 255
-	if name == "" || len(name) > maxLength {
-		return fmt.Errorf("group has %d bytes: want 1 to %d", len(name), maxLength)
-	}
-	for _, c := range []byte(name) {
-		letter := 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z'
-		if !letter && (c < '0' || c > '9') && c != '%' && c != '|' && c != '_' && c != '-' {
-			return fmt.Errorf("group %q: want only letters, digits and %%|_-", name)
-		}
-	}
-	return nil
-}
+func CheckGroup(name string) error { return catalog.CheckGroupName(name) }

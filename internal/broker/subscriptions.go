@@ -5,45 +5,37 @@ import (
 	"encoding/json"
 	"fmt"
 	"strings"
-	"sync"
 
+	"dlnode/internal/catalog"
 	"dlnode/internal/inside"
-	"dlnode/internal/javameta"
 	"dlnode/internal/remoting"
 	"dlnode/store"
 )
 
 const (
-	// groupsTable is the metadata table that maps a consumer group's name to its groupConfig, as JSON.
-	groupsTable = "groups"
+	groupsTable = catalog.GroupsTable
 	// onUseField marks a CreateGroup that a pull caused, which changes no existing group.
 	onUseField = "onFirstUse"
 	// maxGroupConfig bounds the body of a CreateGroup.
 	maxGroupConfig = 64 << 10
 )
 
-// groupConfig is a stored format, under the same rules as topic.
-type groupConfig = javameta.Group
+type groupConfig = catalog.Group
 
-var defaultGroup = javameta.NewGroup("")
+var defaultGroup = catalog.NewGroup("")
 
 func groupChange(name string, g groupConfig, ifAbsent bool) store.MetaChange {
 	g.Name = ""
 	return store.MetaChange{Table: groupsTable, Key: strings.Clone(name), Value: string(toJSON(g)), IfAbsent: ifAbsent}
 }
 
-// parsedGroups maps stored text to its groupConfig. Keyed so, it cannot go stale.
-type parsedGroups struct{ sync.Map }
+type parsedGroups struct{ catalog.Parser }
 
 func (p *parsedGroups) parse(name, text string) (groupConfig, error) {
-	if g, ok := p.Load(text); ok {
-		return g.(groupConfig), nil
+	g, err := p.Group(text)
+	if err != nil {
+		return g, refuse(remoting.SystemError, "stored settings of group %s: %v", name, err)
 	}
-	g := defaultGroup
-	if err := json.Unmarshal([]byte(text), &g); err != nil {
-		return defaultGroup, refuse(remoting.SystemError, "stored settings of group %s: %v", name, err)
-	}
-	p.Store(text, g)
 	return g, nil
 }
 
@@ -118,15 +110,7 @@ func parseGroupConfig(f *fields) groupUpdate {
 		f.check(fmt.Errorf("group settings: %w", err))
 	}
 	f.check(CheckGroup(g.Name))
-	if g.RetryQueues < 0 || g.RetryQueues > MaxQueues {
-		f.check(fmt.Errorf("retryQueueNums is %d: want 0 to %d", g.RetryQueues, MaxQueues))
-	}
-	if g.RetryMaxTimes < 0 {
-		f.check(fmt.Errorf("retryMaxTimes is %d: want 0 or more", g.RetryMaxTimes))
-	}
-	if g.BrokerID < 0 || g.SlowBrokerID < 0 {
-		f.check(fmt.Errorf("brokerId is %d and whichBrokerWhenConsumeSlowly %d: want 0 or more", g.BrokerID, g.SlowBrokerID))
-	}
+	f.check(g.Check())
 	return groupUpdate{g, f.req.Get(onUseField) != ""}
 }
 

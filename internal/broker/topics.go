@@ -12,6 +12,7 @@ import (
 	"strings"
 	"sync"
 
+	"dlnode/internal/catalog"
 	"dlnode/internal/javameta"
 	"dlnode/internal/record"
 	"dlnode/internal/remoting"
@@ -19,34 +20,20 @@ import (
 )
 
 const (
-	// topicsTable is the metadata table that maps a topic's name to its topic, as JSON.
-	topicsTable = "topics"
+	topicsTable = catalog.TopicsTable
 	retryPrefix = record.RetryPrefix
 	// MaxQueues is the most queues that a topic can have.
-	MaxQueues = 1024
+	MaxQueues = catalog.MaxQueues
+
+	permInherit, permWrite, permRead = catalog.PermInherit, catalog.PermWrite, catalog.PermRead
 )
 
-// Bits of topic.Perm.
-const (
-	permInherit = 1 // a send may create a topic from this one
-	permWrite   = 2
-	permRead    = 4
-)
+// A topic's settings always pass catalog's check.
+type topic catalog.Topic
 
-// topic is a stored format. Readers ignore members that they do not know, and a
-// member added later must mean "as before" when absent.
-type topic struct {
-	ReadQueues  int32  `json:"readQueueNums"`
-	WriteQueues int32  `json:"writeQueueNums"`
-	Perm        int32  `json:"perm"`
-	SysFlag     int32  `json:"topicSysFlag,omitempty"`
-	Order       bool   `json:"order,omitempty"`
-	MessageType string `json:"messageType,omitempty"` // see parseAttributes
-}
+func (t topic) queues() int32 { return t.ReadQueues }
 
-func (t topic) queues() int32 { return max(t.ReadQueues, t.WriteQueues) }
-
-// checkQueue lets a queue be used that is readable or writable, so that clients
+// checkQueue lets a queue be used as long as it is readable, so that clients
 // with an older route can go on while a topic shrinks.
 func (t topic) checkQueue(name string, id int32) error {
 	if n := t.queues(); id >= n {
@@ -61,8 +48,7 @@ func reserved(name string) bool { return javameta.Internal(name) || name == unde
 // topicTable is what a broker keeps beside the store's table of topics.
 type topicTable struct {
 	builtin map[string]topic
-	// parsed maps stored text to its topic. Keyed so, it cannot go stale.
-	parsed sync.Map
+	parsed  catalog.Parser
 	// changing makes looking at a topic and changing it one step on this node.
 	changing [16]sync.Mutex
 }
@@ -96,15 +82,11 @@ func (b *Broker) topic(name string) (topic, error) {
 		}
 		return topic{}, refuse(remoting.TopicNotExist, "topic %s does not exist", name)
 	}
-	if t, ok := b.topics.parsed.Load(text); ok {
-		return t.(topic), nil
-	}
-	var t topic
-	if err := json.Unmarshal([]byte(text), &t); err != nil {
+	t, err := b.topics.parsed.Topic(text)
+	if err != nil {
 		return topic{}, refuse(remoting.SystemError, "stored settings of topic %s: %v", name, err)
 	}
-	b.topics.parsed.Store(text, t)
-	return t, nil
+	return topic(t), nil
 }
 
 // checkQueue reports whether this replica knows a topic and its queue.

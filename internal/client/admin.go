@@ -8,7 +8,7 @@ import (
 	"slices"
 	"time"
 
-	"dlnode/internal/javameta"
+	"dlnode/internal/catalog"
 	"dlnode/internal/remoting"
 )
 
@@ -24,10 +24,10 @@ type TopicConfig struct {
 }
 
 // GroupConfig is a consumer group's settings.
-type GroupConfig = javameta.Group
+type GroupConfig = catalog.Group
 
 // NewGroupConfig returns RocketMQ's default settings.
-func NewGroupConfig(name string) GroupConfig { return javameta.NewGroup(name) }
+func NewGroupConfig(name string) GroupConfig { return catalog.NewGroup(name) }
 
 func requestWith(code int32, name, value string) *remoting.Command {
 	return &remoting.Command{Code: code, Fields: []remoting.Field{{Name: name, Value: value}}}

@@ -12,6 +12,8 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+
+	"dlnode/internal/catalog"
 )
 
 // A Table maps keys to values, both as dlnode stores them.
@@ -31,8 +33,8 @@ type File struct {
 
 // The documents.
 var (
-	Topics  = &File{"topics.json", "topics", "topicConfigTable", readTopic, topicEntries}
-	Groups  = &File{"subscriptionGroup.json", "groups", "subscriptionGroupTable", readGroup, groupEntries}
+	Topics  = &File{"topics.json", catalog.TopicsTable, "topicConfigTable", readTopic, topicEntries}
+	Groups  = &File{"subscriptionGroup.json", catalog.GroupsTable, "subscriptionGroupTable", readGroup, groupEntries}
 	Offsets = &File{"consumerOffset.json", "offsets", "offsetTable", readOffsets, offsetEntries}
 	Delays  = &File{"delayOffset.json", "store.delays", "offsetTable", readDelay, delayEntries}
 

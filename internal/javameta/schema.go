@@ -7,16 +7,13 @@ import (
 	"strconv"
 	"strings"
 
+	"dlnode/internal/catalog"
 	"dlnode/internal/deferred"
 	"dlnode/internal/record"
-	"dlnode/internal/spelling"
 )
 
-const (
-	maxQueues = 1024
-	// TimerTopic holds a Java 5 broker's timer messages.
-	TimerTopic = "rmq_sys_wheel_timer"
-)
+// TimerTopic holds a Java 5 broker's timer messages.
+const TimerTopic = "rmq_sys_wheel_timer"
 
 // Internal reports whether a topic belongs to a broker's own workings.
 func Internal(topic string) bool {
@@ -27,31 +24,15 @@ func Internal(topic string) bool {
 	return strings.HasPrefix(topic, "rmq_sys_")
 }
 
-func isGroupName(s string) bool { return spelling.Within(s, "%|_-", 255) }
-
-// topicFields are those that both sides name alike.
-type topicFields struct {
-	ReadQueues  int32 `json:"readQueueNums"`
-	WriteQueues int32 `json:"writeQueueNums"`
-	Perm        int32 `json:"perm"`
-	SysFlag     int32 `json:"topicSysFlag,omitempty"`
-	Order       bool  `json:"order,omitempty"`
-}
-
-type storedTopic struct {
-	topicFields
-	MessageType string `json:"messageType,omitempty"`
-}
-
 type javaTopic struct {
 	Name string `json:"topicName"`
-	topicFields
+	catalog.Topic
 	FilterType string            `json:"topicFilterType"`
 	Attributes map[string]string `json:"attributes,omitempty"`
 }
 
 func readTopic(name string, value json.RawMessage, into Table) error {
-	t := javaTopic{topicFields: topicFields{ReadQueues: 16, WriteQueues: 16, Perm: 6}}
+	t := javaTopic{Topic: catalog.Topic{ReadQueues: 16, WriteQueues: 16, Perm: 6}}
 	switch err := json.Unmarshal(value, &t); {
 	case err != nil:
 		return err
@@ -63,23 +44,24 @@ func readTopic(name string, value json.RawMessage, into Table) error {
 		return lack{errors.New("it has batch queues (queue.type=BatchCQ), which dlnode lacks")}
 	case t.Attributes["cleanup.policy"] == "COMPACTION":
 		return lack{errors.New("it is compacted (cleanup.policy=COMPACTION), which dlnode cannot do")}
-	case min(t.ReadQueues, t.WriteQueues) < 0 || max(t.ReadQueues, t.WriteQueues) > maxQueues:
-		return lack{fmt.Errorf("it has %d read and %d write queues: want 0 to %d", t.ReadQueues, t.WriteQueues, maxQueues)}
+	case max(t.ReadQueues, t.WriteQueues) > catalog.MaxQueues:
+		return lack{fmt.Errorf("it has %d read and %d write queues: want 0 to %d", t.ReadQueues, t.WriteQueues, catalog.MaxQueues)}
 	}
-	t.Perm &= 7
-	into[name] = encode(storedTopic{t.topicFields, t.Attributes["message.type"]})
+	t.MessageType = t.Attributes["message.type"]
+	into[name] = encode(t.Mend())
 	return nil
 }
 
 func topicEntries(table Table) map[string]string {
 	entries := map[string]string{}
+	var stored catalog.Parser
 	for name, text := range table {
-		var t storedTopic
-		if json.Unmarshal([]byte(text), &t) != nil {
+		t, err := stored.Topic(text)
+		if err != nil {
 			continue
 		}
-		out := javaTopic{Name: name, topicFields: t.topicFields, FilterType: "SINGLE_TAG"}
-		if t.MessageType != "" {
+		out := javaTopic{Name: name, Topic: t, FilterType: "SINGLE_TAG"}
+		if out.MessageType = ""; t.MessageType != "" {
 			out.Attributes = map[string]string{"message.type": t.MessageType}
 		}
 		entries[encode(name)] = encode(out)
@@ -87,50 +69,26 @@ func topicEntries(table Table) map[string]string {
 	return entries
 }
 
-// Group is a consumer group's settings, RocketMQ's SubscriptionGroupConfig. It is both
-// sent and stored; an absent member has its value in NewGroup.
-type Group struct {
-	Name          string `json:"groupName,omitempty"` // not stored: it is the key
-	Consume       bool   `json:"consumeEnable"`
-	FromMin       bool   `json:"consumeFromMinEnable"` // kept for tools; no broker reads it
-	Broadcast     bool   `json:"consumeBroadcastEnable"`
-	Notify        bool   `json:"notifyConsumerIdsChangedEnable"`
-	RetryQueues   int32  `json:"retryQueueNums"`
-	RetryMaxTimes int32  `json:"retryMaxTimes"`
-	BrokerID      int64  `json:"brokerId"`
-	SlowBrokerID  int64  `json:"whichBrokerWhenConsumeSlowly"`
-}
-
-// NewGroup returns RocketMQ's default settings.
-func NewGroup(name string) Group {
-	return Group{Name: name, Consume: true, FromMin: true, Broadcast: true, Notify: true, RetryQueues: 1, RetryMaxTimes: 16, SlowBrokerID: 1}
-}
-
-func parseGroup(text []byte) (Group, error) {
-	g := NewGroup("")
-	err := json.Unmarshal(text, &g)
-	return g, err
-}
-
 func readGroup(name string, value json.RawMessage, into Table) error {
-	g, err := parseGroup(value)
-	switch {
+	g := catalog.NewGroup("")
+	switch err := json.Unmarshal(value, &g); {
 	case err != nil:
 		return err
-	case !isGroupName(name):
+	case catalog.CheckGroupName(name) != nil:
 		return errUnusable
-	case g.RetryQueues < 0 || g.RetryQueues > maxQueues:
-		return lack{fmt.Errorf("retryQueueNums is %d: want 0 to %d", g.RetryQueues, maxQueues)}
+	case g.RetryQueues > catalog.MaxQueues:
+		return lack{fmt.Errorf("retryQueueNums is %d: want 0 to %d", g.RetryQueues, catalog.MaxQueues)}
 	}
 	g.Name = ""
-	into[name] = encode(g)
+	into[name] = encode(g.Mend())
 	return nil
 }
 
 func groupEntries(table Table) map[string]string {
 	entries := map[string]string{}
+	var stored catalog.Parser
 	for name, text := range table {
-		if g, err := parseGroup([]byte(text)); err == nil {
+		if g, err := stored.Group(text); err == nil {
 			g.Name = name
 			entries[encode(name)] = encode(g)
 		}
@@ -199,7 +157,7 @@ func readOffsets(key string, value json.RawMessage, into Table) error {
 		return errors.New("want topic@group")
 	case Internal(topic):
 		return nil
-	case record.CheckTopic(topic) != nil || !isGroupName(name):
+	case record.CheckTopic(topic) != nil || catalog.CheckGroupName(name) != nil:
 		return errUnusable
 	}
 	for queue, offset := range queues {
