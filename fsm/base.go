@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"dlnode/internal/deferred"
 	"dlnode/internal/disk"
 )
 
@@ -34,6 +35,7 @@ func (f *FSM) BareBase(pos int64) []byte {
 	defer f.applyMu.Unlock()
 	s := f.capture(pos)
 	s.mark = nil
+	delete(s.meta, deferred.DeletionsTable) // its positions are those of the old log
 	return s.encode()
 }
 

@@ -33,14 +33,27 @@ func divert(m *Message, topic string, queue int32) {
 	m.Topic, m.QueueID = topic, queue
 }
 
-// restore is the inverse of divert. A message that names no valid queue goes to a
-// dead-letter topic. dlnode writes none.
+// restore gives a message that waits its own topic and queue again. One that names no
+// valid queue goes to a dead-letter topic. dlnode writes none.
 func restore(m *Message, waitedOn string) {
 	queue, err := strconv.ParseUint(m.Properties.Get(deferred.RealQueue), 10, 31)
 	if m.Topic, m.QueueID = m.Properties.Get(deferred.RealTopic), int32(queue); err != nil || CheckTopic(m.Topic) != nil || ownTopic(m.Topic) {
 		m.Topic, m.QueueID = record.DeadLetterPrefix+waitedOn, 0
 	}
-	m.Properties = m.Properties.Without(deferred.RealTopic).Without(deferred.RealQueue)
+}
+
+// putMark gives a delivery its mark. Consumers get all the properties that the message
+// waited with, as from the Java broker, and those in more. If that leaves no room, the
+// ones that only served the wait go, and the delivery fits wherever the message did.
+func (s *Store) putMark(m *Message, mark string, more Properties) {
+	lean := m.Properties
+	for name, value := range more.All() {
+		m.Properties = m.Properties.With(name, value)
+	}
+	m.Properties = withMark(mark, m.Properties)
+	if len(m.Properties) > record.MaxProperties || int64(record.MinSize+len(m.Body)+len(m.Topic)+len(m.Properties)+settleRoom/2) > s.opts.SegmentSize {
+		m.Properties = withMark(mark, lean.Without(deferred.RealTopic).Without(deferred.RealQueue).Without("DELAY"))
+	}
 }
 
 func withMark(mark string, p Properties) Properties {
@@ -112,6 +125,8 @@ type halves struct {
 	arriving atomic.Int64 // puts without an outcome
 	checkMu  sync.Mutex   // one round of checks at a time
 	seen     level
+	// asking maps a half's offset to the number of a check that is not counted in the log yet. Its answer may come first.
+	asking sync.Map
 }
 
 // writeGroup waits for writes of the store's own.

@@ -164,10 +164,12 @@ func TestStampedButUnappliedRecordsCount(t *testing.T) {
 				t.Errorf("a second outcome: %v", err)
 			}
 		}
-		c, m := &courier{s: s}, numbered(2)
-		m.Properties = withMark(planned[0].Before(""), m.Properties)
-		c.send(m)
-		c.send(m)
+		c := &courier{s: s}
+		for range 2 {
+			m := numbered(2)
+			divert(m, deferred.TimerTopic, 0)
+			c.send(m, planned[0].Before(""), "")
+		}
 		testutil.Must(t, c.writes.wait())
 	}
 	confirm()

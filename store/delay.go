@@ -73,11 +73,9 @@ func delayLevel(m *Message) (int, error) {
 	return int(max(level, 0)), nil
 }
 
-// unpark makes the delivery of a delayed message. It is never larger than what waited.
-func unpark(m *Message) {
-	mark := fsm.DeliveryProperty + record.NameEnd + fsm.DeliveryMark(m.QueueID, m.QueueOffset) + record.ValueEnd
-	restore(m, ScheduleTopic)
-	m.Properties = withMark(mark, m.Properties.Without("DELAY"))
+// delayMark is the mark for the delivery of a message that waits on ScheduleTopic.
+func delayMark(m *Message) string {
+	return fsm.DeliveryProperty + record.NameEnd + fsm.DeliveryMark(m.QueueID, m.QueueOffset) + record.ValueEnd
 }
 
 // oldestDelayed is the position of the oldest delayed message that still waits.
@@ -162,8 +160,13 @@ func (s *Store) runCourier(what string, round func(c *courier, now time.Time) ti
 	}
 }
 
-// send does not go through put: a disk past its watermark must not hold up what holds up retention.
-func (c *courier) send(m *Message) bool {
+// send delivers a message that has waited, with its mark and some more properties. It does
+// not go through put: a disk past its watermark must not hold up what holds up retention.
+func (c *courier) send(m *Message, mark string, more Properties) bool {
+	c.s.destinations.settling.RLock()
+	defer c.s.destinations.settling.RUnlock()
+	c.s.destinations.route(m)
+	c.s.putMark(m, mark, more)
 	return c.writes.add(func(done pending.Done) error { return c.s.append(c.s.appendRecord(nil, m), done) })
 }
 
@@ -203,8 +206,7 @@ func (c *courier) deliverLevel(queue int32, now time.Time) (time.Time, error) {
 			}
 			return due, nil
 		}
-		unpark(&m)
-		if size += len(r); !c.send(&m) || size > roundBytes {
+		if size += len(r); !c.send(&m, delayMark(&m), Properties("").With("DELAY", strconv.Itoa(int(queue)+1))) || size > roundBytes {
 			break
 		}
 	}

@@ -53,7 +53,7 @@ func TestDelayedMessagesComeOnceAndNotEarly(t *testing.T) {
 			messages, _ := records.Messages()
 			for i, n := range numbers(t, records) {
 				m := messages[i]
-				if p := m.Properties; m.StoreTime.Before(due[n]) || p.Get("KEYS") != fmt.Sprint("all 键", n) || p.Get("DELAY")+p.Get("REAL_TOPIC") != "" {
+				if p := m.Properties; m.StoreTime.Before(due[n]) || p.Get("KEYS") != fmt.Sprint("all 键", n) || p.Get("DELAY") == "" || p.Get("REAL_TOPIC") != "T" {
 					t.Errorf("message %d came at %v with %q, and was due at %v", n, m.StoreTime, p, due[n])
 				}
 			}
@@ -104,10 +104,9 @@ func TestDeliveryCannotBeForgedOrRepeated(t *testing.T) {
 		testutil.Must(t, err)
 		waiting, _ := res.Records.Messages()
 		for _, i := range []int{0, 0, 2, 1} {
-			m, w := waiting[i], newWaiter()
-			unpark(&m)
-			_, err := w.await(ctx, func() error { return s.append(s.appendRecord(nil, &m), w.done) })
-			testutil.Must(t, err)
+			c, m := &courier{s: s}, waiting[i]
+			c.send(&m, delayMark(&m), "")
+			testutil.Must(t, c.writes.wait())
 		}
 		for _, s := range ns.settled() {
 			if from, _ := s.fsm.Undelivered(17); from != 2 || !slices.Equal(numbers(t, drain(t, s, 0, Filter{})), []int{0, 2}) {

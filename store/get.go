@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -156,6 +157,7 @@ func (s *Store) scan(id cq.ID, req *GetRequest, res *GetResult, last *stamp) err
 	if len(codes) == 0 && req.Filter.Match == nil && req.Filter.Bitmap == nil {
 		chunk = min(chunk, int64(req.MaxCount))
 	}
+	retries := strings.HasPrefix(id.Topic, record.RetryPrefix) // which go when their first topic is deleted
 	units, hotFrom := unitBuffers.Get().(*[minScan]cq.Unit), s.log.End()-s.hotBytes
 	defer unitBuffers.Put(units)
 	for res.NextOffset < end && res.Count < req.MaxCount {
@@ -185,7 +187,7 @@ func (s *Store) scan(id cq.ID, req *GetRequest, res *GetResult, last *stamp) err
 				if err != nil {
 					return err
 				}
-				if req.Filter.accepts(r) {
+				if req.Filter.accepts(r) && (!retries || !s.destinations.deleted(id.Topic, propertiesOf(r), unit.Pos)) {
 					res.Records, *last = more, stampOf(r)
 					res.Count++
 				}

@@ -151,6 +151,7 @@ func (s *Store) repeatJavaTimers(positions []int64) error {
 		m := decode(r)
 		m.Properties = Properties(strings.TrimRight(string(m.Properties), "\x00"))
 		restore(&m, javaTimerTopic)
+		m.Properties = m.Properties.Without(deferred.RealTopic).Without(deferred.RealQueue)
 		m.DeliverAt = time.UnixMilli(javaFiresAt(deferred.Due(r)))
 		if at := m; s.prepare(&at, false) == nil {
 			m = at

@@ -143,6 +143,12 @@ func (rs Records) Messages() ([]Message, error) {
 	return messages, nil
 }
 
+// propertiesOf aliases the record.
+func propertiesOf(r record.Record) Properties {
+	_, properties := r.Tail()
+	return Properties(record.Text(properties))
+}
+
 func decode(r record.Record) Message {
 	topic, properties := r.Tail()
 	m := Message{

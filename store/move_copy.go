@@ -107,6 +107,9 @@ func (s *Store) loadClassic(records []byte, stamp func(pos int64)) error {
 func (c *copier) copy(r record.Record) error {
 	name, _ := r.Tail()
 	id := cq.ID{Topic: record.Text(name), Queue: r.QueueID()}
+	if waitsOn(id.Topic) && r.Queued() {
+		r = c.emptiedIfDeleted(r)
+	}
 	switch q := c.seen.queues[id]; {
 	case !r.Indexed() || c.leftOut[id.Topic] || record.CheckTopic(id.Topic) != nil: // metadata, and what is void
 	case !waitsOn(id.Topic) || id.Topic == ScheduleTopic:
@@ -126,6 +129,22 @@ func (c *copier) copy(r record.Record) error {
 		}
 	}
 	return nil
+}
+
+// emptiedIfDeleted points a waiting message whose topic was deleted at the topic that nobody
+// reads. In the new log it lies past the deletion's position, and would be delivered.
+func (c *copier) emptiedIfDeleted(r record.Record) record.Record {
+	p := propertiesOf(r)
+	if old := (destinations{meta: c.fsm.Meta}); !old.deleted(p.Get(deferred.RealTopic), p, r.Pos()) {
+		return r
+	}
+	topic, _ := r.Tail()
+	m := Message{Topic: deferred.DroppedTopic}
+	m.Properties = m.Properties.With(deferred.Group, p.Get(deferred.Group)).With(deferred.DueTime, p.Get(deferred.DueTime))
+	divert(&m, string(topic), r.QueueID())
+	empty := record.Record(c.to.appendRecord(nil, &m))
+	empty.Stamp(r.QueueOffset(), r.Pos(), r.StoreTime())
+	return empty
 }
 
 // findOpen returns the new offset of the open half at a position of the old log.

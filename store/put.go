@@ -22,9 +22,22 @@ import (
 // no offset in its queue. A Half message, or one with a DeliverAt, waits on a topic
 // of the store's own too.
 func (s *Store) Put(ctx context.Context, m *Message) (Receipt, error) {
+	return s.putAndWait(ctx, m, false)
+}
+
+// PutCopy is Put for a copy of a message that was accepted before. It is not held to
+// MaxMessageSize, which may have been lowered since, and waits whatever WAIT says.
+func (s insider) PutCopy(ctx context.Context, m *Message) (Receipt, error) {
+	return s.putAndWait(ctx, m, true)
+}
+
+// SegmentSize is that of the log.
+func (s insider) SegmentSize() int64 { return s.opts.SegmentSize }
+
+func (s *Store) putAndWait(ctx context.Context, m *Message, isCopy bool) (Receipt, error) {
 	w := waiters.Get().(*waiter)
 	var call putCall
-	answered, err := w.await(ctx, func() error { return s.put(&call, w.done, *m) })
+	answered, err := w.await(ctx, func() error { return s.put(&call, w.done, isCopy, *m) })
 	call.end(err)
 	if !answered {
 		return Receipt{}, err
@@ -42,7 +55,7 @@ func (s *Store) Put(ctx context.Context, m *Message) (Receipt, error) {
 func (s *Store) PutBatch(ctx context.Context, messages []Message) ([]Receipt, error) {
 	w := newWaiter()
 	var call putCall
-	answered, err := w.await(ctx, func() error { return s.put(&call, w.done, messages...) })
+	answered, err := w.await(ctx, func() error { return s.put(&call, w.done, false, messages...) })
 	if call.end(err); !answered {
 		return nil, err
 	}
@@ -56,7 +69,7 @@ func (s *Store) PutBatch(ctx context.Context, messages []Message) ([]Receipt, er
 func (s *Store) PutAsync(m *Message, done func(Receipt, error)) error {
 	p := asyncPuts.Get().(*asyncPut)
 	p.store, p.caller = s, done
-	err := s.put(&p.call, p.done, *m)
+	err := s.put(&p.call, p.done, false, *m)
 	if err != nil {
 		p.call.end(err)
 		p.release()
@@ -70,7 +83,7 @@ func (s *Store) PutBatchAsync(messages []Message, done func([]Receipt, error)) e
 	err := s.put(&call, func(stamped []byte, err error) {
 		call.end(err)
 		done(s.receipts(appendStamps(nil, stamped)), err)
-	}, messages...)
+	}, false, messages...)
 	if err != nil {
 		call.end(err)
 	}
@@ -79,9 +92,13 @@ func (s *Store) PutBatchAsync(messages []Message, done func([]Receipt, error)) e
 
 var buffers = sync.Pool{New: func() any { return new([]byte) }}
 
-func (s *Store) put(call *putCall, done pending.Done, messages ...Message) error {
+func (s *Store) put(call *putCall, done pending.Done, isCopy bool, messages ...Message) error {
 	*call = s.stats.beginPut()
-	if err := s.check(messages); err != nil {
+	limit := s.opts.MaxMessageSize
+	if isCopy {
+		limit = maxMessageLimit
+	}
+	if err := checkPut(messages, limit); err != nil {
 		return err
 	}
 	if s.Busy() {
@@ -93,7 +110,7 @@ func (s *Store) put(call *putCall, done pending.Done, messages ...Message) error
 	buf := buffers.Get().(*[]byte)
 	defer buffers.Put(buf)
 	*buf = (*buf)[:0]
-	wait := s.group != nil
+	wait := s.group != nil || isCopy
 	for _, m := range messages {
 		if err := s.prepare(&m, len(messages) > 1); err != nil {
 			return fmt.Errorf("%w message: %w", ErrInvalid, err)
@@ -111,8 +128,8 @@ func (s *Store) put(call *putCall, done pending.Done, messages ...Message) error
 	return s.append(*buf, done)
 }
 
-// check refuses a put before any memory is spent on it.
-func (s *Store) check(messages []Message) error {
+// checkPut refuses a put before any memory is spent on it.
+func checkPut(messages []Message, limit int) error {
 	if len(messages) == 0 {
 		return fmt.Errorf("%w batch: it is empty", ErrInvalid)
 	}
@@ -138,7 +155,7 @@ func (s *Store) check(messages []Message) error {
 		bodies += len(m.Body)
 		size += record.MinSize + len(m.Body) + len(m.Topic) + len(m.Properties)
 	}
-	if limit := s.opts.MaxMessageSize; bodies > limit {
+	if bodies > limit {
 		return fmt.Errorf("%w message: %d bytes of body, but maxMessageSize is %d", ErrInvalid, bodies, limit)
 	} else if size > limit+recordAllowance {
 		return fmt.Errorf("%w batch: %d bytes as stored, but maxMessageSize is %d", ErrInvalid, size, limit)

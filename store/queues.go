@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"sort"
 	"time"
@@ -72,8 +73,21 @@ func (s *Store) OffsetByTime(topic string, queueID int32, t time.Time) (int64, e
 // CleanUnusedTopics deletes the queues of the topics that keep rejects, on
 // every member, and returns how many. The store's own topics stay. A queue that is put to
 // again starts at offset zero. The messages leave the log with their segments.
+// What waits for those topics goes too, as with DeleteTopic.
 func (s *Store) CleanUnusedTopics(ctx context.Context, keep func(topic string) bool) (int, error) {
-	return s.dropQueues(ctx, func(q QueueInfo) (bool, int64) { return !keep(q.Topic), 0 })
+	if err := s.commitMeta(ctx, nil); err != nil { // the list must have the queues of earlier puts
+		return 0, err
+	}
+	unused := map[string]bool{}
+	for _, q := range s.Queues() {
+		if !ownTopic(q.Topic) && !keep(q.Topic) {
+			unused[q.Topic] = true
+		}
+	}
+	if err := s.dropWaiting(ctx, slices.Sorted(maps.Keys(unused))); err != nil {
+		return 0, err
+	}
+	return s.dropQueues(ctx, func(q QueueInfo) (bool, int64) { return unused[q.Topic], 0 })
 }
 
 // CleanExpiredQueues is CleanUnusedTopics for the queues whose messages have all
@@ -88,6 +102,12 @@ func (s *Store) CleanExpiredQueuesIf(ctx context.Context, pick func(QueueInfo) b
 	return s.dropQueues(ctx, func(q QueueInfo) (bool, int64) { return q.MinOffset == q.MaxOffset && pick(q), q.MaxOffset })
 }
 
+// changesPerRecord is how many drops, or changes that name a topic and a number, go into one record.
+func (s *Store) changesPerRecord() int {
+	const largest = 170 // bytes
+	return int(min(s.opts.SegmentSize/2, 256<<10) / largest)
+}
+
 func (s *Store) dropQueues(ctx context.Context, pick func(QueueInfo) (drop bool, ifEnd int64)) (int, error) {
 	// The list must have the queues of the puts that came before this call.
 	if err := s.commitMeta(ctx, nil); err != nil {
@@ -99,9 +119,8 @@ func (s *Store) dropQueues(ctx context.Context, pick func(QueueInfo) (drop bool,
 			drops = append(drops, fsm.Drop{Queue: cq.ID{Topic: q.Topic, Queue: q.QueueID}, IfEnd: ifEnd})
 		}
 	}
-	const largestDrop = 150 // bytes
 	dropped := 0
-	for some := range slices.Chunk(drops, int(min(s.opts.SegmentSize/2, 256<<10)/largestDrop)) {
+	for some := range slices.Chunk(drops, s.changesPerRecord()) {
 		if err := s.commitMeta(ctx, nil, some...); err != nil {
 			return dropped, err
 		}

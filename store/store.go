@@ -77,9 +77,11 @@ type Store struct {
 	mending   mending
 	stats     stats
 	halves    halves
-	java      javaState
-	hotBytes  int64       // see ReadOptions
-	parts     []io.Closer // closed last to first
+
+	destinations destinations
+	java         javaState
+	hotBytes     int64       // see ReadOptions
+	parts        []io.Closer // closed last to first
 
 	ctx      context.Context // ends, with the cause, when the store fails or closes
 	cancel   context.CancelCauseFunc
@@ -161,6 +163,7 @@ func (s *Store) openParts(readOnly bool) error {
 	if s.fsm, err = fsm.Open(s.fsmOptions()); err != nil { // until it starts it holds nothing
 		return err
 	}
+	s.destinations.meta = s.fsm.Meta
 	if !readOnly {
 		if err := s.mendLogFiles(); err != nil {
 			return err

@@ -35,9 +35,9 @@ func (c *courier) deliverTimers(now time.Time) time.Time {
 			c.writes.note(nil, errors.Join(err, s.fsm.CheckQueue(deferred.Timers)))
 			return now
 		}
-		restore(&m, deferred.TimerTopic)
-		m.Properties = withMark(t.Before(""), m.Properties)
-		if size += int(t.Size); !c.send(&m) || size > 2*roundBytes {
+		times := Properties("").With(deferred.EnqueueTime, strconv.FormatInt(m.StoreTime.UnixMilli(), 10)).
+			With(deferred.DequeueTime, strconv.FormatInt(now.UnixMilli(), 10))
+		if size += int(t.Size); !c.send(&m, t.Before(""), times) || size > 2*roundBytes {
 			return now
 		}
 	}

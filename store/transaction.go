@@ -39,15 +39,15 @@ func parkHalf(m *Message) error {
 	if m.Properties.Get(deferred.Group) == "" {
 		return errors.New("a half message needs its producer group in PGROUP")
 	}
-	// With either of the first two it would pass for Java's copy of another half.
-	// A half that is not applied cannot be decided, so it always waits.
-	m.Properties = m.Properties.Without(deferred.CheckTimes).Without(deferred.FirstOffset).Without("WAIT")
+	// With either of these it would pass for Java's copy of another half.
+	m.Properties = m.Properties.Without(deferred.CheckTimes).Without(deferred.FirstOffset)
 	m.SysFlag &^= record.TransactionMask
 	divert(m, deferred.HalfTopic, 0)
 	return nil
 }
 
 // appendHalf counts the halves that are on their way too, so the limit is never passed.
+// It ignores WAIT=false, since a half that is not applied cannot be decided.
 func (s *Store) appendHalf(half []byte, done pending.Done) error {
 	arriving := s.halves.arriving.Add(1)
 	err := inside.Of(s.fsm).Unsettled() // or the producer would go on to a commit that cannot be stored
@@ -96,10 +96,42 @@ func (s *Store) endTransaction(t Transaction, commit bool, done pending.Done) er
 	if !commit {
 		return s.decide(&half, nil, done)
 	}
-	m := half
-	restore(&m, deferred.HalfTopic)
-	m.Properties, m.SysFlag = m.Properties.Without("TRAN_MSG").Without(deferred.Repeats), m.SysFlag|record.Committed
-	return s.decide(&half, &m, done, s.earlierTries(half)...)
+	m, earlier := half, s.earlierTries(half)
+	s.destinations.settling.RLock()
+	defer s.destinations.settling.RUnlock()
+	if s.destinations.orphaned(&half) { // the deletion rolls it back, or else the next round of checks
+		return noTransaction(t.QueueOffset, t.Pos)
+	}
+	s.destinations.route(&m)
+	m.Properties, m.SysFlag = m.Properties.Without(deferred.Repeats), m.SysFlag|record.Committed
+	s.putMark(&m, outcomeMark(&half), gained(&half, s.checksOf(t.QueueOffset)))
+	return s.decide(&half, &m, done, earlier...)
+}
+
+func outcomeMark(half *Message) string {
+	return deferred.Mark{Kind: deferred.Outcome, Offset: half.QueueOffset}.Before("")
+}
+
+// gained returns the properties that a half gains on its way to a consumer, or to a producer that is asked about it.
+func gained(half *Message, checks int32) (p Properties) {
+	if key := half.Properties.Get("UNIQ_KEY"); len(key) <= deferred.MaxTransactionID {
+		p = p.With(deferred.TransactionID, key)
+	}
+	if checks > 0 {
+		p = p.With(deferred.CheckTimes, strconv.Itoa(int(checks)))
+	}
+	return p
+}
+
+// checksOf returns how often producers have been asked about an open half.
+func (s *Store) checksOf(offset int64) int32 {
+	if checks, ok := s.halves.asking.Load(offset); ok {
+		return checks.(int32)
+	}
+	if open, _ := inside.Of(s.fsm).Transactions(offset, 1); len(open) > 0 && open[0].Offset == offset {
+		return open[0].Checks
+	}
+	return 0
 }
 
 // maxTries is how many halves one commit settles. Stock producers try three times.
@@ -148,18 +180,17 @@ func (s *Store) readHalf(offset, pos int64) (Message, error) {
 	return r, err
 }
 
-// decide writes a half's outcome. The mark is on its copy, or if it has none on
-// RocketMQ's op record, which is otherwise there for the Java broker alone.
+// decide writes a half's outcome. Its copy has the mark already. If there is none, the
+// mark goes on RocketMQ's op record, which is otherwise there for the Java broker alone.
 //
 // Not through put: a disk past its watermark must not hold up what holds up retention.
 func (s *Store) decide(half, itsCopy *Message, done pending.Done, withdrawn ...int64) error {
 	op := opRecord(deferred.DecidedTag, strconv.AppendInt(nil, half.QueueOffset, 10))
 	marked := itsCopy
 	if marked == nil {
-		marked = op
+		marked, op.Properties = op, withMark(outcomeMark(half), op.Properties)
 	}
-	mark := deferred.Mark{Kind: deferred.Outcome, Offset: half.QueueOffset}
-	marked.Properties, marked.PreparedPos = withMark(mark.Before(""), marked.Properties), half.Pos
+	marked.PreparedPos = half.Pos
 	records := s.appendRecord(nil, marked)
 	if marked != op {
 		records = s.appendRecord(records, op)
@@ -230,11 +261,15 @@ func (s *Store) CheckTransactions(ctx context.Context, policy CheckPolicy, ask f
 			case errors.Is(err, ErrNoTransaction):
 			case err != nil:
 				unreadable = err
+			case s.destinations.orphaned(&half):
+				writes.add(func(done pending.Done) error { return s.decide(&half, nil, done) })
 			case !policy.due(t, &half, s.halves.seen.storedBy(&half)):
 			case int(t.Checks) >= policy.Max:
 				writes.add(func(done pending.Done) error { return s.discard(t, &half, done) })
-			case ask(forCheck(t, half)):
-				asked = append(strconv.AppendInt(asked, t.Offset, 10), ',')
+			default:
+				if s.halves.asking.Store(t.Offset, t.Checks+1); ask(forCheck(t, half)) {
+					asked = append(strconv.AppendInt(asked, t.Offset, 10), ',')
+				}
 			}
 		}
 		if asked != nil {
@@ -242,7 +277,8 @@ func (s *Store) CheckTransactions(ctx context.Context, policy CheckPolicy, ask f
 			count.SysFlag = record.RolledBack
 			writes.add(func(done pending.Done) error { return s.append(s.appendRecord(nil, count), done) })
 		}
-		if err := writes.wait(); err != nil {
+		err := writes.wait()
+		if s.halves.asking.Clear(); err != nil {
 			return err
 		}
 	}
@@ -262,7 +298,10 @@ func (p CheckPolicy) due(t deferred.Transaction, half *Message, storedBy time.Ti
 func forCheck(t deferred.Transaction, half Message) *Message {
 	properties := half.Properties
 	restore(&half, deferred.HalfTopic)
-	if half.Properties = properties.With(deferred.CheckTimes, strconv.Itoa(int(t.Checks)+1)); len(half.Properties) > record.MaxProperties {
+	for name, value := range gained(&half, t.Checks+1).With("WAIT", "false").All() {
+		half.Properties = half.Properties.With(name, value)
+	}
+	if half.Properties = half.Properties.Without(deferred.Repeats); len(half.Properties) > record.MaxProperties {
 		half.Properties = properties
 	}
 	return &half
@@ -274,6 +313,7 @@ func (s *Store) discard(t deferred.Transaction, half *Message, done pending.Done
 	if len(m.Properties) > record.MaxProperties-markRoom/2 { // one of Java's, which leaves no room
 		m.Properties = m.Properties.Without(deferred.CheckTimes).Without("TRAN_MSG").Without(deferred.RealQueue)
 	}
+	m.Properties = withMark(outcomeMark(half), m.Properties)
 	group, topic := half.Properties.Get(deferred.Group), half.Properties.Get(deferred.RealTopic)
 	return s.decide(half, &m, func(stamped []byte, err error) {
 		if err == nil {

@@ -131,10 +131,13 @@ type caller struct {
 	encoding remoting.Encoding
 	silent   bool
 	cpp      bool // see adaptForCpp
+	// onlySuccess says that a refusal must go unanswered: see mistakesRefusal.
+	onlySuccess bool
 }
 
 func callerOf(req *remoting.Command) caller {
-	return caller{req.Code, req.Opaque, req.Encoding, req.Flag&(remoting.FlagOneway|remoting.FlagResponse) != 0, req.Sender.IsCpp()}
+	silent := req.Flag&(remoting.FlagOneway|remoting.FlagResponse) != 0
+	return caller{req.Code, req.Opaque, req.Encoding, silent, req.Sender.IsCpp(), mistakesRefusal(req)}
 }
 
 // reply queues resp, and never blocks.
@@ -146,7 +149,7 @@ func (c *conn) replyBy(write func(*remoting.Writer, *remoting.Command) error, to
 	if resp.Code != remoting.Success && isHiddenRefusal(to, resp) && !c.visiting() {
 		c.logRefusal(to.code, resp)
 	}
-	if to.silent {
+	if to.silent || to.onlySuccess && resp.Code != remoting.Success && !c.forwarded {
 		return
 	}
 	if to.cpp {

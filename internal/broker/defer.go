@@ -75,10 +75,20 @@ func (d *deferral) apply(m *store.Message, opts *Options) (err error) {
 			return illegal("a transactional message needs its producer group in PGROUP: %v", err)
 		}
 		m.Half = true
-	case timed && !d.delayed:
+	case timed && d.delayed:
+		m.Properties = withoutTimers(m.Properties)
+	case timed:
 		m.DeliverAt, err = d.due(opts.Timers)
 	}
 	return err
+}
+
+// withoutTimers is for a message that has a delay level, which counts in their place.
+func withoutTimers(p store.Properties) store.Properties {
+	for _, name := range timerProperties {
+		p = p.Without(name)
+	}
+	return p
 }
 
 // due returns zero for a time that has passed.

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"dlnode/internal/consumers"
+	"dlnode/internal/deferred"
 	"dlnode/internal/filter"
 	"dlnode/internal/remoting"
 	"dlnode/internal/wait"
@@ -237,6 +238,7 @@ func (c *conn) tryPull(p *pull, mayWait, parked bool) (answered bool) {
 	switch res.Status {
 	case store.Found:
 		code = remoting.Success
+		deferred.HideMarks(res.Records)
 	case store.NoMatchedMessage:
 		if p.get.Offset = res.NextOffset; parked && mayWait {
 			return false

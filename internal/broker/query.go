@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"dlnode/internal/acl"
+	"dlnode/internal/deferred"
 	"dlnode/internal/remoting"
 	"dlnode/store"
 )
@@ -67,6 +68,7 @@ func (c *conn) findByKey(req *remoting.Command) (resp *remoting.Command, missed 
 			return failure(err), false
 		}
 	}
+	deferred.HideMarks(res.Records)
 	resp = &remoting.Command{Body: res.Records}
 	resp.AddInt("indexLastUpdateTimestamp", max(res.IndexedTime.UnixMilli(), 0))
 	resp.AddInt("indexLastUpdatePhyoffset", res.IndexedPos)
@@ -90,5 +92,6 @@ func (c *conn) findByID(req *remoting.Command) (resp *remoting.Command, missed b
 	if err := c.checkRecord(req, records, acl.Sub); err != nil {
 		return failure(err), false
 	}
+	deferred.HideMarks(records)
 	return &remoting.Command{Body: records}, false
 }

@@ -313,7 +313,7 @@ func (j *job) answerAs(pos int64) (*remoting.Command, error) {
 		pos = b.findInTail(s.print)
 	}
 	copies := b.storedCopies(pos, s.messages())
-	if copies == nil || !b.recent(&copies[0], s.msg.BornTime) {
+	if copies == nil || !b.recent(&copies[0], s.msg.BornTime) || inside.Of(b.store).Deleted(&copies[0]) {
 		return nil, nil
 	}
 	queue := sentQueue(&copies[0])
@@ -393,7 +393,7 @@ func sameMessage(stored, sent *store.Message) bool {
 		return false
 	}
 	have, want := stored.Properties, sent.Properties
-	for _, name := range []string{"MSG_REGION", "TRACE_ON"} { // each node adds its own
+	for _, name := range []string{"MSG_REGION", "TRACE_ON", "WAIT"} { // each node adds its own, and not every release stores WAIT
 		have, want = have.Without(name), want.Without(name)
 	}
 	if stored.Topic != sent.Topic {

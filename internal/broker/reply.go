@@ -110,9 +110,9 @@ func (j *job) findRequester() (online, error) {
 func (j *job) pushReply(to online) error {
 	b, s, now := j.c.b, &j.send, time.Now().UnixMilli()
 	m := &s.msg
-	group := j.req.Get("a")
+	group := j.req.Get(shortNames.producerGroup)
 	if j.req.Code == remoting.SendReply {
-		group = j.req.Get("producerGroup")
+		group = j.req.Get(longNames.producerGroup)
 	}
 	req := remoting.Command{Code: remoting.PushReply, Encoding: to.encoding, Body: m.Body}
 	req.Add("producerGroup", group)

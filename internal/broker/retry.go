@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"dlnode/internal/acl"
-	"dlnode/internal/deferred"
+	"dlnode/internal/inside"
 	"dlnode/internal/record"
 	"dlnode/internal/remoting"
 	"dlnode/store"
@@ -20,6 +20,8 @@ const (
 	deadLetterPrefix = record.DeadLetterPrefix
 	// firstRetryLevel is the delay level of a message's first retry: 10 s. Each one after it takes the next.
 	firstRetryLevel = 3
+	// originID is the property in which a retry has the offset id of the message that was first handed back.
+	originID = "ORIGIN_MESSAGE_ID"
 )
 
 // sendBack is a consumer's word that it could not consume the message at pos.
@@ -38,15 +40,15 @@ func parseSendBack(f *fields) sendBack {
 }
 
 // sendBack stores a copy of a message for its group alone: delayed, on the retry
-// topic, or after too many tries on the dead-letter topic.
+// topic, or on the dead-letter topic after too many tries or if the group takes no retries.
 func (c *conn) sendBack(s sendBack) (*remoting.Command, error) {
 	b := c.b
 	g, _, err := b.group(s.group)
 	if err == nil {
 		err = b.permits(permWrite)
 	}
-	if err != nil || g.RetryQueues == 0 {
-		return new(remoting.Command), err
+	if err != nil {
+		return nil, err
 	}
 	records, err := b.store.Lookup(s.pos)
 	if errors.Is(err, store.ErrNotFound) || errors.Is(err, store.ErrCorrupt) {
@@ -62,12 +64,23 @@ func (c *conn) sendBack(s sendBack) (*remoting.Command, error) {
 		return nil, refuse(remoting.SystemError, "%v", err)
 	}
 	m := found[0]
-	m.Properties = m.Properties.Without(deferred.RealTopic).Without(deferred.RealQueue).Without("WAIT").
-		With("RETRY_TOPIC", cmp.Or(m.Properties.Get("RETRY_TOPIC"), m.Topic)).
-		With("ORIGIN_MESSAGE_ID", cmp.Or(m.Properties.Get("ORIGIN_MESSAGE_ID"), m.ID()))
+	if !record.Record(records).Queued() || m.Topic != undecidedTopic && reserved(m.Topic) {
+		return nil, refuse(remoting.SystemError, "the record at offset %d is not one that consumers are given", s.pos)
+	}
+	if inside.Of(b.store).Deleted(&m) {
+		b.complain("a message that was handed back is not retried, because its topic has been deleted", "group", s.group, "topic", m.Topic)
+		return new(remoting.Command), nil
+	}
+	firstTopic := m.Topic // a RETRY_TOPIC on another topic came with a message that an application sent on
+	if exempt(m.Topic) {
+		firstTopic = cmp.Or(m.Properties.Get(record.RetryTopic), m.Topic)
+	}
+	m.SysFlag &^= record.TransactionMask
+	m.Properties = withoutTimers(m.Properties).With("WAIT", "false").With(record.RetryTopic, firstTopic).
+		With(originID, cmp.Or(m.Properties.Get(originID), m.ID()))
 	level := cmp.Or(int64(s.level), firstRetryLevel+int64(max(m.ReconsumeTimes, 0)))
 	m.Properties = m.Properties.With("DELAY", strconv.FormatInt(min(level, math.MaxInt32), 10))
-	dead := s.level < 0 || exhausted(g, m.ReconsumeTimes, s.maxTimes)
+	dead := s.level < 0 || g.RetryQueues == 0 || exhausted(g, m.ReconsumeTimes, s.maxTimes)
 	m.ReconsumeTimes = min(m.ReconsumeTimes, math.MaxInt32-1) + 1
 	receipt, err := b.putRetry(&m, s.group, g, dead)
 	if !receipt.StoreTime.IsZero() {
@@ -76,6 +89,13 @@ func (c *conn) sendBack(s sendBack) (*remoting.Command, error) {
 		err = nil
 	}
 	return new(remoting.Command), err
+}
+
+// mistakesRefusal reports whether the sender of req takes any answer to it for success. RocketMQ's
+// Go client does that with a send-back up to version 2.1.2, and then commits an offset past the
+// message. Without an answer it keeps the message, and consumes it again.
+func mistakesRefusal(req *remoting.Command) bool {
+	return req.Code == remoting.SendBack && req.Sender.IsStockGo()
 }
 
 func exhausted(g groupConfig, times, consumersLimit int32) bool {
@@ -89,14 +109,17 @@ func exhausted(g groupConfig, times, consumersLimit int32) bool {
 func (b *Broker) putRetry(m *store.Message, group string, g groupConfig, dead bool) (store.Receipt, error) {
 	name, queues := retryPrefix+group, max(g.RetryQueues, 1)
 	if dead {
-		name, queues, m.Properties = deadLetterPrefix+group, 1, m.Properties.Without("DELAY")
+		name, queues, m.Properties = deadLetterPrefix+group, 1, m.Properties.With("DELAY", "0")
+	}
+	if err := store.CheckTopic(name); err != nil {
+		return store.Receipt{}, refuse(remoting.SystemError, "the name of group %s is too long for a retry or dead-letter topic: %v", group, err)
 	}
 	t, err := b.ensureTopic(name, queues)
 	if err != nil {
 		return store.Receipt{}, err
 	}
-	m.Topic, m.QueueID = name, rand.Int32N(min(t.ReadQueues, t.WriteQueues))
-	return b.store.Put(b.ctx, m)
+	m.Topic, m.QueueID = name, rand.Int32N(t.WriteQueues)
+	return inside.Of(b.store).PutCopy(b.ctx, m)
 }
 
 // A new group's consumers ask for its retry topic's route just before the heartbeat

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"dlnode/internal/deferred"
+	"dlnode/internal/inside"
 	"dlnode/internal/record"
 	"dlnode/internal/remoting"
 	"dlnode/internal/repeat"
@@ -33,15 +34,15 @@ const (
 
 // sendNames are the names of a send's fields, which differ by request code.
 type sendNames struct {
-	topic, template, templateQueues, queueID, sysFlag, bornTime, flag, properties, reconsumeTimes, batch string
+	producerGroup, topic, template, templateQueues, queueID, sysFlag, bornTime, flag, properties, reconsumeTimes, batch string
 }
 
 var (
 	longNames = sendNames{
-		"topic", "defaultTopic", "defaultTopicQueueNums", "queueId", "sysFlag",
+		"producerGroup", "topic", "defaultTopic", "defaultTopicQueueNums", "queueId", "sysFlag",
 		"bornTimestamp", "flag", "properties", "reconsumeTimes", "batch",
 	}
-	shortNames = sendNames{"b", "c", "d", "e", "f", "g", "h", "i", "j", "m"}
+	shortNames = sendNames{"a", "b", "c", "d", "e", "f", "g", "h", "i", "j", "m"}
 )
 
 // send is a parsed send. It points into its job's request, and into text.
@@ -63,6 +64,9 @@ var sendJob = jobKind{write: true, compact: true, lead: func(j *job) func() { re
 func (c *conn) send(req *remoting.Command) error {
 	j := c.newJob(&sendJob, req)
 	if err := j.send.parse(&j.req, &c.b.opts); err != nil {
+		return err
+	}
+	if err := j.send.checkRoom(inside.Of(c.b.store).SegmentSize()); err != nil {
 		return err
 	}
 	if strings.HasPrefix(j.send.msg.Topic, retryPrefix) {
@@ -118,9 +122,12 @@ func (s *send) parse(req *remoting.Command, opts *Options) error {
 	if isBatch {
 		return s.parseBatch(opts)
 	}
-	var err error
-	if s.msg.Properties, err = s.endProperties(0, opts); err != nil {
-		return err
+	s.msg.Properties = s.endProperties(0, opts)
+	// A committed message keeps TRAN_MSG. Sent on by another group's producer, it begins no
+	// transaction: that producer's client would have put its own group in PGROUP.
+	if s.deferral.half && s.resent && s.msg.Properties.Get(deferred.Group) != req.Get(names.producerGroup) {
+		s.deferral.half, s.msg.Properties = false, s.msg.Properties.Without("TRAN_MSG")
+		s.msg.SysFlag &^= record.TransactionMask
 	}
 	return s.deferral.apply(&s.msg, opts)
 }
@@ -139,10 +146,6 @@ func (s *send) addProperties(properties string, inBatch, ofBatch bool) error {
 			continue
 		case "MSG_REGION", "TRACE_ON", deferred.Repeats: // likewise
 			continue
-		case "WAIT":
-			if !strings.EqualFold(value, "false") { // the default is not worth its bytes
-				continue
-			}
 		case "INNER_MULTI_DISPATCH":
 			return illegal("light message queues (INNER_MULTI_DISPATCH) are not supported")
 		case "UNIQ_KEY":
@@ -170,29 +173,18 @@ func (s *send) addProperties(properties string, inBatch, ofBatch bool) error {
 	return nil
 }
 
-// brokerPropertyRoom is more than a delay, a retry or a transaction adds to a message's properties.
-const brokerPropertyRoom = 1 << 10
-
 // endProperties completes the properties that begin at s.text[start].
-func (s *send) endProperties(start int, opts *Options) (store.Properties, error) {
+func (s *send) endProperties(start int, opts *Options) store.Properties {
 	s.text = append(append(s.text, "CLUSTER"+nameEnd...), opts.ClusterName...)
-	if size := len(s.text) - start; size > record.MaxProperties {
-		return "", errProperties(size)
-	}
-	// A 5.x consumer traces only a message that has a region. No send is refused for the room that takes.
-	bare := len(s.text)
-	s.text = append(append(s.text, valueEnd+"MSG_REGION"+nameEnd...), opts.Topics.Region...)
+	s.text = append(append(s.text, valueEnd+"MSG_REGION"+nameEnd...), opts.Topics.Region...) // a 5.x consumer traces only a message that has a region
 	if opts.Topics.NoTrace {
 		s.text = append(s.text, valueEnd+"TRACE_ON"+nameEnd+"false"...)
 	}
-	if len(s.text)-start > record.MaxProperties-brokerPropertyRoom {
-		s.text = s.text[:bare]
+	properties := store.Properties(record.Text(s.text[start:]))
+	if s.resent && strings.EqualFold(properties.Get("WAIT"), "false") { // a retry's, and not its sender's choice
+		return properties.Without("WAIT")
 	}
-	return store.Properties(record.Text(s.text[start:])), nil
-}
-
-func errProperties(size int) error {
-	return illegal("properties of %d bytes: want at most %d", size, record.MaxProperties)
+	return properties
 }
 
 // parseBatch splits the body. Each message gets the header's properties, which
@@ -207,14 +199,15 @@ func (s *send) parseBatch(opts *Options) error {
 		start := len(s.text)
 		s.text = append(s.text, s.text[:shared]...)
 		s.deferral = ofHeader
-		if err := cmp.Or(s.addProperties(entry.Properties, true, false), s.deferral.checkBatched(&s.msg)); err != nil {
+		if err := s.addProperties(entry.Properties, true, false); err != nil {
+			return err
+		}
+		s.deferral.half = s.deferral.half && !s.resent // a committed message keeps TRAN_MSG
+		if err := s.deferral.checkBatched(&s.msg); err != nil {
 			return err
 		}
 		m := s.msg
-		m.Flag, m.Body = entry.Flag, entry.Body
-		if m.Properties, err = s.endProperties(start, opts); err != nil {
-			return err
-		}
+		m.Flag, m.Body, m.Properties = entry.Flag, entry.Body, s.endProperties(start, opts)
 		if stored += record.MinSize + len(m.Topic) + len(m.Properties) + len(m.Body); stored > opts.MaxMessageSize {
 			return illegal("batch too large: its first %d messages take %d bytes as records: maxMessageSize is %d",
 				len(s.batch)+1, stored, opts.MaxMessageSize)
@@ -227,7 +220,7 @@ func (s *send) parseBatch(opts *Options) error {
 // place checks the send's queue against t, and picks one if it named none.
 func (s *send) place(t topic) error {
 	if s.msg.QueueID < 0 {
-		s.msg.QueueID = rand.Int32N(max(t.WriteQueues, 1))
+		s.msg.QueueID = rand.Int32N(t.WriteQueues)
 	}
 	for i := range s.batch {
 		s.batch[i].QueueID, s.batch[i].BornHost = s.msg.QueueID, s.msg.BornHost
@@ -377,7 +370,7 @@ func (j *job) sendInDoubt() (*remoting.Command, error) {
 // inherit returns the topic that s may create, or else the error missing.
 func (b *Broker) inherit(s *send, missing error) (topic, error) {
 	template, err := b.topic(s.template)
-	if err != nil || template.Perm&permInherit == 0 || b.opts.DisableAutoCreateTopic {
+	if err != nil || template.Perm&permInherit == 0 || template.Perm&permRead == 0 || b.opts.DisableAutoCreateTopic {
 		return topic{}, missing
 	}
 	if s.templateQueues < 1 {

@@ -46,7 +46,7 @@ func TestSend(t *testing.T) {
 			if got, want := strings.Join(got, ", "), "v1 7 1 2 /, v2 8 0 0 /, oneway 0 0 0 /, b0 9 0 0 own/entry, b1 0 0 0 /header"; got != want {
 				t.Fatalf("stored %q, want %q", got, want)
 			}
-			if m := ms[0]; m.Properties != "TAGS\x01标签🚀\x02CLUSTER\x01DefaultCluster\x02MSG_REGION\x01DefaultRegion" || m.BornTime.UnixMilli() != 1234 {
+			if m := ms[0]; m.Properties != "TAGS\x01标签🚀\x02WAIT\x01true\x02CLUSTER\x01DefaultCluster\x02MSG_REGION\x01DefaultRegion" || m.BornTime.UnixMilli() != 1234 {
 				t.Errorf("stored properties %q, born %d", m.Properties, m.BornTime.UnixMilli())
 			}
 			check(t, first, 0, "msgId", ms[0].ID())

@@ -3,7 +3,9 @@ package broker
 import (
 	"fmt"
 	"slices"
+	"strings"
 
+	"dlnode/internal/catalog"
 	"dlnode/internal/inside"
 	"dlnode/internal/remoting"
 	"dlnode/store"
@@ -29,12 +31,13 @@ type topicUpdate struct {
 
 func parseTopic(f *fields) (t topicUpdate) {
 	t.namedTopic = namedTopic{ownTopic(f), topic{
-		ReadQueues:  int32(f.intIn("readQueueNums", 1, MaxQueues)),
-		WriteQueues: int32(f.intIn("writeQueueNums", 1, MaxQueues)),
-		Perm:        int32(f.intIn("perm", 0, permRead|permWrite|permInherit)),
+		ReadQueues:  f.int32("readQueueNums"),
+		WriteQueues: f.int32("writeQueueNums"),
+		Perm:        f.int32("perm"),
 		SysFlag:     f.int32Or("topicSysFlag", 0),
 		Order:       f.bool("order"),
 	}}
+	f.check(catalog.Topic(t.topic).Check())
 	if kind := f.req.Get("topicFilterType"); kind != "" && kind != "SINGLE_TAG" {
 		f.check(fmt.Errorf("topicFilterType %.40q is not supported: want SINGLE_TAG", kind))
 	}
@@ -94,9 +97,6 @@ func (b *Broker) hasTopic(name string) bool {
 
 // ensureTopic returns a topic of the broker's making, such as a retry topic, and creates it if need be.
 func (b *Broker) ensureTopic(name string, queues int32) (topic, error) {
-	if err := store.CheckTopic(name); err != nil {
-		return topic{}, refuse(remoting.SystemError, "%v", err)
-	}
 	defer b.topics.lock(name)()
 	if t, err := b.topic(name); !hasCode(err, remoting.TopicNotExist) {
 		return t, err
@@ -113,10 +113,21 @@ func (b *Broker) ensureTopic(name string, queues int32) (topic, error) {
 
 // makeWay must come before a topic is created, under its lock. It leaves a topic that exists alone.
 func (b *Broker) makeWay(name string) error {
-	if limit := b.opts.Topics.Max; !b.hasTopic(name) && inside.Of(b.store).MetaCount(topicsTable) >= limit {
+	if limit := b.opts.Topics.Max; !b.hasTopic(name) && !b.ofStoredGroup(name) && inside.Of(b.store).MetaCount(topicsTable) >= limit {
 		return refuse(remoting.SystemError, "cannot create topic %s: there are %d topics, which is maxTopics", name, limit)
 	}
 	return b.clearDeleted(name)
+}
+
+// ofStoredGroup reports whether a topic is a group's retry or dead-letter topic. A group gets those
+// past maxTopics too, or its failed messages would have nowhere to go. The limit on groups bounds them.
+func (b *Broker) ofStoredGroup(name string) bool {
+	group, ok := strings.CutPrefix(name, retryPrefix)
+	if !ok {
+		group, ok = strings.CutPrefix(name, deadLetterPrefix)
+	}
+	_, stored := b.store.Meta(groupsTable, group)
+	return ok && stored
 }
 
 // clearDeleted removes the mark at once, since a send stores its message before its topic.
@@ -133,13 +144,13 @@ func (b *Broker) clearDeleted(name string) error {
 	return b.store.UpdateMeta(b.ctx, store.MetaChange{Table: deletedTable, Key: name, Delete: true})
 }
 
-// clearTopic drops a topic's offsets and queues.
+// clearTopic drops a topic's offsets and queues, and what waits for it.
 func (b *Broker) clearTopic(name string) (err error) {
 	b.offsets.exclusively(func() {
 		err = b.updateMeta(b.ctx, b.forgetReaders(func(_, topic string) bool { return topic == name }))
 	})
 	if err == nil {
-		_, err = b.store.CleanUnusedTopics(b.ctx, func(topic string) bool { return topic != name })
+		err = b.store.DeleteTopic(b.ctx, name)
 	}
 	return err
 }

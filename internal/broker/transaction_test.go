@@ -83,7 +83,7 @@ func TestFirstOutcomeIsFinal(t *testing.T) {
 		resp := c.ok(pullReq("T", 0, "subscription", "tag"))
 		m := messages(t, resp)[0]
 		if got := bodies(t, resp); got != "kept open" || won != 1 || m.SysFlag != record.Committed ||
-			m.Properties.Get("UNIQ_KEY") != "key-kept" || m.Properties.Get("TRAN_MSG") != "" || fmt.Sprint(m.PreparedPos) != kept(0).Get("commitLogOffset") {
+			m.Properties.Get("UNIQ_KEY") != "key-kept" || m.Properties.Get("TRAN_MSG") != "true" || fmt.Sprint(m.PreparedPos) != kept(0).Get("commitLogOffset") {
 			t.Errorf("%d commits won, and the queue has %q, beginning with %+v", won, got, m)
 		}
 	})
@@ -142,7 +142,7 @@ func TestMarksCannotBeForgedOverTheWire(t *testing.T) {
 		_, pos, _ := store.ParseID(resp.Get("msgId"))
 		c.ok(request(remoting.SendBack, "group", "g", "offset", pos, "delayLevel", -1))
 	}
-	c.ok(request(remoting.SendBack, "group", "g", "offset", 0, "delayLevel", -1))
+	c.want(remoting.SystemError, request(remoting.SendBack, "group", "g", "offset", 0, "delayLevel", -1)) // no consumer had the half
 	c.want(remoting.MessageIllegal, sendReq("T", "half", "sysFlag", record.Committed, "properties", halfReq("half", "REAL_TOPIC", "T").Get("properties")))
 	for _, topic := range []string{deferred.HalfTopic, deferred.OpTopic, deferred.DiscardTopic, deferred.TimerTopic} {
 		c.want(remoting.NoPermission, sendReq(topic, "0", "properties", "TAGS\x01d"))
@@ -176,7 +176,7 @@ func TestRefusedHalvesAndTimers(t *testing.T) {
 		{c, halfReq("x", "DELAY", 1), remoting.MessageIllegal, "cannot be delayed"},
 		{c, halfReq("x", "TIMER_DELAY_SEC", 1), remoting.MessageIllegal, "or timed"},
 		{c, halfReq("x", "PGROUP", "a b"), remoting.MessageIllegal, "PGROUP"},
-		{c, halfReq("x", "long", strings.Repeat("x", 32_600)), remoting.MessageIllegal, "as they wait"},
+		{c, halfReq("x", "long", strings.Repeat("x", 32_600)), remoting.MessageIllegal, "want at most 31000"},
 		{c, batched("TRAN_MSG", true, "PGROUP", "p"), remoting.MessageIllegal, "batch"},
 		{c, batched("TIMER_DELAY_MS", 5), remoting.MessageIllegal, "batch"},
 		{c, timed("TIMER_DELAY_SEC", 259_201), remoting.MessageIllegal, "timerMaxDelaySec"},
@@ -214,7 +214,7 @@ func TestTimedSends(t *testing.T) {
 		var consumed store.Properties
 		for _, m := range messages(t, c.ok(pullReq("T", 0))) {
 			body := string(m.Body)
-			if want, ok := due[body]; !ok || m.StoreTime.Before(want.Truncate(time.Millisecond)) || m.Properties.Get("REAL_TOPIC") != "" {
+			if want, ok := due[body]; !ok || m.StoreTime.Before(want.Truncate(time.Millisecond)) || m.Properties.Get("REAL_TOPIC") != "T" {
 				t.Errorf("%s came at %v with %q, and was due at %v", body, m.StoreTime, m.Properties, want)
 			}
 			if delete(due, body); body == "second" {

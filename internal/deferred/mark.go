@@ -26,6 +26,22 @@ const (
 	TimerTopic = "rmq_sys_dlnode_timer"
 )
 
+// DroppedTopic gets an empty delivery for each delayed or timed message whose topic was deleted.
+const DroppedTopic = "rmq_sys_dlnode_dropped"
+
+// DeletionsTable is the metadata table that has, for each topic that was ever deleted, where
+// the log ended then. What was stored for the topic before that position has gone with it.
+const DeletionsTable = "store.deletions"
+
+// Properties that a delivery gains, as in RocketMQ 5.
+const (
+	EnqueueTime = "TIMER_ENQUEUE_MS"
+	DequeueTime = "TIMER_DEQUEUE_MS"
+	// TransactionID repeats a half's unique key, if that has at most MaxTransactionID bytes.
+	TransactionID    = "__transactionId__"
+	MaxTransactionID = 64
+)
+
 // Properties of the records on those topics.
 const (
 	RealTopic  = "REAL_TOPIC"
@@ -107,6 +123,18 @@ func MarkOf(r record.Record) Mark {
 		return Mark{}
 	}
 	return parseMark(text)
+}
+
+// HideMarks changes well-formed records that are about to go to a client, so that it finds no
+// mark among their properties. Every client drops a name without a value. No size or CRC changes.
+func HideMarks(records []byte) {
+	for len(records) > 0 {
+		var r record.Record
+		r, records = record.Cut(records)
+		if _, properties := r.Tail(); strings.HasPrefix(record.Text(properties), MarkProperty+record.NameEnd) {
+			properties[len(MarkProperty)] = '='
+		}
+	}
 }
 
 func parseMark(text string) Mark {

@@ -28,6 +28,7 @@ var scenarios = []scenario{
 	{name: "timers", shows: "the three `TIMER_` properties; a past time, a bad one, one too far", run: timers, judge: java.V5},
 	{name: "query", shows: "queries by key, by unique id and by offset id", run: queries},
 	{name: "retry", shows: "send-back, retries and dead letters", run: retries},
+	{name: "copies", shows: "the properties of delayed, timed, committed, checked, retried and dead messages", run: copies, judge: java.V5},
 	{name: "sharing", shows: "a group splits the queues, and takes over from a member that leaves", run: sharing(command{})},
 	{name: "broadcast", shows: "every member gets every message", run: broadcast},
 	{name: "lite-pull", shows: "polling, and resuming from committed offsets", run: litePull},
@@ -91,7 +92,7 @@ var exceptions = []exception{
 	{[]string{"pop"}, []library{java5, java55}, differs, "dlnode refuses the switch to POP (3). The group's consumers go on pulling."},
 	{[]string{
 		"lite-pull", "sql", "sql-text", "sql-push", "sql-checked", "sql-unchecked", "seek", "seek-between", "transaction", "check-back",
-		"repeated-commit", "reject-transaction", "request-reply", "trace", "acl-check-back", "acl-request-reply", "tls",
+		"repeated-commit", "reject-transaction", "request-reply", "trace", "acl-check-back", "acl-request-reply", "tls", "copies",
 	}, []library{cpp}, cannot, "This release of the C++ client lacks the feature, or does not offer it to Python."},
 	{[]string{"acl", "acl-query", "acl-retry"}, []library{cpp}, partly, "This release of the C++ client has no TLS. It signs its requests, and sends them in the clear."},
 	{[]string{"reset-online"}, []library{cpp}, differs, "dlnode moves the consumer at its next pull. The Java broker sends it a notice that it cannot read, unless `mqadmin` is given `-c`."},

@@ -1,0 +1,117 @@
+package store
+
+import (
+	"context"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+
+	"dlnode/fsm"
+	"dlnode/internal/catalog"
+	"dlnode/internal/deferred"
+	"dlnode/internal/inside"
+	"dlnode/internal/pending"
+	"dlnode/internal/record"
+)
+
+// destinations decides where a message goes when it has waited: its topic may have
+// shrunk or been deleted meanwhile. Only the leader decides. The log has the result
+// as an ordinary delivery, so replicas and rebuilds need not know the rule.
+type destinations struct {
+	meta   func(table, key string) (value string, ok bool)
+	topics catalog.Parser
+	// settling is held for reading from a look at the tables until the record that
+	// depends on it has its place in the log. A deletion takes it to wait for those.
+	settling sync.RWMutex
+}
+
+// deleted reports whether a message that is stored at pos, and is or will be on
+// topic, has gone with that topic. A retry goes with its first topic too.
+func (d *destinations) deleted(topic string, properties Properties, pos int64) bool {
+	since := func(topic string) bool {
+		text, ok := d.meta(deferred.DeletionsTable, topic)
+		if !ok {
+			return false
+		}
+		end, _ := strconv.ParseInt(text, 10, 64) // the store wrote it
+		return pos < end
+	}
+	return since(topic) || strings.HasPrefix(topic, record.RetryPrefix) && since(properties.Get(record.RetryTopic))
+}
+
+// orphaned is deleted for a message as it waits.
+func (d *destinations) orphaned(waiting *Message) bool {
+	return d.deleted(waiting.Properties.Get(deferred.RealTopic), waiting.Properties, waiting.Pos)
+}
+
+// route turns a message that has waited into the copy for a queue that consumers read.
+// If its topic was deleted, it becomes an empty message on a topic that nobody reads,
+// since a delay or a timer can only end with a delivery.
+func (d *destinations) route(m *Message) {
+	if d.orphaned(m) {
+		*m = Message{Topic: deferred.DroppedTopic}
+		return
+	}
+	restore(m, m.Topic)
+	if text, ok := d.meta(catalog.TopicsTable, m.Topic); ok {
+		if t, err := d.topics.Topic(text); err == nil {
+			m.QueueID = t.Readable(m.QueueID)
+		}
+	}
+}
+
+// DeleteTopic deletes a topic's queues on every member, as CleanUnusedTopics does, and all
+// that waits for it: delayed and timed messages, open transactions and retries. It
+// also does so for a topic that has no queue yet.
+func (s *Store) DeleteTopic(ctx context.Context, topic string) error {
+	if err := s.dropWaiting(ctx, []string{topic}); err != nil {
+		return err
+	}
+	_, err := s.dropQueues(ctx, func(q QueueInfo) (bool, int64) { return q.Topic == topic, 0 })
+	return err
+}
+
+// dropWaiting ends what waits for some topics. Once it returns, nothing that was put
+// before the call is still on its way to their queues, so those can be dropped.
+func (s *Store) dropWaiting(ctx context.Context, topics []string) error {
+	if err := s.commitMeta(ctx, nil); err != nil { // so that those puts are applied
+		return err
+	}
+	end := strconv.FormatInt(s.fsm.Applied(), 10)
+	for some := range slices.Chunk(topics, s.changesPerRecord()) {
+		var changes []fsm.Change
+		for _, topic := range some {
+			changes = append(changes, fsm.Change{Table: deferred.DeletionsTable, Key: topic, Value: end})
+		}
+		if err := s.commitMeta(ctx, changes); err != nil {
+			return err
+		}
+	}
+	s.destinations.settling.Lock()
+	open, _ := inside.Of(s.fsm).Transactions(0, math.MaxInt)
+	s.destinations.settling.Unlock()
+	for some := range slices.Chunk(open, checksPerRecord) {
+		var writes writeGroup
+		for _, t := range some {
+			// One that cannot be read now is left to the checks.
+			if half, err := s.readHalf(t.Offset, t.Pos); err == nil && s.destinations.orphaned(&half) {
+				writes.add(func(done pending.Done) error { return s.decide(&half, nil, done) })
+			}
+		}
+		if err := writes.wait(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Deleted reports whether a message that was read has gone with its topic since, or
+// would if it waits. The log keeps its bytes until retention deletes them.
+func (s insider) Deleted(m *Message) bool {
+	if waitsOn(m.Topic) {
+		return s.destinations.orphaned(m)
+	}
+	return s.destinations.deleted(m.Topic, m.Properties, m.Pos)
+}
