@@ -74,6 +74,15 @@ var breaks = []struct {
 	{"locks outside the log", threeSync, "leader transfer", history.TwoHolders, []edit{
 		opening("internal/broker/locks.go", "func (k *lockKeeper) save() error", "k.changes = nil; return nil"),
 	}},
+	{"an added queue is new to every group", threeSync, "queue added behind a stopped group", history.Skipped, []edit{
+		opening("internal/broker/start.go", "func (b *Broker) readsFromFirst(q queueOfGroup) bool", "return b.isYoung(q)"),
+	}},
+	{"a pull heeds only its own filter", threeSync, "kill in a rolling deploy", history.Skipped, []edit{
+		opening("internal/broker/sharing.go", "func (b *Broker) guardOf(p *pull) (guard consumers.Guard)", "return nil"),
+	}},
+	{"a new leader forgets the members", threeSync, "kill in a rolling deploy", history.Skipped, []edit{
+		{"internal/broker/sharing.go", "guard = guard.Add(b.logged.get(p.get.Group).filters[p.get.Topic], p.filter, p.declared)", ""},
+	}},
 }
 
 // overlay writes the edited files, and returns the flag that builds with them.

@@ -34,6 +34,7 @@ func (r *round) check() {
 		verdict.Violations = append(verdict.Violations, r.verdict.Violations...)
 		r.verdict = verdict
 	}()
+	phase(r.drainGroups)
 	phase(r.drain)
 	replicas, end := r.readReplicas()
 	if r.raft() {

@@ -4,5 +4,5 @@
 // stores are compared byte for byte. docs/testing.md says how to run it.
 //
 // A run is a series of rounds, each of which follows a plan. The files kinds_*
-// hold the faults, and load_* the clients.
+// hold the faults, load_* the clients, and member_test.go a consumer.
 package jepsenlike

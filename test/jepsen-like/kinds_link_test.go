@@ -11,6 +11,7 @@ import (
 	"dlnode/internal/wait"
 	"dlnode/test/cluster"
 	"dlnode/test/faults"
+	"dlnode/test/jepsen-like/history"
 )
 
 var (
@@ -92,14 +93,27 @@ func (r *round) split(left, right nodes, link faults.Link) {
 	}
 }
 
+// beginDisconnect notes that nodes may lose their clients' connections, until endDisconnects.
+func (r *round) beginDisconnect() {
+	record(r, &r.history.Disconnects, history.Span{Begin: r.now(), End: history.Never})
+}
+
+func (r *round) endDisconnects() {
+	for i, s := range r.history.Disconnects {
+		r.history.Disconnects[i].End = min(s.End, r.now())
+	}
+}
+
 func (r *round) setFronts(victims nodes, link faults.Link) {
+	r.beginDisconnect()
 	for _, n := range victims {
 		r.fronts[n].Set(link)
 	}
 }
 
-// proxiesOf returns all that leads to or from the victims.
+// proxiesOf returns all that leads to or from the victims, for a fault to act on.
 func (r *round) proxiesOf(victims nodes) (proxies []*faults.Proxy) {
+	r.beginDisconnect()
 	for _, a := range r.cluster.Nodes {
 		if slices.Contains(victims, a) {
 			proxies = append(proxies, r.fronts[a])

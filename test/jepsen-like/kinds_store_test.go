@@ -124,21 +124,32 @@ func (r *round) quiesce() (resume func()) {
 	return r.gate.Unlock
 }
 
+func (r *round) growLogTo(pos int64) {
+	defer r.flood()()
+	head := r.leader()
+	r.await("fill segments to delete", func(context.Context) error {
+		if end := r.status(head).CommittedOffset; end < pos {
+			return fmt.Errorf("the log ends at %d", end)
+		}
+		return nil
+	})
+}
+
+// archiveQueues reads what the checks must see even if retention deletes it.
+func (r *round) archiveQueues() {
+	for _, q := range allQueues {
+		r.archive[q] = r.readQueue(r.leader(), q)
+		r.history.Expired[q] = int64(len(r.archive[q]))
+	}
+}
+
 // expire has every node that is up delete its segments below pos, and more if
 // it can, by putting its clock past their age. What goes is archived first, so
 // that the checks still see it. One node may be made to crash meanwhile.
 func (r *round) expire(pos int64, crashing *cluster.Node) {
 	up := r.rest(nil)
 	head := r.leader()
-	func() {
-		defer r.flood()()
-		r.await("fill segments to delete", func(context.Context) error {
-			if end := r.status(head).CommittedOffset; end < pos+2*segmentSize {
-				return fmt.Errorf("the log ends at %d", end)
-			}
-			return nil
-		})
-	}()
+	r.growLogTo(pos + 2*segmentSize)
 	defer r.quiesce()()
 	// The newest segment always stays, so what is still delivered must fit into it.
 	filler := r.connect(0)
@@ -150,10 +161,8 @@ func (r *round) expire(pos int64, crashing *cluster.Node) {
 		}
 		return nil
 	})
-	for _, q := range allQueues {
-		r.archive[q] = r.readQueue(r.leader(), q)
-		r.history.Expired[q] = int64(len(r.archive[q]))
-	}
+	r.archiveQueues()
+	r.waiveOrders()
 	defer r.skew(up, r.leap+100*hour)()
 	if crashing != nil {
 		r.arm(crashing, control.Retention, 4)

@@ -108,6 +108,7 @@ func (r *round) startLoad() {
 	}
 	r.startDeferredLoad()
 	r.startStateLoad()
+	r.startGroupLoad()
 }
 
 // every repeats a step until ctx ends, at most once in each period.

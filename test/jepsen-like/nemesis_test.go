@@ -24,7 +24,7 @@ type kind struct {
 	inject func(r *round, victims nodes) (heal func())
 }
 
-var kinds = slices.Concat(processKinds, linkKinds, diskKinds, damageKinds, storeKinds, changeKinds)
+var kinds = slices.Concat(processKinds, linkKinds, diskKinds, damageKinds, storeKinds, changeKinds, groupKinds)
 
 type traits uint
 
@@ -165,6 +165,7 @@ func (r *round) strike(hand ...kind) {
 	for i := first; i < len(r.history.Faults); i++ {
 		r.history.Faults[i].Healed, r.history.Faults[i].End = healed, r.now()
 	}
+	r.endDisconnects()
 	resend()
 }
 

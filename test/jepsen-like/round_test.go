@@ -21,16 +21,17 @@ import (
 )
 
 const (
-	segmentSize = 64 << 10
-	volumeSize  = 32 << 20
-	delayLevel  = time.Second
+	segmentSize   = 64 << 10
+	volumeSize    = 32 << 20
+	delayLevel    = time.Second
+	cleanInterval = 200 * time.Millisecond
 )
 
 // settings make every kind of file roll, and every loop turn, many times in a round.
 var settings = []string{
 	"maxMessageSize=16384", fmt.Sprint("mappedFileSizeCommitLog=", segmentSize), "mappedFileSizeConsumeQueue=4000",
 	"maxHashSlotNum=500", "maxIndexNum=1000", "flushIntervalConsumeQueue=700",
-	"cleanFileForciblyEnable=false", "deleteWhen=", "deleteCommitLogFilesInterval=0", "cleanResourceInterval=200",
+	"cleanFileForciblyEnable=false", "deleteWhen=", "deleteCommitLogFilesInterval=0", fmt.Sprint("cleanResourceInterval=", cleanInterval.Milliseconds()),
 	"scrubInterval=500", "messageDelayLevel=1s", "transactionTimeOut=300", "transactionCheckInterval=300", "transactionCheckMax=100000",
 }
 
@@ -73,6 +74,10 @@ type round struct {
 	resendPos int64                         // of the message that is sent again after the current fault
 	powerCuts int
 	leap      time.Duration // the furthest that a clock has been ahead
+
+	groups      []*consumerGroup
+	resizing    sync.Mutex // held to change the queues of the groups' topic
+	addedQueues int32      // those that faults have given it, beyond usualQueues
 
 	load      context.Context // ends when clients are to stop
 	stopLoad  context.CancelFunc

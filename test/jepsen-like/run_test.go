@@ -183,6 +183,9 @@ func (y *tally) add(r *round) {
 	y.load["power cuts, also within other faults"] += r.powerCuts
 	y.load["pulls"] += len(h.Reads)
 	y.load["transaction decisions"] += len(h.Decisions)
+	y.load["members of consumer groups"] += len(h.Members)
+	y.load["messages owed to groups"] += r.verdict.Owed
+	y.load["messages owed to groups while filters differed"] += r.verdict.Contested
 	y.load["locks held"] += len(h.Holds)
 	y.load["retries stored once"] += r.verdict.Suppressed
 	y.load["retries stored again, as allowed"] += r.verdict.Repeated
@@ -217,6 +220,7 @@ func (y *tally) checkCoverage(t *testing.T, deck []kind) {
 	for _, what := range []string{
 		"acked sends", "refused sends", "unknown sends", "acked delayed sends", "acked half sends", "transaction decisions",
 		"acked offsets, topics and groups", "offset queries", "pulls", "locks held", "retries stored once",
+		"messages owed to groups", "messages owed to groups while filters differed",
 	} {
 		if y.load[what] == 0 {
 			t.Errorf("the run had no %s", what)
