@@ -2,6 +2,9 @@ package node
 
 import (
 	"net"
+	"net/netip"
+
+	"github.com/hashicorp/go-hclog"
 
 	"dlnode/internal/peers"
 	"dlnode/store"
@@ -26,4 +29,17 @@ func clientListen(addr string, o store.Options) string {
 		}
 	}
 	return net.JoinHostPort(host, port)
+}
+
+// warnIfUnreachable says if the node is about to give a loopback address to a name server on another machine.
+// The Java broker would have picked one of the machine's addresses, so its files often name none.
+func warnIfUnreachable(log hclog.Logger, advertised netip.Addr, nameServers []string) {
+	for _, addr := range nameServers {
+		host, _, _ := net.SplitHostPort(addr)
+		if ip, _ := netip.ParseAddr(host); advertised.IsLoopback() && !ip.IsLoopback() && host != "localhost" {
+			log.Warn("this node registers a loopback address, which clients on other machines cannot reach; set brokerIP1",
+				"advertise", advertised.String(), "nameServer", addr)
+			return
+		}
+	}
 }

@@ -79,6 +79,7 @@ func RunWithHTTP(ctx context.Context, cfg *config.Config, log hclog.Logger, open
 	storeOptions.PeerTLS = security.PeerTLS
 	inside.Of(&storeOptions).NodeKeys = security.NodeKeys()
 	warnIfExposed(log, security, ln.Addr())
+	warnIfUnreachable(log, storeOptions.Host.Addr(), cfg.Broker.NameServers.Addrs)
 	if err := tryReplicationPort(storeOptions); err != nil {
 		return err
 	}

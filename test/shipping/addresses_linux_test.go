@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -51,6 +52,20 @@ func TestGroupOnOneMachineStaysOnLoopback(t *testing.T) {
 			if await(t, func() error { return dial("127.0.1.1", port) }); dial(m.addr, port) == nil {
 				t.Errorf("with %s, port %s is open to the network", peers, port)
 			}
+		}
+	}
+}
+
+func TestLoopbackAddressUnderARemoteNameServerIsWarnedOf(t *testing.T) {
+	t.Parallel()
+	h := newHost(t)
+	for nameServer, want := range map[string]bool{"10.0.0.7:9876": true, "127.0.0.1:9876": false} {
+		args := withSmallFiles([]string{"--store", t.TempDir(), "--set", "namesrvAddr=" + nameServer, "--stop-on-eof"})
+		cmd := exec.Command(filepath.Join(release(t), "dlnode"), args...)
+		var log []byte
+		var err error
+		if h.do(func() { log, err = cmd.CombinedOutput() }); err != nil || strings.Contains(string(log), "set brokerIP1") != want {
+			t.Errorf("under %s: %v\n%s", nameServer, err, log)
 		}
 	}
 }
