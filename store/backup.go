@@ -14,7 +14,7 @@ import (
 const (
 	// maxTail is more than any record or entry has.
 	maxTail = 18 << 20
-	// catchUpTime is how long a backup waits for a member to have all that its leader has.
+	// catchUpTime is how long a backup waits for a replica to have all that its leader or master has.
 	catchUpTime = 3 * time.Second
 )
 
@@ -38,7 +38,7 @@ func (s insider) OfferBackup(ctx context.Context) (o image.Offer, err error) {
 			"back up a dlnode master, or promote this node")
 	default:
 		st := s.classic.Status()
-		o.Current = !st.Slave && !st.Held || st.Led()
+		o.Current = !st.Slave && !st.Held || st.Led() && s.catchUp(ctx)
 		o.Mode, o.Group, o.Foreign = image.Classic, s.opts.Classic.Name, s.classic.Foreign()
 	}
 	for {
@@ -55,17 +55,27 @@ func (s insider) OfferBackup(ctx context.Context) (o image.Offer, err error) {
 	}
 }
 
-// catchUp reports whether this member has come to apply all that its leader had when it was called.
+// catchUp reports whether this replica has come to apply all that its leader or master had when it was called.
 func (s *Store) catchUp(ctx context.Context) bool {
 	ctx, cancel := context.WithTimeout(ctx, catchUpTime)
 	defer cancel()
+	end, known := s.leadersEnd(ctx)
+	for known && s.fsm.Applied() < end && wait.Sleep(ctx, time.Millisecond) {
+	}
+	return known && s.fsm.Applied() >= end
+}
+
+// leadersEnd asks the leader, or a slave's master, where its log ends.
+func (s *Store) leadersEnd(ctx context.Context) (end int64, known bool) {
+	if s.group == nil {
+		master, err := s.mending.StandingOf(ctx, otherNode)
+		return master.Agreed, err == nil && master.Leading
+	}
 	members, _ := s.group.Members(ctx) // there are none without a leader
 	for _, m := range members {
 		if m.Leading && m.Reachable {
-			for s.fsm.Applied() < m.End && wait.Sleep(ctx, time.Millisecond) {
-			}
-			return s.fsm.Applied() >= m.End
+			return m.End, true
 		}
 	}
-	return false
+	return 0, false
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"time"
 
 	"dlnode/dledger"
 	"dlnode/internal/backup/image"
@@ -23,14 +24,45 @@ const (
 
 // Restore makes the store that opts describe. It writes the log and applies it
 // in one pass, so the store starts from a checkpoint.
-func (insider) Restore(opts Options, from image.Source) error {
+func (insider) Restore(opts Options, from image.Source) (image.Made, error) {
 	if err := opts.Validate(); err != nil {
-		return err
+		return image.Made{}, err
 	}
-	return build(opts, func(s *Store) error { return s.restoreFrom(from) })
+	span := restoredSpan{until: from.Until, expiry: time.Now().Add(-max(opts.withDefaults().Retention.MaxAge, 0))}
+	err := build(opts, func(s *Store) error { return s.restoreFrom(from, &span) })
+	return span.Made, err
 }
 
-func (s *Store) restoreFrom(from image.Source) error {
+// A restoredSpan follows the store times of a log that is being restored, and tells where to stop.
+type restoredSpan struct {
+	image.Made
+	until  *time.Time // nil for no limit
+	expiry time.Time  // records from before it have expired
+}
+
+// admit reports whether a frame with these records belongs in the store. The records of
+// one write share a store time, so a stop never splits a batch or a transaction's commit.
+func (r *restoredSpan) admit(records []byte) (bool, error) {
+	if len(records) == 0 {
+		return true, nil
+	}
+	first, _, err := record.Parse(records)
+	if err != nil {
+		return false, err
+	}
+	stored := time.UnixMilli(first.StoreTime()).UTC()
+	if r.until == nil || !stored.After(*r.until) {
+		r.LastStored, r.Expired = &stored, r.Expired || stored.Before(r.expiry)
+		return true, nil
+	}
+	if r.LastStored == nil {
+		return false, fmt.Errorf("the backup has nothing as early as %s: its first record was stored at %s",
+			r.until.UTC().Format(time.RFC3339Nano), stored.Format(time.RFC3339Nano))
+	}
+	return false, nil
+}
+
+func (s *Store) restoreFrom(from image.Source, span *restoredSpan) error {
 	if from.Foreign {
 		if err := s.writeState("state/foreign", nil); err != nil {
 			return err
@@ -54,33 +86,22 @@ func (s *Store) restoreFrom(from image.Source) error {
 	if err := s.fsm.Start(source{s.log, s.mode}); err != nil {
 		return err
 	}
-	in, saved := bufio.NewReader(from.Bytes), from.Start
-	var frame []byte
-	for pos := from.Start; pos < from.End; {
+	in, pos, saved := frameReader{in: bufio.NewReader(from.Bytes), parse: parse}, from.Start, from.Start
+	for pos < from.End {
 		room := s.log.Room(pos)
-		head, err := in.Peek(int(min(frameHead, room, from.End-pos)))
+		size, frame, records, err := in.next(pos, room, from.End-pos)
 		if err != nil {
+			return fmt.Errorf("restore pos %d: %w", pos, err)
+		}
+		if wanted, err := span.admit(records); err != nil {
 			return err
+		} else if !wanted {
+			break
 		}
-		size, _, err := parse(pos, room, head)
-		if size > from.End-pos || err != nil && !errors.Is(err, io.ErrUnexpectedEOF) {
-			return fmt.Errorf("no whole record or entry is at pos %d: %w", pos, errors.Join(err, ErrCorrupt))
-		}
-		if size == room { // a blank
-			if s.group == nil { // a member makes its own
-				err = s.log.Pad(head[:record.BlankSize])
-			}
-			if err == nil {
-				_, err = in.Discard(int(size))
-			}
-		} else {
-			frame = slices.Grow(frame[:0], int(size))[:size]
-			if _, err := io.ReadFull(in, frame); err != nil {
-				return err
-			}
-			if _, _, err = parse(pos, room, frame); err == nil {
-				err = into.Add(frame)
-			}
+		if size < room {
+			err = into.Add(frame)
+		} else if s.group == nil { // a blank, of which a member makes its own
+			err = s.log.Pad(frame)
 		}
 		if err == nil && pos-saved >= restoreStretch {
 			saved, err = pos, s.saveBuilt()
@@ -90,8 +111,39 @@ func (s *Store) restoreFrom(from image.Source) error {
 		}
 		pos += size
 	}
+	span.End = pos
 	if err := into.Found(); err != nil {
 		return err
 	}
 	return s.saveBuilt()
+}
+
+// A frameReader cuts a log into frames: records or entries, and the blanks that end segments.
+type frameReader struct {
+	in    *bufio.Reader
+	parse func(pos, room int64, data []byte) (size int64, records []byte, err error)
+	buf   []byte
+}
+
+// next checks and returns the frame at pos, which has room bytes left in its segment and left bytes in the log.
+// Of a blank it returns only the header. The slices are valid until the next call.
+func (r *frameReader) next(pos, room, left int64) (size int64, frame, records []byte, err error) {
+	head, err := r.in.Peek(int(min(frameHead, room, left)))
+	if err != nil {
+		return 0, nil, nil, err
+	}
+	size, _, err = r.parse(pos, room, head)
+	if size > left || err != nil && !errors.Is(err, io.ErrUnexpectedEOF) {
+		return 0, nil, nil, fmt.Errorf("no whole record or entry is there: %w", errors.Join(err, ErrCorrupt))
+	}
+	if size == room {
+		r.buf = append(r.buf[:0], head[:record.BlankSize]...)
+		_, err = r.in.Discard(int(size))
+		return size, r.buf, nil, err
+	}
+	r.buf = slices.Grow(r.buf[:0], int(size))[:size]
+	if _, err = io.ReadFull(r.in, r.buf); err == nil {
+		_, records, err = r.parse(pos, room, r.buf)
+	}
+	return size, r.buf, records, err
 }

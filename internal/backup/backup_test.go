@@ -40,7 +40,7 @@ func TestSampleOfFormatOneIsRestored(t *testing.T) {
 	eachSample(t, func(t *testing.T, dir string, opts store.Options) {
 		_, err := Verify(t.Context(), dir, quiet)
 		testutil.Must(t, err)
-		_, err = Restore(t.Context(), dir, opts, quiet)
+		_, err = Restore(t.Context(), dir, Stop{}, opts, quiet)
 		testutil.Must(t, err)
 		expectSample(t, opts)
 	})
@@ -50,7 +50,7 @@ func TestRestoredStoreOutlastsAPowerCutWithItsLogOnAnotherDisk(t *testing.T) {
 	eachSample(t, func(t *testing.T, dir string, opts store.Options) {
 		root, log := testutil.Disk(t), testutil.Disk(t)
 		opts.Dir, opts.LogDirs = root.Root()+"/store", []string{log.Root() + "/log"}
-		_, err := Restore(t.Context(), dir, opts, quiet)
+		_, err := Restore(t.Context(), dir, Stop{}, opts, quiet)
 		testutil.Must(t, err)
 		root.RebootLosingAll()
 		log.RebootLosingAll()
@@ -81,7 +81,7 @@ func expectSample(t *testing.T, opts store.Options) {
 func wantRefused(t *testing.T, dir string, opts store.Options, text string) {
 	t.Helper()
 	_, verified := Verify(t.Context(), dir, quiet)
-	_, restored := Restore(t.Context(), dir, opts, quiet)
+	_, restored := Restore(t.Context(), dir, Stop{}, opts, quiet)
 	for _, err := range []error{verified, restored} {
 		if err == nil || !strings.Contains(err.Error(), text) {
 			t.Fatalf("got %v, want %q", err, text)
@@ -123,7 +123,9 @@ func TestManifestThatCannotBeRightIsRefused(t *testing.T) {
 		sealed, err := os.ReadFile(path)
 		testutil.Must(t, err)
 		for text, change := range map[string]func(*manifest){
-			"format version 2":    func(m *manifest) { m.Version = 2 },
+			"format version 3":    func(m *manifest) { m.Version = 3 },
+			"its points reach":    func(m *manifest) { m.Points = m.Points[:1] },
+			"is out of order":     func(m *manifest) { m.Points[0].End = m.End + 1 },
 			`"../elsewhere"`:      func(m *manifest) { m.Pieces[0].Name = "../elsewhere" },
 			"1099511627776 bytes": func(m *manifest) { m.Pieces[1].Size = 1 << 40 },
 			"its files reach":     func(m *manifest) { m.Pieces = m.Pieces[:1] },
@@ -148,7 +150,7 @@ func TestRestoreChecksRecordsThatMatchTheManifest(t *testing.T) {
 		data[bytes.Index(data, []byte("m39"))] ^= 1
 		m.Pieces[1].Sum = sumOf(data)
 		testutil.Must(t, errors.Join(disk.WriteFile(filepath.Join(dir, m.Pieces[1].Name), data), m.write(dir)))
-		if _, err := Restore(t.Context(), dir, opts, quiet); err == nil || !strings.Contains(strings.ToLower(err.Error()), "crc") {
+		if _, err := Restore(t.Context(), dir, Stop{}, opts, quiet); err == nil || !strings.Contains(strings.ToLower(err.Error()), "crc") {
 			t.Fatalf("got %v", err)
 		}
 	})

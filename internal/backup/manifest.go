@@ -6,9 +6,11 @@
 //     file, and replacing it is the one step that makes a run count.
 //   - A file that a manifest lists never changes, so readers take no lock.
 //   - A run adds only to a log whose end the node has too, byte for byte.
+//   - Each run leaves a Point, which no later run changes or removes.
 package backup
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
@@ -26,7 +28,7 @@ import (
 )
 
 const (
-	version      = 1
+	version      = 2
 	manifestFile = "manifest"
 	baseFile     = "base"
 	logSuffix    = ".log"
@@ -44,12 +46,11 @@ var errDamaged = errors.New("the backup is damaged")
 type manifest struct {
 	Version int `json:"version"`
 	image.Log
-	// Taken is when the last run began, and Node whom it asked.
-	Taken time.Time `json:"taken"`
-	Node  string    `json:"node"`
-	Base  file      `json:"base"`
+	Base file `json:"base"`
 	// Pieces are the log from Start to End, in order.
 	Pieces []file `json:"log"`
+	// Points has one for each run, in order. The last ends at End.
+	Points []Point `json:"points"`
 }
 
 type file struct {
@@ -58,19 +59,20 @@ type file struct {
 	Sum  string `json:"sha256"`
 }
 
-// Summary describes a backup. Scripts depend on its JSON.
+// Summary describes a backup as of one of its points. Scripts depend on its JSON.
 type Summary struct {
-	Mode        string    `json:"mode"`
-	Group       string    `json:"group"`
-	Node        string    `json:"node"`
-	Taken       time.Time `json:"taken"`
-	SegmentSize int64     `json:"segmentSize"`
-	MinOffset   int64     `json:"minOffset"`
-	MaxOffset   int64     `json:"maxOffset"`
+	Mode        string     `json:"mode"`
+	Group       string     `json:"group"`
+	Node        string     `json:"node"`
+	Taken       *time.Time `json:"taken"`
+	SegmentSize int64      `json:"segmentSize"`
+	MinOffset   int64      `json:"minOffset"`
+	MaxOffset   int64      `json:"maxOffset"`
+	Point       int        `json:"point"`
 }
 
-func (m *manifest) summary() Summary {
-	return Summary{m.Mode, m.Group, m.Node, m.Taken, m.SegmentSize, m.Start, m.End}
+func (m *manifest) summary(p Point) Summary {
+	return Summary{m.Mode, m.Group, p.Node, p.Taken, m.SegmentSize, m.Start, p.End, p.Number}
 }
 
 func pieceName(pos int64) string { return disk.PosName(pos) + logSuffix }
@@ -100,10 +102,21 @@ func readManifest(dir string) (*manifest, error) {
 	if !ok {
 		return nil, fmt.Errorf("%w: %s does not match its checksum", errDamaged, path)
 	}
+	return parseManifest(path, data)
+}
+
+// parseManifest reads every format so far, and returns a manifest of today's.
+func parseManifest(path string, data []byte) (*manifest, error) {
 	m := new(manifest)
 	// A field of another type leaves the others set, so a later version is told as such.
-	if err = json.Unmarshal(data, m); m.Version > version {
+	err := json.Unmarshal(data, m)
+	if m.Version > version {
 		return nil, fmt.Errorf("%s has format version %d, but this release reads %d: use a later dlnode", path, m.Version, version)
+	}
+	if err == nil && m.Version == 1 {
+		var lastRun Point // format 1 has its time and its node at the top level
+		err = json.Unmarshal(data, &lastRun)
+		m.upgrade(lastRun)
 	}
 	if err == nil {
 		err = m.check()
@@ -136,7 +149,7 @@ func (m *manifest) check() error {
 	if pos != m.End {
 		return fmt.Errorf("its files reach pos %d, not %d", pos, m.End)
 	}
-	return checkLog(m.Log)
+	return cmp.Or(checkLog(m.Log), m.checkPoints())
 }
 
 // readUpTo returns a file's content, in buf if it fits.
@@ -174,7 +187,8 @@ func (f file) read(buf []byte, dir string) ([]byte, error) {
 	return data, err
 }
 
-// Verify reads all of a backup, and changes nothing. Its error names the damaged files, the first ten.
+// Verify reads all of a backup, and changes nothing. Its error names the damaged files, the first ten,
+// and the points that do not need them.
 func Verify(ctx context.Context, dir string, progress func(done, total int64)) (Summary, error) {
 	m, err := readManifest(dir)
 	if err != nil {
@@ -183,11 +197,15 @@ func Verify(ctx context.Context, dir string, progress func(done, total int64)) (
 	var buf []byte
 	var damage []error
 	var done int64
+	var whole int // points before the first damage
 	for _, f := range m.files() {
 		if err := ctx.Err(); err != nil {
 			return Summary{}, err
 		}
 		if buf, err = f.read(buf, dir); err != nil {
+			if damage == nil {
+				whole = m.pointsUpTo(m.Start + done - m.Base.Size) // none, if it is the base state
+			}
 			if damage = append(damage, err); len(damage) == 10 {
 				break
 			}
@@ -195,5 +213,8 @@ func Verify(ctx context.Context, dir string, progress func(done, total int64)) (
 		done += f.Size
 		progress(done, m.Base.Size+m.End-m.Start)
 	}
-	return m.summary(), errors.Join(damage...)
+	if whole > 0 {
+		damage = append(damage, fmt.Errorf("restore --point %d and earlier points do not need those files", whole))
+	}
+	return m.summary(m.lastPoint()), errors.Join(damage...)
 }

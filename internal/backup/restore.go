@@ -1,33 +1,69 @@
 package backup
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"time"
 
 	"dlnode/internal/backup/image"
 	"dlnode/internal/inside"
 	"dlnode/store"
 )
 
+// A Stop says how much of a backup is restored. Its zero value means all.
+type Stop struct {
+	// Point, unless zero, is the number of the last run to include.
+	Point int
+	// Time, unless nil, leaves out all that was stored after it.
+	Time *time.Time
+}
+
+// Restored is what Restore did. Its Summary is of the last run that it needed, except that
+// MaxOffset is where it stopped. Scripts depend on its JSON.
+type Restored struct {
+	Summary
+	// LastStored is the store time of the last record, if there is one.
+	LastStored *time.Time `json:"lastStored"`
+	// Partial says that the backup goes on past the stop.
+	Partial bool `json:"partial"`
+	// Expired says that some records are older than the node's retention allows.
+	Expired bool `json:"expired"`
+}
+
 // Restore makes the store that a node with those options will open. It appears whole or not at all.
 // The peers need not be the old group's. A segment size of zero means the backup's.
-func Restore(ctx context.Context, dir string, opts store.Options, progress func(done, total int64)) (Summary, error) {
+// Files past the stop are not read, so damage there does not matter.
+func Restore(ctx context.Context, dir string, stop Stop, opts store.Options, progress func(done, total int64)) (Restored, error) {
 	m, err := readManifest(dir)
 	if err != nil {
-		return Summary{}, err
+		return Restored{}, err
+	}
+	if stop.Point < 0 || stop.Point > len(m.Points) {
+		return Restored{}, fmt.Errorf("%s has no point %d: its points are 1 to %d", dir, stop.Point, len(m.Points))
 	}
 	if err := m.suits(opts); err != nil {
-		return Summary{}, err
+		return Restored{}, err
 	}
-	base, err := m.Base.read(nil, dir)
-	if err != nil {
-		return Summary{}, err
+	point := m.Points[cmp.Or(stop.Point, len(m.Points))-1]
+	from := image.Source{Log: m.Log, Until: stop.Time}
+	if from.Base, err = m.Base.read(nil, dir); err != nil {
+		return Restored{}, err
 	}
-	log := &logReader{ctx: ctx, dir: dir, pieces: m.Pieces, progress: func(done int64) { progress(done, m.End-m.Start) }}
+	from.End = point.End
+	from.Bytes = &logReader{ctx: ctx, dir: dir, pieces: m.Pieces, progress: func(done int64) { progress(done, from.End-m.Start) }}
 	opts.SegmentSize = m.SegmentSize
-	return m.summary(), inside.Of(new(store.Store)).Restore(opts, image.Source{Log: m.Log, Base: base, Bytes: log})
+	made, err := inside.Of(new(store.Store)).Restore(opts, from)
+	if err != nil {
+		return Restored{}, err
+	}
+	if made.End < point.End {
+		point = m.Points[m.pointsUpTo(made.End-1)]
+		point.End = made.End
+	}
+	return Restored{m.summary(point), made.LastStored, made.End < m.End, made.Expired}, nil
 }
 
 func (m *manifest) suits(o store.Options) error {

@@ -77,11 +77,14 @@ func Take(ctx context.Context, o Options) (_ Result, err error) {
 			if err := m.write(o.Dir); err != nil {
 				return Result{}, err
 			}
-			return Result{m.summary(), r.earlier != nil, m.End - r.first, offer.Current}, disk.Remove(filepath.Join(o.Dir, firstRunFile))
+			return Result{m.summary(m.lastPoint()), r.earlier != nil, m.End - r.first, offer.Current}, disk.Remove(filepath.Join(o.Dir, firstRunFile))
+		}
+		if !r.copying { // it was refused, and has changed nothing
+			return Result{}, err
 		}
 		// Whatever form the failure took, retention may be its cause.
 		now, offerErr := r.offer(ctx)
-		if sweepErr := r.sweep(); sweepErr != nil || offerErr != nil || !r.copying || now.Start <= min(r.pos, offer.Tail) {
+		if sweepErr := r.sweep(); sweepErr != nil || offerErr != nil || now.Start <= min(r.pos, offer.Tail) {
 			return Result{}, errors.Join(err, sweepErr)
 		}
 		if r.earlier != nil {
@@ -171,16 +174,19 @@ func (r *run) sweep() error {
 
 // attempt copies what was offered, and returns the manifest that is due.
 func (r *run) attempt(ctx context.Context, offer image.Offer) (m *manifest, err error) {
-	if err := r.sweep(); err != nil {
-		return nil, err
-	}
-	m = &manifest{Version: version, Log: offer.Log, Taken: r.asked.UTC().Truncate(time.Millisecond), Node: offer.Node}
+	m = &manifest{Version: version, Log: offer.Log}
+	point := Point{End: offer.End, Taken: new(r.asked.UTC().Truncate(time.Millisecond)), Node: offer.Node, Current: &offer.Current}
 	if r.first = offer.Start; r.earlier != nil {
 		if err := r.checkHistory(ctx, offer); err != nil {
 			return nil, err
 		}
-		m.Start, m.Base, m.Pieces, r.first = r.earlier.Start, r.earlier.Base, r.earlier.Pieces, r.earlier.End
+		m.Start, m.Base, m.Pieces, m.Points, r.first = r.earlier.Start, r.earlier.Base, r.earlier.Pieces, r.earlier.Points, r.earlier.End
 		m.Foreign = m.Foreign || r.earlier.Foreign
+	}
+	m.addPoint(point)
+	// Not sooner: if the node cannot go on from the manifest, files past it may be the only copy.
+	if err := r.sweep(); err != nil {
+		return nil, err
 	}
 	if r.copying, r.pos = true, r.first; r.earlier == nil {
 		if m.Base, err = r.copyBase(ctx, offer.Start); err != nil {

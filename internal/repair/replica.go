@@ -121,6 +121,12 @@ func (m *Mender) ask(ctx context.Context, id string, kind, pos, n int64) (s Stan
 	return s, data, r.Err()
 }
 
+// StandingOf asks a peer for its standing alone.
+func (m *Mender) StandingOf(ctx context.Context, id string) (Standing, error) {
+	s, _, err := m.ask(ctx, id, askLog, 0, 0)
+	return s, err
+}
+
 func (m *Mender) peer(ctx context.Context, id string) *replica {
 	c := &replica{name: id}
 	c.fetch = func(pos, n int64) (data []byte, err error) {

@@ -168,3 +168,19 @@ func TestDamageOnTheNodeIsNeverCopied(t *testing.T) {
 	r.wantFailure("no sound copy", backupArgs(n.Listen, dir)...)
 	r.wantFailure("no finished backup", "verify", "--backup", dir)
 }
+
+func TestSlaveThatLagsDoesNotPassForCurrent(t *testing.T) {
+	t.Parallel()
+	r := plan(t, pair)
+	master, slave := r.Nodes[0], r.Nodes[1]
+	master.SetRole("ASYNC_MASTER", "")
+	master.Set = append(slices.Clone(master.Set), "haTransferBatchSize=1") // so that the slave falls behind
+	r.must(r.Heal())
+	r.await(func() error { return master.Client.CreateTopic(r.ctx, topic, 1) })
+	r.settle()
+	r.fill("m", 8*segment)
+	acked := r.status(master).CommittedOffset
+	if got := r.backUp(slave, newDir(t)); got.Current && got.MaxOffset < acked {
+		t.Fatalf("the master has acknowledged up to pos %d, but: %+v", acked, got)
+	}
+}

@@ -80,7 +80,9 @@ func TestKilledHalfway(t *testing.T) {
 				t.Fatal("the killed run has changed the manifest")
 			}
 			plan(t, s, size).restore(dir).expectMessages(first)
-			old.backUp(source, dir)
+			if next := old.backUp(source, dir); next.Point != 2 {
+				t.Fatalf("the killed run has left a point: %+v", next)
+			}
 
 			// Opening a pipe that nobody writes to holds the restore up at the last file.
 			pieces, err := filepath.Glob(dir + "/*.log")

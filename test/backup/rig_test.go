@@ -272,9 +272,9 @@ func restoreArgs(dir string, n *cluster.Node) []string {
 }
 
 // restore gives the first node the backup, and starts them all.
-func (r *rig) restore(dir string) *rig {
+func (r *rig) restore(dir string, flags ...string) *rig {
 	r.t.Helper()
-	r.mustRun(restoreArgs(dir, r.Nodes[0])...)
+	r.mustRun(append(restoreArgs(dir, r.Nodes[0]), flags...)...)
 	r.mustRun("verify", "--store", r.Nodes[0].Store)
 	r.must(r.Heal())
 	r.settle()

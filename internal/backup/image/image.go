@@ -1,7 +1,10 @@
 // Package image has the types in which a backup passes between the store, the client port and package backup.
 package image
 
-import "io"
+import (
+	"io"
+	"time"
+)
 
 // The modes of a log.
 const (
@@ -30,7 +33,7 @@ type Log struct {
 type Offer struct {
 	Log
 	Node string `json:"node"`
-	// Current says that the node has caught up with its leader, or follows its master, or is either.
+	// Current says that the node has caught up with its leader or master, or is either.
 	Current bool `json:"current"`
 }
 
@@ -39,6 +42,15 @@ type Source struct {
 	Log
 	Base  []byte    // the base state at Start
 	Bytes io.Reader // the log from Start to End
+	// Until, unless nil, ends the log before the first record that was stored after that time.
+	Until *time.Time
+}
+
+// Made describes the store that was made from a Source.
+type Made struct {
+	End        int64      // of the part of the source's log that it has
+	LastStored *time.Time // nil if it has no record
+	Expired    bool       // its retention will delete some of the records
 }
 
 // Replica is a member with an empty log that has not started.
