@@ -51,7 +51,7 @@ func setNameServers(c *Config, list string) error {
 
 var topicKeys = []key{
 	{
-		name: "maxTopics", byDefault: "50000", help: "how many topics may be created, retry and dead-letter topics included",
+		name: "maxTopics", byDefault: "50000", help: "how many topics may be created; a group's retry and dead-letter topics count, but are never refused",
 		value: number(1, 10_000_000, func(c *Config, v int) { c.Broker.Topics.Max = v }),
 	},
 	{
