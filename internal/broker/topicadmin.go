@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -75,7 +76,18 @@ func (c *conn) createTopic(t topicUpdate) (*remoting.Command, error) {
 		t.messageType = &old.MessageType
 	}
 	t.MessageType = *t.messageType
-	return new(remoting.Command), b.storeTopic(t.Name, t.topic, false)
+	if err := b.storeTopic(t.Name, t.topic, false); err != nil || t.ReadQueues >= old.ReadQueues {
+		return new(remoting.Command), err
+	}
+	// Sends went on while the change was being stored. If one got into a queue that is now gone, the change is taken back.
+	if err := b.applyLogged(); err != nil {
+		return nil, err
+	}
+	refusal := b.checkShrink(t.Name, old.ReadQueues, t.ReadQueues)
+	if refusal == nil {
+		return new(remoting.Command), nil
+	}
+	return nil, cmp.Or(b.storeTopic(t.Name, old, false), refusal)
 }
 
 // applyLogged returns once this replica shows all that is in its log. A write that
