@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"dlnode/internal/remoting"
 )
 
 // A cell is one scenario with one library and one target. Its topic and group are its own.
@@ -34,6 +36,17 @@ func (l *lab) cell(t *testing.T, s *site, lib library) *cell {
 func (c *cell) administer(op string, cmd command) ([]message, error) {
 	cmd.Topic, cmd.Group, cmd.Broker = cmp.Or(cmd.Topic, c.topic), cmp.Or(cmd.Group, c.group), c.site.broker
 	return c.admin.do(op, cmd)
+}
+
+// call makes a request of the broker as the operator, without any stock client.
+func (c *cell) call(req *remoting.Command) *remoting.Command {
+	c.Helper()
+	conn, err := c.site.dial(c.Context(), c.site.broker)
+	check(c, err)
+	defer conn.Close()
+	resp, err := conn.Call(c.Context(), req)
+	check(c, err)
+	return resp
 }
 
 func (c *cell) createTopic(queues int) {

@@ -61,13 +61,7 @@ func retries(c *cell) {
 // limitRetries sets the group's limit, which holds for a consumer that names none.
 func (c *cell) limitRetries(n int) {
 	c.Helper()
-	admin, err := c.site.dial(c.Context(), c.site.broker)
-	check(c, err)
-	defer admin.Close()
-	resp, err := admin.Call(c.Context(), &remoting.Command{
-		Code: remoting.CreateGroup, Body: fmt.Appendf(nil, `{"groupName":%q,"retryMaxTimes":%d}`, c.group, n),
-	})
-	check(c, err)
+	resp := c.call(&remoting.Command{Code: remoting.CreateGroup, Body: fmt.Appendf(nil, `{"groupName":%q,"retryMaxTimes":%d}`, c.group, n)})
 	equal(c, resp.Remark, resp.Code, remoting.Success)
 }
 

@@ -105,6 +105,7 @@ type command struct {
 	Orderly       bool   `json:"orderly,omitempty"`
 	BrokerAssigns bool   `json:"brokerAssigns,omitempty"`
 	MaxRetries    int    `json:"maxRetries,omitempty"`
+	From          string `json:"from,omitempty"` // where a new group starts: first if empty, last, or time; for C++ always last
 
 	Topic      string    `json:"topic,omitempty"`
 	Expression string    `json:"expression,omitempty"`
@@ -211,9 +212,10 @@ func (d *driver) read(stdout io.Reader) {
 
 // A client is one producer, consumer or admin in a driver.
 type client struct {
-	d     *driver
-	name  string
-	topic string // of the commands that name none
+	d      *driver
+	name   string
+	topic  string // of the commands that name none
+	closed bool
 }
 
 // opening paces the tests to the machine: to start a client is most of their
@@ -233,11 +235,11 @@ func (d *driver) open(t testing.TB, c command) (*client, error) {
 }
 
 func (cl *client) close(t testing.TB) {
-	if cl.d != nil {
+	if !cl.closed {
 		if _, err := cl.do("close", command{}); err != nil && !cl.d.mayAbort {
 			t.Error(err)
 		}
-		cl.d = nil
+		cl.closed = true
 	}
 }
 

@@ -224,12 +224,16 @@ func receipt(r *primitive.SendResult, err error) ([]message, error) {
 	return []message{{ID: r.MsgID, OffsetID: r.OffsetMsgID, Queue: r.MessageQueue.QueueId, Offset: r.QueueOffset}}, nil
 }
 
+var goStarts = map[string]consumer.ConsumeFromWhere{
+	"": consumer.ConsumeFromFirstOffset, "last": consumer.ConsumeFromLastOffset, "time": consumer.ConsumeFromTimestamp,
+}
+
 func (h *goHandle) openConsumer(c command) (err error) {
 	options := []consumer.Option{
 		consumer.WithNsResolver(c.resolver()), consumer.WithInstance(h.name), consumer.WithGroupName(c.Group),
 		consumer.WithCredentials(c.credentials()), consumer.WithTls(c.TLS),
-		consumer.WithConsumeFromWhere(consumer.ConsumeFromFirstOffset), consumer.WithConsumerOrder(c.Orderly),
-		consumer.WithConsumerModel(consumer.Clustering),
+		consumer.WithConsumeFromWhere(goStarts[c.From]), consumer.WithConsumeTimestamp(time.UnixMilli(c.Time).UTC().Format("20060102150405")),
+		consumer.WithConsumerOrder(c.Orderly), consumer.WithConsumerModel(consumer.Clustering),
 	}
 	if c.Broadcast {
 		options = append(options, consumer.WithConsumerModel(consumer.BroadCasting))

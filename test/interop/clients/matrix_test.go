@@ -20,6 +20,10 @@ func matrix() string {
 		java.V4.Client(), java.V5.Client(), java.V55.Client(), strings.Repeat("---|", 3+len(libraries)))
 	for _, s := range scenarios {
 		fmt.Fprintf(&page, "| `%s` | %s |", s.name, s.shows)
+		passes, judge := "same", cmp.Or(s.judge.Server(), "the client's")
+		if s.unjudged {
+			passes, judge = "passes", "none"
+		}
 		for _, lib := range libraries {
 			var notes []string
 			for i, e := range exceptions {
@@ -27,9 +31,9 @@ func matrix() string {
 					notes = append(notes, fmt.Sprintf("%s (%d)", e.verdict, i+1))
 				}
 			}
-			fmt.Fprintf(&page, " %s |", cmp.Or(strings.Join(notes, ", "), "same"))
+			fmt.Fprintf(&page, " %s |", cmp.Or(strings.Join(notes, ", "), passes))
 		}
-		fmt.Fprintf(&page, " %s |\n", cmp.Or(s.judge.Server(), "the client's"))
+		fmt.Fprintf(&page, " %s |\n", judge)
 	}
 	page.WriteString("\n")
 	for i, e := range exceptions {

@@ -27,8 +27,6 @@ const (
 	javaBroker  target = "java"
 )
 
-var targets = []target{javaBroker, raftGroup, classicNode}
-
 // brokerSettings go to the Java broker and to dlnode alike.
 var brokerSettings = []string{
 	"mappedFileSizeCommitLog=16777216", "mappedFileSizeConsumeQueue=60000", "maxHashSlotNum=1000", "maxIndexNum=20000",

@@ -15,6 +15,15 @@ type scenario struct {
 	// judge is the Java broker for every library. Otherwise each has that of its own version.
 	judge java.Version
 	guard guard
+	// unjudged marks what only dlnode promises. It does not run against a Java broker.
+	unjudged bool
+}
+
+func (s scenario) targets() []target {
+	if s.unjudged {
+		return []target{raftGroup, classicNode}
+	}
+	return []target{javaBroker, raftGroup, classicNode}
 }
 
 var scenarios = []scenario{
@@ -57,6 +66,15 @@ var scenarios = []scenario{
 	{name: "tls", shows: "TLS, enforced", run: overTLS, judge: java.V4, guard: secure},
 	{name: "assignment", shows: "consumers that let the broker assign their queues", run: sharing(command{BrokerAssigns: true})},
 	{name: "pop", shows: "a group set to POP", run: pop},
+	{name: "wider-filter", shows: "a rolling deploy that widens a tag filter loses nothing", run: widenedFilter("push"), unjudged: true},
+	{name: "lite-wider-filter", shows: "the same with lite pull consumers", run: widenedFilter("lite"), unjudged: true},
+	{name: "disjoint-filters", shows: "no member passes over another's messages", run: disjointFilters, unjudged: true},
+	{name: "different-topics", shows: "members of one group with a topic each lose nothing", run: differentTopics, unjudged: true},
+	{name: "added-queues", shows: "a group reads the queues that were added while it was stopped", run: addedQueues("push"), unjudged: true},
+	{name: "lite-added-queues", shows: "the same with lite pull consumers", run: addedQueues("lite"), unjudged: true},
+	{name: "from-last", shows: "a new group with the default start reads a young queue whole", run: newGroup("push", "last", "old", "new"), unjudged: true},
+	{name: "from-time", shows: "a new group starts at its time", run: newGroup("push", "time", "new"), unjudged: true},
+	{name: "lite-from-time", shows: "a new lite pull group reads a young queue whole, whatever its time", run: newGroup("lite", "time", "old", "new"), unjudged: true},
 }
 
 // A verdict is how a cell falls short of the same result everywhere.
@@ -93,6 +111,7 @@ var exceptions = []exception{
 	{[]string{
 		"lite-pull", "sql", "sql-text", "sql-push", "sql-checked", "sql-unchecked", "seek", "seek-between", "transaction", "check-back",
 		"repeated-commit", "reject-transaction", "request-reply", "trace", "acl-check-back", "acl-request-reply", "tls", "copies",
+		"lite-wider-filter", "lite-added-queues", "from-time", "lite-from-time",
 	}, []library{cpp}, cannot, "This release of the C++ client lacks the feature, or does not offer it to Python."},
 	{[]string{"acl", "acl-query", "acl-retry"}, []library{cpp}, partly, "This release of the C++ client has no TLS. It signs its requests, and sends them in the clear."},
 	{[]string{"reset-online"}, []library{cpp}, differs, "dlnode moves the consumer at its next pull. The Java broker sends it a notice that it cannot read, unless `mqadmin` is given `-c`."},
@@ -130,7 +149,7 @@ func TestScenarios(t *testing.T) {
 			if reason := excepted(s, lib, cannot); reason != "" {
 				t.Skip(reason)
 			}
-			together(t, targets, func(to target) string { return string(to) }, func(t *testing.T, to target) {
+			together(t, s.targets(), func(to target) string { return string(to) }, func(t *testing.T, to target) {
 				key := siteKey{target: to, guard: s.guard}
 				if lib == cpp && s.guard == secure {
 					key.guard = strict

@@ -32,6 +32,7 @@ import org.apache.rocketmq.client.producer.TransactionListener;
 import org.apache.rocketmq.client.producer.TransactionMQProducer;
 import org.apache.rocketmq.client.utils.MessageUtil;
 import org.apache.rocketmq.common.TopicConfig;
+import org.apache.rocketmq.common.UtilAll;
 import org.apache.rocketmq.common.consumer.ConsumeFromWhere;
 import org.apache.rocketmq.common.message.Message;
 import org.apache.rocketmq.common.message.MessageAccessor;
@@ -57,7 +58,7 @@ public class Driver {
 
     public static class Command {
         public long seq, time, offset;
-        public String op, client, kind, nameServer, group, topic, expression, accessKey, secretKey, mode, key, broker;
+        public String op, client, kind, nameServer, group, topic, expression, accessKey, secretKey, mode, key, broker, from;
         public boolean sql, broadcast, orderly, tls, trace, stock, brokerAssigns;
         public int queue, queues, maxRetries;
         public List<Note> messages;
@@ -220,7 +221,8 @@ public class Driver {
 
     static void push(Client client, RPCHook signer, Command c) throws Exception {
         var consumer = configure(new DefaultMQPushConsumer(c.group, signer, new AllocateMessageQueueAveragely(), c.trace, null), c);
-        consumer.setConsumeFromWhere(ConsumeFromWhere.CONSUME_FROM_FIRST_OFFSET);
+        consumer.setConsumeFromWhere(from(c));
+        consumer.setConsumeTimestamp(UtilAll.timeMillisToHumanString3(c.time));
         consumer.setConsumeThreadMin(4);
         if (c.maxRetries > 0) consumer.setMaxReconsumeTimes(c.maxRetries);
         if (c.broadcast) consumer.setMessageModel(Enum.valueOf(consumer.getMessageModel().getDeclaringClass(), "BROADCASTING"));
@@ -254,7 +256,8 @@ public class Driver {
 
     static void lite(Client client, RPCHook signer, Command c) throws Exception {
         var consumer = configure(new DefaultLitePullConsumer(c.group, signer), c);
-        consumer.setConsumeFromWhere(ConsumeFromWhere.CONSUME_FROM_FIRST_OFFSET);
+        consumer.setConsumeFromWhere(from(c));
+        consumer.setConsumeTimestamp(UtilAll.timeMillisToHumanString3(c.time));
         consumer.subscribe(c.topic, selector(c));
         consumer.start();
         var poller = new Thread(() -> {
@@ -266,6 +269,11 @@ public class Driver {
             poller.join();
             consumer.shutdown();
         };
+    }
+
+    static ConsumeFromWhere from(Command c) {
+        return c.from == null ? ConsumeFromWhere.CONSUME_FROM_FIRST_OFFSET
+            : c.from.equals("time") ? ConsumeFromWhere.CONSUME_FROM_TIMESTAMP : ConsumeFromWhere.CONSUME_FROM_LAST_OFFSET;
     }
 
     static MessageSelector selector(Command c) {
