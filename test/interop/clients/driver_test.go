@@ -132,7 +132,7 @@ type report struct {
 // A driver is a process that runs clients of one library.
 type driver struct {
 	ended chan struct{}
-	// mayAbort is set for the C++ client, which now and then aborts its process when a consumer shuts down.
+	// mayAbort is set for the C++ client, which may abort or hang if a consumer shuts down during a rebalance.
 	mayAbort bool
 
 	writing sync.Mutex
@@ -230,7 +230,9 @@ func (d *driver) open(t testing.TB, c command) (*client, error) {
 	if _, err := cl.do("open", c); err != nil {
 		return nil, err
 	}
-	t.Cleanup(func() { cl.close(t) })
+	if !d.mayAbort { // such a driver ends with the test
+		t.Cleanup(func() { cl.close(t) })
+	}
 	return cl, nil
 }
 
