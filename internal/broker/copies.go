@@ -211,6 +211,9 @@ func (f *copyFinder) add(m *store.Message) error {
 		BornTime: m.BornTime.UnixMilli(), StoreTime: m.StoreTime.UTC(), Due: inside.Of(f.b.store).Due(m).UTC(),
 		Tries: m.ReconsumeTimes, PreparedPos: m.PreparedPos, Properties: []byte(m.Properties),
 	}
+	if !c.Due.IsZero() && inside.Of(f.b.store).Deleted(m) { // it has gone with its topic, and will never be due
+		return nil
+	}
 	if m.Topic == deferred.HalfTopic {
 		checks, err := inside.Of(f.b.store).TransactionChecks(store.Transaction{Pos: m.Pos, QueueOffset: m.QueueOffset})
 		if err != nil && !errors.Is(err, store.ErrNoTransaction) {

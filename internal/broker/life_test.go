@@ -203,3 +203,16 @@ func TestAConsumedMessageCanBeSentOn(t *testing.T) {
 	c.ok(sendReq("Next", "x", "producerGroup", "relay", "sysFlag", record.Prepared, "properties", p.With("PGROUP", "relay")))
 	n.wantInfo("openTransactions", "1")
 }
+
+func TestTraceDoesNotPromiseADeliveryToADeletedTopic(t *testing.T) {
+	t.Parallel()
+	c := dial(t, startClassic(t))
+	c.ok(keyed("T", "k\x02DELAY\x0118", "x"))
+	c.ok(keyed("T", "k\x02TIMER_DELAY_SEC\x013600", "x"))
+	for _, want := range []int{2, 0} {
+		if found := decode[remoting.Copies](t, c.ok(request(remoting.FindCopies, "key", "k"))); len(found.Records) != want {
+			t.Errorf("found %+v, want %d records", found.Records, want)
+		}
+		c.ok(request(remoting.DeleteTopic, "topic", "T"))
+	}
+}
