@@ -43,11 +43,18 @@ func (p *parser) warn(n *yaml.Node, format string, args ...any) {
 // quoted matches where the YAML library repeats a file's text.
 var quoted = regexp.MustCompile("(?s)(anchor|key|decode|unmarshal|key:) .*")
 
-func (p *parser) failYAML(err error) {
-	if p.err == nil {
-		p.err = fmt.Errorf("%s: %s (YAML takes only plain spaces to indent and after a colon: look for a tab, a no-break space or a ``` line)",
-			p.path, quoted.ReplaceAllString(strings.TrimPrefix(err.Error(), "yaml: "), "$1"))
+// bare matches a value that YAML cannot take without quotes, such as * or %DLQ%g=SUB. An alias, such as *name, it can.
+var bare = regexp.MustCompile(`(?m)^[^#'"\n]*?(?:[-:] +|[\[,] *)(\*(?:\W|$)|[%@])`)
+
+func (p *parser) failYAML(data []byte, err error) {
+	if at := bare.FindSubmatchIndex(data); at != nil {
+		sign := at[2]
+		p.err = fmt.Errorf("%s: line %d: YAML takes a value that starts with %c only in quotes: put it between ' and '",
+			p.path, 1+bytes.Count(data[:sign], []byte("\n")), data[sign])
+		return
 	}
+	p.err = fmt.Errorf("%s: %s (look for a tab, a no-break space or a ``` line, and put in quotes any value that starts with a sign such as * or &)",
+		p.path, quoted.ReplaceAllString(strings.TrimPrefix(err.Error(), "yaml: "), "$1"))
 }
 
 func (p *parser) file(data []byte) {
@@ -57,7 +64,7 @@ func (p *parser) file(data []byte) {
 		case errors.Is(err, io.EOF):
 			return
 		case err != nil:
-			p.failYAML(err)
+			p.failYAML(data, err)
 		case isNull(doc.Content[0]):
 		case seen:
 			p.fail(&doc, "a second document begins: want one")

@@ -18,3 +18,16 @@ func TestTextThatWasPastedIsRefusedWithItsCause(t *testing.T) {
 		}
 	}
 }
+
+func TestAValueThatNeedsQuotesIsNamed(t *testing.T) {
+	const account = "accounts:\n- accessKey: shop-app\n  secretKey: long-enough\n"
+	for _, rest := range []string{
+		"  whiteRemoteAddress: *", "  whiteRemoteAddress: *\r\n", "  whiteRemoteAddress: *.*.*.*\n", "  whiteRemoteAddress: *:*:*:*:*:*:*:*\n",
+		"globalWhiteRemoteAddresses: [10.0.0.*, *]\n", "  topicPerms: [%DLQ%g=SUB]\n", "- accessKey: @home\n", "  - *\n",
+	} {
+		_, err := parse([]reload.File{{Path: "plain_acl.yml", Data: []byte(account + rest)}}, nil)
+		if err == nil || !strings.Contains(err.Error(), "line 4: ") || !strings.Contains(err.Error(), "only in quotes") {
+			t.Errorf("%q: got %v", rest, err)
+		}
+	}
+}
