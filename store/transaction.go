@@ -103,7 +103,7 @@ func (s *Store) endTransaction(t Transaction, commit bool, done pending.Done) er
 		return noTransaction(t.QueueOffset, t.Pos)
 	}
 	s.destinations.route(&m)
-	m.Properties, m.SysFlag = m.Properties.Without(deferred.Repeats), m.SysFlag|record.Committed
+	m.Properties, m.SysFlag = m.Properties.Without(deferred.Repeats).Without(deferred.Sender), m.SysFlag|record.Committed
 	s.putMark(&m, outcomeMark(&half), gained(&half, s.checksOf(t.QueueOffset)))
 	return s.decide(&half, &m, done, earlier...)
 }

@@ -30,7 +30,8 @@ func (p Perm) String() string { return [...]string{"DENY", "PUB", "SUB", "PUB or
 const (
 	// retryPrefix makes a group's retry topic, whose permissions are the group's.
 	retryPrefix = record.RetryPrefix
-	traceTopic  = "RMQ_SYS_TRACE_TOPIC"
+	// TraceTopic is where clients send traces by default. Every account may.
+	TraceTopic = "RMQ_SYS_TRACE_TOPIC"
 )
 
 // Right is something that a request needs. Any one of its permissions will do.
@@ -87,13 +88,19 @@ func (a *Account) May(r Right) error {
 	} else if r.Implied || a.admin && len(a.topics)+len(a.groups) == 0 {
 		return nil
 	}
-	if !r.Group && r.Name == traceTopic {
+	if !r.Group && r.Name == TraceTopic {
 		held |= Pub
 	}
 	if held&r.Perm == 0 {
 		return fmt.Errorf("access key %q has no %v permission on %s %.255q", a.key, r.Perm, kind, r.Name)
 	}
 	return nil
+}
+
+// Lists reports whether the account's permission on a topic is written out, and not its default.
+func (a *Account) Lists(topic string) bool {
+	_, listed := a.topics[topic]
+	return listed
 }
 
 // ReadsAll refuses an account that lacks SUB on any topic, present or future.

@@ -13,7 +13,6 @@ import (
 
 	"dlnode/internal/acl"
 	"dlnode/internal/certs"
-	"dlnode/internal/deferred"
 	"dlnode/internal/proof"
 	"dlnode/internal/remoting"
 	"dlnode/store"
@@ -138,8 +137,10 @@ func (c *conn) authorize(req *remoting.Command) error {
 		return denied(err)
 	case r.who == nodes: // it came through a follower, from a client
 		return denied(errNotNode)
-	case r.who == admins && account.Admin() != nil:
+	case (r.who == admins || r.who == fullAdmins) && account.Admin() != nil:
 		return denied(account.Admin())
+	case r.who == fullAdmins && account.ReadsAll() != nil:
+		return denied(account.ReadsAll())
 	}
 	rights := c.access.rights[:0]
 	if r.needs != nil && (r.who != operators || account.Admin() != nil) {
@@ -175,35 +176,6 @@ func holds(account *acl.Account, right acl.Right) error {
 	return account.May(right)
 }
 
-// recordRight is the right to a stored message. One that waits in a topic of
-// the broker's belongs to the topic that it is meant for.
-func recordRight(m *store.Message, perm acl.Perm) acl.Right {
-	if real := m.Properties.Get(deferred.RealTopic); real != "" && reserved(m.Topic) {
-		return acl.Topic(real, perm)
-	}
-	return acl.Topic(m.Topic, perm)
-}
-
-// checkRecord refuses a request that names a record by its position, unless its sender has a right to the record.
-func (c *conn) checkRecord(req *remoting.Command, records store.Records, perm acl.Perm) error {
-	if c.b.opts.Security.Rules == nil || c.isOwn(req) {
-		return nil
-	}
-	found, err := records.Messages()
-	if err != nil {
-		return refuse(remoting.SystemError, "%v", err)
-	}
-	_, account, err := c.b.opts.Security.Rules().Identify(req, c.clientAddr())
-	if err == nil && holds(account, recordRight(&found[0], perm)) != nil {
-		err = fmt.Errorf("the message's topic needs %v permission", perm) // which topic is not theirs to know
-	}
-	if err != nil {
-		c.logRefusal(req.Code, failure(denied(err)))
-		return denied(err)
-	}
-	return nil
-}
-
 // checkHalf holds the end of a transaction to the right to send its half. It needs a
 // leader that is current, lest a half that it has yet to see be ended unchecked.
 func (c *conn) checkHalf(req *remoting.Command, pos int64) error {
@@ -219,27 +191,16 @@ func (c *conn) checkHalf(req *remoting.Command, pos int64) error {
 	} else if err != nil {
 		return err
 	}
-	return c.checkRecord(req, records, acl.Pub)
+	return c.checkRecord(req, records, func(sender viewer, m *store.Message) error {
+		if !sender.holds(acl.Topic(boundFor(m), acl.Pub)) {
+			return errors.New("the message's topic needs PUB permission") // which topic is not theirs to know
+		}
+		return nil
+	})
 }
 
-// memberMay reports whether the client whose heartbeats come on c has a right.
-// Producer groups have no permissions, so any account can join any of them.
-func (c *conn) memberMay(right acl.Right) bool {
-	if c.b.opts.Security.Rules == nil {
-		return true
-	}
-	account, err := c.b.opts.Security.Rules().Account(c.access.lastMember())
-	return err == nil && holds(account, right) == nil
-}
-
-// memberSends reports whether that client may send to any topic.
-func (c *conn) memberSends() bool {
-	if c.b.opts.Security.Rules == nil {
-		return true
-	}
-	account, err := c.b.opts.Security.Rules().Account(c.access.lastMember())
-	return err == nil && account.Sends()
-}
+// memberSends reports whether the client whose heartbeats come on c may send to any topic.
+func (c *conn) memberSends() bool { return c.member().has((*acl.Account).Sends) }
 
 func (a *access) setMember(caller acl.Caller) {
 	a.mu.Lock()

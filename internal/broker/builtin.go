@@ -26,7 +26,7 @@ type TopicOptions struct {
 	NoTrace  bool   // producers are told not to trace their sends
 }
 
-func (b *Broker) replyTopic() string { return b.opts.ClusterName + "_REPLY_TOPIC" }
+func (o *Options) replyTopic() string { return o.ClusterName + "_REPLY_TOPIC" }
 
 // builtinTopics follow from the options, and are not stored. A stored topic of the same name wins.
 func (b *Broker) builtinTopics() map[string]topic {
@@ -44,7 +44,7 @@ func (b *Broker) builtinTopics() map[string]topic {
 	}
 	add(o.ClusterName, 16, unless(o.Topics.NoClusterTopic))
 	add(o.BrokerName, 1, unless(o.Topics.NoBrokerTopic))
-	add(b.replyTopic(), 1, permRead|permWrite)
+	add(o.replyTopic(), 1, permRead|permWrite)
 	if o.Topics.HasTrace {
 		add(cmp.Or(o.Topics.Trace, "RMQ_SYS_TRACE_TOPIC"), 1, permRead|permWrite)
 	}

@@ -107,6 +107,9 @@ var questionJob = jobKind{write: true, replyCost: laneBudget / 16, lead: func(j 
 		}
 		q := parseQuestion(&fields{req: &j.req})
 		to, req, err := b.prepareQuestion(q, &j.req)
+		if err == nil && req.Code == remoting.ConsumeDirectly {
+			err = j.c.checkRead(&j.req, req.Body, to.member())
+		}
 		if err != nil {
 			j.finish(failure(err))
 			return

@@ -3,6 +3,7 @@ package broker
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"maps"
 	"math"
 	"slices"
@@ -31,17 +32,17 @@ func init() {
 
 // A view is what an answer depends on beside its request.
 type view struct {
-	may        func(acl.Right) error // refuses the rights that the sender lacks
-	leaderless bool                  // no confirmed leader answers
+	viewer          // the sender
+	leaderless bool // no confirmed leader answers
 }
 
 // leaderView is leaderRead for an answer that depends on who asks.
 func leaderView[A any](parse func(*fields) A, answer func(*Broker, view, A) (any, error)) handler {
 	run := func(j *job, leaderless bool) *remoting.Command {
-		may, err := j.c.rightsOf(&j.req)
+		sender, err := j.c.viewerOf(&j.req)
 		var body any
 		if err == nil {
-			body, err = answer(j.c.b, view{may, leaderless}, parse(&fields{req: &j.req}))
+			body, err = answer(j.c.b, view{sender, leaderless}, parse(&fields{req: &j.req}))
 		}
 		if err != nil {
 			return failure(err)
@@ -55,20 +56,12 @@ func leaderView[A any](parse func(*fields) A, answer func(*Broker, view, A) (any
 	})
 }
 
-func (c *conn) rightsOf(req *remoting.Command) (func(acl.Right) error, error) {
-	if c.b.opts.Security.Rules == nil {
-		return func(acl.Right) error { return nil }, nil
+// may refuses the rights that the sender lacks. Any admin may see any group's progress.
+func (v view) may(right acl.Right) error {
+	if v.holds(right) || right.Group && v.has(func(a *acl.Account) bool { return a.Admin() == nil }) {
+		return nil
 	}
-	_, account, err := c.b.opts.Security.Rules().Identify(req, c.clientAddr())
-	if err != nil {
-		return nil, denied(err)
-	}
-	return func(right acl.Right) error {
-		if right.Group && account.Admin() == nil { // who may see any group's progress
-			return nil
-		}
-		return holds(account, right)
-	}, nil
+	return denied(fmt.Errorf("the account has no %v permission on %.255q", right.Perm, right.Name))
 }
 
 type copySearch struct {
@@ -133,7 +126,7 @@ func (f *copyFinder) byKey() error {
 		case reserved(name):
 		case groupOfTopic(name) != "":
 			retries = append(retries, name)
-		case (f.topic == "" || name == f.topic) && f.may(acl.Topic(name, acl.Sub)) == nil:
+		case (f.topic == "" || name == f.topic) && f.holds(acl.Topic(name, acl.Sub)):
 			plain = append(plain, name)
 		}
 	}
@@ -191,18 +184,11 @@ func groupOfTopic(name string) string {
 
 // visible reports whether a record was asked for, and the asker may know of it.
 func (f *copyFinder) visible(m *store.Message) bool {
-	bound := m.Topic
-	if real := m.Properties.Get(deferred.RealTopic); real != "" && reserved(m.Topic) {
-		bound = real
+	bound := boundFor(m)
+	if group := groupOfTopic(bound); group != "" && f.may(acl.Group(group)) != nil {
+		return false
 	}
-	home := bound
-	if group := groupOfTopic(bound); group != "" {
-		if f.may(acl.Group(group)) != nil {
-			return false
-		}
-		home = cmp.Or(m.Properties.Get("RETRY_TOPIC"), bound)
-	}
-	return (f.topic == "" || f.topic == home || f.topic == bound) && f.may(acl.Topic(home, acl.Sub)) == nil
+	return (f.topic == "" || f.topic == Origin(m) || f.topic == bound) && f.mayReadOrigin(m)
 }
 
 func (f *copyFinder) add(m *store.Message) error {

@@ -80,6 +80,8 @@ type pull struct {
 	guard            consumers.Guard
 	blocked          bool // its last read began at a message that it must leave to another member
 
+	viewer viewer // whom each message is checked against, in a topic that holds copies
+
 	broadcast, takesResets bool
 	aside                  bool // see slowReads
 }
@@ -120,6 +122,9 @@ func (c *conn) pull(req *remoting.Command) error {
 		p.broadcast, p.takesResets = m.groups[group].broadcasts(), m.groups[group].takesResets(m.sender)
 	}
 	if err = c.selectFor(&p, req, flags, version); err != nil {
+		return err
+	}
+	if p.viewer, err = c.pullViewer(req, p.get.Topic); err != nil {
 		return err
 	}
 	var create bool
@@ -225,7 +230,7 @@ func (c *conn) tryPull(p *pull, mayWait, parked bool) (answered bool) {
 	res, took, err := c.readGuarded(p, *buf)
 	get := p.get
 	if err != nil {
-		if !errors.Is(err, store.ErrClosed) {
+		if !errors.Is(err, store.ErrClosed) && !hasCode(err, remoting.SystemError) { // a refusal is logged where it is made
 			c.b.log.Error("cannot read a queue", "topic", get.Topic, "queue", get.QueueID, "offset", get.Offset, "error", err)
 		}
 		c.reply(p.to, failure(err))

@@ -31,7 +31,7 @@ func (c *conn) readGuarded(p *pull, buf []byte) (res store.GetResult, took time.
 				return false
 			}}
 		}
-		res, took, err = c.read(get, p.aside)
+		res, took, err = c.readPermitted(p, get)
 		if guard := c.b.guardOf(p); !guard.Equal(p.guard) {
 			p.guard, p.get.Offset = guard, p.asked // what it has passed while it was parked is judged again
 			continue

@@ -6,7 +6,6 @@ import (
 	"math"
 	"time"
 
-	"dlnode/internal/acl"
 	"dlnode/internal/deferred"
 	"dlnode/internal/remoting"
 	"dlnode/store"
@@ -64,7 +63,7 @@ func (c *conn) findByKey(req *remoting.Command) (resp *remoting.Command, missed 
 	var res store.QueryResult
 	if !viaAlias {
 		var err error
-		if res, err = b.store.Query(q); err != nil {
+		if res, err = c.queryPermitted(req, q); err != nil {
 			return failure(err), false
 		}
 	}
@@ -78,6 +77,19 @@ func (c *conn) findByKey(req *remoting.Command) (resp *remoting.Command, missed 
 	return resp, res.Count == 0 && !viaAlias
 }
 
+// queryPermitted leaves out the copies that the sender of req may not read.
+func (c *conn) queryPermitted(req *remoting.Command, q store.Query) (store.QueryResult, error) {
+	res, err := c.b.store.Query(q)
+	if err != nil || !c.b.opts.holdsCopies(q.Topic) {
+		return res, err
+	}
+	sender, err := c.viewerOf(req)
+	if err == nil {
+		res.Records, res.Count, err = sender.readable(res.Records)
+	}
+	return res, err
+}
+
 func (c *conn) findByID(req *remoting.Command) (resp *remoting.Command, missed bool) {
 	b := c.b
 	f := fields{req: req}
@@ -89,7 +101,7 @@ func (c *conn) findByID(req *remoting.Command) (resp *remoting.Command, missed b
 	if err != nil {
 		return failure(err), errors.Is(err, store.ErrNotFound)
 	}
-	if err := c.checkRecord(req, records, acl.Sub); err != nil {
+	if err := c.checkRead(req, records); err != nil {
 		return failure(err), false
 	}
 	deferred.HideMarks(records)

@@ -405,4 +405,4 @@ func sameMessage(stored, sent *store.Message) bool {
 }
 
 // parkingProperties are added to a message that waits.
-var parkingProperties = []string{deferred.RealTopic, deferred.RealQueue, deferred.DueTime, deferred.Repeats}
+var parkingProperties = []string{deferred.RealTopic, deferred.RealQueue, deferred.DueTime, deferred.Repeats, deferred.Sender}

@@ -9,7 +9,6 @@ import (
 	"strings"
 	"time"
 
-	"dlnode/internal/acl"
 	"dlnode/internal/inside"
 	"dlnode/internal/record"
 	"dlnode/internal/remoting"
@@ -56,7 +55,7 @@ func (c *conn) sendBack(s sendBack) (*remoting.Command, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	if err := c.checkRecord(s.req, records, acl.Sub); err != nil {
+	if err := c.checkRead(s.req, records); err != nil {
 		return nil, err
 	}
 	found, err := records.Messages()

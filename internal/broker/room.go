@@ -20,7 +20,7 @@ var addedProperties = map[string]int{
 	"CLUSTER": 255, "MSG_REGION": 255, "TRACE_ON": 5, "WAIT": 5, "DELAY": 11, deferred.MarkProperty: 81,
 	deferred.RealTopic: 127, deferred.RealQueue: 10, record.RetryTopic: 127, originID: 56,
 	deferred.DueTime: 19, deferred.EnqueueTime: 19, deferred.DequeueTime: 19,
-	deferred.TransactionID: deferred.MaxTransactionID, deferred.CheckTimes: 10, deferred.Repeats: 19,
+	deferred.TransactionID: deferred.MaxTransactionID, deferred.CheckTimes: 10, deferred.Repeats: 19, deferred.Sender: 16,
 	"MIN_OFFSET": 19, "MAX_OFFSET": 19, "CONSUME_START_TIME": 19, "RECONSUME_TIME": 10, "MAX_RECONSUME_TIMES": 10,
 }
 

@@ -6,6 +6,7 @@ import (
 
 	"dlnode/internal/acl"
 	"dlnode/internal/remoting"
+	"dlnode/store"
 )
 
 // audience is who may make a request at all.
@@ -17,12 +18,13 @@ const (
 	accounts           // any account that has the rule's rights
 	operators          // the same, or any admin
 	admins
+	fullAdmins // those admins that have SUB on every topic
 	nodes
 )
 
 // A rule says what a request needs while access control is on. A signature covers
 // neither the code nor the fields' names, so needs must read exactly what the
-// handler acts on. What a stored record needs, its handler checks: see checkRecord.
+// handler acts on. What a stored record needs, its handler checks: see viewer.
 type rule struct {
 	who   audience
 	needs needs
@@ -36,6 +38,7 @@ type needs func(b *Broker, req *remoting.Command, rights []acl.Right) ([]acl.Rig
 var (
 	anyAccount = rule{who: accounts}
 	adminOnly  = rule{who: admins}
+	backingUp  = rule{who: fullAdmins}
 	consuming  = rule{who: accounts, needs: named("consumerGroup", "topic", acl.Sub)}
 	pulling    = rule{who: accounts, needs: consuming.needs, lasting: true}
 	locking    = rule{who: accounts, needs: lockNeeds}
@@ -51,9 +54,9 @@ var rules = map[int32]rule{
 	remoting.GetTopicList: {who: anyone},
 	remoting.ProveNode:    {who: anyone},
 
-	remoting.SendMessage:          {who: accounts, needs: named("", longNames.topic, acl.Pub)},
-	remoting.SendMessageV2:        {who: accounts, needs: named("", shortNames.topic, acl.Pub)},
-	remoting.SendBatch:            {who: accounts, needs: named("", shortNames.topic, acl.Pub)},
+	remoting.SendMessage:          {who: accounts, needs: sendNeeds(&longNames)},
+	remoting.SendMessageV2:        {who: accounts, needs: sendNeeds(&shortNames)},
+	remoting.SendBatch:            {who: accounts, needs: sendNeeds(&shortNames)},
 	remoting.PullMessage:          pulling,
 	remoting.LitePullMessage:      pulling,
 	remoting.QueryConsumerOffset:  consuming,
@@ -67,8 +70,8 @@ var rules = map[int32]rule{
 	remoting.DescribeGroups:       {who: operators, needs: describeNeeds},
 	remoting.GetReaders:           {who: accounts, needs: named("", "topic", acl.Sub)},
 	remoting.EndTransaction:       anyAccount,
-	remoting.SendReply:            {who: accounts, needs: replyNeeds(longNames.topic)},
-	remoting.SendReplyV2:          {who: accounts, needs: replyNeeds(shortNames.topic)},
+	remoting.SendReply:            {who: accounts, needs: replyNeeds(&longNames)},
+	remoting.SendReplyV2:          {who: accounts, needs: replyNeeds(&shortNames)},
 	remoting.LockQueues:           locking,
 	remoting.UnlockQueues:         locking,
 	remoting.QueryAssignment:      {who: accounts, needs: assignmentNeeds},
@@ -125,9 +128,9 @@ var rules = map[int32]rule{
 	remoting.PlanRecovery:           adminOnly,
 	remoting.Recover:                adminOnly,
 	remoting.GetDigest:              adminOnly,
-	remoting.OfferBackup:            adminOnly,
-	remoting.ReadLog:                adminOnly,
-	remoting.ReadBase:               adminOnly,
+	remoting.OfferBackup:            backingUp,
+	remoting.ReadLog:                backingUp,
+	remoting.ReadBase:               backingUp,
 	remoting.Promote:                adminOnly,
 
 	remoting.Forward:  {who: nodes},
@@ -165,12 +168,28 @@ func heartbeatNeeds(_ *Broker, req *remoting.Command, rights []acl.Right) ([]acl
 	return rights, nil
 }
 
-// replyNeeds does not ask for the reply topic to be listed, since RocketMQ checks nothing there.
-func replyNeeds(topicField string) needs {
+// sendNeeds keeps a sender from passing off a retry or dead letter as a copy from a topic that it has no right to.
+func sendNeeds(names *sendNames) needs {
 	return func(b *Broker, req *remoting.Command, rights []acl.Right) ([]acl.Right, error) {
-		right := acl.Topic(req.Get(topicField), acl.Pub)
-		right.Implied = req.Get(topicField) == b.replyTopic()
-		return append(rights, right), nil
+		m := store.Message{Topic: req.Get(names.topic)}
+		rights = append(rights, acl.Topic(m.Topic, acl.Pub))
+		if groupOfTopic(m.Topic) == "" {
+			return rights, nil
+		}
+		m.Properties = store.Properties(req.Get(names.properties))
+		b.attribute(&m, req)
+		return append(rights, acl.Topic(Origin(&m), acl.Pub|acl.Sub)), nil
+	}
+}
+
+// replyNeeds does not ask for the reply topic to be listed, since RocketMQ checks nothing there.
+func replyNeeds(names *sendNames) needs {
+	asSend := sendNeeds(names)
+	return func(b *Broker, req *remoting.Command, rights []acl.Right) ([]acl.Right, error) {
+		if topic := req.Get(names.topic); topic == b.opts.replyTopic() {
+			return append(rights, acl.Right{Name: topic, Perm: acl.Pub, Implied: true}), nil
+		}
+		return asSend(b, req, rights)
 	}
 }
 

@@ -75,6 +75,7 @@ func (c *conn) send(req *remoting.Command) error {
 		}
 	}
 	j.send.msg.BornHost = c.bornHost
+	c.b.attribute(&j.send.msg, &j.req)
 	j.cost += len(j.send.text) + batchEntryCost*len(j.send.batch)
 	c.lane.add(j)
 	return nil

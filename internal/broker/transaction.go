@@ -8,7 +8,6 @@ import (
 	"math/rand/v2"
 	"time"
 
-	"dlnode/internal/acl"
 	"dlnode/internal/deferred"
 	"dlnode/internal/record"
 	"dlnode/internal/remoting"
@@ -137,7 +136,7 @@ func (r *checkRound) ask(half *store.Message) bool {
 	if len(producers) > 0 && r.b.serving.Err() == nil {
 		req := r.b.checkRequest(half)
 		for _, i := range rand.Perm(len(producers)) {
-			if !producers[i].memberMay(acl.Topic(half.Topic, acl.Pub)) || !producers[i].notify(req) {
+			if !producers[i].member().mayCheck(half) || !producers[i].notify(req) {
 				continue
 			}
 			if r.asked++; r.asked%checkBurst == 0 {
@@ -153,7 +152,7 @@ func (r *checkRound) ask(half *store.Message) bool {
 
 func (b *Broker) checkRequest(half *store.Message) *remoting.Command {
 	body := record.Record(record.Append(nil, &record.Fields{
-		Topic: half.Topic, QueueID: half.QueueID, Properties: string(half.Properties), Body: half.Body,
+		Topic: half.Topic, QueueID: half.QueueID, Properties: string(half.Properties.Without(deferred.Sender)), Body: half.Body,
 		Flag: half.Flag, SysFlag: half.SysFlag, ReconsumeTimes: half.ReconsumeTimes,
 		BornTime: max(half.BornTime.UnixMilli(), 0), BornHost: half.BornHost, StoreHost: half.StoreHost,
 	}))

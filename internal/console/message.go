@@ -12,7 +12,6 @@ import (
 
 	"dlnode/internal/broker"
 	"dlnode/internal/client"
-	"dlnode/internal/deferred"
 	"dlnode/internal/remoting"
 	"dlnode/internal/trace"
 	"dlnode/store"
@@ -34,13 +33,10 @@ type messageRow struct {
 }
 
 func rowOf(m *store.Message) messageRow {
-	short := func(name string) string {
-		value := m.Properties.Get(name)
-		return strings.Clone(value[:min(len(value), previewBytes)])
-	}
+	short := func(value string) string { return strings.Clone(value[:min(len(value), previewBytes)]) }
 	row := messageRow{
-		ID: m.ID(), Topic: strings.Clone(cmp.Or(short("RETRY_TOPIC"), short(deferred.RealTopic), m.Topic)), StoreTime: m.StoreTime.UnixMilli(),
-		Tag: short("TAGS"), Keys: short("KEYS"), Size: len(m.Body),
+		ID: m.ID(), Topic: short(broker.Origin(m)), StoreTime: m.StoreTime.UnixMilli(),
+		Tag: short(m.Properties.Get("TAGS")), Keys: short(m.Properties.Get("KEYS")), Size: len(m.Body),
 	}
 	head, cut, _ := headOf(m, previewBytes)
 	row.Preview = textOf(head, cut)

@@ -71,25 +71,33 @@ type stretch struct {
 	last     int64 // the position of the message before to, or -1 if there is none
 }
 
+// maxHidden is how many messages one page passes over, because the account may not read them.
+const maxHidden = 1000
+
 // newest lists a topic back from the position "before", within the times "from" and "to".
 // The store tells where the messages are, and the broker hands each over under its rules.
 func (c *call) newest(topic string, row func(*store.Message) messageRow) (found, error) {
 	result := found{Rows: []messageRow{}, Notes: []string{}}
 	stretches, err := c.stretches(topic)
-	for err == nil && len(stretches) > 0 {
+	for hidden := 0; err == nil && len(stretches) > 0; {
 		s := slices.MaxFunc(stretches, func(a, b *stretch) int { return cmp.Compare(a.last, b.last) })
 		if s.last < 0 {
 			break
 		}
-		if len(result.Rows) == pageSize {
+		if len(result.Rows) == pageSize || hidden == maxHidden {
 			result.Older = s.last + 1
 			break
 		}
-		var messages []store.Message
-		if messages, err = c.node.Lookup(c.ctx, s.last); err == nil {
+		messages, lookupErr := c.node.Lookup(c.ctx, s.last)
+		if lookupErr == nil {
 			result.Rows = append(result.Rows, row(&messages[0]))
-			err = c.endAt(topic, s, s.to-1)
+		} else if status, _ := explain(lookupErr); status == http.StatusForbidden {
+			hidden++
+			result.Notes = []string{"Messages that come from topics which this account may not read are left out."}
+		} else {
+			return result, lookupErr
 		}
+		err = c.endAt(topic, s, s.to-1)
 	}
 	return result, err
 }

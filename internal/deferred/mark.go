@@ -53,6 +53,8 @@ const (
 	// Repeats is on a half that is a retry. It has the position of the half before, whose
 	// receipt may never have arrived. It counts only if the two are the same message.
 	Repeats = "DLN_REPEATS"
+	// Sender is on a half that was sent under access control. It stands for the sender's account.
+	Sender  = "DLN_SENDER"
 	DueTime = "TIMER_OUT_MS"
 	// MarkProperty counts only as a record's first. Delay levels use it too, with
 	// a value that begins with a digit. Every release removes it from what

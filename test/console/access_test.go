@@ -56,6 +56,7 @@ func TestAccountSeesAndDoesOnlyWhatItMay(t *testing.T) {
 	s.commit("billing", "Payroll", 0)
 	s.commit("audit", "Orders", 1)
 	own, others := s.giveUp("billing", id), s.giveUp("audit", id)
+	hidden := s.giveUp("billing", secret)
 	s.settle()
 
 	for _, c := range []struct {
@@ -66,6 +67,7 @@ func TestAccountSeesAndDoesOnlyWhatItMay(t *testing.T) {
 		{"topic?name=Payroll", "", 403}, {"group?name=audit", "", 403}, {"browse?topic=Payroll", "", 403}, {"browse?topic=Inbox", "", 403},
 		{"browse?topic=SCHEDULE_TOPIC_XXXX", "", 400}, {"find?key=same&topic=Payroll", "", 403}, {"find?key=" + secret, "", 403},
 		{"message?id=" + secret, "", 403}, {"body?id=" + secret, "", 403}, {"trace?id=" + secret, "", 403},
+		{"message?id=" + hidden, "", 403}, {"body?id=" + hidden, "", 403}, {"trace?id=" + hidden, "", 403}, {"resend", order("billing", hidden), 403},
 		{"dead-letters?group=payroll", "", 403}, {"resend", order("audit", others), 403},
 		{"resend", order("billing", others), 400}, {"resend", order("billing", id), 400},
 	} {
@@ -87,6 +89,13 @@ func TestAccountSeesAndDoesOnlyWhatItMay(t *testing.T) {
 		_, answer := ask(t, url+"api/"+path, "", func(r *http.Request) { r.SetBasicAuth("shop-app", "shop-secret") })
 		if !strings.Contains(answer, "Orders") || strings.Contains(answer, "Payroll") {
 			t.Errorf("%s: want only the group's topics that the account may see, got %s", path, answer)
+		}
+	}
+
+	for _, path := range []string{"dead-letters?group=billing", "browse?topic=%25DLQ%25billing"} {
+		_, answer := ask(t, url+"api/"+path, "", func(r *http.Request) { r.SetBasicAuth("shop-app", "shop-secret") })
+		if !strings.Contains(answer, "hello") || strings.Contains(answer, "salary") || !strings.Contains(answer, "left out") {
+			t.Errorf("%s: want only the dead letter from Orders, and a note, got %s", path, answer)
 		}
 	}
 

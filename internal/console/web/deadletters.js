@@ -96,13 +96,15 @@ function ofGroup(group, query) {
     async load() {
       /** @type {Found} */
       const found = await get('dead-letters', { group, before: query.get('before') });
+      const notes = found.notes.map(note => h('p', { class: 'note' }, chosen(note)));
+      if (!found.rows.length && notes.length) return [card('', null, olderPager(found, query), ...notes)];
       if (!found.rows.length) return [card('', null, empty('No dead letters', 'This group has given up on no message, or they have expired.'))];
       return [card('', null, table(found.rows, [
         [h('input', { type: 'checkbox', 'aria-label': 'Select all on this page' }), 'tick',
           m => h('input', { type: 'checkbox', value: m.id, 'aria-label': `Select the message of ${time(m.storeTime)}` })],
         ...messageColumns,
         ['State', '', m => m.resentTime ? h('span', { title: time(m.resentTime) }, badge('good', 'resent')) : badge('bad', 'dead')],
-      ]), olderPager(found, query))];
+      ]), olderPager(found, query), ...notes)];
     },
   };
 }

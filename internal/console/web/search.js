@@ -98,7 +98,7 @@ export function search(query) {
       if (!found.rows.length) {
         return [card('', null, empty('No message found', byTime
           ? 'Try a wider range of time. A delayed or uncommitted message is not in its topic yet.'
-          : 'A key must match exactly. The message may also be in a topic that this account may not read.'), ...notes)];
+          : 'A key must match exactly. The message may also be in a topic that this account may not read.'), olderPager(found, query), ...notes)];
       }
       return [card('', null,
         table(found.rows, byTime ? messageColumns : [...messageColumns, ['State', '', m => stateBadge(m.state ?? '')]]),

@@ -1,0 +1,177 @@
+package broker
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"strings"
+
+	"dlnode/internal/acl"
+	"dlnode/internal/deferred"
+	"dlnode/internal/record"
+	"dlnode/internal/remoting"
+	"dlnode/store"
+)
+
+// The right to a message follows it wherever the broker copies it. To read a record, an account
+// needs SUB on the topic that the record is bound for, and SUB on its origin.
+//
+// A sender can set any property, so one is believed only where the broker writes or checks it:
+// REAL_TOPIC in the broker's own topics, and RETRY_TOPIC in retry and dead-letter topics.
+
+// boundFor returns a record's topic or, if it waits in one of the broker's own, the topic that it is meant for.
+func boundFor(m *store.Message) string {
+	if reserved(m.Topic) {
+		return cmp.Or(m.Properties.Get(deferred.RealTopic), m.Topic)
+	}
+	return m.Topic
+}
+
+// Origin returns the topic that a record's message was first sent to.
+func Origin(m *store.Message) string {
+	bound := boundFor(m)
+	if groupOfTopic(bound) != "" {
+		return cmp.Or(m.Properties.Get(record.RetryTopic), bound)
+	}
+	return bound
+}
+
+// attribute records in a message that is being sent what its readers will be judged by.
+func (b *Broker) attribute(m *store.Message, req *remoting.Command) {
+	switch {
+	case b.opts.Security.Rules == nil:
+	case m.Half:
+		m.Properties = m.Properties.With(deferred.Sender, acl.TagOf(req))
+	case strings.HasPrefix(m.Topic, retryPrefix):
+		// An orderly Java consumer that gives up on a message names its topic without the namespace.
+		namespace, _, has := strings.Cut(groupOfTopic(m.Topic), "%")
+		if full := namespace + "%" + m.Properties.Get(record.RetryTopic); has && b.hasTopic(full) {
+			m.Properties = m.Properties.With(record.RetryTopic, full)
+		}
+	}
+}
+
+// A viewer is someone who is to be shown messages. It is judged by the rules of the
+// moment, however long it is kept. The zero viewer may read everything.
+type viewer struct {
+	opts   *Options
+	caller acl.Caller
+}
+
+// viewerOf returns the sender of a request.
+func (c *conn) viewerOf(req *remoting.Command) (viewer, error) {
+	if c.b.opts.Security.Rules == nil || c.isOwn(req) {
+		return viewer{}, nil
+	}
+	caller, _, err := c.b.opts.Security.Rules().Identify(req, c.clientAddr())
+	if err != nil {
+		return viewer{}, denied(err)
+	}
+	return viewer{&c.b.opts, caller}, nil
+}
+
+// member returns the client whose heartbeats come on c.
+func (c *conn) member() viewer {
+	if c.b.opts.Security.Rules == nil {
+		return viewer{}
+	}
+	return viewer{&c.b.opts, c.access.lastMember()}
+}
+
+// has reports whether the viewer's account passes a test.
+func (v viewer) has(test func(*acl.Account) bool) bool {
+	if v.opts == nil {
+		return true
+	}
+	account, err := v.opts.Security.Rules().Account(v.caller)
+	return err == nil && test(account)
+}
+
+// holds reports whether the viewer has a right.
+func (v viewer) holds(right acl.Right) bool {
+	return v.has(func(a *acl.Account) bool { return holds(a, right) == nil })
+}
+
+// mayRead reports whether the viewer may be given a record.
+func (v viewer) mayRead(m *store.Message) bool {
+	return v.holds(acl.Topic(boundFor(m), acl.Sub)) && v.mayReadOrigin(m)
+}
+
+// mayReadOrigin is the half of mayRead that does not depend on where the copy is.
+func (v viewer) mayReadOrigin(m *store.Message) bool {
+	origin := Origin(m)
+	return v.holds(acl.Topic(origin, acl.Sub)) && v.has(func(a *acl.Account) bool {
+		return !v.opts.mixesTopics(origin) || a.Lists(origin) || a.ReadsAll() == nil
+	})
+}
+
+// mayCheck reports whether a producer may be asked about a transaction, and so be shown its message. Producer
+// groups have no permissions, so any account can join any of them. An account without SUB is therefore asked only about
+// its own messages, and about those whose sender is unknown or gone, which would otherwise stay open for ever.
+func (v viewer) mayCheck(half *store.Message) bool {
+	sender := half.Properties.Get(deferred.Sender)
+	return v.holds(acl.Topic(half.Topic, acl.Pub)) && (v.mayRead(half) || v.caller.Tag() == sender || !v.opts.Security.Rules().HasTag(sender))
+}
+
+// mixesTopics reports whether a topic has what belongs to other topics, without saying to which: replies,
+// clients' traces with their messages' keys, and the broker's own records. A default of SUB
+// reaches such a topic only for an account that is denied none.
+func (o *Options) mixesTopics(name string) bool {
+	return reserved(name) || name == o.replyTopic() || name == acl.TraceTopic || name == o.Topics.Trace
+}
+
+// holdsCopies reports whether SUB on a topic may fall short of the right to a message in it.
+func (o *Options) holdsCopies(topic string) bool {
+	return groupOfTopic(topic) != "" || o.mixesTopics(topic)
+}
+
+// errNotTheirs does not name the topic, which is not theirs to know either.
+var errNotTheirs = errors.New("the message needs SUB permission on its topic, and a copy also on the topic that it was first sent to")
+
+// readable returns the records that the viewer may read, and their count.
+func (v viewer) readable(records store.Records) (kept store.Records, count int, err error) {
+	found, err := records.Messages()
+	if err != nil {
+		return nil, 0, err
+	}
+	for i := range found {
+		size := record.Size(records)
+		if v.mayRead(&found[i]) {
+			kept, count = append(kept, records[:size]...), count+1
+		}
+		records = records[size:]
+	}
+	return kept, count, nil
+}
+
+// checkRead refuses a request that names a record by its position, unless its sender and any further viewers may read it.
+func (c *conn) checkRead(req *remoting.Command, records store.Records, further ...viewer) error {
+	return c.checkRecord(req, records, func(sender viewer, m *store.Message) error {
+		if !sender.mayRead(m) {
+			return errNotTheirs
+		}
+		for _, v := range further {
+			if !v.mayRead(m) {
+				return fmt.Errorf("for the consumer's account, %w", errNotTheirs)
+			}
+		}
+		return nil
+	})
+}
+
+// checkRecord refuses a request whose sender fails a check against the record that it names.
+func (c *conn) checkRecord(req *remoting.Command, records store.Records, check func(sender viewer, m *store.Message) error) error {
+	sender, err := c.viewerOf(req)
+	if err != nil || sender == (viewer{}) {
+		return err
+	}
+	found, err := records.Messages()
+	if err != nil {
+		return refuse(remoting.SystemError, "%v", err)
+	}
+	if err := check(sender, &found[0]); err != nil {
+		c.logRefusal(req.Code, failure(denied(err)))
+		return denied(err)
+	}
+	return nil
+}
