@@ -6,10 +6,12 @@ import (
 	"fmt"
 	"math"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"dlnode/commitlog"
 	"dlnode/internal/disk"
+	"dlnode/internal/record"
 )
 
 // PipelineOptions tune how the log reaches the disk. A page is 4 KiB. Only Warm
@@ -131,11 +133,16 @@ func (s *Store) PoolDeficient() bool { return s.log.PoolEmpty() }
 
 var errNoBuffer = fmt.Errorf("%w: every buffer of the transient pool is full (fastFailIfNoBufferInStorePool)", ErrBusy)
 
+func isHandedBack(topic string) bool {
+	return strings.HasPrefix(topic, record.RetryPrefix) || strings.HasPrefix(topic, record.DeadLetterPrefix)
+}
+
 // admitMessages returns why messages are refused just now, if they are.
 // Metadata and the delivery of delayed messages go on regardless: consumers and
-// retention need them to drain the store.
-func (s *Store) admitMessages() error {
-	if refusal := s.retention.refusal.Load(); refusal != nil {
+// retention need them to drain the store. So do retries and dead letters, until the log is
+// nearly out of room: a consumer cannot pass a message that it may not hand back.
+func (s *Store) admitMessages(topic string) error {
+	if refusal := s.retention.refusal.Load(); refusal != nil && (!isHandedBack(topic) || s.retention.starved.Load()) {
 		if _, self, _ := s.Leader(); self { // or else the sender should hear that
 			return *refusal
 		}

@@ -104,7 +104,7 @@ func (s *Store) put(call *putCall, done pending.Done, isCopy bool, messages ...M
 	if s.Busy() {
 		return fmt.Errorf("an append to the log has been stuck for %v: %w", s.log.Stalled().Round(time.Millisecond), ErrBusy)
 	}
-	if err := s.admitMessages(); err != nil {
+	if err := s.admitMessages(messages[0].Topic); err != nil {
 		return err
 	}
 	buf := buffers.Get().(*[]byte)

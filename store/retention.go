@@ -11,8 +11,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"dlnode/cq"
-	"dlnode/internal/deferred"
 	"dlnode/internal/disk"
 	"dlnode/internal/fault"
 	"dlnode/internal/inside"
@@ -36,13 +34,16 @@ type RetentionOptions struct {
 	// DiskPercent (diskMaxUsedSpaceRatio) is the disk use above which expired
 	// segments are deleted at any hour. Default 75.
 	DiskPercent int
-	// Above ForcePercent (diskSpaceCleanForciblyRatio) segments are deleted
-	// before they expire, and above FullPercent (diskSpaceWarningLevelRatio)
+	// Above ForcePercent (diskSpaceCleanForciblyRatio) segments that have been read (see
+	// TrackReaders) are deleted before they expire. Above FullPercent (diskSpaceWarningLevelRatio)
 	// messages are refused. The defaults, 85 and 90, are waived while the disk has
 	// 1 GiB and four times the log's size available. A value that is set never is.
 	ForcePercent, FullPercent int
-	// NeverForce (cleanFileForciblyEnable=false) deletes nothing before it expires.
+	// NeverForce (cleanFileForciblyEnable=false) deletes nothing before it expires, read or not.
 	NeverForce bool
+	// DeleteUnread (cleanFileForciblyEnable=true) also deletes unread segments above
+	// ForcePercent. It loses acknowledged messages, in order to go on taking new ones.
+	DeleteUnread bool
 	// SegmentPause (deleteCommitLogFilesInterval) lies between two deletions.
 	// Default 100 ms; negative means none.
 	SegmentPause time.Duration
@@ -66,6 +67,9 @@ func (o RetentionOptions) check() error {
 		inRange("diskSpaceCleanForciblyRatio", cmp.Or(o.ForcePercent, 1), 1, 100),
 		inRange("diskSpaceWarningLevelRatio", cmp.Or(o.FullPercent, 1), 1, 100),
 	}
+	if o.NeverForce && o.DeleteUnread {
+		errs = append(errs, errors.New("retention has both NeverForce and DeleteUnread: want at most one"))
+	}
 	for _, hour := range o.Hours {
 		errs = append(errs, inRange("deleteWhen", hour, 0, 23))
 	}
@@ -80,13 +84,19 @@ func (o RetentionOptions) marks() policy.Marks {
 type retention struct {
 	mu sync.Mutex // one deletion at a time, and none once the store has closed
 
-	watchMu  sync.Mutex // orders the measurements, and guards ballast
-	ballast  *policy.Ballast
+	watchMu sync.Mutex // orders the measurements, and guards the next three
+	ballast *policy.Ballast
+	// holder is what Store.holder last said. That reads every offset, so it is not asked again before holderUntil.
+	holder      string
+	holderUntil time.Time
+
 	full     atomic.Bool
-	refusal  atomic.Pointer[error] // why messages are refused
+	starved  atomic.Bool            // less than two segments are left to write
+	refusal  atomic.Pointer[error]  // why messages are refused
+	problem  atomic.Pointer[string] // Status.Disk
 	logBytes atomic.Int64
 
-	readers                               atomic.Pointer[func(string, int32) (int64, bool)]
+	readers                               atomic.Pointer[policy.Readers]
 	expired, forced, forcedMessages, lost atomic.Int64
 }
 
@@ -145,7 +155,7 @@ func (s *Store) DeleteExpired(ctx context.Context) (int, error) { return s.clean
 // clean deletes the oldest segment for as long as there is a reason to.
 func (s *Store) clean(ctx context.Context, due, mayForce bool) (deleted int, err error) {
 	for ; ctx.Err() == nil; wait.Sleep(ctx, s.opts.Retention.SegmentPause) {
-		if gone, err := s.deleteOldest(due, mayForce); err != nil || !gone {
+		if gone, err := s.deleteOldest(ctx, due, mayForce); err != nil || !gone {
 			return deleted, err
 		}
 		deleted++
@@ -153,7 +163,7 @@ func (s *Store) clean(ctx context.Context, due, mayForce bool) (deleted int, err
 	return deleted, ctx.Err()
 }
 
-func (s *Store) deleteOldest(due, mayForce bool) (gone bool, err error) {
+func (s *Store) deleteOldest(ctx context.Context, due, mayForce bool) (gone bool, err error) {
 	r := &s.retention
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -176,26 +186,55 @@ func (s *Store) deleteOldest(due, mayForce bool) (gone bool, err error) {
 		}
 		return false, nil
 	}
-	var before map[cq.ID]int64
-	if !expired {
-		before = s.firstOffsets()
+	switch {
+	case expired:
+		if err = s.trim(next); s.log.Start() > start {
+			r.expired.Add(1)
+			s.opts.Logger.Info("deleted an expired segment", "pos", start)
+		}
+	case s.opts.Retention.DeleteUnread:
+		err = s.deleteEarly(next, s.readers().Unread(), pressure)
+	default:
+		err = s.deleteIfRead(ctx, next, pressure)
 	}
-	err = s.trim(next)
+	return s.log.Start() > start, err
+}
+
+// deleteIfRead deletes the segment that ends at next, unless it has a message that is still to be read.
+// The caller has seen next applied, so no message that the readers' list misses can lie before it.
+func (s *Store) deleteIfRead(ctx context.Context, next int64, p policy.Pressure) (err error) {
+	unknown := s.readers().Decide(ctx, func(unread []policy.Unread) {
+		oldest, pos, lookErr := s.oldestUnread(unread)
+		if err = lookErr; err == nil && pos < next {
+			err = fmt.Errorf("the disk is filling, and %v", oldest)
+		}
+		if err == nil {
+			err = s.deleteEarly(next, unread, p)
+		}
+	})
+	if unknown != nil {
+		return fmt.Errorf("the disk is filling, but what consumers have read is unknown: %w", unknown)
+	}
+	return err
+}
+
+// deleteEarly deletes the unexpired segment that ends at next, and accounts for its messages.
+func (s *Store) deleteEarly(next int64, all []policy.Unread, p policy.Pressure) error {
+	r, start, before := &s.retention, s.log.Start(), s.firstOffsets()
+	err := s.trim(next)
 	if s.log.Start() == start {
-		return false, err
+		return err
 	}
-	if expired {
-		r.expired.Add(1)
-		s.opts.Logger.Info("deleted an expired segment", "pos", start)
-		return true, err
-	}
-	messages, unread := s.countDeleted(before)
+	messages, unread := countDeleted(before, s.firstOffsets(), all)
 	r.forcedMessages.Add(messages)
 	r.lost.Add(unread)
 	r.forced.Add(1)
-	s.opts.Logger.Warn("deleted a segment before it expired, to free the disk; cleanFileForciblyEnable=false would refuse sends instead",
-		"pos", start, "messages", messages, "unread", unread, "disk_percent", pressure.Percent)
-	return true, err
+	text := "deleted a segment before it expired, to free the disk"
+	if unread > 0 {
+		text += "; without cleanFileForciblyEnable=true sends would be refused instead"
+	}
+	s.opts.Logger.Warn(text, "pos", start, "messages", messages, "unread", unread, "disk_percent", p.Percent)
+	return err
 }
 
 // expiredBefore reports whether all that lies before a segment boundary has
@@ -205,43 +244,6 @@ func (s *Store) expiredBefore(boundary int64) (expired bool, err error) {
 	limit := fault.Now().Add(-max(s.opts.Retention.MaxAge, 0)).UnixMilli()
 	stored, found, err := s.firstStoreTime(boundary)
 	return found && stored <= limit, err
-}
-
-// TrackReaders tells the store how far each queue has been read, so that it can
-// count the unread messages that it is forced to delete. A queue for which next
-// returns false has not been read at all.
-func (s *Store) TrackReaders(next func(topic string, queueID int32) (offset int64, ok bool)) {
-	s.retention.readers.Store(&next)
-}
-
-// firstOffsets leaves out the queues that messages wait in: what is deleted from them has been settled.
-func (s *Store) firstOffsets() map[cq.ID]int64 {
-	firsts := map[cq.ID]int64{}
-	for _, id := range s.fsm.Queues() {
-		if !ownTopic(id.Topic) || id.Topic == deferred.DiscardTopic {
-			firsts[id], _ = s.fsm.Offsets(id)
-		}
-	}
-	return firsts
-}
-
-// countDeleted returns how many messages the queues have lost since they began at those offsets.
-func (s *Store) countDeleted(before map[cq.ID]int64) (messages, unread int64) {
-	next := s.retention.readers.Load()
-	for id, was := range before {
-		first, _ := s.fsm.Offsets(id)
-		if first <= was {
-			continue
-		}
-		read := was
-		if next != nil {
-			if offset, ok := (*next)(id.Topic, id.Queue); ok {
-				read = max(read, offset)
-			}
-		}
-		messages, unread = messages+first-was, unread+max(first-read, 0)
-	}
-	return messages, unread
 }
 
 // Trim deletes the segments that end at or before pos, read or not, with their

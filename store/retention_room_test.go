@@ -24,7 +24,7 @@ func onTightDisk(t *testing.T, test func(*testing.T, *nodes, *simdisk.Disk)) {
 			test(t, newNodes(t, size, func() Options {
 				o := small(d.Root() + "/s")
 				o.SegmentSize, o.QueueFileSize, o.DelayLevels = tightSegment, 2000, []time.Duration{time.Hour}
-				o.Retention = RetentionOptions{Disabled: true, ForcePercent: 100, SegmentPause: -1}
+				o.Retention = RetentionOptions{Disabled: true, ForcePercent: 100, DeleteUnread: true, SegmentPause: -1}
 				return o
 			}), d)
 		})
@@ -61,7 +61,7 @@ func TestLastSegmentIsLeftToDelayedMessages(t *testing.T) {
 		})
 		testutil.Eventually(t, "sends resume", func() bool {
 			_, err := s.clean(ctx, false, true)
-			return err == nil && s.admitMessages() == nil
+			return err == nil && s.admitMessages("T") == nil
 		})
 	})
 }

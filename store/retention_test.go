@@ -77,7 +77,7 @@ func awaitOneSegment(t *testing.T, s *Store) {
 
 func awaitRefusal(t *testing.T, s *Store) {
 	t.Helper()
-	testutil.Eventually(t, "messages are refused", func() bool { return s.admitMessages() != nil })
+	testutil.Eventually(t, "messages are refused", func() bool { return s.admitMessages("T") != nil })
 }
 
 // putWhenThereIsRoom sends message i to whichever node leads, until one takes it.
@@ -159,7 +159,7 @@ func TestManualDeletionGoesByStoreTimeNotByFileTime(t *testing.T) {
 }
 
 func TestUndeliveredDelayHoldsEvenForcedDeletionBack(t *testing.T) {
-	bothModes(t, RetentionOptions{Disabled: true, ForcePercent: 1, FullPercent: 100}, func(t *testing.T, ns *nodes, disks []*simdisk.Disk) {
+	bothModes(t, RetentionOptions{Disabled: true, DeleteUnread: true, ForcePercent: 1, FullPercent: 100}, func(t *testing.T, ns *nodes, disks []*simdisk.Disk) {
 		s := ns.open()
 		fill(t, s, 0, 50)
 		held, err := s.Put(ctx, &Message{Topic: "later", Body: []byte("x"), Properties: Properties("").With("DELAY", "18")})
@@ -178,7 +178,7 @@ func TestUndeliveredDelayHoldsEvenForcedDeletionBack(t *testing.T) {
 
 // Known failure: silent loss by policy.
 func TestForcedDeletionIsLoggedAndCounted(t *testing.T) {
-	bothModes(t, RetentionOptions{ForcePercent: 1, FullPercent: 100}, func(t *testing.T, ns *nodes, disks []*simdisk.Disk) {
+	bothModes(t, RetentionOptions{DeleteUnread: true, ForcePercent: 1, FullPercent: 100}, func(t *testing.T, ns *nodes, disks []*simdisk.Disk) {
 		var log bytes.Buffer
 		ns.opts[0].Logger = hclog.New(&hclog.LoggerOptions{Output: &log})
 		fill(t, ns.open(), 0, 100)

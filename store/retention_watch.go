@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 	"sync/atomic"
+	"time"
 
 	"dlnode/dledger"
 	"dlnode/internal/disk"
@@ -69,6 +70,7 @@ func (s *Store) watchDisks() (p policy.Pressure) {
 	if d, err := s.measure(); err == nil {
 		p = s.opts.Retention.marks().Judge(d)
 		r.logBytes.Store(d.LogBytes)
+		r.starved.Store(!d.SegmentFits() && d.Unwritten < 2*d.SegmentSize)
 	}
 	if !p.Full {
 		_ = r.ballast.Take() // or else the next time
@@ -78,14 +80,38 @@ func (s *Store) watchDisks() (p policy.Pressure) {
 	if p.Full {
 		refusal = fmt.Errorf("%w: %d%% is in use; messages are refused until there is room", ErrDiskFull, p.Percent)
 	}
-	if refusal == nil {
+	heldBy := r.holder
+	if began := time.Now(); refusal == nil && !p.Force {
+		r.holder, r.holderUntil = "", time.Time{}
+	} else if !began.Before(r.holderUntil) {
+		r.holder = s.holder()
+		r.holderUntil = began.Add(10 * time.Since(began))
+	}
+	var problem string
+	if refusal != nil {
+		refusal = fmt.Errorf("%w: %s", refusal, r.holder)
+		problem = refusal.Error()
+		if r.refusal.Swap(&refusal) == nil || r.holder != heldBy {
+			s.opts.Logger.Warn("out of disk space", "error", refusal)
+		}
+	} else {
+		if p.Force {
+			problem = fmt.Sprintf("%d%% is in use: %s", p.Percent, r.holder)
+		}
 		if r.refusal.Swap(nil) != nil {
 			s.opts.Logger.Info("the disk has room again", "disk_percent", p.Percent)
 		}
-	} else if r.refusal.Swap(&refusal) == nil {
-		s.opts.Logger.Warn("out of disk space", "error", refusal)
 	}
+	r.problem.Store(&problem)
 	return p
+}
+
+// diskProblem is Status.Disk.
+func (r *retention) diskProblem() string {
+	if problem := r.problem.Load(); problem != nil {
+		return *problem
+	}
+	return ""
 }
 
 // diskFull is what this node tells the other members.

@@ -59,6 +59,9 @@ type Status struct {
 	// A member has one while it is not Voting, or its disk does not answer.
 	SlaveState SlaveState
 	Problem    string
+	// Disk is set while the disk is filling or messages are refused for lack of room.
+	// It says what keeps the oldest segment, and what to do.
+	Disk string
 	// Damage is what is wrong with the log, and cannot be repaired just now.
 	Damage  []Damage
 	Repairs Repairs
@@ -71,7 +74,7 @@ func (s *Store) self() Member {
 // Status never waits for the disk or the network.
 func (s *Store) Status() (st Status) {
 	defer s.addDamage(&st)
-	st = Status{ID: s.opts.ID, MinPos: s.log.Start(), CommittedPos: s.fsm.Applied(), MaxPos: s.log.End()}
+	st = Status{ID: s.opts.ID, MinPos: s.log.Start(), CommittedPos: s.fsm.Applied(), MaxPos: s.log.End(), Disk: s.retention.diskProblem()}
 	if s.group == nil {
 		return s.classicStatus(st)
 	}

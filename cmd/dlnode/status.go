@@ -59,6 +59,9 @@ func printStatus(s client.Status) error {
 	if s.Problem != "" {
 		fmt.Fprintf(w, "problem\t%s\n", text(s.Problem))
 	}
+	if s.Disk != "" {
+		fmt.Fprintf(w, "disk\t%s\n", text(s.Disk))
+	}
 	if r := s.Repairs; r.Frames+r.Files+r.Rebuilds > 0 {
 		fmt.Fprintf(w, "repaired\t%d bytes of the log in %d frames, %d files, %d rebuilds\n", r.Bytes, r.Frames, r.Files, r.Rebuilds)
 	}

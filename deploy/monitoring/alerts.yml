@@ -71,7 +71,7 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.dir }} on {{ $labels.instance }} is over 80% full. By default unread messages are deleted from 85%."
+          summary: "{{ $labels.dir }} on {{ $labels.instance }} is over 80% full. By default sends are refused from 90%."
       - alert: DlnodeDiskFull
         expr: dlnode_disk_full == 1
         for: 1m

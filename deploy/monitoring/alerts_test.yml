@@ -127,7 +127,7 @@ tests:
         eval_time: 30m
         exp_alerts:
           - exp_labels: {severity: warning, job: dlnode, instance: bad, dir: /data}
-            exp_annotations: {summary: "/data on bad is over 80% full. By default unread messages are deleted from 85%."}
+            exp_annotations: {summary: "/data on bad is over 80% full. By default sends are refused from 90%."}
   - interval: 1m
     input_series:
       - {series: 'dlnode_disk_full{job="dlnode",instance="bad"}', values: 1x40}

@@ -193,14 +193,14 @@ func TestReset(t *testing.T) {
 
 		// A consumer is online if it has sent a heartbeat, or only a commit.
 		for _, sign := range []*remoting.Command{heartbeatReq("a", "T", "TAG", "*"), offsetReq(setOffset, "T", "commitOffset", 2)} {
-			before := len(writer.broker.connections())
+			before := len(writer.broker.clientConnections())
 			consumer := dial(t, n)
 			consumer.ok(sign)
 			consumer.ok(offsetReq(getOffset, "T"), "offset", 2)
 			c.refused(remoting.SystemError, request(remoting.DeleteGroup, "groupName", "g", "removeOffset", true), "consumers online")
 			consumer.Close()
 			eventually(t, "the consumer has left", func() bool {
-				return len(writer.broker.groups.clientIDs("g")) == 0 && len(writer.broker.connections()) <= before
+				return len(writer.broker.groups.clientIDs("g")) == 0 && len(writer.broker.clientConnections()) <= before
 			})
 		}
 

@@ -195,7 +195,7 @@ func TestIdleConnectionIsClosed(t *testing.T) {
 // onlyConn waits until n has one connection, and returns it.
 func onlyConn(n *node) (c *conn) {
 	eventually(n.t, "the node has one connection", func() bool {
-		conns := n.broker.connections()
+		conns := n.broker.clientConnections()
 		if len(conns) == 1 {
 			c = conns[0]
 		}

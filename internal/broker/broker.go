@@ -32,6 +32,7 @@ import (
 	"dlnode/internal/inside"
 	"dlnode/internal/namesrv"
 	"dlnode/internal/remoting"
+	"dlnode/internal/replicas"
 	"dlnode/internal/wait"
 	"dlnode/store"
 )
@@ -162,6 +163,7 @@ type Broker struct {
 	repeats      repeats
 	registrar    *namesrv.Registrar
 	offsets      *offsetWriter
+	replicas     *replicas.Set
 	namedMaster  atomic.Pointer[string] // the client address that a name server has given a slave
 	locks        *lockKeeper
 	parked       atomic.Int64 // the cost of all parked pulls
@@ -200,12 +202,12 @@ func Open(opts Options) (*Broker, error) {
 	b.logged.meta = b.store.Meta
 	b.groups.usable, b.groups.balanced, b.groups.changed = b.usable, opts.Balancer != "", make(chan struct{}, 1)
 	b.startOffsetWriter()
+	b.watchRetention()
 	b.startLockKeeper()
 	b.groups.notifies = func(name string) bool {
 		g, _, _ := b.group(name)
 		return g.Notify
 	}
-	b.store.TrackReaders((&slowestReaders{b: b}).offset)
 	b.accepting.Go(func() { b.acceptLoop(opts.Listener) })
 	if opts.VIP != nil {
 		b.accepting.Go(func() { b.acceptLoop(opts.VIP) })

@@ -51,6 +51,8 @@ type conn struct {
 	largeReply sync.Mutex             // orders parked pulls that compete for room in out
 
 	backlogTurn time.Time // see backlogPace
+
+	replica atomic.Bool // another replica polls this one over it
 }
 
 func newConn(b *Broker, nc net.Conn) *conn {

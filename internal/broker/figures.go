@@ -1,6 +1,9 @@
 package broker
 
-import "strings"
+import (
+	"slices"
+	"strings"
+)
 
 // Figures are what monitoring shows of a broker.
 type Figures struct {
@@ -11,9 +14,12 @@ type Figures struct {
 
 // Figures never waits for the disk or the network.
 func (b *Broker) Figures() Figures {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return Figures{len(b.conns), b.repeats.suppressed.Load()}
+	return Figures{len(b.clientConnections()), b.repeats.suppressed.Load()}
+}
+
+// clientConnections leaves out those over which the other replicas poll this one.
+func (b *Broker) clientConnections() []*conn {
+	return slices.DeleteFunc(b.connections(), func(c *conn) bool { return c.replica.Load() })
 }
 
 // DeadLettersOf returns the group whose dead letters a topic holds, if it is such a topic.

@@ -30,7 +30,12 @@ func (s *standIn) accept() {
 	s.t.Cleanup(func() { _ = nc.Close() })
 	_ = nc.SetDeadline(time.Now().Add(patience))
 	s.nc, s.r = nc, remoting.NewReader(nc, remoting.MaxFrameSize)
-	check(s.t, must(s.r.Next())(s.t), remoting.Forward)
+	if first := must(s.r.Next())(s.t); first.Code == remoting.GetHoldings { // a node's poll, not an upstream
+		_ = nc.Close()
+		s.accept()
+	} else {
+		check(s.t, first, remoting.Forward)
+	}
 }
 
 // expect reads a request with this body and returns its opaque.
@@ -221,7 +226,7 @@ func TestIdleUpstreamIsReplacedUnnoticed(t *testing.T) {
 	c.ok(sendReq("T", "x"))
 	eventually(t, "the upstream is closed", func() bool {
 		c.sync()
-		return len(leader.broker.connections()) == 0
+		return len(leader.broker.clientConnections()) == 0
 	})
 	c.ok(sendReq("T", "x"), "queueOffset", 1)
 }

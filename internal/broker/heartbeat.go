@@ -324,6 +324,7 @@ var announceJob = jobKind{lead: func(j *job) func() {
 			}
 		}
 	}
+	changes = append(changes, b.broadcastChanges(j.c.membership.Load())...)
 	if changes == nil && len(retryQueues) == 0 && !newFilter {
 		j.finish(nil)
 		return nil

@@ -35,11 +35,11 @@ func parseSearch(f *fields) search {
 
 func (b *Broker) searchOffset(s search) (*remoting.Command, error) {
 	if !s.upper {
-		offset, err := b.store.OffsetByTime(s.topic, s.id, s.time)
+		offset, err := b.replicas.OffsetByTime(b.serving, s.topic, s.id, s.time)
 		return offsetResponse(offset), err
 	}
-	after, err := b.store.OffsetByTime(s.topic, s.id, s.time.Add(time.Millisecond))
-	low, _ := b.store.Offsets(s.topic, s.id)
+	after, err := b.replicas.OffsetByTime(b.serving, s.topic, s.id, s.time.Add(time.Millisecond))
+	low, _ := b.replicas.Bounds(s.topic, s.id)
 	return offsetResponse(max(after-1, low)), err
 }
 
@@ -75,7 +75,7 @@ func (b *Broker) topicStats(name string) (*remoting.Command, error) {
 	var entries []remoting.QueueEntry[queueStats]
 	for id := range t.queues() {
 		var s queueStats
-		s.MinOffset, s.MaxOffset = b.store.Offsets(name, id)
+		s.MinOffset, s.MaxOffset = b.replicas.Bounds(name, id)
 		if s.LastTime, err = b.storeTime(queue{name, id}, s.MaxOffset-1, 0); err != nil {
 			return nil, err
 		}

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 
+	"dlnode/internal/replicas"
 	"dlnode/store"
 )
 
@@ -49,6 +50,8 @@ type localState struct {
 	HadSlave bool `json:"hadSlave,omitempty"`
 	// WasSlave makes it wait before it gives new locks.
 	WasSlave bool `json:"wasSlave,omitempty"`
+	// Replicas are the other nodes, which may have messages that this one has deleted.
+	Replicas map[string]replicas.Note `json:"replicas,omitempty"`
 }
 
 // keptOffsets holds the localState. It changes only within offsetWriter.exclusively.

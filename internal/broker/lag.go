@@ -90,7 +90,7 @@ func (b *Broker) readProgress(wanted func(group string) bool) progress {
 func (b *Broker) filledQueues() map[string]int32 {
 	filled := map[string]int32{}
 	for _, q := range b.store.Queues() {
-		if q.MaxOffset > q.MinOffset {
+		if low, high := b.replicas.Bounds(q.Topic, q.QueueID); high > low {
 			filled[q.Topic] = max(filled[q.Topic], q.QueueID+1)
 		}
 	}
@@ -117,7 +117,7 @@ func (r progress) backlogs(group, topic string) (all []Backlog) {
 
 // backlogFrom returns the backlog of a group whose offset is this.
 func (b *Broker) backlogFrom(q queueOfGroup, offset int64) Backlog {
-	low, high := b.store.Offsets(q.topic, q.id)
+	low, high := b.replicas.Bounds(q.topic, q.id)
 	return Backlog{q.group, q.topic, q.id, min(max(offset, low), high), high}
 }
 
@@ -135,7 +135,7 @@ func (b *Broker) checkShrink(name string, from, to int32) error {
 		}
 	}
 	for id := to; id < from && !read; id++ {
-		if low, high := b.store.Offsets(name, id); high > low {
+		if low, high := b.replicas.Bounds(name, id); high > low {
 			return refuse(remoting.SystemError, "queue %d of topic %s has %d messages that no group has read: %s, or delete the topic", id, name, high-low, advice)
 		}
 	}

@@ -190,7 +190,7 @@ func (c *conn) answerOffsetQuery(req *remoting.Command) (*remoting.Command, erro
 	q := f.queueOfGroup()
 	offset, ok, err := b.storedOffset(q.key())
 	if err == nil && !ok && req.Get("setZeroIfNotFound") != "false" && b.readsFromFirst(q) {
-		offset, _ = b.store.Offsets(q.topic, q.id)
+		offset, _ = b.replicas.Bounds(q.topic, q.id)
 		ok = true
 	}
 	if id := c.membership.Load().idIn(q.group); id != "" && err == nil && ok && b.checkQueue(q.topic, q.id) == nil {

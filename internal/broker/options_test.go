@@ -104,22 +104,3 @@ func TestLoneReplicaChecksOffsetsOnlyIfTold(t *testing.T) {
 		c.want(remoting.ServiceNotAvailable, request(remoting.DeleteTopic, "topic", "T"))
 	}
 }
-
-// What forced deletion counts as unread begins at the slowest group's offset.
-func TestStoreLearnsOfReaders(t *testing.T) {
-	t.Parallel()
-	n := startClassic(t)
-	c, readers := dial(t, n), &slowestReaders{b: n.broker}
-	c.ok(topicReq("T", 2))
-	for group, offset := range map[string]int{"a": 7, "b": 3, "c": 5} {
-		c.ok(offsetReq(setOffset, "T", "consumerGroup", group, "commitOffset", offset))
-	}
-	if offset, ok := readers.offset("T", 0); offset != 3 || !ok {
-		t.Errorf("the slowest is at %d (%t), want 3", offset, ok)
-	}
-	if _, ok := readers.offset("T", 1); ok {
-		t.Error("a queue with no offset has a reader")
-	}
-	c.ok(offsetReq(setOffset, "T", "consumerGroup", "b", "commitOffset", 9))
-	eventually(t, "the commit is seen", func() bool { offset, _ := readers.offset("T", 0); return offset == 5 })
-}

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"dlnode/internal/remoting"
+	"dlnode/internal/replicas"
 	"dlnode/store"
 )
 
@@ -102,7 +103,7 @@ func (b *Broker) consumeStats(args groupAndTopic) (*remoting.Command, error) {
 			}
 			l = b.backlogFrom(q, offset)
 			p := groupProgress{MaxOffset: l.End, Offset: offset, Pulled: offset, NoOffset: !ok, Lag: l.Lag()}
-			p.MinOffset, _ = b.store.Offsets(name, l.Queue)
+			p.MinOffset, _ = b.replicas.Bounds(name, l.Queue)
 			if p.LastTime, err = b.storeTime(queue{name, l.Queue}, offset-1, 0); err != nil {
 				return nil, err
 			}
@@ -250,13 +251,13 @@ func (b *Broker) planReset(r reset) (entries []remoting.QueueEntry[int64], err e
 }
 
 func (b *Broker) resetTarget(r reset, id int32) (int64, error) {
-	low, high := b.store.Offsets(r.topic, id)
+	low, high := b.replicas.Bounds(r.topic, id)
 	switch {
 	case r.offset == -1 && r.timestamp == -1:
 		return high, nil
 	case r.offset == -1:
-		offset, err := b.store.OffsetByTime(r.topic, id, time.UnixMilli(r.timestamp))
-		if errors.Is(err, store.ErrCorrupt) {
+		offset, err := b.replicas.OffsetByTime(b.serving, r.topic, id, time.UnixMilli(r.timestamp))
+		if errors.Is(err, store.ErrCorrupt) || errors.Is(err, replicas.ErrAway) {
 			err = refuse(remoting.SystemError, "%v", err)
 		}
 		return offset, err

@@ -17,9 +17,9 @@ func (b *Broker) inDoubt(p *pull) bool {
 }
 
 // checkWithLeader returns the answer to a pull that is in doubt, or nil if the
-// pull is sound and this replica has yet to catch up. A client told that its
-// offset has moved commits the new one, so only the leader's word will do, unless
-// there is no leader and the operator has said otherwise.
+// pull is sound: this replica has yet to catch up, or another has what this one has deleted.
+// A client told that its offset has moved commits the new one, so only the leader's word
+// will do, unless there is no leader and the operator has said otherwise.
 func (c *conn) checkWithLeader(p *pull) *remoting.Command {
 	var facts queueFacts
 	done := make(chan error, 1)
@@ -49,13 +49,22 @@ func (c *conn) checkWithLeader(p *pull) *remoting.Command {
 	res := store.GetResult{MinOffset: facts.MinOffset, MaxOffset: facts.MaxOffset}
 	switch low, _ := c.b.store.Offsets(p.get.Topic, p.get.QueueID); {
 	case p.asked < facts.MinOffset:
-		res.Status, res.NextOffset = store.OffsetTooSmall, facts.MinOffset
+		next, err := c.b.replicas.Seek(c.ctx, p.get.Topic, p.get.QueueID, p.asked, facts.MinOffset)
+		if err != nil {
+			return failure(c.b.waitsForReplica(p.get.Group, err))
+		} else if next == p.asked {
+			return nil
+		}
+		res.Status, res.NextOffset, res.MinOffset = store.OffsetTooSmall, next, next
 	case p.asked > facts.MaxOffset && facts.ResumeAt != nil:
 		res.Status, res.NextOffset = store.OffsetOverflowBadly, *facts.ResumeAt
 	case p.asked > facts.MaxOffset:
 		res.Status, res.NextOffset = store.OffsetOverflowBadly, facts.MaxOffset
 	case p.asked < low:
-		return failure(refuse(remoting.ServiceNotAvailable, "this replica no longer holds offset %d; the leader does", p.asked))
+		if next, err := c.b.replicas.Seek(c.ctx, p.get.Topic, p.get.QueueID, p.asked, low); err != nil || next != p.asked {
+			return failure(refuse(remoting.ServiceNotAvailable, "this replica no longer holds offset %d, and cannot read it from the leader", p.asked))
+		}
+		return nil
 	default:
 		return nil
 	}

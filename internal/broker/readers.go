@@ -91,7 +91,7 @@ func (b *Broker) cursor(q queueOfGroup) (remoting.Cursor, error) {
 		return remoting.Cursor{}, err
 	}
 	c := remoting.Cursor{Offset: v.Offset, NoOffset: !ok, Began: v.Created, Reset: v.Moved}
-	c.MinOffset, _ = b.store.Offsets(q.topic, q.id)
+	c.MinOffset, _ = b.replicas.Bounds(q.topic, q.id)
 	switch {
 	case b.logged.get(q.group).ReadsFromFirst(q.topic, q.id), !ok && b.readsFromFirst(q):
 		c.Began = 0

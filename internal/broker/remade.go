@@ -22,7 +22,7 @@ func (b *Broker) resumeAt(q queueOfGroup, broadcast bool) *int64 {
 	if b.store.QueueGeneration(q.topic, q.id) == "" {
 		return nil
 	}
-	low, high := b.store.Offsets(q.topic, q.id)
+	low, high := b.replicas.Bounds(q.topic, q.id)
 	offset, stored, _ := b.storedOffset(q.key())
 	if !stored || broadcast || offset < low || offset > high {
 		return &low

@@ -49,7 +49,7 @@ func TestAnAcknowledgedMessageIsInTheQueueThatItsSendNamed(t *testing.T) {
 		n := startClassic(t)
 		run(t, n, func(c *client) *node {
 			c.Close()
-			eventually(t, "the connection has ended", func() bool { return len(n.broker.connections()) == 0 })
+			eventually(t, "the connection has ended", func() bool { return len(n.broker.clientConnections()) == 0 })
 			return n
 		})
 	})

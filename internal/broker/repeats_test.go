@@ -38,14 +38,14 @@ func wantSameAnswer(t *testing.T, c *client, retry, first *remoting.Command) {
 func sendAndLeave(t *testing.T, n, writer *node, req *remoting.Command) *remoting.Command {
 	t.Helper()
 	before := map[*conn]bool{}
-	for _, c := range writer.broker.connections() {
+	for _, c := range writer.broker.clientConnections() {
 		before[c] = true
 	}
 	c := dial(t, n)
 	resp := c.ok(req)
 	c.Close()
 	eventually(t, "the connection has ended", func() bool {
-		for _, c := range writer.broker.connections() {
+		for _, c := range writer.broker.clientConnections() {
 			if !before[c] {
 				return false
 			}
@@ -177,7 +177,7 @@ func TestARetryIsNotAcknowledgedBeyondItsFirstCopy(t *testing.T) {
 	c := dial(t, n)
 	first := c.want(remoting.SlaveNotAvailable, keyed("T", "k", "body"))
 	c.Close()
-	eventually(t, "the connection has ended", func() bool { return len(n.broker.connections()) == 0 })
+	eventually(t, "the connection has ended", func() bool { return len(n.broker.clientConnections()) == 0 })
 	dial(t, n).want(remoting.SlaveNotAvailable, keyed("T", "k", "body"), "msgId", first.Get("msgId"))
 	wantCount(t, n, "T", 1)
 }

@@ -77,9 +77,7 @@ type slaveTable struct {
 
 func (w *offsetWriter) startClassic() {
 	role := w.b.store.Status().Role
-	if isClassic(role) {
-		w.loadKept()
-	}
+	w.loadKept()
 	var grace time.Duration
 	if role == store.RoleMaster && w.kept.state.HadSlave {
 		grace = slaveGrace

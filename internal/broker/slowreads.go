@@ -70,5 +70,8 @@ func (c *conn) read(get store.GetRequest, aside bool) (res store.GetResult, took
 	took = time.Since(began)
 	mean := c.reads.mean.Load()
 	c.reads.mean.Store(mean + (int64(took)-mean)/readsAveraged)
+	if res.Status == store.OffsetTooSmall {
+		res, err = c.b.readElsewhere(get)
+	}
 	return res, took, err
 }

@@ -37,7 +37,7 @@ func (b *Broker) begin(group, name string, from consumers.Start) (late []int32, 
 	resumes := b.hasOffsetIn(group, name)
 	for id := range t.queues() {
 		q := queueOfGroup{group, name, id}
-		low, high := b.store.Offsets(name, id)
+		low, high := b.replicas.Bounds(name, id)
 		if _, stored, _ := b.storedOffset(q.key()); stored {
 			late = append(late, id) // nothing says where it began
 		} else if !resumes && high > low && from != consumers.FromFirst && (from == consumers.FromTime || !b.isYoung(q)) {
@@ -95,7 +95,7 @@ func (b *Broker) hasOffsetIn(group, name string) bool {
 func (b *Broker) isYoung(q queueOfGroup) bool {
 	first, err := b.store.Locate(q.topic, q.id, 0)
 	if errors.Is(err, store.ErrNotFound) {
-		low, _ := b.store.Offsets(q.topic, q.id)
+		low, _ := b.replicas.Bounds(q.topic, q.id)
 		return low == 0
 	}
 	return err != nil || b.store.Status().CommittedPos-first.Pos <= b.opts.limits.young

@@ -10,7 +10,7 @@ func (b *Broker) status() *remoting.Command {
 	body := remoting.NodeStatus{
 		ID: s.ID, Role: string(s.Role), Leader: s.Leader, Term: s.Term, Voting: s.Voting,
 		MinOffset: s.MinPos, MaxOffset: s.MaxPos, CommittedOffset: s.CommittedPos,
-		SlaveState: string(s.SlaveState), Problem: s.Problem,
+		SlaveState: string(s.SlaveState), Problem: s.Problem, Disk: s.Disk,
 		Damage: describeDamage(s.Damage), Repairs: remoting.Repairs(s.Repairs),
 	}
 	if s.Role == store.RoleMaster && len(s.Members) > 1 {

@@ -162,6 +162,7 @@ func (c *conn) deleteGroup(d groupDeletion) (resp *remoting.Command, err error) 
 			}
 			changes = b.forgetReaders(func(group, _ string) bool { return group == d.name })
 		}
+		changes = append(changes, b.broadcastDeletions(d.name)...)
 		for _, table := range []string{subscriptionsTable, groupsTable} {
 			if _, ok := b.store.Meta(table, d.name); ok {
 				changes = append(changes, store.MetaChange{Table: table, Key: d.name, Delete: true})

@@ -232,8 +232,8 @@ func (c *conn) cleanExpiredQueues(nothing) (*remoting.Command, error) {
 	b.offsets.exclusively(func() {
 		expired := map[queue]int64{} // where each ends; one that expires later keeps its offsets, and so must stay
 		for _, q := range b.store.Queues() {
-			if q.MinOffset == q.MaxOffset {
-				expired[queue{q.Topic, q.QueueID}] = q.MaxOffset
+			if low, high := b.replicas.Bounds(q.Topic, q.QueueID); low == high {
+				expired[queue{q.Topic, q.QueueID}] = high
 			}
 		}
 		var changes []store.MetaChange

@@ -20,6 +20,7 @@ type slowNode struct {
 	*node
 	// disks are those that a commit waits for: a classic node's own, or a leader's followers'.
 	disks []*simdisk.Disk
+	slow  []*node // whose they are
 }
 
 func startSlow(t *testing.T, raft bool) (n slowNode) {
@@ -29,14 +30,13 @@ func startSlow(t *testing.T, raft bool) (n slowNode) {
 		s.Dir, s.SegmentSize, s.Flush, s.SyncFlushTimeout = d.Root()+"/s", slowSegment, store.SyncFlush, patience
 		disks[s.Dir] = d
 	}
-	var slow []*node
 	if raft {
-		n.node, slow = startGroup(t, set).roles()
+		n.node, n.slow = startGroup(t, set).roles()
 	} else {
 		n.node = startClassic(t, set)
-		slow = []*node{n.node}
+		n.slow = []*node{n.node}
 	}
-	for _, member := range slow {
+	for _, member := range n.slow {
 		n.disks = append(n.disks, disks[member.storeOpts.Dir])
 	}
 	return n
@@ -167,6 +167,12 @@ func TestCleaningDropsOnlyTheQueuesWhoseOffsetsItReset(t *testing.T) {
 		}
 	}
 	empty("Early", ends[0])
+	c.ok(request(remoting.CleanExpiredQueues), "count", 0) // the followers still have its message
+	for _, follower := range n.slow {
+		follower.await("Busy", 20)
+		testutil.Must(t, follower.store.Trim(ends[1]))
+	}
+	eventually(t, "the leader knows", func() bool { low, _ := n.broker.replicas.Bounds("Early", 0); return low == 1 })
 	release := n.stall()
 	var cleaned <-chan *remoting.Command
 	n.logged(func() { cleaned = c.start(request(remoting.CleanExpiredQueues)) })

@@ -181,13 +181,13 @@ func (c *conn) askLeader(name string, id int32, then func(queueFacts, error), mo
 	})
 }
 
-// queueBound answers with this replica's first or next offset of a queue.
+// queueBound answers with a queue's first offset on any replica, or its next on this one.
 func (c *conn) queueBound(req *remoting.Command) error {
 	name, id, err := parseQueue(req)
 	if err != nil {
 		return err
 	}
-	offset, next := c.b.store.Offsets(name, id)
+	offset, next := c.b.replicas.Bounds(name, id)
 	if req.Code == remoting.GetMaxOffset {
 		offset = next
 	}

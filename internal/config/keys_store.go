@@ -202,13 +202,14 @@ var retentionKeys = []key{
 		value: value{accepts: "0 to 100 percent", apply: setDiskPercent},
 	},
 	{
-		name: "cleanFileForciblyEnable", byDefault: "true", help: "whether a filling disk may cost segments that have not expired",
-		value: boolean(func(c *Config, v bool) { c.Store.Retention.NeverForce = !v }),
+		name: "cleanFileForciblyEnable", byDefault: "neither: only what has been read",
+		help:  "whether a filling disk may cost unexpired messages. true deletes unread ones too, and false none at all",
+		value: boolean(func(c *Config, v bool) { c.Store.Retention.DeleteUnread, c.Store.Retention.NeverForce = v, !v }),
 	},
 	{
 		name: "diskSpaceCleanForciblyRatio", byDefault: "85; see retention.md", help: "the disk use above which it does",
 		value: number(1, 100, func(c *Config, v int) { c.Store.Retention.ForcePercent = v }).in("percent"),
-		needs: only(&condition{"with cleanFileForciblyEnable=true", func(c *Config) bool { return !c.Store.Retention.NeverForce }}),
+		needs: only(&condition{"without cleanFileForciblyEnable=false", func(c *Config) bool { return !c.Store.Retention.NeverForce }}),
 	},
 	{
 		name: "diskSpaceWarningLevelRatio", byDefault: "90; see retention.md", help: "the disk use above which sends are refused",

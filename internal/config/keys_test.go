@@ -107,6 +107,7 @@ var effects = map[string]func(*Config){
 	"diskMaxUsedSpaceRatio=88":            func(c *Config) { c.Store.Retention.DiskPercent = 88 },
 	"diskMaxUsedSpaceRatio=99":            func(c *Config) { c.Store.Retention.DiskPercent = 95 },
 	"cleanFileForciblyEnable=false":       func(c *Config) { c.Store.Retention.NeverForce = true },
+	"cleanFileForciblyEnable=true":        func(c *Config) { c.Store.Retention.DeleteUnread = true },
 	"diskSpaceCleanForciblyRatio=70":      func(c *Config) { c.Store.Retention.ForcePercent = 70 },
 	"diskSpaceWarningLevelRatio=95":       func(c *Config) { c.Store.Retention.FullPercent = 95 },
 	"cleanResourceInterval=7":             func(c *Config) { c.Store.Retention.Interval = 7 * ms },

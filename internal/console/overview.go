@@ -61,6 +61,9 @@ func (p *peer) row() memberRow {
 		return row
 	}
 	row.Role, row.Reachable, row.End, row.Size, row.Problem = s.Role, true, &s.MaxOffset, s.MaxOffset-s.MinOffset, s.Problem
+	if row.Problem == "" && s.Disk != "" {
+		row.Problem = "disk: " + s.Disk
+	}
 	if p.Learner {
 		row.Role = "learner"
 	}

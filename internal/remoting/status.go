@@ -17,6 +17,9 @@ type NodeStatus struct {
 	Problem    string `json:"problem,omitempty"`
 	SlaveLag   int64  `json:"slaveLag,omitempty"`
 
+	// Disk says who holds a disk that is filling or full, and what to do.
+	Disk string `json:"disk,omitempty"`
+
 	Damage  []Damage `json:"damage,omitempty"`
 	Repairs Repairs  `json:"repairs,omitzero"`
 }

@@ -1,5 +1,6 @@
 // Package retention judges a store's disks: whether they call for early or
-// forced deletion, and whether they are full. It deletes nothing itself.
+// forced deletion, and whether they are full. It also describes the unread
+// messages that forced deletion must spare. It deletes nothing itself.
 package retention
 
 import (
@@ -43,6 +44,11 @@ type Disks struct {
 	Held bool
 }
 
+// SegmentFits reports whether there is room for one more segment.
+func (d Disks) SegmentFits() bool {
+	return slices.ContainsFunc(d.Log, func(u disk.Usage) bool { return u.Available >= d.SegmentSize })
+}
+
 // Pressure is what the disks call for.
 type Pressure struct {
 	// Percent is the use of the volume that decides.
@@ -60,7 +66,7 @@ func (m Marks) Judge(d Disks) Pressure {
 		log = Pressure{min(log.Percent, p.Percent), log.Early && p.Early, log.Force && p.Force, log.Full && p.Full}
 	}
 	// A volume of few segments runs out of room for the next below any mark.
-	noOther := !slices.ContainsFunc(d.Log, func(u disk.Usage) bool { return u.Available >= d.SegmentSize })
+	noOther := !d.SegmentFits()
 	starved := noOther && d.Unwritten < d.SegmentSize
 	reserve := min(lastRoom, d.SegmentSize/2)
 	if d.Held { // only delivery can make room, and it may have to write all of that segment again

@@ -25,7 +25,7 @@ func TestSingleNodeOutOfSpace(t *testing.T) {
 		"without the mark": {false, []string{"diskSpaceWarningLevelRatio=100", "warmMapedFileEnable=true"}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			g := newGroup(t, 1, append(c.settings, "cleanFileForciblyEnable=false")...)
+			g := newGroup(t, 1, c.settings...)
 			n := g.Nodes[0]
 			if image := filepath.Join(g.dir, "image"); c.ext4 {
 				newImage(t, image, 24*mib)
@@ -55,7 +55,7 @@ func TestSingleNodeOutOfSpace(t *testing.T) {
 }
 
 func TestGroupOutOfSpace(t *testing.T) {
-	g := newGroup(t, 3, "cleanFileForciblyEnable=false")
+	g := newGroup(t, 3)
 	for _, n := range g.Nodes {
 		tmpfs(t, n.Store, 16*mib)
 	}
@@ -102,7 +102,11 @@ func TestDiskFillsBehindAStoppedConsumer(t *testing.T) {
 	for _, size := range []int{1, 3} {
 		for _, forcibly := range []bool{false, true} {
 			t.Run(fmt.Sprintf("%d nodes, forcibly %v", size, forcibly), func(t *testing.T) {
-				g := newGroup(t, size, fmt.Sprint("cleanFileForciblyEnable=", forcibly))
+				var settings []string
+				if forcibly {
+					settings = []string{"cleanFileForciblyEnable=true"}
+				}
+				g := newGroup(t, size, settings...)
 				for _, n := range g.Nodes {
 					tmpfs(t, n.Store, 5*mib)
 				}
@@ -111,8 +115,8 @@ func TestDiskFillsBehindAStoppedConsumer(t *testing.T) {
 				g.store(n, 5)
 				testutil.Must(t, n.Client.CommitOffset(g.ctx, "readers", topic, 0, 5))
 				if !forcibly {
-					g.awaitRefusal(n, "")
-					g.expect(g.leader(), 0)
+					g.awaitRefusal(n, "group readers has not read topic T from offset 5")
+					g.catchUp(5)
 					return
 				}
 				g.store(n, 400) // more than the disk holds
@@ -132,6 +136,34 @@ func TestDiskFillsBehindAStoppedConsumer(t *testing.T) {
 				g.expect(g.leader(), 380)
 			})
 		}
+	}
+}
+
+// One member's disk is filled by something else, to between the marks for deleting and for refusing.
+func TestCoreDumpOnTheLeaderCostsNoMessage(t *testing.T) {
+	for name, settings := range map[string][]string{"by default": nil, "forcibly": {"cleanFileForciblyEnable=true"}} {
+		t.Run(name, func(t *testing.T) {
+			g := newGroup(t, 3, settings...)
+			for _, n := range g.Nodes {
+				tmpfs(t, n.Store, 32*mib)
+			}
+			g.start()
+			n := g.leader()
+			g.store(n, 100)
+			testutil.Must(t, n.Client.CommitOffset(g.ctx, "readers", topic, 0, 0))
+			fill(t, n.Store, 89)
+			g.await(func() error {
+				s := g.status(n)
+				if settings == nil && strings.Contains(s.Disk, "group readers") && strings.Contains(g.log(n), "group readers") || settings != nil && s.MinOffset > 0 {
+					return nil
+				}
+				return fmt.Errorf("retention has not acted: %+v", s)
+			})
+			if s := g.status(n); settings == nil && s.MinOffset > 0 {
+				t.Errorf("unread messages were deleted: %+v", s)
+			}
+			g.expect(n, 0)
+		})
 	}
 }
 

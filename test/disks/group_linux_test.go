@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -143,4 +145,14 @@ func (g *group) expect(n *cluster.Node, from int64) {
 		}
 		return nil
 	})
+}
+
+// catchUp has the group that holds a full disk read all from an offset on, and expects sends to resume.
+func (g *group) catchUp(from int64) {
+	g.t.Helper()
+	g.expect(g.leader(), from)
+	end := slices.Max(slices.Collect(maps.Keys(g.acked))) + 1
+	g.await(func() error { return g.leader().Client.CommitOffset(g.ctx, "readers", topic, 0, end) })
+	g.store(g.leader(), 20)
+	g.expect(g.leader(), end)
 }

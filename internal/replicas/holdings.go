@@ -1,0 +1,81 @@
+package replicas
+
+import (
+	"time"
+
+	"dlnode/internal/inside"
+)
+
+// Holdings is the answer to GetHoldings.
+type Holdings struct {
+	// Start is where the log begins. The queues' starts change only with it.
+	Start  int64         `json:"start"`
+	MaxAge time.Duration `json:"maxAge"`
+	// Queues has those that begin after offset 0. It is left out if the asker knows Start.
+	Queues []queueStart `json:"queues,omitempty"`
+}
+
+type queue struct {
+	Topic      string `json:"topic"`
+	ID         int32  `json:"queue"`
+	Generation string `json:"generation,omitempty"`
+}
+
+type queueStart struct {
+	queue
+	Offset int64 `json:"offset"`
+}
+
+// Holdings describes this replica to one that knows its queues as of a start of the log, or gives -1.
+func (s *Set) Holdings(knownStart int64) Holdings {
+	h := Holdings{Start: s.store.Status().MinPos, MaxAge: inside.Of(s.store).MaxAge()}
+	if h.Start == knownStart {
+		return h
+	}
+	for _, q := range s.store.Queues() {
+		if q.MinOffset > 0 {
+			h.Queues = append(h.Queues, queueStart{s.queue(q.Topic, q.QueueID), q.MinOffset})
+		}
+	}
+	return h
+}
+
+func (s *Set) queue(topic string, id int32) queue {
+	return queue{topic, id, s.store.QueueGeneration(topic, id)}
+}
+
+// holding is where another replica's queues began when it was asked. It never changes.
+// Those starts only move on, so it errs towards the replica having more.
+type holding struct {
+	start  int64
+	firsts map[queue]int64 // a queue that is missing begins at 0
+	// settled means that two answers in a row had this start. The first may have
+	// come in the middle of a deletion, when the log had moved and the queues had not.
+	settled bool
+}
+
+// next returns the holding after an answer.
+func (h *holding) next(answer Holdings) *holding {
+	same := h.firsts != nil && h.start == answer.Start
+	if same && h.settled {
+		return h
+	}
+	next := &holding{start: answer.Start, firsts: make(map[queue]int64, len(answer.Queues)), settled: same}
+	for _, q := range answer.Queues {
+		next.firsts[q.queue] = q.Offset
+	}
+	return next
+}
+
+// Bounds returns the first offset of a queue that any replica may have, and the offset after this
+// replica's last. It asks nobody, so the first may be a second or two behind the deletions.
+func (s *Set) Bounds(topic string, id int32) (low, high int64) {
+	if low, high = s.store.Offsets(topic, id); low == 0 {
+		return low, high
+	}
+	q := s.queue(topic, id)
+	for _, h := range *s.counted.Load() {
+		low = min(low, h.firsts[q])
+	}
+	return low, high
+}
