@@ -58,7 +58,7 @@ func (s slowestReaders) Unread() []retention.Unread {
 // needsReader is false for the topics of a broker's own bookkeeping, and for
 // the stored copies of replies, which went to their requesters directly.
 func (s slowestReaders) needsReader(topic string) bool {
-	return topic == undecidedTopic || !reserved(topic) && topic != s.b.replyTopic()
+	return topic == undecidedTopic || !reserved(topic) && topic != s.b.opts.replyTopic()
 }
 
 // broadcasts returns, by topic, an existing group that reads it by broadcast.

@@ -132,7 +132,7 @@ func TestDeliveredCopiesDoNotHoldTheDisk(t *testing.T) {
 	c := dial(t, n)
 	c.ok(sendReq("T", "delayed", "properties", "DELAY\x011"))
 	n.await("T", 1)
-	must(n.store.Put(t.Context(), &store.Message{Topic: n.broker.replyTopic(), Body: []byte("a reply")}))(t)
+	must(n.store.Put(t.Context(), &store.Message{Topic: n.broker.opts.replyTopic(), Body: []byte("a reply")}))(t)
 	c.sendNumbered("T", 1, 100)
 	c.ok(commitReq(60))
 	disks.fill(n, 50)
