@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -306,9 +307,15 @@ func (c *conn) proveNode(req *remoting.Command) error {
 		resp.Add("challenge", a.challenge)
 	default:
 		addr, challenge, answer := c.bornHost.Addr(), a.challenge, strings.Clone(req.Get("answer"))
-		proved := func(r *acl.Rules) bool { return r.NodeKeys().Accepts(addr, proof.Forwarder, challenge, answer) }
+		// The proof covers the address that was dialled. Whoever takes a dead node's address cannot pass it on to a live one.
+		own := []string{c.b.opts.Advertise, c.socket.LocalAddr().String()}
+		proved := func(r *acl.Rules) bool {
+			return slices.ContainsFunc(own, func(dialled string) bool {
+				return r.NodeKeys().Accepts(addr, proof.Forwarder, proof.Challenge([]byte(dialled), challenge), answer)
+			})
+		}
 		if a.challenge = ""; !proved(s.Rules()) {
-			return denied(errors.New("the two nodes' ACL files share no admin's secret key, and this node's does not whitelist the other"))
+			return denied(errors.New("the two nodes' ACL files share no secret key of an admin with SUB on every topic, and this node's does not whitelist the other"))
 		}
 		a.mu.Lock()
 		a.proof, a.judged = proved, nil

@@ -270,10 +270,23 @@ func TestOnlyANodeIsBelievedAboutAnAddress(t *testing.T) {
 	own.Remark = ownRemark + "root"
 	pretender := dialFrom(t, "127.0.0.2", leader)
 	challenge := pretender.ok(request(remoting.ProveNode)).Get("challenge")
-	guess := newPolicy(t, "accounts: [{accessKey: user, secretKey: useruser, admin: true}]").Load().NodeKeys().Prove(proof.Forwarder, challenge)
+	guess := newPolicy(t, "accounts: [{accessKey: user, secretKey: useruser, admin: true}]").Load().NodeKeys().Prove(proof.Forwarder, proof.Challenge([]byte(leader.addr), challenge))
 	pretender.denied(request(remoting.ProveNode, "answer", guess))
 	pretender.denied(request(remoting.Forward, "bornHost", "127.0.0.3:1"))
 	pretender.denied(own)
+}
+
+func TestAProofThatWasMadeForAnotherNodeIsRefused(t *testing.T) {
+	t.Parallel()
+	p := newPolicy(t, accountsFile)
+	n := startClassic(t, p.on)
+	c := dial(t, n)
+	provingTo := func(addr string) *remoting.Command {
+		challenge := proof.Challenge([]byte(addr), c.ok(request(remoting.ProveNode)).Get("challenge"))
+		return request(remoting.ProveNode, "answer", p.Load().NodeKeys().Prove(proof.Forwarder, challenge))
+	}
+	c.denied(provingTo("127.0.0.1:1"))
+	c.ok(provingTo(n.addr))
 }
 
 func TestRequestsBehindARefusedForwardAreNotTheNodesOwn(t *testing.T) {

@@ -81,7 +81,7 @@ func (s *Security) dialNode(ctx context.Context, addr string, onRequest func(*re
 	req := &remoting.Command{Code: remoting.ProveNode}
 	resp, err := client.Call(ctx, req)
 	if err == nil && resp.Get("challenge") != "" {
-		req.Add("answer", s.Rules().NodeKeys().Prove(proof.Forwarder, resp.Get("challenge")))
+		req.Add("answer", s.Rules().NodeKeys().Prove(proof.Forwarder, proof.Challenge([]byte(addr), resp.Get("challenge"))))
 		resp, err = client.Call(ctx, req)
 	}
 	switch {

@@ -173,6 +173,7 @@ func heartbeatNeeds(_ *Broker, req *remoting.Command, rights []acl.Right) ([]acl
 }
 
 // sendNeeds keeps a sender from passing off a retry or dead letter as a copy from a topic that it has no right to.
+// A body that reads as a batch is judged as one, whatever the header says.
 func sendNeeds(names *sendNames) needs {
 	return func(b *Broker, req *remoting.Command, rights []acl.Right) ([]acl.Right, error) {
 		m := store.Message{Topic: req.Get(names.topic)}
@@ -182,7 +183,12 @@ func sendNeeds(names *sendNames) needs {
 		}
 		m.Properties = store.Properties(req.Get(names.properties))
 		b.attribute(&m, req)
-		return append(rights, acl.Topic(Origin(&m), acl.Pub|acl.Sub)), nil
+		rights = append(rights, acl.Topic(Origin(&m), acl.Pub|acl.Sub))
+		for entry, rest, err := remoting.CutBatchEntry(req.Body); err == nil; entry, rest, err = remoting.CutBatchEntry(rest) {
+			m.Properties = store.Properties(entry.Properties)
+			rights = append(rights, acl.Topic(Origin(&m), acl.Pub|acl.Sub))
+		}
+		return rights, nil
 	}
 }
 
