@@ -1,9 +1,6 @@
 package broker
 
 import (
-	"encoding/binary"
-	"encoding/json"
-	"net"
 	"net/netip"
 	"testing"
 	"time"
@@ -15,19 +12,10 @@ import (
 // callAsCpp makes one request on a new connection, with a header that names the C++ client.
 func callAsCpp(t *testing.T, n *node, req *remoting.Command) *remoting.Command {
 	t.Helper()
-	fields := map[string]string{}
-	for _, f := range req.Fields {
-		fields[f.Name] = f.Value
-	}
-	header := must(json.Marshal(map[string]any{"code": req.Code, "language": "CPP", "version": 63, "extFields": fields}))(t)
-	frame := binary.BigEndian.AppendUint32(nil, uint32(4+len(header)+len(req.Body)))
-	frame = binary.BigEndian.AppendUint32(frame, uint32(len(header)))
-	nc := must(net.Dial("tcp", n.addr))(t)
-	defer func() { _ = nc.Close() }()
+	nc := joinAs(t, n, "CPP", "63", req)
 	if err := nc.SetDeadline(time.Now().Add(patience)); err != nil {
 		t.Fatal(err)
 	}
-	must(nc.Write(append(append(frame, header...), req.Body...)))(t)
 	return must(remoting.NewReader(nc, remoting.MaxFrameSize).Next())(t).Clone()
 }
 
@@ -69,4 +57,14 @@ func TestCppConsumerIsNotLeftToGuessItsOffset(t *testing.T) {
 	leader.stop()
 	followers[1].stop()
 	check(t, callAsCpp(t, followers[0], query), remoting.Success, "offset", "-2")
+}
+
+func TestCppConsumerThatAsksForATimeIsGivenAnOffset(t *testing.T) {
+	t.Parallel()
+	n := startClassic(t)
+	c := dial(t, n)
+	c.ok(sendReq("T", "m"))
+	fromTime := `"consumeType":1,"messageModel":1,"consumeFromWhere":5,"subscriptionDataSet":[{"topic":"T","subString":"*"}]`
+	callAsCpp(t, n, withBody(request(remoting.Heartbeat), heartbeatWith(fromTime)))
+	check(t, callAsCpp(t, n, offsetReq(remoting.QueryConsumerOffset, "T")), remoting.Success, "offset", 0)
 }

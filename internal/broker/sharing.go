@@ -73,7 +73,7 @@ func processes(conns map[*conn]*membership, balanced bool) (all []online) {
 
 func (g *groupTable) member(m *membership, group string) consumers.Member {
 	c := m.groups[group]
-	member := consumers.Member{ID: m.clientID, Broadcast: c.broadcasts(), Push: c.pushes(), Start: c.start(), Filters: map[string]filter.Filter{}}
+	member := consumers.Member{ID: m.clientID, Broadcast: c.broadcasts(), Push: c.pushes(), Start: c.start(m.sender), Filters: map[string]filter.Filter{}}
 	for _, topic := range slices.Sorted(maps.Keys(c.filters)) {
 		if err := g.usable(c.filters[topic]); err != nil {
 			member.Refused = cmp.Or(member.Refused, err)

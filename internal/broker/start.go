@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"dlnode/internal/consumers"
+	"dlnode/internal/remoting"
 	"dlnode/store"
 )
 
@@ -17,10 +18,12 @@ import (
 const youngQueueBytes = 4 << 30
 
 // start returns where a consumer wants a new group to begin.
-func (c *consumer) start() consumers.Start {
+func (c *consumer) start(s remoting.Sender) consumers.Start {
 	switch {
 	case c.data.From == "CONSUME_FROM_FIRST_OFFSET":
 		return consumers.FromFirst
+	case c.data.From == "CONSUME_FROM_TIMESTAMP" && s.IsCpp():
+		return consumers.FromFirst // it has no time to look up, and without an offset would never start
 	case c.data.From == "CONSUME_FROM_TIMESTAMP":
 		return consumers.FromTime
 	case c.pushes():
