@@ -109,7 +109,7 @@ func TestARefusedSendBackIsNotAnsweredToAClientThatWouldTakeItForSuccess(t *test
 	everywhere(t, func(t *testing.T, n, _ *node) {
 		pos := posOfSend(t, dial(t, n).ok(sendReq("T", "x")))
 		nc := must(net.Dial("tcp", n.addr))(t)
-		defer nc.Close()
+		defer func() { _ = nc.Close() }()
 		for opaque, group := range []string{strings.Repeat("g", 121), "g"} { // the first can have no retry topic
 			header := fmt.Sprintf(`{"code":36,"language":"GO","version":317,"opaque":%d,"flag":0,"extFields":{"group":%q,"offset":"%d"}}`, opaque, group, pos)
 			frame := must(binary.Append(nil, binary.BigEndian, []int32{int32(4 + len(header)), int32(len(header))}))(t)
