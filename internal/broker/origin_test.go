@@ -92,7 +92,7 @@ func TestASenderCannotClaimAnOriginThatItIsDenied(t *testing.T) {
 	for _, topic := range []string{"%RETRY%g", "%DLQ%g"} {
 		other.denied(sendReq(topic, "x", "properties", propertiesOf("RETRY_TOPIC", "T")))
 		other.ok(sendReq(topic, "x", "properties", propertiesOf("RETRY_TOPIC", "Own")))
-		other.denied(batchReq(topic, []remoting.BatchEntry{{Body: []byte("x")}, {Body: []byte("y"), Properties: propertiesOf("RETRY_TOPIC", "T")}}))
+		other.denied(batchReq(topic, []remoting.BatchEntry{{Body: []byte("x")}, {Body: []byte("y"), Properties: string(propertiesOf("RETRY_TOPIC", "T"))}}))
 		reply := sendReq(topic, "x", "properties", propertiesOf("RETRY_TOPIC", "T", "REPLY_TO_CLIENT", "c"))
 		reply.Code = remoting.SendReply
 		other.denied(reply)
