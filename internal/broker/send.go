@@ -260,9 +260,7 @@ func (j *job) offer() (busy error) {
 	if j.send.batch == nil {
 		err = j.c.b.store.PutAsync(&j.send.msg, j.onStored)
 	} else {
-		err = j.c.b.store.PutBatchAsync(j.send.batch, func(receipts []store.Receipt, err error) {
-			j.settle(j.sendResponse(receipts, err))
-		})
+		err = j.c.b.store.PutBatchAsync(j.send.batch, j.storedAll)
 	}
 	if errors.Is(err, store.ErrBusy) {
 		return err
@@ -273,8 +271,16 @@ func (j *job) offer() (busy error) {
 	return nil
 }
 
-func (j *job) stored(r store.Receipt, err error) {
-	j.settle(j.sendResponse([]store.Receipt{r}, err))
+func (j *job) stored(r store.Receipt, err error) { j.storedAll([]store.Receipt{r}, err) }
+
+// storedAll acknowledges no send whose queue was taken away between its check and its place in
+// the log. The shrink may not have seen the message, and then no consumer could read it.
+func (j *job) storedAll(receipts []store.Receipt, err error) {
+	m := &j.send.msg
+	if t, missing := j.c.b.topic(m.Topic); err == nil && missing == nil && m.QueueID >= t.queues() {
+		receipts, err = nil, fmt.Errorf("%w: topic %s lost queue %d during the send", store.ErrUnknownOutcome, m.Topic, m.QueueID)
+	}
+	j.settle(j.sendResponse(receipts, err))
 }
 
 // storedCode returns the response code of a put that has a receipt.
