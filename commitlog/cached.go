@@ -53,7 +53,7 @@ const prefetchBytes = 2 << 10
 
 // Prefetch says that n bytes at pos are about to be read. A queue's records lie apart, so each copy
 // would otherwise begin with a wait for memory, which can now pass while the one before is checked.
-func (l insider) Prefetch(pos int64, n int) {
+func (l *Log) Prefetch(pos int64, n int) {
 	if s := l.segmentAt(pos); s != nil && n > 0 {
 		s.mu.RLock()
 		defer s.mu.RUnlock()

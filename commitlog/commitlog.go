@@ -25,7 +25,6 @@ import (
 	"time"
 
 	"dlnode/internal/disk"
-	"dlnode/internal/inside"
 	"dlnode/internal/meter"
 	"dlnode/internal/wait"
 )
@@ -76,7 +75,6 @@ type Options struct {
 
 // Log is an open commitlog.
 type Log struct {
-	private
 	opts Options
 	mark *mark
 	pool *pool // nil if appends go straight to the segments
@@ -134,7 +132,6 @@ func Open(opts Options) (*Log, error) {
 		rolled: make(chan struct{}, 1),
 		stop:   make(chan struct{}),
 	}
-	inside.Of(&l.private).Log = l
 	l.flushDone.L, l.eviction.grew = &l.flushMu, make(chan struct{}, 1)
 	l.closeErr = sync.OnceValue(l.close)
 	l.segments.Store(new([]*segment))

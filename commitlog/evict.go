@@ -32,7 +32,7 @@ func (e *eviction) noteRead(n int) {
 }
 
 // EvictWhile has the log evict what grows old while standby says so. Call it once, before Close.
-func (l insider) EvictWhile(standby func() bool) {
+func (l *Log) EvictWhile(standby func() bool) {
 	l.wg.Go(func() {
 		for {
 			select {

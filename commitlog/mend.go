@@ -12,13 +12,13 @@ import (
 
 // Held reports whether Recover has met damage in what was synced. The log is
 // then read-only and ends at the damage, until Recover is called again and succeeds.
-func (l insider) Held() bool { return l.heldUpTo.Load() > 0 }
+func (l *Log) Held() bool { return l.heldUpTo.Load() > 0 }
 
 // Reach is End or, while the log is held, how far it was synced.
-func (l insider) Reach() int64 { return max(l.heldUpTo.Load(), l.End()) }
+func (l *Log) Reach() int64 { return max(l.heldUpTo.Load(), l.End()) }
 
 // Hold makes a log that is not recovered yet end at pos, as if there were damage there.
-func (l insider) Hold(pos int64) error {
+func (l *Log) Hold(pos int64) error {
 	synced, _, err := readMark(l.opts.MarkFile)
 	l.heldUpTo.Store(max(synced, pos, 1))
 	l.end.Store(pos)
@@ -27,14 +27,14 @@ func (l insider) Hold(pos int64) error {
 }
 
 // Abandon lets the next Recover cut a held log at its damage.
-func (l insider) Abandon() { l.abandoned = true }
+func (l *Log) Abandon() { l.abandoned = true }
 
 // Unmarked reports whether Recover found content but no mark, and so could not tell damage from a torn tail.
-func (l insider) Unmarked() bool { return l.unmarked }
+func (l *Log) Unmarked() bool { return l.unmarked }
 
 // ReadStored fills p, within one segment, from the disk itself, or from the
 // page cache if cached is set. It may read past End.
-func (l insider) ReadStored(p []byte, pos int64, cached bool) error {
+func (l *Log) ReadStored(p []byte, pos int64, cached bool) error {
 	s := l.segmentAt(pos)
 	if s == nil || int64(len(p)) > l.Room(pos) {
 		return fmt.Errorf("read of %d bytes at pos %d: %w", len(p), pos, ErrOutOfRange)
@@ -54,7 +54,7 @@ func (l insider) ReadStored(p []byte, pos int64, cached bool) error {
 }
 
 // Patch durably overwrites damaged bytes, within one segment, with what they should be.
-func (l insider) Patch(p []byte, pos int64) error {
+func (l *Log) Patch(p []byte, pos int64) error {
 	defer l.exclude()()
 	if err := l.Err(); err != nil {
 		return err
@@ -74,7 +74,7 @@ func (l insider) Patch(p []byte, pos int64) error {
 
 // MendFile gives the segment at pos its file and its length back, if it has
 // lost either while it was open. It reports whether it had to.
-func (l insider) MendFile(pos int64) (mended bool, err error) {
+func (l *Log) MendFile(pos int64) (mended bool, err error) {
 	s := l.segmentAt(pos)
 	if s == nil {
 		return false, nil
@@ -154,7 +154,7 @@ func sizeSegment(path string, size int64) error {
 
 // MendMark syncs the mark, and writes its file anew if the disk has something
 // else. It reports whether it had to.
-func (l insider) MendMark() (mended bool, err error) {
+func (l *Log) MendMark() (mended bool, err error) {
 	if !l.writable.Load() || l.opts.MarkFile == "" {
 		return false, nil
 	}
@@ -181,7 +181,7 @@ func (l insider) MendMark() (mended bool, err error) {
 // It leaves alone a log that seems to have another segment size, unless sized
 // says that this one is right, and creates no file for a log in several
 // directories: one of those may not be mounted.
-func (insider) MendFiles(opts Options, start, end int64, sized bool) (mended []string, err error) {
+func MendFiles(opts Options, start, end int64, sized bool) (mended []string, err error) {
 	l := &Log{opts: opts}
 	files, err := l.list()
 	synced, _, markErr := readMark(opts.MarkFile)

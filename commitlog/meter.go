@@ -3,4 +3,4 @@ package commitlog
 import "dlnode/internal/meter"
 
 // Syncs has the times that syncs took.
-func (l insider) Syncs() meter.Counts { return l.syncs.Read() }
+func (l *Log) Syncs() meter.Counts { return l.syncs.Read() }

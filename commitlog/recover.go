@@ -11,7 +11,6 @@ import (
 	"strings"
 
 	"dlnode/internal/disk"
-	"dlnode/internal/inside"
 	"dlnode/internal/wait"
 )
 
@@ -99,7 +98,7 @@ func beginsWithZeros(path string) (bool, error) {
 // was never synced. Otherwise Recover returns the error, cuts nothing, and
 // leaves the log Held.
 func (l *Log) Recover(from int64, measure func(pos int64) (int64, error)) error {
-	if inside.Of(l).Held() {
+	if l.Held() {
 		l.end.Store(l.Allocated())
 	}
 	if from < l.Start() || from > l.End() {
@@ -129,7 +128,7 @@ func (l *Log) Recover(from int64, measure func(pos int64) (int64, error)) error 
 		end += n
 	}
 	if end < synced && !l.abandoned {
-		return errors.Join(fmt.Errorf("%s was synced up to pos %d, so this is no torn tail: %w", l.where(), synced, cause), inside.Of(l).Hold(end))
+		return errors.Join(fmt.Errorf("%s was synced up to pos %d, so this is no torn tail: %w", l.where(), synced, cause), l.Hold(end))
 	}
 	if l.opts.ReadOnly {
 		l.end.Store(end)

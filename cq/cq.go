@@ -80,7 +80,6 @@ func parseUnit(b []byte) Unit {
 
 // Set is all the queues of a store. It needs no closing.
 type Set struct {
-	private
 	opts Options
 
 	mu     sync.RWMutex

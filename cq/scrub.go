@@ -11,7 +11,7 @@ import (
 
 // Scrub compares every file, as the disk itself has it, with its checksum, and checks
 // its unused parts. It calls spend before each, and stops at its error. It may run beside anything.
-func (s insider) Scrub(spend func(bytes int64) error) error {
+func (s *Set) Scrub(spend func(bytes int64) error) error {
 	for _, q := range s.sorted() {
 		err := errors.Join(q.units.check(disk.Direct, spend), q.ext.check(disk.Direct, spend), q.units.checkRest(spend), q.ext.checkRest(spend))
 		if err != nil && s.find(q.id) == q { // unless it was dropped meanwhile
@@ -64,7 +64,7 @@ func (s *stream) unlessTrimmed(pos int64, err error) error {
 
 // Spans visits each queue of a snapshot's state, with its first offset and the
 // one after its last. It needs no file.
-func (insider) Spans(state []byte, visit func(id ID, minOffset, maxOffset int64)) {
+func Spans(state []byte, visit func(id ID, minOffset, maxOffset int64)) {
 	r := wire.NewReader(state)
 	units, ext := stream{fileSize: max(r.Int(), 1)}, stream{fileSize: max(r.Int(), 1)}
 	for range r.Count() {

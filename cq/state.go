@@ -10,7 +10,6 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"dlnode/internal/disk"
-	"dlnode/internal/inside"
 	"dlnode/internal/wire"
 )
 
@@ -36,7 +35,6 @@ func Open(opts Options, state []byte) (*Set, error) {
 		return nil, fmt.Errorf("queue files of %d and %d bytes: want 1 byte to 4 GiB", opts.FileSize, opts.ExtFileSize)
 	}
 	s := &Set{opts: opts, queues: map[ID]*queue{}}
-	inside.Of(&s.private).Set = s
 	if len(state) > 0 {
 		if fileSize != opts.FileSize || extFileSize != opts.ExtFileSize {
 			return nil, fmt.Errorf("queue files have %d and %d bytes, want %d and %d: %w",

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"testing"
 
-	"dlnode/internal/inside"
 	"dlnode/internal/testutil"
 )
 
@@ -22,13 +21,13 @@ func TestScrubCoversEveryByte(t *testing.T) {
 	for name, content := range files {
 		for at := range int64(len(content)) {
 			testutil.FlipBit(t, dir+"/"+name, at)
-			if err := inside.Of(s).Scrub(nil); !errors.Is(err, ErrCorrupt) {
+			if err := s.Scrub(nil); !errors.Is(err, ErrCorrupt) {
 				t.Fatalf("byte %d of %s: %v", at, name, err)
 			}
 			testutil.FlipBit(t, dir+"/"+name, at)
 		}
 	}
-	testutil.Must(t, inside.Of(s).Scrub(nil))
+	testutil.Must(t, s.Scrub(nil))
 }
 
 func TestScrubFindsDamagePastAHole(t *testing.T) {
@@ -37,7 +36,7 @@ func TestScrubFindsDamagePastAHole(t *testing.T) {
 	testutil.Must(t, s.Append(ID{"T", 0}, 0, unitAt(1)))
 	save(t, s)
 	testutil.FlipBit(t, dir+"/T/0/00000000000000000000", 5000000)
-	if err := inside.Of(s).Scrub(nil); !errors.Is(err, ErrCorrupt) {
+	if err := s.Scrub(nil); !errors.Is(err, ErrCorrupt) {
 		t.Fatal(err)
 	}
 }
@@ -49,5 +48,5 @@ func TestScrubTakesNoSnapshotForDamage(t *testing.T) {
 	testutil.Must(t, s.Append(ID{"T", 0}, 1, unitAt(1)))
 	_, d := s.find(ID{"T", 0}).units.snapshot(nil)
 	testutil.Must(t, d.write(true))
-	testutil.Must(t, inside.Of(s).Scrub(nil))
+	testutil.Must(t, s.Scrub(nil))
 }

@@ -6,7 +6,6 @@ import (
 	"testing"
 
 	"dlnode/internal/disk"
-	"dlnode/internal/inside"
 	"dlnode/internal/testutil"
 )
 
@@ -172,14 +171,14 @@ func TestRecoverSeesAMemberThatItsLogDoesNotList(t *testing.T) {
 // Its probes would pass its log for shorter than it is, and its recovery would write over the damage.
 func TestHeldMemberDoesNotRecover(t *testing.T) {
 	t.Parallel()
-	c := newCluster(t, 3).with(brisk).with(func(o *Options) { inside.Of(o).Damaged = func(int64) {} }).start()
+	c := newCluster(t, 3).with(brisk).with(func(o *Options) { o.Damaged = func(int64) {} }).start()
 	c.put(3, 10)
 	c.converge()
 	n := c.nodes[0]
 	last := n.log.End() - 1
 	for _, n := range c.nodes {
 		testutil.Must(t, n.log.Sync(n.log.End()))
-		_, err := inside.Of(n.log).MendMark() // which syncs it
+		_, err := n.log.MendMark() // which syncs it
 		testutil.Must(t, err)
 		n.crash()
 		n.disk.RebootLosingAll()

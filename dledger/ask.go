@@ -3,8 +3,6 @@ package dledger
 import (
 	"context"
 	"fmt"
-
-	"dlnode/internal/inside"
 )
 
 // handler answers a peer's request. The request is valid only during the call.
@@ -12,15 +10,15 @@ type handler = func(from string, request []byte) ([]byte, error)
 
 // Handle sets what answers the other members' requests on a subject. Call it
 // before Start. Requests are answered concurrently, whether or not Raft runs.
-func (g insider) Handle(subject string, answer func(from string, request []byte) ([]byte, error)) {
+func (g *Group) Handle(subject string, answer func(from string, request []byte) ([]byte, error)) {
 	g.handlers[subject] = answer
 }
 
 // Ask sends a member a request of up to 64 KiB, and returns its answer of up to
 // 20 MiB. A request may arrive twice. A member of a release that takes none
 // gives errors.ErrUnsupported. Call it after Start.
-func (g insider) Ask(ctx context.Context, id, subject string, request []byte) ([]byte, error) {
-	return inside.Of(g.transport).Ask(ctx, id, subject, request)
+func (g *Group) Ask(ctx context.Context, id, subject string, request []byte) ([]byte, error) {
+	return g.transport.Ask(ctx, id, subject, request)
 }
 
 func (g *Group) answer(from, subject string, request []byte) ([]byte, error) {

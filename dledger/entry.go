@@ -183,7 +183,7 @@ func (h header) follows(index, term uint64) error {
 // ParseFrame checks the entry or blank that data starts with, which lies at pos
 // with room bytes left in its segment. It returns the frame's size if the header is
 // sound, and io.ErrUnexpectedEOF if data ends before the frame does. A blank's size is room.
-func (insider) ParseFrame(pos, room int64, data []byte) (size int64, records []byte, err error) {
+func ParseFrame(pos, room int64, data []byte) (size int64, records []byte, err error) {
 	if len(data) >= blankSize && be.Uint32(data) == blankMagic && int64(be.Uint32(data[4:])) == room {
 		return room, nil, nil
 	}

@@ -27,9 +27,9 @@ import (
 
 	"dlnode/commitlog"
 	"dlnode/internal/disk"
-	"dlnode/internal/inside"
 	"dlnode/internal/peers"
 	"dlnode/internal/pending"
+	"dlnode/internal/proof"
 	"dlnode/transport"
 )
 
@@ -86,12 +86,15 @@ type Options struct {
 	// Logger may be nil.
 	Logger hclog.Logger
 
-	privateOptions
+	// Damaged, if set, is told where a committed entry could not be read, and must
+	// not wait. With it, damage that Open finds leaves the replica held: see Resume.
+	Damaged func(pos int64)
+	// NodeKeys, if set, is what members must prove themselves with on the peer port.
+	NodeKeys proof.Source
 }
 
 // Group is one replica of a Raft group.
 type Group struct {
-	private
 	opts      Options
 	log       *commitlog.Log
 	sm        StateMachine
@@ -163,11 +166,10 @@ func Open(opts Options) (*Group, error) {
 		changing:  make(chan struct{}, 1),
 		rounds:    make(chan map[string]transport.Status),
 	}
-	inside.Of(&g.private).Group = g
 	g.who = identity{founders: g.listedIDs(), met: map[string]peers.Identity{}, foreign: map[string]bool{}}
 	g.roster.Store(&roster{})
 	g.resumptions, g.ledger.damaged = make(chan resumption), g.noteDamage
-	inside.Of(g).Handle(orderSubject, g.answerOrder)
+	g.Handle(orderSubject, g.answerOrder)
 	g.ctx, g.cancel = context.WithCancelCause(context.Background())
 	g.closeErr = sync.OnceValue(g.close)
 	g.votes = newVoteFile(opts.Dir, g.fail)
@@ -238,7 +240,7 @@ func (g *Group) takeStock() error {
 		g.opts.Logger.Warn("this store is a copy, and may be older than the member was")
 	}
 	g.guard.mu.Lock()
-	g.guard.unsure = v.unsure || inside.Of(g.log).Unmarked() // without its mark, a damaged tail passes for a torn one
+	g.guard.unsure = v.unsure || g.log.Unmarked() // without its mark, a damaged tail passes for a torn one
 	g.guard.mu.Unlock()
 	if !known || empty || copied || v.outdated {
 		g.guard.doubtVote()
@@ -287,9 +289,8 @@ func (g *Group) listen() (err error) {
 		Announce: g.opts.Announce, Timeout: g.opts.ElectionTimeout, Replica: replica{g}, Logger: g.opts.Logger,
 		TLS: g.opts.TLS,
 	}
-	hooks := inside.Of(&opts)
-	hooks.Introduce, hooks.Meet, hooks.StartSync, hooks.Answer, hooks.Absent = introduce, meet, g.startSync, g.answer, g.held.Load
-	hooks.NodeKeys = g.hooks().NodeKeys
+	opts.Introduce, opts.Meet, opts.StartSync, opts.Answer, opts.Absent = introduce, meet, g.startSync, g.answer, g.held.Load
+	opts.NodeKeys = g.opts.NodeKeys
 	if g.transport, err = transport.Open(opts); err == nil {
 		g.tellTransport()
 	}

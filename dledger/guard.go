@@ -9,7 +9,6 @@ import (
 	"sync"
 	"time"
 
-	"dlnode/internal/inside"
 	"dlnode/internal/wait"
 	"dlnode/transport"
 )
@@ -333,7 +332,7 @@ func (g *Group) settle(f finding) error {
 			}
 		}
 		if epoch > 0 {
-			inside.Of(g.transport).Disconnect() // from the fenced members that it met first
+			g.transport.Disconnect() // from the fenced members that it met first
 		}
 	}
 	g.noteConfig(max(f.joined, 1), true)

@@ -4,7 +4,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"dlnode/internal/inside"
 	"dlnode/internal/wait"
 	"dlnode/transport"
 )
@@ -82,7 +81,7 @@ func (g *Group) watchDisk() {
 	h := &g.health
 	gauges := []gauge{
 		{read: h.reserving.read}, {read: h.storing.read}, {read: h.applying.read}, {read: g.votes.writing.read},
-		{read: func() (bool, uint64) { return inside.Of(g.log).Syncing(), uint64(g.log.Durable()) }},
+		{read: func() (bool, uint64) { return g.log.Syncing(), uint64(g.log.Durable()) }},
 	}
 	for wait.Sleep(g.ctx, healthTick) {
 		var stalled, lately time.Duration

@@ -12,7 +12,6 @@ import (
 
 	"dlnode/commitlog"
 	"dlnode/internal/disk"
-	"dlnode/internal/inside"
 	"dlnode/internal/wait"
 )
 
@@ -35,14 +34,14 @@ func (g *Group) recoverLog() error {
 	}
 	if errors.Is(err, commitlog.ErrCorrupt) && pos <= g.log.Allocated() && pos >= g.log.Start() {
 		g.ledger.reset(applied, applied)
-		err = errors.Join(err, inside.Of(g.log).Hold(pos))
+		err = errors.Join(err, g.log.Hold(pos))
 	}
 	return err
 }
 
 // hold returns cause unless the replica can wait for a repair.
 func (g *Group) hold(cause error) error {
-	if !errors.Is(cause, commitlog.ErrCorrupt) || !inside.Of(g.log).Held() || g.hooks().Damaged == nil || g.opts.ReadOnly {
+	if !errors.Is(cause, commitlog.ErrCorrupt) || !g.log.Held() || g.opts.Damaged == nil || g.opts.ReadOnly {
 		return cause
 	}
 	g.refreshRoster(nil)
@@ -81,7 +80,7 @@ func (g *Group) standBy() {
 // Resume recovers a held log again, and joins the group if that succeeds. With
 // cut it drops what is still damaged and all after it, and the replica then does
 // not vote until it has caught up.
-func (g insider) Resume(cut bool) error {
+func (g *Group) Resume(cut bool) error {
 	if !g.held.Load() {
 		return nil
 	}
@@ -100,9 +99,9 @@ func (g *Group) resume(cut bool) (err error) {
 	}
 	if err == nil {
 		if cut {
-			inside.Of(g.log).Abandon()
+			g.log.Abandon()
 		}
-		if err = g.recoverLog(); errors.Is(err, commitlog.ErrCorrupt) && inside.Of(g.log).Held() {
+		if err = g.recoverLog(); errors.Is(err, commitlog.ErrCorrupt) && g.log.Held() {
 			return err
 		}
 	}
@@ -116,13 +115,13 @@ func (g *Group) resume(cut bool) (err error) {
 	g.lifeMu.Lock()
 	defer g.lifeMu.Unlock()
 	g.held.Store(false)
-	inside.Of(g.transport).Disconnect() // what the peers remember of this replica comes with a handshake
+	g.transport.Disconnect() // what the peers remember of this replica comes with a handshake
 	g.opts.Logger.Info("the log is whole again")
 	return g.join()
 }
 
 // Terms returns the term that this replica last knew of, and that of its last entry.
-func (g insider) Terms() (current, last uint64) {
+func (g *Group) Terms() (current, last uint64) {
 	v, known := g.votes.get()
 	if last = g.ledger.last().term; !known {
 		return 0, last
@@ -132,8 +131,8 @@ func (g insider) Terms() (current, last uint64) {
 
 // noteDamage passes on that a committed entry could not be read.
 func (g *Group) noteDamage(pos int64) {
-	if g.hooks().Damaged != nil {
-		g.hooks().Damaged(pos)
+	if g.opts.Damaged != nil {
+		g.opts.Damaged(pos)
 	}
 }
 
@@ -165,7 +164,7 @@ var errInterrupted = errors.New("raft has stopped")
 func (g *Group) readCommitted(dst []byte, h header) ([]byte, error) {
 	for {
 		entry, err := g.ledger.read(dst, h)
-		if !disk.IsDamage(err) || g.hooks().Damaged == nil || len(g.roster.Load().servers) < 2 {
+		if !disk.IsDamage(err) || g.opts.Damaged == nil || len(g.roster.Load().servers) < 2 {
 			return entry, err
 		}
 		g.noteDamage(h.pos)
@@ -177,7 +176,7 @@ func (g *Group) readCommitted(dst []byte, h header) ([]byte, error) {
 
 // MendFiles compares the vote and version files, as the disk itself has them, with
 // what this replica knows, and writes them anew if they differ. It reports whether it had to.
-func (g insider) MendFiles() (mended bool, err error) {
+func (g *Group) MendFiles() (mended bool, err error) {
 	if _, _, blank := g.who.own(); blank || g.held.Load() || g.Err() != nil {
 		return false, nil
 	}

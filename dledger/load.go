@@ -15,8 +15,8 @@ import (
 // BeginLoad starts the log of an empty replica at the base state that is made for
 // a mark, in place of Start. Each call of load then appends and applies an entry,
 // once stamp has told its records their position.
-func (g insider) BeginLoad(base func(mark []byte) []byte) (load func(records []byte, stamp func(pos int64)) error, err error) {
-	s := &seed{applier{g: g.Group}}
+func (g *Group) BeginLoad(base func(mark []byte) []byte) (load func(records []byte, stamp func(pos int64)) error, err error) {
+	s := &seed{applier{g: g}}
 	// Entry 1 is every founder's, and has no uid.
 	m := mark{index: 2, term: 1, configIndex: 2, config: signConfig(raft.EncodeConfiguration(votersOf(g.listedIDs())), rand.Text(), 0)}
 	return func(records []byte, stamp func(pos int64)) error {
@@ -29,7 +29,7 @@ func (g insider) BeginLoad(base func(mark []byte) []byte) (load func(records []b
 }
 
 // LastEntry returns the term and index of the log's last.
-func (g insider) LastEntry() (term, index uint64) {
+func (g *Group) LastEntry() (term, index uint64) {
 	last := g.ledger.last()
 	return last.term, last.index
 }

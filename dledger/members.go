@@ -11,7 +11,6 @@ import (
 
 	"github.com/hashicorp/raft"
 
-	"dlnode/internal/inside"
 	"dlnode/internal/peers"
 	"dlnode/internal/wait"
 	"dlnode/transport"
@@ -117,7 +116,7 @@ func (g *Group) submit(ctx context.Context, o order) (r report, err error) {
 
 func (g *Group) askLeader(ctx context.Context, leader string, o order) (r report, err error) {
 	request, _ := json.Marshal(o)
-	answer, err := inside.Of(g).Ask(ctx, leader, orderSubject, request)
+	answer, err := g.Ask(ctx, leader, orderSubject, request)
 	if err == nil {
 		err = json.Unmarshal(answer, &r)
 	}

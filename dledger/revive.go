@@ -8,7 +8,6 @@ import (
 
 	"github.com/hashicorp/raft"
 
-	"dlnode/internal/inside"
 	"dlnode/internal/wait"
 )
 
@@ -118,7 +117,7 @@ func (g *Group) beginEpoch(end int64) error {
 	g.who.epoch = max(g.who.epoch+1, uint64(max(time.Now().UnixMilli(), 0)))
 	clear(g.who.met)
 	g.who.mu.Unlock()
-	inside.Of(g.transport).Disconnect()
+	g.transport.Disconnect()
 	g.guard.forget(func(string) bool { return true })
 	if err := g.writeConfig(term, g.sign(raft.EncodeConfiguration(raft.Configuration{Servers: []raft.Server{self}}))); err != nil {
 		g.fail(err)

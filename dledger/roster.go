@@ -7,7 +7,6 @@ import (
 
 	"github.com/hashicorp/raft"
 
-	"dlnode/internal/inside"
 	"dlnode/internal/peers"
 	"dlnode/internal/wire"
 )
@@ -125,7 +124,7 @@ func (g *Group) tellTransport() {
 	for _, id := range g.knownIDs(r) {
 		members = append(members, peers.Member{ID: id, Addrs: g.addresses(r, id), Voter: r.votes(id)})
 	}
-	inside.Of(g.transport).SetMembers(members)
+	g.transport.SetMembers(members)
 }
 
 // knownIDs returns the members. A newcomer, whose log has yet to reach its own

@@ -10,13 +10,13 @@ import (
 )
 
 // UID returns the group's, or "" before its first leader has drawn one.
-func (g insider) UID() string {
+func (g *Group) UID() string {
 	uid, _, _ := g.who.own()
 	return uid
 }
 
 // Seed is for a replica with an empty log, in place of Start.
-func (g insider) Seed() image.Replica { return &seed{applier{g: g.Group}} }
+func (g *Group) Seed() image.Replica { return &seed{applier{g: g}} }
 
 // seed fills a replica from a backup, without Raft: all of a backup was committed.
 type seed struct{ applier }

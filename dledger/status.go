@@ -1,7 +1,6 @@
 package dledger
 
 import (
-	"dlnode/internal/inside"
 	"dlnode/transport"
 )
 
@@ -82,11 +81,11 @@ func (g *Group) member(id string) Member {
 	if id == g.opts.ID {
 		m.Announced, m.Reachable = g.opts.Announce, true
 	} else if g.transport != nil {
-		m.Addr = inside.Of(g.transport).PeerAddr(id)
+		m.Addr = g.transport.PeerAddr(id)
 		m.Announced, m.Reachable = g.transport.Peer(id)
 	}
 	return m
 }
 
 // PeerAddr returns the host:port at which a member is dialled, or "". It is cheap.
-func (g insider) PeerAddr(id string) string { return g.member(id).Addr }
+func (g *Group) PeerAddr(id string) string { return g.member(id).Addr }

@@ -1,4 +1,4 @@
 package dledger
 
 // LeadTerm is the term in which this replica takes writes, or 0. It is cheap.
-func (g insider) LeadTerm() uint64 { return g.leadTerm.Load() }
+func (g *Group) LeadTerm() uint64 { return g.leadTerm.Load() }

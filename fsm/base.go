@@ -73,10 +73,10 @@ func (f *FSM) Restore(base []byte, resetLog func(pos int64, mark []byte) error) 
 }
 
 func (f *FSM) cutSums(pos int64) error {
-	if f.hooks().Sums == nil {
+	if f.opts.Sums == nil {
 		return nil
 	}
-	return f.hooks().Sums.Cut(pos)
+	return f.opts.Sums.Cut(pos)
 }
 
 // Rewind takes the state back to at or before pos, and calls cutLog, which

@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"dlnode/internal/disk"
-	"dlnode/internal/inside"
 )
 
 // A checkpoint is also due after this much. It bounds the time that a restart
@@ -153,7 +152,7 @@ func (v *view) snapshot(lazy bool) (derivedState, func() error) {
 	}
 	snapshot := v.index.Snapshot
 	if lazy {
-		snapshot = inside.Of(v.index).LazySnapshot
+		snapshot = v.index.LazySnapshot
 	}
 	index, writeIndex := snapshot()
 	return derivedState{queues, index}, func() error {

@@ -51,7 +51,7 @@ func (v *view) loadDeferred(ledger []byte, pos int64) error {
 
 // Unsettled returns an error while outcomes or deliveries may lie in damaged parts
 // of the log. What seems to wait may then have been settled, so Stamp voids all that would settle it.
-func (f insider) Unsettled() error {
+func (f *FSM) Unsettled() error {
 	f.viewMu.RLock()
 	defer f.viewMu.RUnlock()
 	if f.view.unsettled {
@@ -83,7 +83,7 @@ func (f *FSM) readTimers(call func(*view) error) error {
 }
 
 // Transactions returns up to limit of the open ones, from an offset on, and how many there are in all.
-func (f insider) Transactions(from int64, limit int) (some []deferred.Transaction, all int) {
+func (f *FSM) Transactions(from int64, limit int) (some []deferred.Transaction, all int) {
 	f.viewMu.RLock()
 	defer f.viewMu.RUnlock()
 	return f.view.ledger.Transactions(f.view.queues, from, limit)
@@ -91,7 +91,7 @@ func (f insider) Transactions(from int64, limit int) (some []deferred.Transactio
 
 // DueTimers returns up to limit of the timers that are due by a time, in the order
 // in which they must be delivered, and when the next is due, or math.MaxInt64.
-func (f insider) DueTimers(by int64, limit int) (due []deferred.Timer, next int64, err error) {
+func (f *FSM) DueTimers(by int64, limit int) (due []deferred.Timer, next int64, err error) {
 	err = f.readTimers(func(v *view) (err error) {
 		due, next, err = v.ledger.DueTimers(v.queues, by, limit)
 		return err
@@ -100,14 +100,14 @@ func (f insider) DueTimers(by int64, limit int) (due []deferred.Timer, next int6
 }
 
 // PendingTimers is how many timed messages wait.
-func (f insider) PendingTimers() int64 {
+func (f *FSM) PendingTimers() int64 {
 	f.viewMu.RLock()
 	defer f.viewMu.RUnlock()
 	return f.view.ledger.PendingTimers()
 }
 
 // OldestTimer returns the position of the first that waits, or math.MaxInt64. It fails whenever Unsettled does.
-func (f insider) OldestTimer() (pos int64, err error) {
+func (f *FSM) OldestTimer() (pos int64, err error) {
 	err = f.readTimers(func(v *view) (err error) {
 		pos, err = v.ledger.OldestTimer(v.queues)
 		return err

@@ -13,7 +13,7 @@ import (
 // Restart takes the state back to pos, where the log starts, so that all of the
 // log is applied again. If there is no base state there, one is made of the
 // current metadata and the queues' next offsets. Call it before Start.
-func (f insider) Restart(pos int64, next map[cq.ID]int64) error {
+func (f *FSM) Restart(pos int64, next map[cq.ID]int64) error {
 	base, err := f.readBase(pos)
 	if errors.Is(err, ErrCorrupt) {
 		base, err = f.capture(pos), nil
@@ -27,7 +27,7 @@ func (f insider) Restart(pos int64, next map[cq.ID]int64) error {
 
 // Overlay changes metadata outside the log. The next checkpoint saves it, but no
 // replica gets it, and it is lost if the log is applied again.
-func (f insider) Overlay(changes ...Change) {
+func (f *FSM) Overlay(changes ...Change) {
 	f.saveMu.Lock()
 	defer f.saveMu.Unlock()
 	f.applyMu.Lock()
@@ -36,7 +36,7 @@ func (f insider) Overlay(changes ...Change) {
 	f.savedAt = -1
 }
 
-func (f *FSM) foreign() bool { return f.hooks().Foreign != nil && f.hooks().Foreign() }
+func (f *FSM) foreign() bool { return f.opts.Foreign != nil && f.opts.Foreign() }
 
 // restartQueue drops the queue of a record that begins it anew, and reports whether it did.
 func (f *FSM) restartQueue(v *view, r record.Record) (cq.ID, bool) {

@@ -26,7 +26,6 @@ import (
 	"dlnode/cq"
 	"dlnode/index"
 	"dlnode/internal/disk"
-	"dlnode/internal/inside"
 	"dlnode/internal/record"
 	"dlnode/internal/wait"
 )
@@ -69,7 +68,17 @@ type Options struct {
 	// Logger may be nil.
 	Logger hclog.Logger
 
-	privateOptions
+	// Sums, if set, is given the records as they are applied, and told before any are replaced.
+	Sums interface {
+		Add(pos int64, records []byte)
+		Cut(pos int64) error
+	}
+	// Salvage, if set, is Log.Replay for a rebuild that has met damage. It
+	// repairs what it can, and calls hole in place of the rest.
+	Salvage func(from, to int64, visit func(pos int64, records []byte) error, hole func(from, to int64)) error
+	// Foreign, if set, says whether the log may hold records of the Java broker's,
+	// which deletes a queue without a record: the next one is then at offset zero.
+	Foreign func() bool
 }
 
 // Log is the log that the records come from.
@@ -85,7 +94,6 @@ type Log interface {
 // FSM is the state that the log's committed records add up to. Its locks are
 // taken in the order of its fields.
 type FSM struct {
-	private
 	opts Options
 	log  Log
 
@@ -137,7 +145,6 @@ func Open(opts Options) (*FSM, error) {
 	}
 	opts.CheckpointInterval = cmp.Or(opts.CheckpointInterval, 5*time.Second)
 	f := &FSM{opts: opts, savedAt: -1, failed: make(chan struct{}), due: make(chan struct{}, 1), stop: make(chan struct{})}
-	inside.Of(&f.private).FSM = f
 	f.closeErr = sync.OnceValue(f.close)
 	s, err := f.newestState()
 	if err != nil {
@@ -245,7 +252,7 @@ func (f *FSM) Apply(pos int64, records, mark []byte) error {
 	if err != nil {
 		return f.fail(err)
 	}
-	if sums := f.hooks().Sums; sums != nil {
+	if sums := f.opts.Sums; sums != nil {
 		sums.Add(pos, records) // before a reader can find any of them
 	}
 	for rest := records; len(rest) > 0; {

@@ -157,7 +157,7 @@ func (f *FSM) MetaTable(table string) map[string]string {
 }
 
 // MetaCount returns how many keys a metadata table has.
-func (f insider) MetaCount(table string) int {
+func (f *FSM) MetaCount(table string) int {
 	f.metaMu.RLock()
 	defer f.metaMu.RUnlock()
 	return len(f.meta[table])

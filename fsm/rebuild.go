@@ -53,7 +53,7 @@ func (f *FSM) derive() (err error) {
 	if err == nil {
 		v, err = f.replay(base, f.log.Replay, nil)
 	}
-	if disk.IsDamage(err) && f.hooks().Salvage != nil {
+	if disk.IsDamage(err) && f.opts.Salvage != nil {
 		f.opts.Logger.Warn("the rebuild has met damage", "error", err)
 		v, err = f.salvage()
 	}

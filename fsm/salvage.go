@@ -6,7 +6,6 @@ import (
 	"maps"
 
 	"dlnode/cq"
-	"dlnode/internal/inside"
 	"dlnode/internal/record"
 )
 
@@ -27,7 +26,7 @@ func (f *FSM) known() (spans map[cq.ID]span, ledger []byte) {
 		for _, end := range s.ends {
 			spans[end.id] = span{-1, end.offset}
 		}
-		inside.Of(new(cq.Set)).Spans(s.derived.queues, func(id cq.ID, first, end int64) { spans[id] = span{first, end} })
+		cq.Spans(s.derived.queues, func(id cq.ID, first, end int64) { spans[id] = span{first, end} })
 		return spans, f.ledger
 	}
 	for id := range f.view.queues.Ends() {
@@ -75,7 +74,7 @@ func (f *FSM) salvage() (*view, error) {
 		return nil
 	}
 	v, err := f.replay(base, func(from, to int64, visit func(int64, []byte) error) error {
-		return f.hooks().Salvage(from, to, visit, func(from, _ int64) { lostAt, holes = from, true })
+		return f.opts.Salvage(from, to, visit, func(from, _ int64) { lostAt, holes = from, true })
 	}, func(v *view, r record.Record) error {
 		if !r.Queued() || !holes && !baseLost {
 			return nil
@@ -117,7 +116,7 @@ func (v *view) asPartial(s *state) {
 }
 
 // Partial returns an error if the queues and the index were last rebuilt past damage in the log.
-func (f insider) Partial() error {
+func (f *FSM) Partial() error {
 	f.viewMu.RLock()
 	defer f.viewMu.RUnlock()
 	if f.view.partial {
@@ -127,7 +126,7 @@ func (f insider) Partial() error {
 }
 
 // Rebuild replaces a partial view, for when some of that damage has been repaired.
-func (f insider) Rebuild() error {
+func (f *FSM) Rebuild() error {
 	f.saveMu.Lock()
 	defer f.saveMu.Unlock()
 	if f.Err() != nil || !f.view.partial {

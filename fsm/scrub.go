@@ -5,22 +5,21 @@ import (
 	"fmt"
 
 	"dlnode/internal/disk"
-	"dlnode/internal/inside"
 )
 
 // Repairs counts the saved states that were written anew because they were
 // damaged, and the rebuilds that damage caused.
-func (f insider) Repairs() (files, rebuilds int64) { return f.rewrites.Load(), f.rebuilds.Load() }
+func (f *FSM) Repairs() (files, rebuilds int64) { return f.rewrites.Load(), f.rebuilds.Load() }
 
 // ScrubDerived reads the queues and the index from the disk itself, and rebuilds
 // them if they are damaged. It calls spend before each read, and stops at its error.
-func (f insider) ScrubDerived(spend func(bytes int64) error) error {
+func (f *FSM) ScrubDerived(spend func(bytes int64) error) error {
 	f.viewMu.RLock()
 	v := f.view
 	f.viewMu.RUnlock()
-	err := inside.Of(v.queues).Scrub(spend)
+	err := v.queues.Scrub(spend)
 	if err == nil && v.index != nil {
-		err = inside.Of(v.index).Scrub(spend)
+		err = v.index.Scrub(spend)
 	}
 	if !errors.Is(err, ErrCorrupt) {
 		return err
@@ -36,7 +35,7 @@ func (f insider) ScrubDerived(spend func(bytes int64) error) error {
 // ScrubStates is ScrubDerived for the checkpoint and the base states, which it
 // writes anew from memory or from their twins. It returns the positions of the
 // base states that have no sound twin either: see MendBase.
-func (f insider) ScrubStates(spend func(bytes int64) error) (lost []int64, err error) {
+func (f *FSM) ScrubStates(spend func(bytes int64) error) (lost []int64, err error) {
 	// A file is read without the lock first, and with it only if it looks bad.
 	damaged := func(path string, pos int64) bool {
 		data, err := disk.ReadStored(path)
@@ -79,7 +78,7 @@ func (f *FSM) mendCheckpoint() error {
 }
 
 // MendBase stores another replica's base state, as Base returned it, in place of the lost one at pos.
-func (f insider) MendBase(pos int64, base []byte) error {
+func (f *FSM) MendBase(pos int64, base []byte) error {
 	s, err := decodeState(base)
 	if err == nil && s.pos != pos {
 		err = fmt.Errorf("it is the state at pos %d: %w", s.pos, ErrCorrupt)

@@ -44,7 +44,7 @@ func (f *FSM) starts() (allowed, oldestBase int64, err error) {
 }
 
 // Kept returns where the log starts if it has lost no segment. It may be called before Start.
-func (f insider) Kept() (int64, error) {
+func (f *FSM) Kept() (int64, error) {
 	allowed, oldestBase, err := f.starts()
 	if allowed == 0 && oldestBase > f.opts.SegmentSize { // the file that said so is lost
 		return oldestBase, err

@@ -10,7 +10,7 @@ import (
 )
 
 // QueuesAt returns the next offset of each queue at a segment boundary. It may be called before Start.
-func (f insider) QueuesAt(pos int64) (map[cq.ID]int64, error) {
+func (f *FSM) QueuesAt(pos int64) (map[cq.ID]int64, error) {
 	base, err := f.readBase(pos)
 	if err != nil {
 		return nil, err
@@ -24,7 +24,7 @@ func (f insider) QueuesAt(pos int64) (map[cq.ID]int64, error) {
 
 // Successor returns a base state for another log, which starts at pos with these
 // next offsets and the current metadata. It may be called before Start.
-func (f insider) Successor(pos int64, mark []byte, next map[cq.ID]int64) []byte {
+func (f *FSM) Successor(pos int64, mark []byte, next map[cq.ID]int64) []byte {
 	f.applyMu.Lock()
 	defer f.applyMu.Unlock()
 	s := f.capture(pos)
@@ -33,7 +33,7 @@ func (f insider) Successor(pos int64, mark []byte, next map[cq.ID]int64) []byte 
 }
 
 // OverlayDelivery lays the progress that a delayed message's copy stands for over the metadata. It ignores other records.
-func (f insider) OverlayDelivery(r record.Record) { f.noteDelivery(r) }
+func (f *FSM) OverlayDelivery(r record.Record) { f.noteDelivery(r) }
 
 func sortedEnds(next map[cq.ID]int64) (ends []queueEnd) {
 	for _, id := range slices.SortedFunc(maps.Keys(next), func(a, b cq.ID) int {

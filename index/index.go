@@ -34,7 +34,6 @@ type Options struct {
 
 // Index is all the index files of a store. It needs no closing.
 type Index struct {
-	private
 	opts Options
 
 	mu    sync.Mutex // guards the files' fields too

@@ -11,7 +11,6 @@ import (
 	"pgregory.net/rapid"
 
 	"dlnode/internal/disk"
-	"dlnode/internal/inside"
 	"dlnode/internal/testutil"
 )
 
@@ -112,7 +111,7 @@ func TestPowerCutsLeaveTheFilesOfAFreshBuild(t *testing.T) {
 				add(t)
 				testutil.Must(t, write())
 			},
-			"scrub": func(t *rapid.T) { testutil.Must(t, inside.Of(x).Scrub(unpaced)) },
+			"scrub": func(t *rapid.T) { testutil.Must(t, x.Scrub(unpaced)) },
 			"power cut in a snapshot": func(t *rapid.T) {
 				_, write := x.snapshot(rapid.Bool().Draw(t, "lazy"))
 				d.CutPowerAfter(rapid.IntRange(0, 14).Draw(t, "calls"))

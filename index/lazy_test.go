@@ -8,13 +8,12 @@ import (
 	"strings"
 	"testing"
 
-	"dlnode/internal/inside"
 	"dlnode/internal/testutil"
 )
 
 func saveLazily(t *testing.T, x *Index) []byte {
 	t.Helper()
-	state, write := inside.Of(x).LazySnapshot()
+	state, write := x.LazySnapshot()
 	testutil.Must(t, write())
 	return state
 }
@@ -49,10 +48,10 @@ func TestScrubChecksSlotsThatLag(t *testing.T) {
 	save(t, x)
 	x.Add("T", "b", 2, noon)
 	saveLazily(t, x)
-	testutil.Must(t, inside.Of(x).Scrub(unpaced))
+	testutil.Must(t, x.Scrub(unpaced))
 	f := x.files[0]
 	testutil.FlipBit(t, f.path(), f.slotAt(keyHash("T", "a")%opts.Slots+1)-1)
-	if err := inside.Of(x).Scrub(unpaced); !errors.Is(err, ErrCorrupt) {
+	if err := x.Scrub(unpaced); !errors.Is(err, ErrCorrupt) {
 		t.Errorf("a damaged slot gives %v", err)
 	}
 }
@@ -62,7 +61,7 @@ func TestScrubIsNotMisledBySnapshotsBetweenItsReads(t *testing.T) {
 	reads := int64(0)
 	x.Add("T", "k", reads, noon)
 	save(t, x)
-	testutil.Must(t, inside.Of(x).Scrub(func(int64) error {
+	testutil.Must(t, x.Scrub(func(int64) error {
 		reads++
 		x.Add("T", "k", reads, noon)
 		save(t, x)

@@ -10,7 +10,7 @@ import (
 
 // Scrub compares every file, as the disk itself has it, with its checksums. It
 // calls spend before each read, and stops at its error. It may run beside anything.
-func (x insider) Scrub(spend func(bytes int64) error) error {
+func (x *Index) Scrub(spend func(bytes int64) error) error {
 	for _, f := range x.list() {
 		v := x.view(f, 0)
 		if v.written == 1 {

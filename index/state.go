@@ -6,7 +6,6 @@ import (
 	"hash/crc32"
 
 	"dlnode/internal/disk"
-	"dlnode/internal/inside"
 	"dlnode/internal/spool"
 	"dlnode/internal/wire"
 )
@@ -16,7 +15,6 @@ import (
 // It returns ErrCorrupt if a file is missing, or has other dimensions.
 func Open(opts Options, state []byte) (*Index, error) {
 	x := &Index{opts: opts}
-	inside.Of(&x.private).Index = x
 	r := wire.NewReader(state)
 	slots, entries := r.Int32(), r.Int32()
 	if opts.ReadOnly {
@@ -126,7 +124,7 @@ type delta struct {
 func (x *Index) Snapshot() (state []byte, write func() error) { return x.snapshot(false) }
 
 // LazySnapshot is Snapshot, but lets the slots on disk lag: see maxLag.
-func (x insider) LazySnapshot() (state []byte, write func() error) { return x.snapshot(true) }
+func (x *Index) LazySnapshot() (state []byte, write func() error) { return x.snapshot(true) }
 
 func (x *Index) snapshot(lazy bool) (state []byte, write func() error) {
 	x.mu.Lock()

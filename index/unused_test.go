@@ -4,7 +4,6 @@ import (
 	"errors"
 	"testing"
 
-	"dlnode/internal/inside"
 	"dlnode/internal/testutil"
 )
 
@@ -24,13 +23,13 @@ func TestScrubCoversEveryByte(t *testing.T) {
 	for name, content := range files {
 		for at := range int64(len(content)) {
 			testutil.FlipBit(t, dir+"/"+name, at)
-			if err := inside.Of(x).Scrub(unpaced); !errors.Is(err, ErrCorrupt) {
+			if err := x.Scrub(unpaced); !errors.Is(err, ErrCorrupt) {
 				t.Fatalf("byte %d of %s: %v", at, name, err)
 			}
 			testutil.FlipBit(t, dir+"/"+name, at)
 		}
 	}
-	testutil.Must(t, inside.Of(x).Scrub(unpaced))
+	testutil.Must(t, x.Scrub(unpaced))
 }
 
 func TestScrubTakesNoSnapshotForDamage(t *testing.T) {
@@ -40,10 +39,10 @@ func TestScrubTakesNoSnapshotForDamage(t *testing.T) {
 	state := save(t, x)
 	x.Add("T", "b", 2, noon)
 	_, write := x.Snapshot()
-	testutil.Must(t, inside.Of(x).Scrub(func(int64) error { // it is written beside the scrub
+	testutil.Must(t, x.Scrub(func(int64) error { // it is written beside the scrub
 		now := write
 		write = func() error { return nil }
 		return now()
 	}))
-	testutil.Must(t, inside.Of(mustOpen(t, opts, state)).Scrub(unpaced)) // and its state is never saved
+	testutil.Must(t, mustOpen(t, opts, state).Scrub(unpaced)) // and its state is never saved
 }

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"dlnode/internal/backup/image"
-	"dlnode/internal/inside"
 	"dlnode/internal/wait"
 )
 
@@ -19,18 +18,18 @@ const (
 )
 
 // BaseState returns the base state of the segment at pos.
-func (s insider) BaseState(pos int64) ([]byte, error) {
+func (s *Store) BaseState(pos int64) ([]byte, error) {
 	base, _, err := s.fsm.Base(pos)
 	return base, err
 }
 
 // OfferBackup describes the committed log as it is now.
-func (s insider) OfferBackup(ctx context.Context) (o image.Offer, err error) {
+func (s *Store) OfferBackup(ctx context.Context) (o image.Offer, err error) {
 	o.Node, o.SegmentSize = s.opts.ID, s.opts.SegmentSize
 	switch {
 	case s.group != nil:
 		o.Current = s.catchUp(ctx)
-		o.Mode, o.Group, o.UID = image.Raft, s.opts.Group, inside.Of(s.group).UID()
+		o.Mode, o.Group, o.UID = image.Raft, s.opts.Group, s.group.UID()
 	case !s.classic.Agrees():
 		return o, errors.New("this slave has diverged from its master, or has never reached it: back up the master")
 	case exists(s.path(overlayFile)):

@@ -10,7 +10,6 @@ import (
 	"strings"
 
 	"dlnode/cq"
-	"dlnode/internal/inside"
 	"dlnode/internal/repair"
 )
 
@@ -58,7 +57,7 @@ const (
 // addDamage completes a status.
 func (s *Store) addDamage(st *Status) {
 	st.Repairs.Frames, st.Repairs.Bytes = s.mending.Repaired()
-	st.Repairs.Files, st.Repairs.Rebuilds = inside.Of(s.fsm).Repairs()
+	st.Repairs.Files, st.Repairs.Rebuilds = s.fsm.Repairs()
 	st.Repairs.Files += s.mending.files.Load()
 	if report := s.mending.report.Load(); report != nil {
 		for _, d := range *report {
@@ -66,7 +65,7 @@ func (s *Store) addDamage(st *Status) {
 			st.Damage = append(st.Damage, d)
 		}
 	}
-	if inside.Of(s.log).Held() {
+	if s.log.Held() {
 		st.Problem = heldProblem
 	}
 }
@@ -99,7 +98,7 @@ type reporter struct {
 func (r *reporter) update(s *Store) {
 	holes := s.mending.Holes()
 	frames, _ := s.mending.Repaired()
-	_, rebuilds := inside.Of(s.fsm).Repairs()
+	_, rebuilds := s.fsm.Repairs()
 	state := [2]int64{frames, rebuilds}
 	if slices.Equal(holes, r.holes) && state == r.state {
 		return
@@ -176,7 +175,7 @@ const maxDigest = 64 << 20
 // Digest returns the SHA-256 of the committed log from one position up to
 // another, as the disk itself has it. Damage in it is repaired first, and is
 // ErrCorrupt if it cannot be. A stretch outside the log is ErrNotFound.
-func (s insider) Digest(ctx context.Context, from, to int64) ([]byte, error) {
+func (s *Store) Digest(ctx context.Context, from, to int64) ([]byte, error) {
 	if from > to || to-from > maxDigest {
 		return nil, fmt.Errorf("%w digest of pos %d to %d: want at most %d bytes", ErrInvalid, from, to, maxDigest)
 	}
@@ -209,7 +208,7 @@ func (s *Store) digest(ctx context.Context, from, to int64) ([]byte, error) {
 	sum, buf := sha256.New(), make([]byte, min(to-from, 1<<20))
 	for from < to {
 		p := buf[:min(int64(len(buf)), to-from, s.log.Room(from))]
-		if err := inside.Of(s.log).ReadStored(p, from, false); err != nil {
+		if err := s.log.ReadStored(p, from, false); err != nil {
 			return nil, err
 		}
 		sum.Write(p)

@@ -11,7 +11,6 @@ import (
 	"dlnode/cq"
 	"dlnode/internal/deferred"
 	"dlnode/internal/fault"
-	"dlnode/internal/inside"
 	"dlnode/internal/pending"
 	"dlnode/internal/record"
 )
@@ -102,19 +101,19 @@ func (s *Store) readWaiting(id cq.ID, offset int64, unit cq.Unit) (Message, erro
 
 // heldFrom is the position of the oldest message that still waits. Retention stops there.
 func (s *Store) heldFrom() int64 {
-	held, err := inside.Of(s.fsm).OldestTimer()
+	held, err := s.fsm.OldestTimer()
 	if err != nil { // anything may wait in the damage, halves too
 		return 0
 	}
-	if open, _ := inside.Of(s.fsm).Transactions(0, 1); len(open) > 0 {
+	if open, _ := s.fsm.Transactions(0, 1); len(open) > 0 {
 		held = min(held, open[0].Pos)
 	}
 	return min(held, s.oldestDelayed())
 }
 
 func (s *Store) deferredInfo(info map[string]string) {
-	_, open := inside.Of(s.fsm).Transactions(0, 0)
-	info["openTransactions"], info["pendingTimers"] = strconv.Itoa(open), strconv.FormatInt(inside.Of(s.fsm).PendingTimers(), 10)
+	_, open := s.fsm.Transactions(0, 0)
+	info["openTransactions"], info["pendingTimers"] = strconv.Itoa(open), strconv.FormatInt(s.fsm.PendingTimers(), 10)
 	if offset, end := s.firstOpenHalf(); end > 0 {
 		info["transactionHalfOffset"] = strconv.FormatInt(offset, 10)
 	}

@@ -10,7 +10,6 @@ import (
 
 	"dlnode/internal/deferred"
 	"dlnode/internal/disk"
-	"dlnode/internal/inside"
 	"dlnode/internal/testutil"
 )
 
@@ -48,10 +47,10 @@ func TestDamagedTimerIsNotPassedOverAfterARebuild(t *testing.T) {
 		flipBody(t, ns.opts[0], victim.Pos)
 		testutil.Wipe(t, ns.opts[0].Dir+"/consumequeue")
 
-		if s = ns.open(); inside.Of(s.fsm).Partial() == nil {
+		if s = ns.open(); s.fsm.Partial() == nil {
 			t.Fatal("the rebuild met no damage")
 		}
-		next, _, err := inside.Of(s.fsm).DueTimers(math.MaxInt64-1, 9)
+		next, _, err := s.fsm.DueTimers(math.MaxInt64-1, 9)
 		if waits && !errors.Is(err, ErrCorrupt) || !waits && len(next) != 2 {
 			t.Errorf("the damaged timer waits: %t; next are %v, %v", waits, next, err)
 		}
@@ -59,8 +58,8 @@ func TestDamagedTimerIsNotPassedOverAfterARebuild(t *testing.T) {
 		testutil.Must(t, s.EndTransaction(ctx, mustPut(t, s, half(3)), true))
 
 		flipBody(t, ns.opts[0], victim.Pos)
-		testutil.Must(t, inside.Of(s.fsm).Rebuild())
-		if next, _, err := inside.Of(s.fsm).DueTimers(math.MaxInt64-1, 9); len(next) != 2 || next[0].Offset != 0 {
+		testutil.Must(t, s.fsm.Rebuild())
+		if next, _, err := s.fsm.DueTimers(math.MaxInt64-1, 9); len(next) != 2 || next[0].Offset != 0 {
 			t.Errorf("after the repair, next are %v, %v", next, err)
 		}
 	}
@@ -98,7 +97,7 @@ func TestNothingIsSettledOrDeletedWhileTheLedgerIsUnknown(t *testing.T) {
 
 	flipBody(t, ns.opts[0], open.Pos)
 	flipBody(t, ns.opts[0], commit.Pos)
-	testutil.Must(t, inside.Of(s.fsm).Rebuild())
+	testutil.Must(t, s.fsm.Rebuild())
 	if err := s.EndTransaction(ctx, decided, true); !errors.Is(err, ErrNoTransaction) {
 		t.Errorf("a second commit after the repair: %v", err)
 	}

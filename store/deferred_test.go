@@ -16,7 +16,6 @@ import (
 
 	"dlnode/internal/deferred"
 	"dlnode/internal/disk"
-	"dlnode/internal/inside"
 	"dlnode/internal/record"
 	"dlnode/internal/testutil"
 )
@@ -149,7 +148,7 @@ func TestStampedButUnappliedRecordsCount(t *testing.T) {
 	tx := mustPut(t, s, half(0))
 	mustPut(t, s, timed(1, time.Hour))
 	confirm()
-	planned, _, err := inside.Of(s.fsm).DueTimers(math.MaxInt64-1, 9)
+	planned, _, err := s.fsm.DueTimers(math.MaxInt64-1, 9)
 	testutil.Must(t, err)
 	mustPut(t, s, timed(2, time.Minute)) // sooner, but the plan has not seen it
 
@@ -175,7 +174,7 @@ func TestStampedButUnappliedRecordsCount(t *testing.T) {
 	confirm()
 	expectQueued(t, s, 0, 1)
 	expectWaiting(t, s, 0, 1)
-	if next, _, _ := inside.Of(s.fsm).DueTimers(math.MaxInt64-1, 9); len(next) != 1 || next[0].Offset != 1 {
+	if next, _, _ := s.fsm.DueTimers(math.MaxInt64-1, 9); len(next) != 1 || next[0].Offset != 1 {
 		t.Errorf("still to deliver: %v", next)
 	}
 	if _, ops := s.Offsets(deferred.OpTopic, 0); ops != 1 {

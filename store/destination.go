@@ -11,7 +11,6 @@ import (
 	"dlnode/fsm"
 	"dlnode/internal/catalog"
 	"dlnode/internal/deferred"
-	"dlnode/internal/inside"
 	"dlnode/internal/pending"
 	"dlnode/internal/record"
 )
@@ -90,7 +89,7 @@ func (s *Store) dropWaiting(ctx context.Context, topics []string) error {
 		}
 	}
 	s.destinations.settling.Lock()
-	open, _ := inside.Of(s.fsm).Transactions(0, math.MaxInt)
+	open, _ := s.fsm.Transactions(0, math.MaxInt)
 	s.destinations.settling.Unlock()
 	for some := range slices.Chunk(open, checksPerRecord) {
 		var writes writeGroup
@@ -109,7 +108,7 @@ func (s *Store) dropWaiting(ctx context.Context, topics []string) error {
 
 // Deleted reports whether a message that was read has gone with its topic since, or
 // would if it waits. The log keeps its bytes until retention deletes them.
-func (s insider) Deleted(m *Message) bool {
+func (s *Store) Deleted(m *Message) bool {
 	if waitsOn(m.Topic) {
 		return s.destinations.orphaned(m)
 	}

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"dlnode/fsm"
-	"dlnode/internal/inside"
 )
 
 // DispatchOptions configure what is derived from the log.
@@ -69,9 +68,8 @@ func (s *Store) fsmOptions() fsm.Options {
 		// A rebuild holds up writes, so a leader lets another take them.
 		BeforeRebuild: func() { _ = s.Handover(s.ctx) },
 	}
-	hooks := inside.Of(&opts)
-	hooks.Sums, hooks.Salvage = fsmSums{s}, s.salvage
-	hooks.Foreign = func() bool { return s.classic != nil && s.classic.Foreign() }
+	opts.Sums, opts.Salvage = fsmSums{s}, s.salvage
+	opts.Foreign = func() bool { return s.classic != nil && s.classic.Foreign() }
 	if d.Bitmap != nil {
 		opts.Bitmap = func(r []byte) []byte { return d.Bitmap(new(decode(r))) }
 	}

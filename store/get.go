@@ -11,7 +11,6 @@ import (
 
 	"dlnode/commitlog"
 	"dlnode/cq"
-	"dlnode/internal/inside"
 	"dlnode/internal/record"
 )
 
@@ -178,7 +177,7 @@ func (s *Store) scan(id cq.ID, req *GetRequest, res *GetResult, last *stamp) err
 					return nil
 				}
 				if next := i + prefetchAhead; next < n {
-					inside.Of(s.log).Prefetch(units[next].Pos, int(units[next].Size))
+					s.log.Prefetch(units[next].Pos, int(units[next].Size))
 				}
 				more, r, err := s.readUnit(res.Records, id, res.NextOffset, unit)
 				if errors.Is(err, commitlog.ErrOutOfRange) && unit.Pos < s.log.Start() {

@@ -2,7 +2,6 @@ package store
 
 import (
 	"dlnode/dledger"
-	"dlnode/internal/inside"
 )
 
 // openGroup recovers the log as a member of a Raft group.
@@ -31,11 +30,11 @@ func (s *Store) openGroup(readOnly bool) (err error) {
 		TLS:             o.PeerTLS,
 		Logger:          o.Logger,
 	}
-	inside.Of(&opts).Damaged = func(pos int64) { s.suspect(pos, pos+1) }
-	inside.Of(&opts).NodeKeys = o.hooks().NodeKeys
+	opts.Damaged = func(pos int64) { s.suspect(pos, pos+1) }
+	opts.NodeKeys = o.NodeKeys
 	s.group, err = dledger.Open(opts)
 	if s.mode = s.group; err == nil {
-		inside.Of(s.group).Handle(repairSubject, func(_ string, request []byte) ([]byte, error) { return s.answerReplica(request) })
+		s.group.Handle(repairSubject, func(_ string, request []byte) ([]byte, error) { return s.answerReplica(request) })
 	}
 	return err
 }

@@ -12,7 +12,6 @@ import (
 	"dlnode/fsm"
 	"dlnode/internal/disk"
 	"dlnode/internal/ha"
-	"dlnode/internal/inside"
 	"dlnode/internal/javameta"
 	"dlnode/internal/record"
 )
@@ -136,7 +135,7 @@ func (s *Store) beginAdoption() (a *adoption, err error) {
 			next[q.Queue] = q.First
 		}
 	}
-	return a, inside.Of(s.fsm).Restart(s.log.Start(), next)
+	return a, s.fsm.Restart(s.log.Start(), next)
 }
 
 func (s *Store) planAdoption(begun bool) (*adoption, error) {
@@ -221,7 +220,7 @@ func (s *Store) finishAdoption(a *adoption) error {
 	if err := s.fsm.Checkpoint(); err != nil {
 		return err
 	}
-	s.opts.Logger.Info("took over from the Java broker", "topics", inside.Of(s).MetaCount(javameta.Topics.Table),
-		"groups", inside.Of(s).MetaCount(javameta.Groups.Table), "offsets", inside.Of(s).MetaCount(javameta.Offsets.Table))
+	s.opts.Logger.Info("took over from the Java broker", "topics", s.MetaCount(javameta.Topics.Table),
+		"groups", s.MetaCount(javameta.Groups.Table), "offsets", s.MetaCount(javameta.Offsets.Table))
 	return disk.Remove(s.path(adoptionFile))
 }

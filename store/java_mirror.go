@@ -14,7 +14,6 @@ import (
 	"dlnode/fsm"
 	"dlnode/internal/disk"
 	"dlnode/internal/fault"
-	"dlnode/internal/inside"
 	"dlnode/internal/javameta"
 	"dlnode/internal/record"
 	"dlnode/internal/wait"
@@ -45,7 +44,7 @@ type javaState struct {
 // master's files in config/ has now: topics.json, subscriptionGroup.json,
 // consumerOffset.json or delayOffset.json. The slave's metadata then agrees with
 // it. The last must not count a delivery that this node's log still lacks.
-func (s insider) MirrorJavaConfig(name string, content []byte) error {
+func (s *Store) MirrorJavaConfig(name string, content []byte) error {
 	return s.classicOnly("mirror of "+name, func() error {
 		i := slices.IndexFunc(javameta.Files, func(f *javameta.File) bool { return f.Name == name })
 		if i < 0 {
@@ -128,7 +127,7 @@ func (s *Store) overlay(changes []fsm.Change, drops []fsm.Drop) error {
 			return err
 		}
 	}
-	inside.Of(s.fsm).Overlay(changes...)
+	s.fsm.Overlay(changes...)
 	return nil
 }
 
@@ -142,7 +141,7 @@ func (s *Store) recallOverlay() {
 		}
 		if err == nil {
 			f.Supplement(table, s.fsm.MetaTable(f.Table))
-			inside.Of(s.fsm).Overlay(s.changesTo(f, table)...)
+			s.fsm.Overlay(s.changesTo(f, table)...)
 		} else if !errors.Is(err, fs.ErrNotExist) {
 			s.opts.Logger.Warn("some of the Java broker's metadata may be missing", "file", f.Name, "error", err)
 		}

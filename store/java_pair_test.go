@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"dlnode/internal/disk"
-	"dlnode/internal/inside"
 	"dlnode/internal/javameta"
 	"dlnode/internal/record"
 	"dlnode/internal/testutil"
@@ -63,7 +62,7 @@ func TestPromotedSlaveOfAJavaMasterDeliversItsTimers(t *testing.T) {
 	o.Classic = ClassicOptions{}
 	for range 2 {
 		testutil.Eventually(t, "only the far timer waits", func() bool {
-			return inside.Of(s).MetaCount(javaTimersTable) == 1 && inside.Of(s.fsm).PendingTimers() == 1
+			return s.MetaCount(javaTimersTable) == 1 && s.fsm.PendingTimers() == 1
 		})
 		var got []string
 		testutil.Must(t, s.classic.Replay(0, s.fsm.Applied(), func(_ int64, r []byte) error {
@@ -94,7 +93,7 @@ func TestMirroredMetadataOutlastsAJavaBrokerThatSavedNone(t *testing.T) {
 	j := javaStore()
 	s := slaveOfJava(t, j)
 	awaitPos(t, s, int64(len(j.log)))
-	testutil.Must(t, inside.Of(s).MirrorJavaConfig("consumerOffset.json", []byte(j.files["config/consumerOffset.json"])))
+	testutil.Must(t, s.MirrorJavaConfig("consumerOffset.json", []byte(j.files["config/consumerOffset.json"])))
 	runJava(t, s, nil)
 	o := s.opts
 	o.Classic = ClassicOptions{}
@@ -151,7 +150,7 @@ func TestMetadataThatIsNotInTheLogOutlastsTheCheckpoint(t *testing.T) {
 	testutil.Must(t, errors.Join(mustOpen(t, o).Close(), disk.Remove(o.Dir+"/state/checkpoint")))
 	o.Classic.Role = AsyncMaster
 	s := mustOpen(t, o)
-	if offset, _ := s.Meta("offsets", "g/T/0"); offset != `{"offset":7}` || inside.Of(s).MetaCount("topics") != 1 {
+	if offset, _ := s.Meta("offsets", "g/T/0"); offset != `{"offset":7}` || s.MetaCount("topics") != 1 {
 		t.Errorf("the offset is %q; the topics are %v", offset, s.MetaTable("topics"))
 	}
 }

@@ -13,7 +13,6 @@ import (
 	"pgregory.net/rapid"
 
 	"dlnode/internal/disk"
-	"dlnode/internal/inside"
 	"dlnode/internal/record"
 	"dlnode/internal/testutil"
 )
@@ -97,7 +96,7 @@ func expectAdopted(t testutil.T, s *Store) {
 		}
 	}
 	offset, _ := s.Meta("offsets", "g/T/0")
-	if got := numbers(t, drain(t, s, 0, Filter{})); len(got) != 32 || offset != `{"offset":7}` || inside.Of(s).MetaCount("topics") != 1 {
+	if got := numbers(t, drain(t, s, 0, Filter{})); len(got) != 32 || offset != `{"offset":7}` || s.MetaCount("topics") != 1 {
 		t.Fatalf("T holds %v; the offset is %s; the topics are %v", got, offset, s.MetaTable("topics"))
 	}
 }
@@ -141,7 +140,7 @@ func TestJavaSlavesStoreIsLoggedAtPromotion(t *testing.T) {
 	}
 	testutil.Must(t, s.Promote(AsyncMaster))
 	expectAdopted(t, s)
-	if err := inside.Of(s).MirrorJavaConfig("topics.json", []byte(`{"topicConfigTable":{}}`)); !errors.Is(err, ErrInvalid) {
+	if err := s.MirrorJavaConfig("topics.json", []byte(`{"topicConfigTable":{}}`)); !errors.Is(err, ErrInvalid) {
 		t.Errorf("a master mirrors: %v", err)
 	}
 }
@@ -240,7 +239,7 @@ func TestSlaveOfAJavaMasterLetsDeliveredMessagesExpire(t *testing.T) {
 	if from, to := slave.fsm.Undelivered(0); from != 2 || to != 4 {
 		t.Errorf("by the log alone, offsets %d to %d wait", from, to)
 	}
-	testutil.Must(t, inside.Of(slave).MirrorJavaConfig("delayOffset.json", []byte(`{"offsetTable":{1:4}}`)))
+	testutil.Must(t, slave.MirrorJavaConfig("delayOffset.json", []byte(`{"offsetTable":{1:4}}`)))
 	if held := slave.heldFrom(); held < int64(len(j.log)) {
 		t.Errorf("retention is held at pos %d", held)
 	}

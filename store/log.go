@@ -85,7 +85,7 @@ func (s *Store) DispatchLag() int64 {
 }
 
 // Applied is the position up to which the log is in the queues.
-func (s insider) Applied() int64 { return s.fsm.Applied() }
+func (s *Store) Applied() int64 { return s.fsm.Applied() }
 
 // Flush syncs all that this node's log holds, and returns the position that is durable.
 func (s *Store) Flush() (int64, error) {

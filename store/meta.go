@@ -6,7 +6,6 @@ import (
 	"strings"
 
 	"dlnode/fsm"
-	"dlnode/internal/inside"
 	"dlnode/internal/wait"
 )
 
@@ -76,4 +75,4 @@ func (s *Store) Meta(table, key string) (value string, ok bool) { return s.fsm.M
 func (s *Store) MetaTable(table string) map[string]string { return s.fsm.MetaTable(table) }
 
 // MetaCount returns how many keys a table has, as Meta would.
-func (s insider) MetaCount(table string) int { return inside.Of(s.fsm).MetaCount(table) }
+func (s *Store) MetaCount(table string) int { return s.fsm.MetaCount(table) }

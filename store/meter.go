@@ -8,12 +8,11 @@ import (
 	"dlnode/cq"
 	"dlnode/internal/deferred"
 	"dlnode/internal/disk"
-	"dlnode/internal/inside"
 	"dlnode/internal/meter"
 )
 
 // Meter returns the store as monitoring sees it.
-func (s insider) Meter() meter.Store { return metered{s.Store} }
+func (s *Store) Meter() meter.Store { return metered{s} }
 
 type metered struct{ s *Store }
 
@@ -22,7 +21,7 @@ func (m metered) Traffic() meter.Traffic {
 	return meter.Traffic{
 		MessagesIn: st.totals[messagesPut].Load(), BytesIn: st.bytesPut.Load(), Failed: st.putsFailed.Load(),
 		MessagesOut: st.messagesOut.Load(), BytesOut: st.bytesOut.Load(),
-		Send: st.putTimes.Read(), Sync: inside.Of(m.s.log).Syncs(),
+		Send: st.putTimes.Read(), Sync: m.s.log.Syncs(),
 	}
 }
 
@@ -78,10 +77,10 @@ func (m metered) Levels() (w meter.Waiting, err error) {
 }
 
 func (m metered) Timers() (w meter.Waiting, err error) {
-	if w.Count = inside.Of(m.s.fsm).PendingTimers(); w.Count == 0 {
+	if w.Count = m.s.fsm.PendingTimers(); w.Count == 0 {
 		return w, nil
 	}
-	_, next, err := inside.Of(m.s.fsm).DueTimers(0, 0)
+	_, next, err := m.s.fsm.DueTimers(0, 0)
 	if err == nil && next != math.MaxInt64 {
 		w.Due = time.UnixMilli(next)
 	}
@@ -89,7 +88,7 @@ func (m metered) Timers() (w meter.Waiting, err error) {
 }
 
 func (m metered) Transactions() (w meter.Waiting, err error) {
-	oldest, open := inside.Of(m.s.fsm).Transactions(0, 1)
+	oldest, open := m.s.fsm.Transactions(0, 1)
 	if w.Count = int64(open); len(oldest) > 0 {
 		err = m.noteDue(&w, deferred.Halves, oldest[0].Offset, 0)
 	}

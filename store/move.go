@@ -23,7 +23,7 @@ import (
 
 // Move makes the store that opts describe from a stopped one, which it does not
 // change. It returns the plan, which is carried out only if the job approves it.
-func (insider) Move(ctx context.Context, opts Options, job move.Job) (_ *move.Plan, err error) {
+func Move(ctx context.Context, opts Options, job move.Job) (_ *move.Plan, err error) {
 	if err := opts.Validate(); err != nil {
 		return nil, err
 	}

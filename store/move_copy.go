@@ -11,7 +11,6 @@ import (
 	"dlnode/cq"
 	"dlnode/fsm"
 	"dlnode/internal/deferred"
-	"dlnode/internal/inside"
 	"dlnode/internal/record"
 )
 
@@ -80,10 +79,10 @@ func (c *copier) begin() (err error) {
 				ends[id] = first
 			}
 		}
-		return inside.Of(c.fsm).Successor(start, mark, ends)
+		return c.fsm.Successor(start, mark, ends)
 	}
 	if s.group != nil {
-		c.load, err = inside.Of(s.group).BeginLoad(base)
+		c.load, err = s.group.BeginLoad(base)
 	} else {
 		c.load, err = s.loadClassic, classicSeed{s}.Begin(base(nil))
 	}
@@ -167,7 +166,7 @@ func (c *copier) copyHalf(r record.Record) error {
 	if err := c.flush(); err != nil {
 		return err
 	}
-	if moved, _ := inside.Of(c.to.fsm).Transactions(earlier, 1); len(moved) > 0 && moved[0].Offset == earlier {
+	if moved, _ := c.to.fsm.Transactions(earlier, 1); len(moved) > 0 && moved[0].Offset == earlier {
 		m.Properties = m.Properties.With(deferred.Repeats, strconv.FormatInt(moved[0].Pos, 10))
 	}
 	return c.add(c.rewrite(r, m.Topic, m.Properties), offset)

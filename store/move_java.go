@@ -11,7 +11,6 @@ import (
 
 	"dlnode/cq"
 	"dlnode/internal/disk"
-	"dlnode/internal/inside"
 	"dlnode/internal/javameta"
 	"dlnode/internal/move"
 	"dlnode/internal/record"
@@ -164,8 +163,8 @@ func (src *origin) takeTables() {
 	}
 	src.plan.Notes.AddNames("these consumer offsets are past their queue's end, as after a deletion or on a replica that lags, and are moved back", ahead)
 	for _, f := range []*javameta.File{javameta.Topics, javameta.Groups, javameta.Offsets} {
-		inside.Of(src.fsm).Overlay(src.adoptedChanges(a, f)...)
-		if _, ok := a.Tables[f.Name]; !ok && inside.Of(src.fsm).MetaCount(f.Table) == 0 && f != javameta.Groups {
+		src.fsm.Overlay(src.adoptedChanges(a, f)...)
+		if _, ok := a.Tables[f.Name]; !ok && src.fsm.MetaCount(f.Table) == 0 && f != javameta.Groups {
 			src.plan.Notes.Add("there is no config/%s, so the new store has no %s", f.Name, f.Table)
 		}
 	}

@@ -16,7 +16,6 @@ import (
 	"dlnode/fsm"
 	"dlnode/internal/deferred"
 	"dlnode/internal/disk"
-	"dlnode/internal/inside"
 	"dlnode/internal/javameta"
 	"dlnode/internal/move"
 	"dlnode/internal/record"
@@ -206,14 +205,14 @@ func (src *origin) survey(ctx context.Context) error {
 	if err := read(src.watch(ctx, src.job.Reading, src.log.End(), src.note)); err != nil {
 		return err
 	}
-	inside.Of(src.fsm).Overlay(fsm.Change{Table: javaTimersTable, Key: javaTimersKey, Delete: true})
+	src.fsm.Overlay(fsm.Change{Table: javaTimersTable, Key: javaTimersKey, Delete: true})
 	src.count()
 	src.noteChanges()
 	return nil
 }
 
 func (src *origin) surveyOwn(visit func(record.Record) error) error {
-	next, err := inside.Of(src.fsm).QueuesAt(src.log.Start())
+	next, err := src.fsm.QueuesAt(src.log.Start())
 	if err != nil {
 		return adviseRepair(err)
 	}
@@ -221,7 +220,7 @@ func (src *origin) surveyOwn(visit func(record.Record) error) error {
 		src.seen.queues[id] = &surveyedQueue{first: offset, next: offset}
 	}
 	if src.end = src.log.End(); src.group != nil {
-		term, index := inside.Of(src.group).LastEntry()
+		term, index := src.group.LastEntry()
 		src.plan.LastTerm, src.plan.LastIndex = new(int64(term)), new(int64(index))
 	}
 	return src.walk(visit)
@@ -235,7 +234,7 @@ func (src *origin) note(r record.Record) error {
 		return src.noteMeta(r)
 	}
 	if r.Pos() >= src.fsm.Applied() { // the copy may be left out, with its topic
-		inside.Of(src.fsm).OverlayDelivery(r)
+		src.fsm.OverlayDelivery(r)
 	}
 	if r.Queued() && !src.admit(r, topic) {
 		return nil
@@ -273,7 +272,7 @@ func (src *origin) noteMeta(r record.Record) error {
 		}
 	}
 	if r.Pos() >= src.fsm.Applied() {
-		inside.Of(src.fsm).Overlay(changes...)
+		src.fsm.Overlay(changes...)
 	}
 	return err
 }
@@ -288,7 +287,7 @@ func (src *origin) carried(yield func(cq.ID, *surveyedQueue) bool) {
 }
 
 func (src *origin) count() {
-	p, tables := &src.plan, inside.Of(src.fsm)
+	p, tables := &src.plan, src.fsm
 	for id, q := range src.carried {
 		if id.Topic != ScheduleTopic {
 			p.Messages, p.Queues = p.Messages+q.next-q.low(), p.Queues+1

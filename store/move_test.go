@@ -16,7 +16,6 @@ import (
 
 	"dlnode/internal/deferred"
 	"dlnode/internal/disk"
-	"dlnode/internal/inside"
 	"dlnode/internal/move"
 	"dlnode/internal/record"
 	"dlnode/internal/testutil"
@@ -37,7 +36,7 @@ func moveTo(t *testing.T, o Options, job move.Job) (*move.Plan, error) {
 	}
 	before, quiet := look(), func(_, _ int64) {}
 	job.Reading, job.Writing, job.Approve = quiet, quiet, func(*move.Plan) bool { return true }
-	plan, err := inside.Of(new(Store)).Move(ctx, o, job)
+	plan, err := Move(ctx, o, job)
 	if !maps.Equal(look(), before) {
 		t.Error("the source has changed")
 	}
@@ -149,7 +148,7 @@ func TestJavaStoreOfEachKindMovesIntoEachMode(t *testing.T) {
 				}
 				s := ns.open()
 				expectAdopted(t, s)
-				testutil.Eventually(t, "no timer waits", func() bool { return inside.Of(s.fsm).PendingTimers() == 0 })
+				testutil.Eventually(t, "no timer waits", func() bool { return s.fsm.PendingTimers() == 0 })
 				for _, s := range ns.settled() {
 					expectAdopted(t, s)
 					expectBodies(t, s, "Timed", "x", "y")
@@ -204,7 +203,7 @@ func TestStoreMovesFromModeToModeWithAllThatWaits(t *testing.T) {
 			t.Fatalf("move %d: the plan is %+v", i, plan)
 		}
 		s = ns.open()
-		testutil.Eventually(t, "the timer is the store's own", func() bool { return inside.Of(s.fsm).PendingTimers() == 1 })
+		testutil.Eventually(t, "the timer is the store's own", func() bool { return s.fsm.PendingTimers() == 1 })
 		value, _ := s.Meta("mine", "k")
 		if low, high := s.Offsets("Quiet", 0); low != 1 || high != 1 || value != "v" || !reflect.DeepEqual(unplaced(t, s, "T"), want) || want[0].QueueOffset == 0 {
 			t.Fatalf("move %d: Quiet spans %d to %d, the value is %q, or T differs", i, low, high, value)
@@ -224,7 +223,7 @@ func TestStoreMovesFromModeToModeWithAllThatWaits(t *testing.T) {
 		t.Fatalf("asked about %v: want the retry alone", asked)
 	}
 	testutil.Must(t, s.EndTransaction(ctx, asked[0], true))
-	if _, open := inside.Of(s.fsm).Transactions(0, 0); open > 0 {
+	if _, open := s.fsm.Transactions(0, 0); open > 0 {
 		t.Errorf("%d are still open", open)
 	}
 	expectBodies(t, s, "Paid", "committed", "open")
@@ -318,7 +317,7 @@ func TestMoveRefusesAndLeavesNothing(t *testing.T) {
 		target := filepath.Join(t.TempDir(), "new")
 		o, job := small(target), move.Job{From: from, Reading: func(_, _ int64) {}} // it must not get as far as Approve
 		change(&o, &job)
-		if _, err := inside.Of(new(Store)).Move(ctx, o, job); err == nil || !strings.Contains(err.Error(), want) || exists(target) {
+		if _, err := Move(ctx, o, job); err == nil || !strings.Contains(err.Error(), want) || exists(target) {
 			t.Errorf("got %v, want %s; or the target exists", err, want)
 		}
 	}
@@ -350,7 +349,7 @@ func TestMembersThatWereImportedApartRefuseEachOther(t *testing.T) {
 		ns.stores[i], err = Open(o)
 		testutil.Must(t, err)
 	}
-	if a, b := inside.Of(ns.stores[0].group).UID(), inside.Of(ns.stores[1].group).UID(); a == "" || a == b {
+	if a, b := ns.stores[0].group.UID(), ns.stores[1].group.UID(); a == "" || a == b {
 		t.Errorf("their groups are %q and %q", a, b)
 	}
 }
@@ -419,7 +418,7 @@ func TestMoveThatIsOvertakenLeavesTheOthersLogAlone(t *testing.T) {
 	o, quiet := small(t.TempDir()), func(_, _ int64) {}
 	o.LogDirs = []string{t.TempDir()}
 	from := javaStore().stored(t, 1<<30)
-	_, err := inside.Of(new(Store)).Move(ctx, o, move.Job{From: from, Reading: quiet, Writing: quiet, Approve: func(*move.Plan) bool {
+	_, err := Move(ctx, o, move.Job{From: from, Reading: quiet, Writing: quiet, Approve: func(*move.Plan) bool {
 		_, err := moveTo(t, o, move.Job{From: from})
 		testutil.Must(t, err)
 		return true

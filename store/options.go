@@ -17,6 +17,7 @@ import (
 
 	"dlnode/dledger"
 	"dlnode/internal/peers"
+	"dlnode/internal/proof"
 	"dlnode/internal/spelling"
 )
 
@@ -127,7 +128,8 @@ type Options struct {
 	// name the host that its node is dialled at.
 	PeerTLS func() *tls.Config
 
-	privateOptions
+	// NodeKeys, if set, is what replicas must prove themselves with on the peer port and the HA port.
+	NodeKeys proof.Source
 }
 
 const (

@@ -27,12 +27,12 @@ func (s *Store) Put(ctx context.Context, m *Message) (Receipt, error) {
 
 // PutCopy is Put for a copy of a message that was accepted before. It is not held to
 // MaxMessageSize, which may have been lowered since, and waits whatever WAIT says.
-func (s insider) PutCopy(ctx context.Context, m *Message) (Receipt, error) {
+func (s *Store) PutCopy(ctx context.Context, m *Message) (Receipt, error) {
 	return s.putAndWait(ctx, m, true)
 }
 
 // SegmentSize is that of the log.
-func (s insider) SegmentSize() int64 { return s.opts.SegmentSize }
+func (s *Store) SegmentSize() int64 { return s.opts.SegmentSize }
 
 func (s *Store) putAndWait(ctx context.Context, m *Message, isCopy bool) (Receipt, error) {
 	w := waiters.Get().(*waiter)

@@ -13,7 +13,6 @@ import (
 	"dlnode/commitlog"
 	"dlnode/cq"
 	"dlnode/internal/disk"
-	"dlnode/internal/inside"
 	"dlnode/internal/record"
 )
 
@@ -146,7 +145,7 @@ func (s *Store) Query(q Query) (QueryResult, error) {
 	if most := s.opts.Read.MaxQueryCount; q.MaxCount <= 0 || q.MaxCount > most {
 		q.MaxCount = most
 	}
-	res, _, err := insider{s}.Search(q)
+	res, _, err := s.Search(q)
 	if err == nil && res.Count == 0 && strings.Contains(q.Key, " ") { // only a UNIQ_KEY can have one
 		return res, fmt.Errorf("%w key %.100q: a space separates the keys of a message, so ask for one word of it", ErrInvalid, q.Key)
 	}
@@ -154,7 +153,7 @@ func (s *Store) Query(q Query) (QueryResult, error) {
 }
 
 // Search is Query for any positive MaxCount. It is cut if it ended at a limit, so that there may be older matches.
-func (s insider) Search(q Query) (res QueryResult, cut bool, err error) {
+func (s *Store) Search(q Query) (res QueryResult, cut bool, err error) {
 	begin, end := int64(0), int64(math.MaxInt64)
 	if !q.Begin.IsZero() {
 		begin = q.Begin.UnixMilli()
@@ -191,7 +190,7 @@ func (s insider) Search(q Query) (res QueryResult, cut bool, err error) {
 		return len(found) < q.MaxCount
 	})
 	if err == nil && readErr == nil && len(found) == 0 {
-		err = inside.Of(s.fsm).Partial() // the index then lacks the messages that are lost
+		err = s.fsm.Partial() // the index then lacks the messages that are lost
 	}
 	if err = errors.Join(err, readErr); err != nil {
 		return QueryResult{}, false, err

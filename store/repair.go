@@ -11,7 +11,6 @@ import (
 
 	"dlnode/dledger"
 	"dlnode/internal/disk"
-	"dlnode/internal/inside"
 	"dlnode/internal/record"
 	"dlnode/internal/repair"
 	"dlnode/internal/sums"
@@ -50,7 +49,7 @@ func (s *Store) openMender(readOnly bool) {
 	m.sums = sums.New(filepath.Join(s.opts.Dir, sumsDir), s.opts.SegmentSize)
 	format := repair.Classic
 	if len(s.opts.Peers) > 0 {
-		format = repair.Format{StampAt: 24, RecordsAt: 48, Sealed: true, Parse: inside.Of(new(dledger.Group)).ParseFrame}
+		format = repair.Format{StampAt: 24, RecordsAt: 48, Sealed: true, Parse: dledger.ParseFrame}
 	}
 	m.Mender = repair.New(repair.Options{
 		Log: s.log, Sums: m.sums, Format: format, Logger: s.opts.Logger,
@@ -103,7 +102,7 @@ func (s *Store) askReplica(ctx context.Context, id string, request []byte) ([]by
 	case !s.mending.serving.Load():
 		return nil, errors.New("this node is starting")
 	case s.group != nil:
-		return inside.Of(s.group).Ask(ctx, id, repairSubject, request)
+		return s.group.Ask(ctx, id, repairSubject, request)
 	}
 	return s.classic.Ask(ctx, request)
 }
@@ -113,7 +112,7 @@ func (s *Store) answerReplica(request []byte) ([]byte, error) { return s.mending
 func (s *Store) standing() (st repair.Standing) {
 	_, st.Leading, _ = s.Leader()
 	if s.group != nil {
-		st.Term, st.LastTerm = inside.Of(s.group).Terms()
+		st.Term, st.LastTerm = s.group.Terms()
 	}
 	if s.group != nil || s.classic.Agrees() {
 		st.Agreed = s.fsm.Applied()
@@ -152,7 +151,7 @@ func (s *Store) startSavingSums() {
 		}
 		if _ = s.mending.sums.Sync(); durable != marked {
 			marked = durable
-			_ = s.countFile(inside.Of(s.log).MendMark())
+			_ = s.countFile(s.log.MendMark())
 		}
 		if now := s.log.Start(); now != start && s.mending.sums.Trim(now) == nil {
 			start = now
@@ -176,9 +175,9 @@ func (s *Store) mendLoop() {
 		began := time.Now()
 		err := errors.Join(s.mendSuspects(), s.mendHoles(), s.mendHeld())
 		// A view that was rebuilt past damage gains from every repair since.
-		if inside.Of(s.fsm).Partial() != nil && s.mendOldestBase() == nil {
+		if s.fsm.Partial() != nil && s.mendOldestBase() == nil {
 			if frames, _ := s.mending.Repaired(); frames != rebuiltAt || len(s.mending.Holes()) == 0 {
-				rebuiltAt, err = frames, errors.Join(err, inside.Of(s.fsm).Rebuild())
+				rebuiltAt, err = frames, errors.Join(err, s.fsm.Rebuild())
 			}
 		}
 		if text := fmt.Sprint(err); text != complaint && s.ctx.Err() == nil {
@@ -190,7 +189,7 @@ func (s *Store) mendLoop() {
 		if !wait.Sleep(s.ctx, max(retryPause, min(4*time.Since(began), 5*time.Second))) {
 			return
 		}
-		if !inside.Of(s.log).Held() && inside.Of(s.fsm).Partial() == nil && len(reporter.holes) == 0 {
+		if !s.log.Held() && s.fsm.Partial() == nil && len(reporter.holes) == 0 {
 			select {
 			case <-s.mending.wake:
 			case <-s.ctx.Done():
@@ -242,12 +241,12 @@ func (s *Store) mendOldestBase() error {
 }
 
 func (s *Store) fetchBase(pos int64) error {
-	return s.mending.FetchBase(s.ctx, pos, func(base []byte) error { return inside.Of(s.fsm).MendBase(pos, base) })
+	return s.mending.FetchBase(s.ctx, pos, func(base []byte) error { return s.fsm.MendBase(pos, base) })
 }
 
 // mendHeld repairs a log whose recovery has met damage, and then lets the node take its role.
 func (s *Store) mendHeld() error {
-	if !inside.Of(s.log).Held() {
+	if !s.log.Held() {
 		return nil
 	}
 	resume := s.classic.Resume
@@ -255,15 +254,15 @@ func (s *Store) mendHeld() error {
 		if err := s.mendOldestBase(); err != nil {
 			return err
 		}
-		resume = inside.Of(s.group).Resume
+		resume = s.group.Resume
 	}
 	// From the last sound frame on, which a peer's copy must have too.
 	end := s.log.End()
-	if _, err := s.mending.Cover(s.ctx, max(end-1, s.log.Start()), inside.Of(s.log).Reach(), repair.Walk{}); err != nil {
+	if _, err := s.mending.Cover(s.ctx, max(end-1, s.log.Start()), s.log.Reach(), repair.Walk{}); err != nil {
 		return err
 	}
 	err := resume(false)
-	if !inside.Of(s.log).Held() || !errors.Is(err, ErrCorrupt) {
+	if !s.log.Held() || !errors.Is(err, ErrCorrupt) {
 		return err
 	}
 	mayCut := s.group != nil || s.classic.Status().Slave && s.classic.Agrees()
@@ -275,7 +274,7 @@ func (s *Store) mendHeld() error {
 			return err
 		}
 	}
-	s.opts.Logger.Warn("cutting the damaged end of the log: another replica has all that it may have held", "pos", s.log.End(), "bytes", inside.Of(s.log).Reach()-s.log.End())
+	s.opts.Logger.Warn("cutting the damaged end of the log: another replica has all that it may have held", "pos", s.log.End(), "bytes", s.log.Reach()-s.log.End())
 	if err := s.mending.Cut(s.log.End()); err != nil {
 		return err
 	}
@@ -285,13 +284,13 @@ func (s *Store) mendHeld() error {
 // keepTail saves what a held slave is about to cut. Unlike a Raft leader, its
 // master may have lost acknowledged messages, and those behind the damage are sound.
 func (s *Store) keepTail() error {
-	from, to := s.log.End(), inside.Of(s.log).Reach()
+	from, to := s.log.End(), s.log.Reach()
 	if most := s.opts.Classic.MaxSlaveLag; to-from > most {
 		return fmt.Errorf("the master cannot supply pos %d, and the %d bytes from there on are more than a slave cuts (haSlaveFallbehindMax, %d)", from, to-from, most)
 	}
 	tail := make([]byte, to-from)
 	for pos := from; pos < to; pos += s.log.Room(pos) {
-		if err := inside.Of(s.log).ReadStored(tail[pos-from:min(pos+s.log.Room(pos), to)-from], pos, true); err != nil && !disk.IsDamage(err) {
+		if err := s.log.ReadStored(tail[pos-from:min(pos+s.log.Room(pos), to)-from], pos, true); err != nil && !disk.IsDamage(err) {
 			return err
 		}
 	}

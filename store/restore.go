@@ -10,7 +10,6 @@ import (
 
 	"dlnode/dledger"
 	"dlnode/internal/backup/image"
-	"dlnode/internal/inside"
 	"dlnode/internal/record"
 	"dlnode/internal/repair"
 )
@@ -24,7 +23,7 @@ const (
 
 // Restore makes the store that opts describe. It writes the log and applies it
 // in one pass, so the store starts from a checkpoint.
-func (insider) Restore(opts Options, from image.Source) (image.Made, error) {
+func Restore(opts Options, from image.Source) (image.Made, error) {
 	if err := opts.Validate(); err != nil {
 		return image.Made{}, err
 	}
@@ -73,7 +72,7 @@ func (s *Store) restoreFrom(from image.Source, span *restoredSpan) error {
 	}
 	into, parse := image.Replica(classicSeed{s}), repair.Classic.Parse
 	if s.group != nil {
-		into, parse = inside.Of(s.group).Seed(), inside.Of(new(dledger.Group)).ParseFrame
+		into, parse = s.group.Seed(), dledger.ParseFrame
 	}
 	if from.Start > 0 {
 		if err := into.Begin(from.Base); err != nil {

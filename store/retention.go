@@ -13,7 +13,6 @@ import (
 
 	"dlnode/internal/disk"
 	"dlnode/internal/fault"
-	"dlnode/internal/inside"
 	policy "dlnode/internal/retention"
 	"dlnode/internal/wait"
 )
@@ -262,7 +261,7 @@ func (s *Store) Trim(pos int64) error {
 
 // trim is Trim for a caller that holds retention.mu.
 func (s *Store) trim(pos int64) error {
-	if inside.Of(s.log).Held() {
+	if s.log.Held() {
 		return nil
 	}
 	// Applied first: a delayed message that arrives after heldFrom has looked lies past it.

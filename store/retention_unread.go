@@ -16,14 +16,14 @@ import (
 // which next returns false has not been read at all, and neither has any without TrackReaders.
 // next must not call Trim or DeleteExpired.
 func (s *Store) TrackReaders(next func(topic string, queueID int32) (offset int64, ok bool)) {
-	insider{s}.SetReaders(trackedReaders{s.Queues, s.QueueGeneration, next})
+	s.SetReaders(trackedReaders{s.Queues, s.QueueGeneration, next})
 }
 
 // SetReaders is TrackReaders for the broker, whose readers have names and can be moved back.
-func (s insider) SetReaders(r policy.Readers) { s.retention.readers.Store(&r) }
+func (s *Store) SetReaders(r policy.Readers) { s.retention.readers.Store(&r) }
 
 // MaxAge is how long this node keeps a message that nothing forces out.
-func (s insider) MaxAge() time.Duration { return max(s.opts.Retention.MaxAge, 0) }
+func (s *Store) MaxAge() time.Duration { return max(s.opts.Retention.MaxAge, 0) }
 
 // trackedReaders are the readers of a program that embeds the store.
 type trackedReaders struct {

@@ -14,7 +14,6 @@ import (
 
 	"dlnode/commitlog"
 	"dlnode/internal/disk"
-	"dlnode/internal/inside"
 	"dlnode/internal/repair"
 	"dlnode/internal/wait"
 )
@@ -54,7 +53,7 @@ func (s *Store) startScrubs() {
 	}
 	pace := &repair.Pace{BytesPerSecond: s.opts.Scrub.BytesPerSecond, Rest: s.opts.Scrub.Interval, Written: s.log.End}
 	for name, round := range map[string]func(spend func(int64) error) error{
-		"the log": s.scrubLog, "the queues and the index": inside.Of(s.fsm).ScrubDerived, "the small files": s.scrubSmallFiles,
+		"the log": s.scrubLog, "the queues and the index": s.fsm.ScrubDerived, "the small files": s.scrubSmallFiles,
 	} {
 		s.wg.Go(func() {
 			var complaint string
@@ -89,7 +88,7 @@ func (s *Store) scrubLog(spend func(int64) error) (err error) {
 }
 
 func (s *Store) mendSegmentFile(pos int64) error {
-	mended, err := inside.Of(s.log).MendFile(pos)
+	mended, err := s.log.MendFile(pos)
 	if mended {
 		s.opts.Logger.Warn("a segment had lost its file or its length", "pos", pos)
 		s.suspect(pos, min(pos+s.opts.SegmentSize, s.fsm.Applied()))
@@ -118,15 +117,15 @@ func (s *Store) scrubSegment(pos int64, spend func(int64) error) error {
 func (s *Store) scrubSmallFiles(spend func(int64) error) error {
 	mendOwn := s.classic.MendFiles
 	if s.group != nil {
-		mendOwn = inside.Of(s.group).MendFiles
+		mendOwn = s.group.MendFiles
 	}
-	err := errors.Join(s.countFile(inside.Of(s.log).MendMark()), s.countFile(mendOwn()), s.countFile(s.recordLayout()), s.countFile(s.copyVersion()))
+	err := errors.Join(s.countFile(s.log.MendMark()), s.countFile(mendOwn()), s.countFile(s.recordLayout()), s.countFile(s.copyVersion()))
 	err = errors.Join(err, s.countFile(s.mendLocalMeta()))
 	// Appends to a segment that has lost its name cannot wait for a round of a long log.
 	for pos := s.log.End() - s.log.End()%s.opts.SegmentSize; pos < s.log.Allocated(); pos += s.opts.SegmentSize {
 		err = errors.Join(err, s.mendSegmentFile(pos))
 	}
-	lost, statesErr := inside.Of(s.fsm).ScrubStates(spend)
+	lost, statesErr := s.fsm.ScrubStates(spend)
 	for _, pos := range lost {
 		err = errors.Join(err, s.fetchBase(pos))
 	}
@@ -217,7 +216,7 @@ func (s *Store) mendLogFiles() error {
 			return nil
 		}
 	}
-	start, err := inside.Of(s.fsm).Kept()
+	start, err := s.fsm.Kept()
 	if err != nil {
 		return err
 	}
@@ -227,7 +226,7 @@ func (s *Store) mendLogFiles() error {
 		start = math.MaxInt64
 	}
 	sized := bytes.Contains(version, fmt.Appendf(nil, "\nsegment size %d\n", s.opts.SegmentSize))
-	mended, err := inside.Of(new(commitlog.Log)).MendFiles(opts, start, s.fsm.Applied(), sized)
+	mended, err := commitlog.MendFiles(opts, start, s.fsm.Applied(), sized)
 	for _, path := range mended {
 		s.mending.files.Add(1)
 		s.opts.Logger.Warn("a segment had lost its file or its length", "file", path)

@@ -3,7 +3,7 @@ package store
 import "dlnode/internal/record"
 
 // Select is the filtering of Get, for a run of one queue's records that another replica has read.
-func (insider) Select(records Records, f Filter) (res GetResult, err error) {
+func Select(records Records, f Filter) (res GetResult, err error) {
 	for len(records) > 0 {
 		r, rest, err := record.Parse(records)
 		if err == nil {

@@ -5,7 +5,6 @@ import (
 	"context"
 
 	"dlnode/internal/ha"
-	"dlnode/internal/inside"
 )
 
 // Role is a node's part in replication.
@@ -135,7 +134,7 @@ func (s *Store) Leader() (leader Member, self, ok bool) {
 }
 
 // LeaderAddr is Leader for the path of every send, where the rest of a Member would cost too much.
-func (s insider) LeaderAddr() (clientAddr string, self, ok bool) {
+func (s *Store) LeaderAddr() (clientAddr string, self, ok bool) {
 	if s.group == nil {
 		m, self, ok := s.Leader()
 		return m.ClientAddr, self, ok
@@ -164,7 +163,7 @@ func (s *Store) leaderMember(id, announced string) Member {
 	if id == "" {
 		return Member{}
 	}
-	return Member{ID: id, PeerAddr: inside.Of(s.group).PeerAddr(id), ClientAddr: announced, Reachable: true}
+	return Member{ID: id, PeerAddr: s.group.PeerAddr(id), ClientAddr: announced, Reachable: true}
 }
 
 // ConfirmLeader returns nil if this node takes writes and has applied every

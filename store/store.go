@@ -22,7 +22,6 @@ import (
 	"dlnode/fsm"
 	"dlnode/internal/disk"
 	"dlnode/internal/ha"
-	"dlnode/internal/inside"
 	"dlnode/internal/pending"
 	"dlnode/internal/sysinfo"
 )
@@ -66,7 +65,6 @@ func (s source) Replay(from, to int64, visit func(pos int64, records []byte) err
 
 // Store is an open message store.
 type Store struct {
-	private
 	opts      Options
 	log       *commitlog.Log
 	fsm       *fsm.FSM
@@ -105,7 +103,7 @@ func Open(opts Options) (*Store, error) {
 	if err == nil {
 		err = s.openParts(false)
 	}
-	if err == nil && !inside.Of(s.log).Held() {
+	if err == nil && !s.log.Held() {
 		err = s.mending.Cut(s.log.End())
 	}
 	if err == nil {
@@ -128,7 +126,7 @@ func Open(opts Options) (*Store, error) {
 	if s.opts.Flush == AsyncFlush {
 		s.opts.Logger.Warn("ASYNC_FLUSH acknowledges messages before they are on disk: a power cut can lose them")
 	}
-	inside.Of(s.log).EvictWhile(s.follows)
+	s.log.EvictWhile(s.follows)
 	s.startMending()
 	s.wg.Go(s.watch)
 	s.wg.Go(s.deliverDelayed)
@@ -141,7 +139,6 @@ func Open(opts Options) (*Store, error) {
 func newStore(opts Options) *Store {
 	opts.Dir, opts.Peers = filepath.Clean(opts.Dir), slices.Clone(opts.Peers)
 	s := &Store{opts: opts}
-	inside.Of(&s.private).Store = s
 	s.mending.wake = make(chan struct{}, 1)
 	s.java.wake = make(chan struct{}, 1)
 	s.stats.opened = time.Now()

@@ -7,7 +7,6 @@ import (
 
 	"dlnode/cq"
 	"dlnode/internal/deferred"
-	"dlnode/internal/inside"
 )
 
 // roundTimers is the most that one round delivers.
@@ -23,7 +22,7 @@ func parkTimer(m *Message) {
 // deliverTimers sends the timed messages that are due. It returns when there is more to do.
 func (c *courier) deliverTimers(now time.Time) time.Time {
 	s := c.s
-	timers, next, err := inside.Of(s.fsm).DueTimers(now.UnixMilli(), roundTimers)
+	timers, next, err := s.fsm.DueTimers(now.UnixMilli(), roundTimers)
 	if err != nil {
 		c.writes.note(nil, err)
 		return now

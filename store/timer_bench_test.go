@@ -9,7 +9,6 @@ import (
 	"testing"
 	"time"
 
-	"dlnode/internal/inside"
 	"dlnode/internal/testutil"
 )
 
@@ -49,7 +48,7 @@ func BenchmarkMillionTimers(b *testing.B) {
 
 		restarted := time.Now()
 		s = ns.open()
-		_, _, err = inside.Of(s.fsm).DueTimers(0, 1)
+		_, _, err = s.fsm.DueTimers(0, 1)
 		testutil.Must(b, err)
 		b.ReportMetric(time.Since(restarted).Seconds(), "restart-s")
 		b.ReportMetric(heapMiB()-empty, "waiting-heap-MiB")

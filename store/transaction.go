@@ -13,7 +13,6 @@ import (
 	"dlnode/cq"
 	"dlnode/internal/deferred"
 	"dlnode/internal/fault"
-	"dlnode/internal/inside"
 	"dlnode/internal/pending"
 	"dlnode/internal/record"
 )
@@ -50,8 +49,8 @@ func parkHalf(m *Message) error {
 // It ignores WAIT=false, since a half that is not applied cannot be decided.
 func (s *Store) appendHalf(half []byte, done pending.Done) error {
 	arriving := s.halves.arriving.Add(1)
-	err := inside.Of(s.fsm).Unsettled() // or the producer would go on to a commit that cannot be stored
-	if _, open := inside.Of(s.fsm).Transactions(0, 0); int64(open)+arriving > maxOpenTransactions {
+	err := s.fsm.Unsettled() // or the producer would go on to a commit that cannot be stored
+	if _, open := s.fsm.Transactions(0, 0); int64(open)+arriving > maxOpenTransactions {
 		err = fmt.Errorf("%w: the limit is %d", ErrTooManyTransactions, maxOpenTransactions)
 	} else if err == nil {
 		err = s.append(half, func(stamped []byte, err error) {
@@ -128,7 +127,7 @@ func (s *Store) checksOf(offset int64) int32 {
 	if checks, ok := s.halves.asking.Load(offset); ok {
 		return checks.(int32)
 	}
-	if open, _ := inside.Of(s.fsm).Transactions(offset, 1); len(open) > 0 && open[0].Offset == offset {
+	if open, _ := s.fsm.Transactions(offset, 1); len(open) > 0 && open[0].Offset == offset {
 		return open[0].Checks
 	}
 	return 0
@@ -166,10 +165,10 @@ func noTransaction(offset, pos int64) error {
 
 // readHalf returns a half that is open.
 func (s *Store) readHalf(offset, pos int64) (Message, error) {
-	if err := inside.Of(s.fsm).Unsettled(); err != nil {
+	if err := s.fsm.Unsettled(); err != nil {
 		return Message{}, err
 	}
-	open, _ := inside.Of(s.fsm).Transactions(offset, 1)
+	open, _ := s.fsm.Transactions(offset, 1)
 	if len(open) == 0 || open[0].Offset != offset || open[0].Pos != pos {
 		return Message{}, noTransaction(offset, pos)
 	}
@@ -245,7 +244,7 @@ func (s *Store) CheckTransactions(ctx context.Context, policy CheckPolicy, ask f
 		if err := cmp.Or(ctx.Err(), s.ConfirmLeader(ctx)); err != nil {
 			return err
 		}
-		open, _ := inside.Of(s.fsm).Transactions(from, checksPerRecord)
+		open, _ := s.fsm.Transactions(from, checksPerRecord)
 		if len(open) == 0 {
 			break
 		}
@@ -253,7 +252,7 @@ func (s *Store) CheckTransactions(ctx context.Context, policy CheckPolicy, ask f
 		var asked []byte
 		var writes writeGroup
 		for _, t := range open {
-			if retry, _ := inside.Of(s.fsm).Transactions(t.Retry, 1); t.Retry > 0 && len(retry) > 0 && retry[0].Offset == t.Retry {
+			if retry, _ := s.fsm.Transactions(t.Retry, 1); t.Retry > 0 && len(retry) > 0 && retry[0].Offset == t.Retry {
 				continue // its retry is asked about first
 			}
 			half, err := s.readHalf(t.Offset, t.Pos)
@@ -327,7 +326,7 @@ func (s *Store) discard(t deferred.Transaction, half *Message, done pending.Done
 // firstOpenHalf returns its offset, and the end of the halves' queue. With none open they are equal.
 func (s *Store) firstOpenHalf() (offset, end int64) {
 	_, end = s.fsm.Offsets(deferred.Halves)
-	if open, _ := inside.Of(s.fsm).Transactions(0, 1); len(open) > 0 {
+	if open, _ := s.fsm.Transactions(0, 1); len(open) > 0 {
 		return min(open[0].Offset, end), end
 	}
 	return end, end

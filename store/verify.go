@@ -22,11 +22,11 @@ type Report struct {
 // error names the first damage. A torn tail that was never synced is none.
 // Verify changes nothing, and refuses a store that is in use.
 func Verify(ctx context.Context, dir string) (report Report, err error) {
-	return insider{}.Verify(ctx, dir, func(_, _ int64) {})
+	return VerifyWithProgress(ctx, dir, func(_, _ int64) {})
 }
 
-// Verify tells progress how many bytes of the log it has read.
-func (insider) Verify(ctx context.Context, dir string, progress func(done, total int64)) (report Report, err error) {
+// VerifyWithProgress is Verify that tells progress how many bytes of the log it has read.
+func VerifyWithProgress(ctx context.Context, dir string, progress func(done, total int64)) (report Report, err error) {
 	s, err := openStopped(Options{Dir: dir})
 	if err != nil {
 		return report, err

@@ -5,12 +5,11 @@ import (
 	"time"
 
 	"dlnode/internal/deferred"
-	"dlnode/internal/inside"
 )
 
 // Due returns when a delayed or timed message is delivered. It takes the message
 // as Lookup finds it where it waits, and returns zero for any other.
-func (s insider) Due(m *Message) time.Time {
+func (s *Store) Due(m *Message) time.Time {
 	switch m.Topic {
 	case ScheduleTopic:
 		return m.StoreTime.Add(s.fsm.Delay(m.QueueID))
@@ -23,11 +22,11 @@ func (s insider) Due(m *Message) time.Time {
 
 // TransactionChecks returns how often producers were asked about an open
 // transaction, or ErrNoTransaction if this replica has its outcome.
-func (s insider) TransactionChecks(t Transaction) (int, error) {
-	if err := inside.Of(s.fsm).Unsettled(); err != nil {
+func (s *Store) TransactionChecks(t Transaction) (int, error) {
+	if err := s.fsm.Unsettled(); err != nil {
 		return 0, err
 	}
-	open, _ := inside.Of(s.fsm).Transactions(t.QueueOffset, 1)
+	open, _ := s.fsm.Transactions(t.QueueOffset, 1)
 	if len(open) == 0 || open[0].Offset != t.QueueOffset || open[0].Pos != t.Pos {
 		return 0, noTransaction(t.QueueOffset, t.Pos)
 	}

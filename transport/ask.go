@@ -18,7 +18,7 @@ var errOldPeer = fmt.Errorf("it runs an earlier release: %w", errors.ErrUnsuppor
 // Ask has a peer's Options.Answer answer a request of up to 64 KiB with up to
 // 20 MiB. It takes a connection of its own, needs no Raft on either end, and
 // may be delivered twice. A peer of a release without it gives errors.ErrUnsupported.
-func (t insider) Ask(ctx context.Context, id, subject string, request []byte) ([]byte, error) {
+func (t *Transport) Ask(ctx context.Context, id, subject string, request []byte) ([]byte, error) {
 	p, err := t.peer(id)
 	if err != nil {
 		return nil, err
@@ -59,8 +59,8 @@ func (t *Transport) serveAsk(from string, payload, frame []byte) ([]byte, error)
 		return nil, badInput{fmt.Errorf("request of kind %d: %w", kindAsk, err)}
 	}
 	answer, err := []byte(nil), errors.ErrUnsupported
-	if t.hooks().Answer != nil {
-		answer, err = t.hooks().Answer(from, subject, request)
+	if t.opts.Answer != nil {
+		answer, err = t.opts.Answer(from, subject, request)
 	}
 	if err == nil && len(answer) > maxAnswer {
 		err = fmt.Errorf("answer of %d bytes: the limit is %d", len(answer), maxAnswer)

@@ -6,13 +6,12 @@ import (
 	"strings"
 	"testing"
 
-	"dlnode/internal/inside"
 	"dlnode/internal/testutil"
 )
 
 func TestAskCarriesBoundedBytesWithoutRaft(t *testing.T) {
 	a, b := newPair(t)
-	inside.Of(&b.opts).Answer = func(from, subject string, request []byte) ([]byte, error) {
+	b.opts.Answer = func(from, subject string, request []byte) ([]byte, error) {
 		switch subject {
 		case "large":
 			return bytes.Repeat(request, maxAnswer), nil
@@ -23,10 +22,10 @@ func TestAskCarriesBoundedBytesWithoutRaft(t *testing.T) {
 	}
 	a.open(t)
 	b.open(t)
-	if got, err := inside.Of(a).Ask(t.Context(), "b", "echo", []byte("sks")); err != nil || string(got) != "asks" {
+	if got, err := a.Ask(t.Context(), "b", "echo", []byte("sks")); err != nil || string(got) != "asks" {
 		t.Fatalf("got %q, %v", got, err)
 	}
-	got, err := inside.Of(a).Ask(t.Context(), "b", "large", []byte("x"))
+	got, err := a.Ask(t.Context(), "b", "large", []byte("x"))
 	if testutil.Must(t, err); len(got) != maxAnswer {
 		t.Fatalf("got %d bytes, want %d", len(got), maxAnswer)
 	}
@@ -35,7 +34,7 @@ func TestAskCarriesBoundedBytesWithoutRaft(t *testing.T) {
 		{"large", "xx", "the limit is"},
 		{"echo", strings.Repeat("x", maxAskFrame), "the limit is"},
 	} {
-		if _, err := inside.Of(a).Ask(t.Context(), "b", c.subject, []byte(c.request)); err == nil || !strings.Contains(err.Error(), c.want) {
+		if _, err := a.Ask(t.Context(), "b", c.subject, []byte(c.request)); err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%s: got %v, want %q", c.subject, err, c.want)
 		}
 	}

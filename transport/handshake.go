@@ -19,8 +19,8 @@ func (t *Transport) greeting(to string) hello {
 		version: protocolVersion, segmentSize: uint64(t.opts.SegmentSize), Identity: peers.Identity{Group: t.opts.Group},
 		from: t.opts.ID, to: to, announce: t.opts.Announce, addr: t.opts.Peers[t.opts.ID],
 	}
-	if t.hooks().Introduce != nil {
-		h.Identity = t.hooks().Introduce(to)
+	if t.opts.Introduce != nil {
+		h.Identity = t.opts.Introduce(to)
 	}
 	return h
 }
@@ -30,17 +30,17 @@ func (t *Transport) checkGreeting(h hello) (p *peer, err error) {
 	switch {
 	case h.version < 1:
 		return nil, fmt.Errorf("peer protocol version %d", h.version)
-	case t.hooks().Meet == nil && h.Group != t.opts.Group:
+	case t.opts.Meet == nil && h.Group != t.opts.Group:
 		return nil, fmt.Errorf("%q is of group %q, but %s is of group %q", h.from, h.Group, t.opts.ID, t.opts.Group)
 	case h.segmentSize != uint64(t.opts.SegmentSize):
 		return nil, fmt.Errorf("%q has segments of %d bytes, but %s has %d: set mappedFileSizeCommitLog alike",
 			h.from, h.segmentSize, t.opts.ID, t.opts.SegmentSize)
 	case h.to != t.opts.ID:
 		return nil, fmt.Errorf("%q wants %q, but this address is %s's", h.from, h.to, t.opts.ID)
-	case t.hooks().Meet == nil || h.from == t.opts.ID || !peers.ValidID(h.from):
+	case t.opts.Meet == nil || h.from == t.opts.ID || !peers.ValidID(h.from):
 		p, err = t.peer(h.from)
 	default:
-		if err = t.hooks().Meet(h.from, h.Identity); err == nil {
+		if err = t.opts.Meet(h.from, h.Identity); err == nil {
 			p = t.welcome(h.from)
 		}
 	}
@@ -71,7 +71,7 @@ func (t *Transport) greet(c *conn, k kind, payload []byte) (*peer, []byte, error
 		return nil, nil, badInput{err}
 	}
 	p, err := t.checkGreeting(h)
-	if err != nil && (h.Earlier || t.hooks().Meet == nil || h.to != t.opts.ID || !peers.ValidID(h.from)) {
+	if err != nil && (h.Earlier || t.opts.Meet == nil || h.to != t.opts.ID || !peers.ValidID(h.from)) {
 		return nil, nil, badInput{err}
 	}
 	answer := t.greeting(h.from)

@@ -29,7 +29,7 @@ func (r *roster) majority(counts func(id string) bool) bool {
 
 // SetMembers replaces Options.Peers as the list of those that get probes and
 // Raft's calls. Calls that are being repeated to any other end.
-func (t insider) SetMembers(members []peers.Member) {
+func (t *Transport) SetMembers(members []peers.Member) {
 	t.peersMu.Lock()
 	defer t.peersMu.Unlock()
 	next := &roster{}
@@ -105,7 +105,7 @@ func (t *Transport) welcome(id string) *peer {
 }
 
 // PeerAddr returns the address at which a peer is dialled first, or "".
-func (t insider) PeerAddr(id string) string {
+func (t *Transport) PeerAddr(id string) string {
 	if p, err := t.peer(id); err == nil {
 		return p.address()
 	}
@@ -113,4 +113,4 @@ func (t insider) PeerAddr(id string) string {
 }
 
 // Disconnect closes every connection, so that each peer has to shake hands again.
-func (t insider) Disconnect() { t.interrupt(true) }
+func (t *Transport) Disconnect() { t.interrupt(true) }

@@ -7,7 +7,6 @@ import (
 	"strings"
 	"testing"
 
-	"dlnode/internal/inside"
 	"dlnode/internal/proof"
 	"dlnode/internal/testutil"
 )
@@ -15,7 +14,7 @@ import (
 // withSecret turns access control on, with no whitelist.
 func (f *fake) withSecret(secret string) *proof.Keys {
 	keys := &proof.Keys{Secrets: []string{secret}, Whitelisted: func(netip.Addr) bool { return false }}
-	inside.Of(&f.opts).NodeKeys = func() *proof.Keys { return keys }
+	f.opts.NodeKeys = func() *proof.Keys { return keys }
 	return keys
 }
 
@@ -90,7 +89,7 @@ func TestAListenersProofCoversItsReply(t *testing.T) {
 	socket, err := ln.Accept()
 	testutil.Must(t, err)
 	defer func() { _ = socket.Close() }()
-	c := newConn(proof.NewConn(socket, inside.Of(&b.opts).NodeKeys), false)
+	c := newConn(proof.NewConn(socket, b.opts.NodeKeys), false)
 	_, payload, err := c.receive()
 	testutil.Must(t, err)
 	h, err := decodeHello(payload)

@@ -77,7 +77,7 @@ func (t *Transport) serve(c *conn) {
 
 // handle appends the reply to one request to frame.
 func (t *Transport) handle(from string, k kind, payload, frame []byte) ([]byte, error) {
-	if k != kindAsk && t.hooks().Absent != nil && t.hooks().Absent() {
+	if k != kindAsk && t.opts.Absent != nil && t.opts.Absent() {
 		return nil, errors.New("its log is damaged, and being repaired")
 	}
 	var serve func() (reply, error)
@@ -185,12 +185,12 @@ func (t *Transport) serveAppend(req *raft.AppendEntriesRequest) (reply, error) {
 		return reply{}, errDiskBehind
 	}
 	verified, _ := lastEntry(req)
-	catchingUp := req.LeaderCommitIndex > verified && len(req.Entries) > 0 && t.hooks().StartSync != nil
+	catchingUp := req.LeaderCommitIndex > verified && len(req.Entries) > 0 && t.opts.StartSync != nil
 	// Raft would commit up to its last entry, which may be a stale one.
 	req.LeaderCommitIndex = min(req.LeaderCommitIndex, verified)
 	answer, err := t.storeEntries(req)
 	if err == nil && answer.ok && catchingUp {
-		t.hooks().StartSync() // no commit can rest on this reply, so the next request need not wait for the disk
+		t.opts.StartSync() // no commit can rest on this reply, so the next request need not wait for the disk
 	} else if err == nil && answer.ok {
 		// Also when Raft had the entries already, and stored nothing: they may be unsynced.
 		err = t.replica.Sync(verified)

@@ -6,7 +6,6 @@ import (
 
 	"github.com/hashicorp/raft"
 
-	"dlnode/internal/inside"
 	"dlnode/internal/testutil"
 )
 
@@ -65,7 +64,7 @@ func TestSilenceStartsACampaignWithoutRaftsTimers(t *testing.T) {
 func TestOnlyCommittedEntriesAreAcknowledgedBeforeTheirSync(t *testing.T) {
 	a, b := newPair(t)
 	started := make(chan struct{}, 2)
-	inside.Of(&b.opts).StartSync = func() { started <- struct{}{} }
+	b.opts.StartSync = func() { started <- struct{}{} }
 	a.open(t)
 	b.open(t)
 	called, finish := b.holdSync()

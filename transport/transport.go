@@ -34,7 +34,6 @@ import (
 	"github.com/hashicorp/raft"
 
 	"dlnode/internal/certs"
-	"dlnode/internal/inside"
 	"dlnode/internal/peers"
 	"dlnode/internal/proof"
 )
@@ -118,13 +117,24 @@ type Options struct {
 	// Logger may be nil.
 	Logger hclog.Logger
 
-	privateOptions
+	// Introduce and Meet, if set, take Options.Group's place. The one says who this replica
+	// is to a peer; the other judges a peer, which need not be a member.
+	Introduce func(to string) peers.Identity
+	Meet      func(id string, peer peers.Identity) error
+	// StartSync, if set, begins a sync and does not wait. It takes the place of
+	// Replica.Sync for entries that were committed without this replica.
+	StartSync func()
+	// Answer, if set, serves the peers' calls of Ask. The request is valid only during the call.
+	Answer func(from, subject string, request []byte) ([]byte, error)
+	// Absent, if set, says whether every request but Ask is refused just now.
+	Absent func() bool
+	// NodeKeys, if set, is what both ends of every connection must prove themselves with.
+	NodeKeys proof.Source
 }
 
 // Transport implements raft.Transport and raft.WithPreVote. It outlives any
 // one Raft instance.
 type Transport struct {
-	private
 	opts     Options
 	replica  Replica
 	listener net.Listener
@@ -174,13 +184,12 @@ func Open(opts Options) (*Transport, error) {
 		heartbeats: make(chan *raft.AppendEntriesRequest, 1),
 		conns:      map[*conn]struct{}{},
 	}
-	inside.Of(&t.private).Transport = t
 	t.ctx, t.cancel = context.WithCancel(context.Background())
 	var members []peers.Member
 	for id, addr := range opts.Peers {
 		members = append(members, peers.Member{ID: id, Addrs: []string{addr}, Voter: true})
 	}
-	inside.Of(t).SetMembers(members)
+	t.SetMembers(members)
 	t.wg.Go(t.watchSilence)
 	t.wg.Go(t.relayHeartbeats)
 	t.wg.Go(t.accept)
@@ -235,7 +244,7 @@ func (t *Transport) track(socket net.Conn, outbound bool) (*conn, error) {
 	if t.conns == nil {
 		return nil, errors.Join(raft.ErrTransportShutdown, socket.Close())
 	}
-	c := newConn(proof.NewConn(socket, t.hooks().NodeKeys), outbound)
+	c := newConn(proof.NewConn(socket, t.opts.NodeKeys), outbound)
 	t.conns[c] = struct{}{}
 	return c, nil
 }

@@ -8,7 +8,6 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"dlnode/internal/config"
-	"dlnode/internal/inside"
 	"dlnode/internal/move"
 	"dlnode/store"
 )
@@ -74,7 +73,7 @@ func runMove(c *cli.Context, forJava bool) error {
 	defer writing.end()
 	var refusal error
 	approved := false
-	plan, err := inside.Of(new(store.Store)).Move(c.Context, cfg.Store, move.Job{
+	plan, err := store.Move(c.Context, cfg.Store, move.Job{
 		From: c.String("from"), FromLog: c.StringSlice("from-log"), ForJava: forJava, Reading: reading.set, Writing: writing.set,
 		Approve: func(plan *move.Plan) bool {
 			if reading.end(); !c.Bool("json") {

@@ -12,7 +12,6 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"dlnode/internal/client"
-	"dlnode/internal/inside"
 	"dlnode/internal/remoting"
 	"dlnode/store"
 )
@@ -67,7 +66,7 @@ func verifyStore(c *cli.Context) error {
 		return err
 	}
 	bar := progress(c, "verifying", 0)
-	r, err := inside.Of(new(store.Store)).Verify(c.Context, dir, bar.set)
+	r, err := store.VerifyWithProgress(c.Context, dir, bar.set)
 	if bar.end(); err != nil {
 		return err
 	}

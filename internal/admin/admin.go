@@ -23,7 +23,6 @@ import (
 	"dlnode/internal/broker"
 	"dlnode/internal/config"
 	"dlnode/internal/console"
-	"dlnode/internal/inside"
 	"dlnode/internal/meter"
 	"dlnode/internal/node"
 	"dlnode/store"
@@ -121,7 +120,7 @@ func (s *server) console(w http.ResponseWriter, r *http.Request) {
 }
 
 func (s *server) Serve(st *store.Store, b *broker.Broker) {
-	p := &parts{store: st, meter: inside.Of(st).Meter(), broker: b}
+	p := &parts{store: st, meter: st.Meter(), broker: b}
 	p.surveys = newSurveyor(func() *survey { return p.survey(s.ctx, cmp.Or(s.cfg.HTTP.MaxNames, defaultMaxNames)) }, s.log)
 	s.wg.Go(func() { p.surveys.run(s.ctx) })
 	p.console = console.Open(console.Options{Store: st, Broker: b, Security: s.security, Logger: s.log, Hosts: s.cfg.HTTPHosts()})

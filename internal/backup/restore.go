@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"dlnode/internal/backup/image"
-	"dlnode/internal/inside"
 	"dlnode/store"
 )
 
@@ -55,7 +54,7 @@ func Restore(ctx context.Context, dir string, stop Stop, opts store.Options, pro
 	from.End = point.End
 	from.Bytes = &logReader{ctx: ctx, dir: dir, pieces: m.Pieces, progress: func(done int64) { progress(done, from.End-m.Start) }}
 	opts.SegmentSize = m.SegmentSize
-	made, err := inside.Of(new(store.Store)).Restore(opts, from)
+	made, err := store.Restore(opts, from)
 	if err != nil {
 		return Restored{}, err
 	}

@@ -6,7 +6,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"dlnode/internal/inside"
 	"dlnode/internal/record"
 	"dlnode/store"
 )
@@ -41,7 +40,7 @@ type backlogPace struct {
 }
 
 func (b *Broker) initBacklogPace() {
-	meter := inside.Of(b.store).Meter()
+	meter := b.store.Meter()
 	b.backlog.sent, b.backlog.cores = func() int64 { return meter.Traffic().BytesIn }, runtime.GOMAXPROCS(0)
 }
 
@@ -69,7 +68,7 @@ func (p *backlogPace) hold(spent time.Duration, now time.Time, bytes int, turn *
 // caller takes the capacity of its Records off held afterwards.
 func (c *conn) backlogHold(res *store.GetResult, took time.Duration) time.Duration {
 	b := c.b
-	if res.Count == 0 || b.opts.DisableBacklogPace || inside.Of(b.store).Applied()-record.Record(res.Records).Pos() < b.opts.backlogFrom {
+	if res.Count == 0 || b.opts.DisableBacklogPace || b.store.Applied()-record.Record(res.Records).Pos() < b.opts.backlogFrom {
 		return 0
 	}
 	hold := b.backlog.hold(took, time.Now(), len(res.Records), &c.backlogTurn)

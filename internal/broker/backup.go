@@ -5,7 +5,6 @@ import (
 	"hash/crc32"
 
 	"dlnode/internal/disk"
-	"dlnode/internal/inside"
 	"dlnode/internal/remoting"
 )
 
@@ -13,12 +12,12 @@ import (
 func init() {
 	serve(map[int32]handler{
 		remoting.OfferBackup: onThisNode(noFields, func(b *Broker, _ nothing) (*remoting.Command, error) {
-			offer, err := inside.Of(b.store).OfferBackup(b.ctx)
+			offer, err := b.store.OfferBackup(b.ctx)
 			return &remoting.Command{Body: toJSON(offer)}, err
 		}),
 		remoting.ReadLog: backupRead(false, func(b *Broker, r stretch) ([]byte, error) { return b.store.ReadLog(r.pos, int(r.length)) }),
 		remoting.ReadBase: backupRead(true, func(b *Broker, r stretch) ([]byte, error) {
-			base, err := inside.Of(b.store).BaseState(r.pos)
+			base, err := b.store.BaseState(r.pos)
 			base = base[min(r.skip, int64(len(base))):]
 			return base[:min(r.length, int64(len(base)))], err
 		}),

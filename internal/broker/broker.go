@@ -29,7 +29,6 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"dlnode/internal/acl"
-	"dlnode/internal/inside"
 	"dlnode/internal/namesrv"
 	"dlnode/internal/remoting"
 	"dlnode/internal/replicas"
@@ -324,7 +323,7 @@ type leader struct {
 func (l leader) known() bool { return l != leader{} }
 
 func (b *Broker) leader() leader {
-	switch addr, self, ok := inside.Of(b.store).LeaderAddr(); {
+	switch addr, self, ok := b.store.LeaderAddr(); {
 	case !ok:
 		return leader{}
 	case self:

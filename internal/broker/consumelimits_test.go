@@ -4,7 +4,6 @@ import (
 	"strings"
 	"testing"
 
-	"dlnode/internal/inside"
 	"dlnode/internal/remoting"
 	"dlnode/store"
 )
@@ -22,7 +21,7 @@ func TestGroupsOffsetsAndLocksAreLimited(t *testing.T) {
 		c.ok(withBody(request(remoting.Heartbeat), `{"clientID":"c","consumerDataSet":[{"groupName":"x"},{"groupName":"y"},{"groupName":"z"}]}`))
 		c.refused(remoting.SystemError, create("h"), "2 groups, which is the limit")
 		c.ok(create("g"))
-		eventually(t, "this replica has the groups", func() bool { return inside.Of(n.store).MetaCount(groupsTable) == 2 })
+		eventually(t, "this replica has the groups", func() bool { return n.store.MetaCount(groupsTable) == 2 })
 		c.refused(remoting.GroupNotExist, pullReq("T", 0, "consumerGroup", "h"), "which is the limit")
 
 		c.ok(commitTo(1))
@@ -33,7 +32,7 @@ func TestGroupsOffsetsAndLocksAreLimited(t *testing.T) {
 		c.refused(remoting.SystemError, lockReq(remoting.LockQueues, "g", "b", 2), "which is the limit")
 		c.ok(lockReq(remoting.UnlockQueues, "g", "a", 0))
 		c.locks("[2]", "b", 2)
-		if got := inside.Of(writer.store).MetaCount(groupsTable); got != 2 {
+		if got := writer.store.MetaCount(groupsTable); got != 2 {
 			t.Errorf("there are %d groups", got)
 		}
 	}, limited(consumeLimits{groups: 2, offsets: 1, locks: 2}))

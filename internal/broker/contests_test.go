@@ -4,7 +4,6 @@ import (
 	"testing"
 	"time"
 
-	"dlnode/internal/inside"
 	"dlnode/internal/remoting"
 	"dlnode/store"
 )
@@ -34,7 +33,7 @@ func TestLockLapsesWhileLeadersKeepChanging(t *testing.T) {
 	if eventually(t, "the lock lapses", rivalGets); time.Since(renewed) < life {
 		t.Errorf("the lock lapsed %v after its renewal", time.Since(renewed))
 	}
-	if leader, _ := g.roles(); inside.Of(leader.store).MetaCount(contestedTable) != 0 {
+	if leader, _ := g.roles(); leader.store.MetaCount(contestedTable) != 0 {
 		t.Error("the new holder's lock is still marked")
 	}
 }
@@ -51,7 +50,7 @@ func TestADelayedUnlockDoesNotFreeALockThatWasTakenAgain(t *testing.T) {
 		current.Close()
 		eventually(t, "an unlock counts again", func() bool {
 			stalled.ok(lockReq(remoting.UnlockQueues, "g", "a", 0))
-			return inside.Of(writer.store).MetaCount(locksTable) == 0
+			return writer.store.MetaCount(locksTable) == 0
 		})
 	}, lockLife(time.Hour))
 }
@@ -61,7 +60,7 @@ func TestSlaveRestartedAsMasterWaitsBeforeItGivesNewLocks(t *testing.T) {
 	c := dial(t, slave)
 	c.ok(topicReq("T", 2))
 	c.locks("[0]", "a", 0)
-	eventually(t, "the slave has the lock", func() bool { return inside.Of(slave.store).MetaCount(locksTable) == 1 })
+	eventually(t, "the slave has the lock", func() bool { return slave.store.MetaCount(locksTable) == 1 })
 	stopMaster(master, slave)
 	slave.storeOpts.Classic = store.ClassicOptions{}
 	restart := func(life time.Duration) *client {

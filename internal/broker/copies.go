@@ -11,7 +11,6 @@ import (
 
 	"dlnode/internal/acl"
 	"dlnode/internal/deferred"
-	"dlnode/internal/inside"
 	"dlnode/internal/remoting"
 	"dlnode/store"
 )
@@ -149,7 +148,7 @@ func (f *copyFinder) search(topic string) error {
 		f.found.Partial = true
 		return nil
 	}
-	res, cut, err := inside.Of(f.b.store).Search(store.Query{Topic: topic, Key: f.key, MaxCount: maxCopiesRead})
+	res, cut, err := f.b.store.Search(store.Query{Topic: topic, Key: f.key, MaxCount: maxCopiesRead})
 	if err != nil {
 		return err
 	}
@@ -194,14 +193,14 @@ func (f *copyFinder) visible(m *store.Message) bool {
 func (f *copyFinder) add(m *store.Message) error {
 	c := remoting.Copy{
 		ID: m.ID(), Pos: m.Pos, Topic: m.Topic, QueueID: m.QueueID, QueueOffset: m.QueueOffset,
-		BornTime: m.BornTime.UnixMilli(), StoreTime: m.StoreTime.UTC(), Due: inside.Of(f.b.store).Due(m).UTC(),
+		BornTime: m.BornTime.UnixMilli(), StoreTime: m.StoreTime.UTC(), Due: f.b.store.Due(m).UTC(),
 		Tries: m.ReconsumeTimes, PreparedPos: m.PreparedPos, Properties: []byte(m.Properties),
 	}
-	if !c.Due.IsZero() && inside.Of(f.b.store).Deleted(m) { // it has gone with its topic, and will never be due
+	if !c.Due.IsZero() && f.b.store.Deleted(m) { // it has gone with its topic, and will never be due
 		return nil
 	}
 	if m.Topic == deferred.HalfTopic {
-		checks, err := inside.Of(f.b.store).TransactionChecks(store.Transaction{Pos: m.Pos, QueueOffset: m.QueueOffset})
+		checks, err := f.b.store.TransactionChecks(store.Transaction{Pos: m.Pos, QueueOffset: m.QueueOffset})
 		if err != nil && !errors.Is(err, store.ErrNoTransaction) {
 			return err
 		}

@@ -4,7 +4,6 @@ import (
 	"encoding/hex"
 	"errors"
 
-	"dlnode/internal/inside"
 	"dlnode/internal/remoting"
 	"dlnode/store"
 )
@@ -16,7 +15,7 @@ func init() {
 }
 
 func (b *Broker) digest(span [2]int64) (*remoting.Command, error) {
-	sum, err := inside.Of(b.store).Digest(b.ctx, span[0], span[1])
+	sum, err := b.store.Digest(b.ctx, span[0], span[1])
 	switch {
 	case errors.Is(err, store.ErrNotFound):
 		return nil, refuse(remoting.QueryNotFound, "%v", err)

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"dlnode/internal/fault"
-	"dlnode/internal/inside"
 	"dlnode/internal/javameta"
 	"dlnode/internal/remoting"
 	"dlnode/internal/wait"
@@ -122,7 +121,7 @@ func (m *mirror) copy() (err error) {
 	for code, f := range map[int32]*javameta.File{remoting.GetTopicConfigs: javameta.Topics, remoting.GetGroupConfigs: javameta.Groups} {
 		body, err := m.ask(ctx, code)
 		if err == nil {
-			err = inside.Of(b.store).MirrorJavaConfig(f.Name, body)
+			err = b.store.MirrorJavaConfig(f.Name, body)
 		}
 		if err != nil {
 			return err
@@ -171,7 +170,7 @@ func (m *mirror) applyProgress() error {
 		return nil
 	}
 	for f, body := range m.progress {
-		if err := inside.Of(m.b.store).MirrorJavaConfig(f.Name, body); err != nil {
+		if err := m.b.store.MirrorJavaConfig(f.Name, body); err != nil {
 			return err
 		}
 	}

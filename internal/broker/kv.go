@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"strings"
 
-	"dlnode/internal/inside"
 	"dlnode/internal/remoting"
 	"dlnode/store"
 )
@@ -44,7 +43,7 @@ func parseKVEntry(f *fields) kvEntry {
 
 func (c *conn) putKV(e kvEntry) (*remoting.Command, error) {
 	b := c.b
-	if _, exists := b.store.Meta(kvTable, e.key); !exists && inside.Of(b.store).MetaCount(kvTable) >= maxKVEntries {
+	if _, exists := b.store.Meta(kvTable, e.key); !exists && b.store.MetaCount(kvTable) >= maxKVEntries {
 		return nil, refuse(remoting.SystemError, "the name server holds %d values, which is its limit", maxKVEntries)
 	}
 	return new(remoting.Command), b.store.UpdateMeta(b.ctx, store.MetaChange{Table: kvTable, Key: e.key, Value: e.value})

@@ -8,7 +8,6 @@ import (
 	"sync"
 	"time"
 
-	"dlnode/internal/inside"
 	"dlnode/internal/remoting"
 	"dlnode/internal/wait"
 	"dlnode/store"
@@ -144,7 +143,7 @@ func (k *lockKeeper) idle() bool {
 		k.held = nil
 		return true
 	}
-	return inside.Of(k.b.store).MetaCount(locksTable) == 0 || k.held != nil && k.term == status.Term && !k.sweepDue()
+	return k.b.store.MetaCount(locksTable) == 0 || k.held != nil && k.term == status.Term && !k.sweepDue()
 }
 
 // watchRole makes the wait of a former slave outlast a restart.

@@ -5,7 +5,6 @@ import (
 	"testing"
 	"time"
 
-	"dlnode/internal/inside"
 	"dlnode/internal/remoting"
 	"dlnode/store"
 )
@@ -111,13 +110,13 @@ func TestLockLastsFromItsLastRenewalAndIsClearedAway(t *testing.T) {
 			renewed = time.Now()
 			c.locks("[0]", "a", 0)
 			_, held := n.store.Meta(locksTable, "g/T/1")
-			return !held && inside.Of(n.store).MetaCount(locksTable) == 1
+			return !held && n.store.MetaCount(locksTable) == 1
 		})
 		if c.awaitLock("b", 0); time.Since(renewed) < life {
 			t.Errorf("the lock lapsed %v after its renewal", time.Since(renewed))
 		}
 		c.ok(request(remoting.DeleteTopic, "topic", "T"))
-		eventually(t, "no lock is left", func() bool { return inside.Of(n.store).MetaCount(locksTable) == 0 })
+		eventually(t, "no lock is left", func() bool { return n.store.MetaCount(locksTable) == 0 })
 	}, lockLife(life))
 }
 
@@ -183,7 +182,7 @@ func TestPromotedSlaveWaitsBeforeItGivesNewLocks(t *testing.T) {
 	c := dial(t, slave)
 	c.ok(topicReq("T", 2))
 	c.locks("[0]", "a", 0)
-	eventually(t, "the slave has the lock", func() bool { return inside.Of(slave.store).MetaCount(locksTable) == 1 })
+	eventually(t, "the slave has the lock", func() bool { return slave.store.MetaCount(locksTable) == 1 })
 	stopMaster(master, slave)
 	c.want(remoting.ServiceNotAvailable, lockReq(remoting.LockQueues, "g", "a", 0))
 	c.ok(request(remoting.Promote, "brokerRole", "ASYNC_MASTER"))

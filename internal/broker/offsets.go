@@ -6,7 +6,6 @@ import (
 	"strconv"
 	"time"
 
-	"dlnode/internal/inside"
 	"dlnode/internal/remoting"
 	"dlnode/store"
 )
@@ -154,7 +153,7 @@ var updateOffsetJob = jobKind{write: true, lead: func(j *job) func() {
 
 // checkOffset reports whether this replica would store an offset for q.
 func (b *Broker) checkOffset(q queueOfGroup) error {
-	if most := b.opts.limits.offsets; inside.Of(b.store).MetaCount(offsetsTable) >= most {
+	if most := b.opts.limits.offsets; b.store.MetaCount(offsetsTable) >= most {
 		if _, stored := b.store.Meta(offsetsTable, q.key()); !stored {
 			return refuse(remoting.SystemError, "%d consumer offsets are stored, which is the limit: delete unused groups or topics", most)
 		}

@@ -9,7 +9,6 @@ import (
 
 	"dlnode/internal/consumers"
 	"dlnode/internal/filter"
-	"dlnode/internal/inside"
 	"dlnode/internal/remoting"
 	"dlnode/internal/wait"
 	"dlnode/store"
@@ -174,7 +173,7 @@ func (w *offsetWriter) round() {
 // storeSubscriptions fails only if this node no longer leads. A record that does not fit must not hold up offsets.
 func (w *offsetWriter) storeSubscriptions(groups []string) error {
 	b := w.b
-	w.subscriptions.noteLead(true, inside.Of(b.store).LeadTerm())
+	w.subscriptions.noteLead(true, b.store.LeadTerm())
 	var changes []store.MetaChange
 	for _, group := range groups {
 		changes = append(changes, w.subscriptions.changes(group, time.Now())...)

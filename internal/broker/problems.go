@@ -8,7 +8,6 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"dlnode/internal/consumers"
-	"dlnode/internal/inside"
 	"dlnode/internal/wait"
 )
 
@@ -80,7 +79,7 @@ func (b *Broker) watchGroups() {
 		b.logged.forgetDeleted()
 		b.offsets.commits.Expire(time.Now())
 		leads := b.leader().local
-		if b.offsets.subscriptions.noteLead(leads, inside.Of(b.store).LeadTerm()); leads {
+		if b.offsets.subscriptions.noteLead(leads, b.store.LeadTerm()); leads {
 			b.reviewRecords()
 		}
 		reported = b.reportProblems(reported)

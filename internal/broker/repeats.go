@@ -12,7 +12,6 @@ import (
 
 	"dlnode/internal/deferred"
 	"dlnode/internal/fault"
-	"dlnode/internal/inside"
 	"dlnode/internal/javameta"
 	"dlnode/internal/record"
 	"dlnode/internal/remoting"
@@ -178,7 +177,7 @@ func (j *job) unlessRepeat(proceed func(*job) (blocking func())) (blocking func(
 		return proceed(j)
 	}
 	c.sender.lastSend.Store(j.deadline.UnixMilli())
-	term := inside.Of(c.b.store).LeadTerm()
+	term := c.b.store.LeadTerm()
 	current := r.era.Load() == term+1
 	if current {
 		if _, found := r.table.Claim(j.send.print, c.sender.id); !found {
@@ -227,7 +226,7 @@ func (b *Broker) inheritSends(term uint64) bool {
 	if r.era.Load() == term+1 {
 		return true
 	}
-	if role := b.store.Status().Role; role != store.RoleMaster && (term == 0 || term != inside.Of(b.store).LeadTerm()) {
+	if role := b.store.Status().Role; role != store.RoleMaster && (term == 0 || term != b.store.LeadTerm()) {
 		return false
 	}
 	inherit, tail := r.table.Reset(), b.logTail()
@@ -283,7 +282,7 @@ func (j *job) answerRepeat(term uint64) (*remoting.Command, error) {
 			return nil, refuse(remoting.ServiceNotAvailable, "%v", errFirstCopyPending)
 		}
 	}
-	if inside.Of(c.b.store).LeadTerm() != term { // the table may have been emptied for the next term, and not yet filled
+	if c.b.store.LeadTerm() != term { // the table may have been emptied for the next term, and not yet filled
 		if !found {
 			table.Settle(p, c.sender.id, repeat.Pending)
 		}
@@ -301,7 +300,7 @@ func (j *job) answerAs(pos int64) (*remoting.Command, error) {
 	// What a classic master has stored may be neither synced nor on its slave. A
 	// record behind it is acknowledged once both are. It also settles an unknown outcome.
 	var outcome error
-	if pos == repeat.Unknown || inside.Of(b.store).LeadTerm() == 0 {
+	if pos == repeat.Unknown || b.store.LeadTerm() == 0 {
 		_, outcome = b.store.Put(b.ctx, &store.Message{Topic: barrierTopic, SysFlag: record.RolledBack})
 	}
 	if _, stored := storedCode(outcome); !stored && errors.Is(outcome, store.ErrUnknownOutcome) {
@@ -313,7 +312,7 @@ func (j *job) answerAs(pos int64) (*remoting.Command, error) {
 		pos = b.findInTail(s.print)
 	}
 	copies := b.storedCopies(pos, s.messages())
-	if copies == nil || !b.recent(&copies[0], s.msg.BornTime) || inside.Of(b.store).Deleted(&copies[0]) {
+	if copies == nil || !b.recent(&copies[0], s.msg.BornTime) || b.store.Deleted(&copies[0]) {
 		return nil, nil
 	}
 	queue := sentQueue(&copies[0])

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"math"
 
-	"dlnode/internal/inside"
 	"dlnode/internal/remoting"
 	"dlnode/internal/replicas"
 	"dlnode/store"
@@ -55,7 +54,7 @@ func (b *Broker) watchRetention() {
 		},
 	})
 	b.background.Go(func() { b.replicas.Run(b.serving) })
-	inside.Of(b.store).SetReaders(slowestReaders{b})
+	b.store.SetReaders(slowestReaders{b})
 }
 
 // readElsewhere is the store's Get for messages that this replica has deleted.

@@ -9,7 +9,6 @@ import (
 	"strings"
 	"time"
 
-	"dlnode/internal/inside"
 	"dlnode/internal/record"
 	"dlnode/internal/remoting"
 	"dlnode/store"
@@ -66,7 +65,7 @@ func (c *conn) sendBack(s sendBack) (*remoting.Command, error) {
 	if !record.Record(records).Queued() || m.Topic != undecidedTopic && reserved(m.Topic) {
 		return nil, refuse(remoting.SystemError, "the record at offset %d is not one that consumers are given", s.pos)
 	}
-	if inside.Of(b.store).Deleted(&m) {
+	if b.store.Deleted(&m) {
 		b.complain("a message that was handed back is not retried, because its topic has been deleted", "group", s.group, "topic", m.Topic)
 		return new(remoting.Command), nil
 	}
@@ -118,7 +117,7 @@ func (b *Broker) putRetry(m *store.Message, group string, g groupConfig, dead bo
 		return store.Receipt{}, err
 	}
 	m.Topic, m.QueueID = name, rand.Int32N(t.WriteQueues)
-	return inside.Of(b.store).PutCopy(b.ctx, m)
+	return b.store.PutCopy(b.ctx, m)
 }
 
 // A new group's consumers ask for its retry topic's route just before the heartbeat

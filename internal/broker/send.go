@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"dlnode/internal/deferred"
-	"dlnode/internal/inside"
 	"dlnode/internal/record"
 	"dlnode/internal/remoting"
 	"dlnode/internal/repeat"
@@ -66,7 +65,7 @@ func (c *conn) send(req *remoting.Command) error {
 	if err := j.send.parse(&j.req, &c.b.opts); err != nil {
 		return err
 	}
-	if err := j.send.checkRoom(inside.Of(c.b.store).SegmentSize()); err != nil {
+	if err := j.send.checkRoom(c.b.store.SegmentSize()); err != nil {
 		return err
 	}
 	if strings.HasPrefix(j.send.msg.Topic, retryPrefix) {

@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"dlnode/internal/catalog"
-	"dlnode/internal/inside"
 	"dlnode/internal/remoting"
 	"dlnode/store"
 )
@@ -63,7 +62,7 @@ func (b *Broker) group(name string) (g groupConfig, create bool, err error) {
 
 // roomForGroup refuses a new group if there are too many, with those about to be stored.
 func (b *Broker) roomForGroup(name string, coming int) error {
-	if most := b.opts.limits.groups; inside.Of(b.store).MetaCount(groupsTable)+coming >= most {
+	if most := b.opts.limits.groups; b.store.MetaCount(groupsTable)+coming >= most {
 		return refuse(remoting.GroupNotExist, "group %s cannot be created: there are %d groups, which is the limit", name, most)
 	}
 	return nil

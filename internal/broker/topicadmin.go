@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"dlnode/internal/catalog"
-	"dlnode/internal/inside"
 	"dlnode/internal/remoting"
 	"dlnode/store"
 )
@@ -125,7 +124,7 @@ func (b *Broker) ensureTopic(name string, queues int32) (topic, error) {
 
 // makeWay must come before a topic is created, under its lock. It leaves a topic that exists alone.
 func (b *Broker) makeWay(name string) error {
-	if limit := b.opts.Topics.Max; !b.hasTopic(name) && !b.ofStoredGroup(name) && inside.Of(b.store).MetaCount(topicsTable) >= limit {
+	if limit := b.opts.Topics.Max; !b.hasTopic(name) && !b.ofStoredGroup(name) && b.store.MetaCount(topicsTable) >= limit {
 		return refuse(remoting.SystemError, "cannot create topic %s: there are %d topics, which is maxTopics", name, limit)
 	}
 	return b.clearDeleted(name)

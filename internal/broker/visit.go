@@ -8,7 +8,6 @@ import (
 	"slices"
 
 	"dlnode/internal/acl"
-	"dlnode/internal/inside"
 	"dlnode/internal/remoting"
 )
 
@@ -134,7 +133,7 @@ func (b *Broker) Name() string { return b.opts.ClusterName + " / " + b.opts.Brok
 
 // Pulse never waits for the disk or the network.
 func (b *Broker) Pulse() remoting.Pulse {
-	t := inside.Of(b.store).Meter().Traffic()
+	t := b.store.Meter().Traffic()
 	return remoting.Pulse{Status: b.status().Body, MessagesIn: t.MessagesIn, BytesIn: t.BytesIn, MessagesOut: t.MessagesOut, Sends: t.Send.Buckets[:]}
 }
 

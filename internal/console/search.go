@@ -10,7 +10,6 @@ import (
 	"strings"
 	"time"
 
-	"dlnode/internal/inside"
 	"dlnode/internal/trace"
 	"dlnode/store"
 )
@@ -130,7 +129,7 @@ func (c *call) stretches(topic string) (all []*stretch, err error) {
 			s.to, toErr = st.OffsetByTime(topic, queue, time.UnixMilli(to+1))
 		}
 		earlier := sort.Search(int(max(s.to-s.from, 0)), func(i int) bool {
-			pos, posErr := inside.Of(st).Meter().Pos(topic, queue, s.from+int64(i))
+			pos, posErr := st.Meter().Pos(topic, queue, s.from+int64(i))
 			err = cmp.Or(err, posErr)
 			return pos >= before
 		})
@@ -144,7 +143,7 @@ func (c *call) stretches(topic string) (all []*stretch, err error) {
 
 func (c *call) endAt(topic string, s *stretch, to int64) (err error) {
 	if s.to, s.last = to, -1; to > s.from {
-		s.last, err = inside.Of(c.opts.Store).Meter().Pos(topic, s.queue, to-1)
+		s.last, err = c.opts.Store.Meter().Pos(topic, s.queue, to-1)
 	}
 	return err
 }

@@ -13,7 +13,6 @@ import (
 
 	"dlnode/commitlog"
 	"dlnode/internal/disk"
-	"dlnode/internal/inside"
 	"dlnode/internal/record"
 	"dlnode/internal/wait"
 )
@@ -42,7 +41,7 @@ type standby struct {
 
 // mayStandBy reports whether err leaves the log held, and there is another node to repair it from.
 func (n *Node) mayStandBy(err error) bool {
-	return errors.Is(err, commitlog.ErrCorrupt) && inside.Of(n.log).Held() && !n.opts.ReadOnly && (n.role == Slave || n.opts.Listen != "")
+	return errors.Is(err, commitlog.ErrCorrupt) && n.log.Held() && !n.opts.ReadOnly && (n.role == Slave || n.opts.Listen != "")
 }
 
 // standBy needs lifeMu.
@@ -147,7 +146,7 @@ func (n *Node) Resume(cut bool) error {
 		return nil
 	}
 	if cut {
-		inside.Of(n.log).Abandon()
+		n.log.Abandon()
 	}
 	err := n.recoverLog()
 	if n.mayStandBy(err) {

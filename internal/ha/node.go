@@ -30,7 +30,6 @@ import (
 	"dlnode/cq"
 	"dlnode/internal/certs"
 	"dlnode/internal/disk"
-	"dlnode/internal/inside"
 	"dlnode/internal/pending"
 	"dlnode/internal/proof"
 	"dlnode/internal/record"
@@ -170,7 +169,7 @@ func Open(opts Options) (*Node, error) {
 func (n *Node) Start() error {
 	n.lifeMu.Lock()
 	defer n.lifeMu.Unlock()
-	if inside.Of(n.log).Held() {
+	if n.log.Held() {
 		return n.standBy()
 	}
 	return n.start()

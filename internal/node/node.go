@@ -16,7 +16,6 @@ import (
 
 	"dlnode/internal/broker"
 	"dlnode/internal/config"
-	"dlnode/internal/inside"
 	"dlnode/store"
 )
 
@@ -77,7 +76,7 @@ func RunWithHTTP(ctx context.Context, cfg *config.Config, log hclog.Logger, open
 	storeOptions.Classic.Listen = cfg.HAListen(bound)
 	storeOptions.Classic.Name = broker.PairName(cfg.Broker)
 	storeOptions.PeerTLS = security.PeerTLS
-	inside.Of(&storeOptions).NodeKeys = security.NodeKeys()
+	storeOptions.NodeKeys = security.NodeKeys()
 	warnIfExposed(log, security, ln.Addr())
 	warnIfUnreachable(log, storeOptions.Host.Addr(), cfg.Broker.NameServers.Addrs)
 	if err := tryReplicationPort(storeOptions); err != nil {

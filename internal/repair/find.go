@@ -6,7 +6,6 @@ import (
 	"iter"
 	"slices"
 
-	"dlnode/internal/inside"
 	"dlnode/internal/sums"
 )
 
@@ -111,8 +110,8 @@ func (p *pass) trusts(c *replica, pos int64) bool {
 // anchorsFrom returns the first few heads in this log from pos on.
 func (p *pass) anchorsFrom(pos int64) []frame {
 	p.anchors = slices.DeleteFunc(p.anchors, func(f frame) bool { return f.pos < pos })
-	for at := max(pos, p.sought); len(p.anchors) == 0 && at < inside.Of(p.log).Reach(); at = p.sought {
-		p.sought = min(at+p.log.Room(at), inside.Of(p.log).Reach())
+	for at := max(pos, p.sought); len(p.anchors) == 0 && at < p.log.Reach(); at = p.sought {
+		p.sought = min(at+p.log.Room(at), p.log.Reach())
 		for f := range p.heads(p.own, at, p.sought) {
 			if p.anchors = append(p.anchors, f); len(p.anchors) == maxAnchors {
 				p.sought = f.pos + 1

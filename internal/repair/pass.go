@@ -8,7 +8,6 @@ import (
 	"io"
 	"slices"
 
-	"dlnode/internal/inside"
 	"dlnode/internal/record"
 	"dlnode/internal/sums"
 )
@@ -64,7 +63,7 @@ func (m *Mender) newPass(ctx context.Context, to int64, w Walk) *pass {
 	p := &pass{Mender: m, Walk: w, ctx: ctx}
 	m.cutMu.RLock()
 	p.cutsAtStart, p.applied = m.cuts, m.opts.Applied()
-	p.to = min(to, inside.Of(m.log).Reach()) // it may have been cut since the caller looked
+	p.to = min(to, m.log.Reach()) // it may have been cut since the caller looked
 	m.cutMu.RUnlock()
 	local := func(name string, stored bool) *replica {
 		return &replica{name: name, matches: 1 << 62, fetch: func(pos, n int64) ([]byte, error) {
@@ -181,7 +180,7 @@ func (p *pass) step(pos int64) (next int64, err error) {
 		return pos + f.size, err
 	}
 	p.last, p.gap = f, false
-	if !p.opts.Format.Sealed && f.from == p.own && verdict == sums.Unknown && inside.Of(p.log).Held() && pos == p.log.End() {
+	if !p.opts.Format.Sealed && f.from == p.own && verdict == sums.Unknown && p.log.Held() && pos == p.log.End() {
 		return pos + f.size, p.mendBefore(pos + f.size) // recovery has stopped here, for what follows the record
 	}
 	at := pos + p.opts.Format.RecordsAt
@@ -214,7 +213,7 @@ func (p *pass) mendBefore(pos int64) error {
 			continue
 		}
 		var err error
-		if inside.Of(p.log).Held() && own.pos == p.log.End() { // with a sum, recovery no longer goes by what follows
+		if p.log.Held() && own.pos == p.log.End() { // with a sum, recovery no longer goes by what follows
 			err = p.unlessCut(func() error {
 				p.Add(own.pos, other.records)
 				return nil
@@ -233,7 +232,7 @@ func allZero(b []byte) bool { return bytes.Count(b, []byte{0}) == len(b) }
 // skip notes a frame that nobody has as a hole, which ends at the next head in any copy.
 func (p *pass) skip(bad frame) (next int64, err error) {
 	answering := p.peersAt(bad.pos)
-	next = min(bad.pos+p.log.Room(bad.pos), max(inside.Of(p.log).Reach(), bad.pos+1))
+	next = min(bad.pos+p.log.Room(bad.pos), max(p.log.Reach(), bad.pos+1))
 	if p.opts.Format.Sealed && bad.size > 0 && !bad.blank {
 		next = bad.pos + bad.size
 	} else {
@@ -341,10 +340,10 @@ func (p *pass) flush() error {
 		return nil
 	}
 	return p.unlessCut(func() error {
-		if _, err := inside.Of(p.log).MendFile(p.patchAt); err != nil {
+		if _, err := p.log.MendFile(p.patchAt); err != nil {
 			return err
 		}
-		if err := inside.Of(p.log).Patch(patch, p.patchAt); err != nil {
+		if err := p.log.Patch(patch, p.patchAt); err != nil {
 			return err
 		}
 		p.frames.Add(frames)

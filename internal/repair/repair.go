@@ -20,7 +20,6 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"dlnode/commitlog"
-	"dlnode/internal/inside"
 	"dlnode/internal/record"
 	"dlnode/internal/sums"
 )
@@ -230,7 +229,7 @@ func (m *Mender) Mend(ctx context.Context, pos int64) error {
 // Expendable reports whether a held log may be cut at its damage, because a
 // peer whose log is sound there has everything that this one may have acknowledged.
 func (m *Mender) Expendable(ctx context.Context) bool {
-	from, to, own := m.log.End(), inside.Of(m.log).Reach(), m.opts.Standing()
+	from, to, own := m.log.End(), m.log.Reach(), m.opts.Standing()
 	p := m.newPass(ctx, to, Walk{})
 	return slices.ContainsFunc(p.peersAt(from), func(c *replica) bool {
 		// A log that ends in this replica's term is a prefix of that term's leader's, as what this one acknowledged is.

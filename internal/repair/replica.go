@@ -11,7 +11,6 @@ import (
 
 	"dlnode/commitlog"
 	"dlnode/internal/disk"
-	"dlnode/internal/inside"
 	"dlnode/internal/wire"
 )
 
@@ -64,14 +63,14 @@ func (c *replica) read(pos, n, until int64) []byte {
 // readOwn reads this replica's log. What a file lacks reads as zeros, and what the
 // disk cannot give as unreadable: zeros would pass for sound where a body has them.
 func (m *Mender) readOwn(data []byte, pos int64, stored bool) error {
-	err := inside.Of(m.log).ReadStored(data, pos, !stored)
+	err := m.log.ReadStored(data, pos, !stored)
 	if !disk.IsDamage(err) {
 		return err
 	}
 	for at, n := int64(0), int64(len(data)); at < n; {
 		page := data[at:min(n, at+pageSize-(pos+at)%m.log.SegmentSize()%pageSize)]
 		clear(page)
-		switch err := inside.Of(m.log).ReadStored(page, pos+at, !stored); {
+		switch err := m.log.ReadStored(page, pos+at, !stored); {
 		case err == nil || errors.Is(err, io.EOF) || errors.Is(err, fs.ErrNotExist):
 		case disk.IsDamage(err):
 			copy(page, bytes.Repeat([]byte{unreadable}, len(page)))
@@ -93,7 +92,7 @@ func (m *Mender) Answer(request []byte) ([]byte, error) {
 	}
 	// Before the bytes: those that were agreed by then cannot change under the read.
 	s := m.opts.Standing()
-	s.start, s.reach, s.held = m.log.Start(), inside.Of(m.log).Reach(), inside.Of(m.log).Held()
+	s.start, s.reach, s.held = m.log.Start(), m.log.Reach(), m.log.Held()
 	var data []byte
 	var err error
 	if n = min(n, s.reach-pos, m.log.Room(pos)); kind == askBase {

@@ -2,8 +2,6 @@ package replicas
 
 import (
 	"time"
-
-	"dlnode/internal/inside"
 )
 
 // Holdings is the answer to GetHoldings.
@@ -28,7 +26,7 @@ type queueStart struct {
 
 // Holdings describes this replica to one that knows its queues as of a start of the log, or gives -1.
 func (s *Set) Holdings(knownStart int64) Holdings {
-	h := Holdings{Start: s.store.Status().MinPos, MaxAge: inside.Of(s.store).MaxAge()}
+	h := Holdings{Start: s.store.Status().MinPos, MaxAge: s.store.MaxAge()}
 	if h.Start == knownStart {
 		return h
 	}

@@ -8,7 +8,6 @@ import (
 	"math"
 	"time"
 
-	"dlnode/internal/inside"
 	"dlnode/internal/remoting"
 	"dlnode/store"
 )
@@ -169,7 +168,7 @@ func (s *Set) Get(ctx context.Context, req store.GetRequest) (store.GetResult, e
 	}
 	res := store.GetResult{Status: store.OffsetTooSmall}
 	if len(found.records) > 0 {
-		res, err = inside.Of(s.store).Select(found.records, req.Filter)
+		res, err = store.Select(found.records, req.Filter)
 	}
 	res.MinOffset, res.MaxOffset = s.Bounds(req.Topic, req.QueueID)
 	return res, err

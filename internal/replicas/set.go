@@ -25,7 +25,6 @@ import (
 	"time"
 
 	"dlnode/internal/fault"
-	"dlnode/internal/inside"
 	"dlnode/internal/remoting"
 	"dlnode/internal/wait"
 	"dlnode/store"
@@ -95,7 +94,7 @@ func New(opts Options) *Set {
 // peer needs s.mu. Until a replica has answered, it is taken to have this node's settings.
 func (s *Set) peer(name string) *peer {
 	if s.peers[name] == nil {
-		s.peers[name] = &peer{name: name, maxAge: inside.Of(s.store).MaxAge(), heard: fault.Now(), holding: new(holding)}
+		s.peers[name] = &peer{name: name, maxAge: s.store.MaxAge(), heard: fault.Now(), holding: new(holding)}
 	}
 	return s.peers[name]
 }
