@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"net"
 
-	"dlnode/internal/remoting"
+	"dlnode/internal/server/remoting"
 )
 
 const ownRoute = `{"brokerDatas":[{"brokerAddrs":{"0":%q},"brokerName":"answerer","cluster":"bench"}],"filterServerTable":{},` +

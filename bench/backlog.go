@@ -8,8 +8,8 @@ import (
 	"sync"
 	"time"
 
-	"dlnode/internal/record"
-	"dlnode/internal/wait"
+	"dlnode/internal/base/record"
+	"dlnode/internal/base/wait"
 )
 
 const (

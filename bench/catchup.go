@@ -7,8 +7,8 @@ import (
 	"os"
 	"time"
 
-	"dlnode/internal/load"
-	"dlnode/internal/remoting"
+	"dlnode/internal/server/remoting"
+	"dlnode/internal/tool/load"
 	"dlnode/test/cluster"
 )
 

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"dlnode/internal/load"
+	"dlnode/internal/tool/load"
 )
 
 // A comparison runs the parts that set dlnode beside its peers. In each round,

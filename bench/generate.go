@@ -9,8 +9,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"dlnode/internal/load"
-	"dlnode/internal/remoting"
+	"dlnode/internal/server/remoting"
+	"dlnode/internal/tool/load"
 )
 
 const (

@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"dlnode/internal/remoting"
+	"dlnode/internal/server/remoting"
 )
 
 func serve(t *testing.T, code func(*remoting.Command) int32) string {

@@ -8,7 +8,7 @@ import (
 	"path/filepath"
 	"time"
 
-	"dlnode/internal/load"
+	"dlnode/internal/tool/load"
 )
 
 const onlyAnswers = "a server that only answers"

@@ -18,7 +18,7 @@ import (
 	"syscall"
 	"time"
 
-	"dlnode/internal/load"
+	"dlnode/internal/tool/load"
 )
 
 const (

@@ -10,10 +10,10 @@ import (
 	"syscall"
 	"time"
 
-	"dlnode/internal/client"
-	"dlnode/internal/load"
-	"dlnode/internal/record"
-	"dlnode/internal/wait"
+	"dlnode/internal/base/record"
+	"dlnode/internal/base/wait"
+	"dlnode/internal/tool/client"
+	"dlnode/internal/tool/load"
 )
 
 // closedLoop measures the standard load, as adjust changes it, on a new topic.

@@ -10,9 +10,9 @@ import (
 	"sync"
 	"time"
 
-	"dlnode/internal/client"
-	"dlnode/internal/load"
-	"dlnode/internal/remoting"
+	"dlnode/internal/server/remoting"
+	"dlnode/internal/tool/client"
+	"dlnode/internal/tool/load"
 	"dlnode/store"
 	"dlnode/test/cluster"
 )

@@ -7,8 +7,8 @@ import (
 	"net"
 	"time"
 
-	"dlnode/internal/record"
-	"dlnode/internal/remoting"
+	"dlnode/internal/base/record"
+	"dlnode/internal/server/remoting"
 )
 
 // pullsInFlight bounds the queues that are read at once.

@@ -12,8 +12,8 @@ import (
 	"syscall"
 	"time"
 
-	"dlnode/internal/load"
-	"dlnode/internal/ports"
+	"dlnode/internal/base/ports"
+	"dlnode/internal/tool/load"
 	"dlnode/store"
 )
 

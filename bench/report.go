@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"dlnode/internal/load"
+	"dlnode/internal/tool/load"
 )
 
 // A series holds one figure from each run.

@@ -11,10 +11,10 @@ import (
 	"path/filepath"
 	"time"
 
-	"dlnode/internal/config"
-	"dlnode/internal/load"
-	"dlnode/internal/ports"
-	"dlnode/internal/remoting"
+	"dlnode/internal/base/ports"
+	"dlnode/internal/node/config"
+	"dlnode/internal/server/remoting"
+	"dlnode/internal/tool/load"
 	"dlnode/store"
 	"dlnode/test/cluster"
 )

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"time"
 
-	"dlnode/internal/wait"
+	"dlnode/internal/base/wait"
 )
 
 // A protocol is how a site's clients talk to it.

@@ -12,8 +12,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"dlnode/internal/ports"
-	"dlnode/internal/remoting"
+	"dlnode/internal/base/ports"
+	"dlnode/internal/server/remoting"
 	"dlnode/test/java"
 )
 

@@ -15,7 +15,7 @@ import (
 	natsgo "github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"dlnode/internal/ports"
+	"dlnode/internal/base/ports"
 )
 
 const natsModule = "github.com/nats-io/nats-server/v2"

@@ -9,8 +9,8 @@ import (
 	"sync"
 	"time"
 
-	"dlnode/internal/client"
-	"dlnode/internal/record"
+	"dlnode/internal/base/record"
+	"dlnode/internal/tool/client"
 	"dlnode/store"
 	"dlnode/test/cluster"
 )

@@ -15,8 +15,8 @@ import (
 	"github.com/apache/rocketmq-client-go/v2/producer"
 	"github.com/apache/rocketmq-client-go/v2/rlog"
 
-	"dlnode/internal/client"
-	"dlnode/internal/load"
+	"dlnode/internal/tool/client"
+	"dlnode/internal/tool/load"
 	"dlnode/test/java"
 )
 

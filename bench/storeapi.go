@@ -10,8 +10,8 @@ import (
 	"path/filepath"
 	"time"
 
-	"dlnode/internal/load"
-	"dlnode/internal/ports"
+	"dlnode/internal/base/ports"
+	"dlnode/internal/tool/load"
 	"dlnode/store"
 )
 

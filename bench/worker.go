@@ -7,7 +7,7 @@ import (
 	"os"
 	"time"
 
-	"dlnode/internal/load"
+	"dlnode/internal/tool/load"
 	"dlnode/store"
 )
 

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"dlnode/internal/disk"
+	"dlnode/internal/base/disk"
 )
 
 // allocateRetry spaces out attempts on a full disk: each one briefly takes

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"testing"
 
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/testutil"
 )
 
 func BenchmarkAppendAndSync(b *testing.B) {

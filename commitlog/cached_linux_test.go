@@ -4,7 +4,7 @@ import (
 	"slices"
 	"testing"
 
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/testutil"
 )
 
 func TestOnlyADenselyReadStretchThatIsInMemoryIsMapped(t *testing.T) {

@@ -3,7 +3,7 @@ package commitlog
 import (
 	"time"
 
-	"dlnode/internal/wait"
+	"dlnode/internal/base/wait"
 )
 
 // Sync returns once everything below pos, or End if that is lower, is durable.

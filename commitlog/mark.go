@@ -6,7 +6,7 @@ import (
 	"path/filepath"
 	"sync"
 
-	"dlnode/internal/disk"
+	"dlnode/internal/base/disk"
 )
 
 // mark is a small file with a position that the log is durable up to. It is

@@ -7,7 +7,7 @@ import (
 	"io/fs"
 	"path/filepath"
 
-	"dlnode/internal/disk"
+	"dlnode/internal/base/disk"
 )
 
 // Held reports whether Recover has met damage in what was synced. The log is

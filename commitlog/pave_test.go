@@ -4,7 +4,7 @@ import (
 	"bytes"
 	"testing"
 
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/testutil"
 )
 
 func TestOnlySmallSyncsArePavedAndNoByteChanges(t *testing.T) {

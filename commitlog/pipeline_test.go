@@ -14,9 +14,9 @@ import (
 	"testing/synctest"
 	"time"
 
-	"dlnode/internal/disk"
-	"dlnode/internal/disk/simdisk"
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/disk"
+	"dlnode/internal/base/disk/simdisk"
+	"dlnode/internal/base/testutil"
 )
 
 // inFile returns how many bytes of the first segment's file are set.

@@ -4,7 +4,7 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"dlnode/internal/wait"
+	"dlnode/internal/base/wait"
 )
 
 // maxBufferSize is large enough that a write's fixed cost no longer shows.

@@ -10,8 +10,8 @@ import (
 	"slices"
 	"strings"
 
-	"dlnode/internal/disk"
-	"dlnode/internal/wait"
+	"dlnode/internal/base/disk"
+	"dlnode/internal/base/wait"
 )
 
 // load opens the segments that are there. It changes no file, so a store that

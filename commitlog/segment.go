@@ -4,7 +4,7 @@ import (
 	"errors"
 	"sync"
 
-	"dlnode/internal/disk"
+	"dlnode/internal/base/disk"
 )
 
 // segment is one mapped file. Positions are the log's, not the file's.

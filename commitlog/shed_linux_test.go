@@ -3,7 +3,7 @@ package commitlog
 import (
 	"testing"
 
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/testutil"
 )
 
 func TestWhatWasServedDoesNotStayMapped(t *testing.T) {

@@ -3,7 +3,7 @@ package cq
 import (
 	"testing"
 
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/testutil"
 )
 
 // BenchmarkAppend includes the snapshots.

@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/testutil"
 )
 
 func TestManyUnitsBetweenSnapshots(t *testing.T) {

@@ -19,8 +19,8 @@ import (
 	"strings"
 	"sync"
 
-	"dlnode/internal/disk"
-	"dlnode/internal/record"
+	"dlnode/internal/base/disk"
+	"dlnode/internal/base/record"
 )
 
 // ErrCorrupt means that the files are missing or damaged: rebuild them from the log.

@@ -10,8 +10,8 @@ import (
 
 	"pgregory.net/rapid"
 
-	"dlnode/internal/disk"
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/disk"
+	"dlnode/internal/base/testutil"
 )
 
 func mustOpen(t testutil.T, opts Options, state []byte) *Set {

@@ -5,8 +5,8 @@ import (
 	"errors"
 	"fmt"
 
-	"dlnode/internal/disk"
-	"dlnode/internal/wire"
+	"dlnode/internal/base/disk"
+	"dlnode/internal/base/wire"
 )
 
 // Scrub compares every file, as the disk itself has it, with its checksum, and checks

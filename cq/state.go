@@ -9,8 +9,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"dlnode/internal/disk"
-	"dlnode/internal/wire"
+	"dlnode/internal/base/disk"
+	"dlnode/internal/base/wire"
 )
 
 const (

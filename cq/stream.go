@@ -10,9 +10,9 @@ import (
 	"sync"
 	"weak"
 
-	"dlnode/internal/disk"
-	"dlnode/internal/spool"
-	"dlnode/internal/wire"
+	"dlnode/internal/base/disk"
+	"dlnode/internal/base/spool"
+	"dlnode/internal/base/wire"
 )
 
 // stream is append-only bytes in files of one size, whose newest part is only

@@ -5,8 +5,8 @@ import (
 	"strings"
 	"testing"
 
-	"dlnode/internal/disk"
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/disk"
+	"dlnode/internal/base/testutil"
 )
 
 // The log of a group that grew from one begins with its founder as the only voter.

@@ -10,9 +10,9 @@ import (
 	"github.com/hashicorp/raft"
 
 	"dlnode/commitlog"
-	"dlnode/internal/pending"
-	"dlnode/internal/wait"
-	"dlnode/internal/wire"
+	"dlnode/internal/base/pending"
+	"dlnode/internal/base/wait"
+	"dlnode/internal/base/wire"
 )
 
 // mark is Raft's part of the state, saved by the state machine beside its own.

@@ -10,8 +10,7 @@ import (
 	"github.com/hashicorp/raft"
 
 	"dlnode/commitlog"
-	"dlnode/internal/disk"
-	"dlnode/internal/readahead"
+	"dlnode/internal/base/disk"
 )
 
 // An entry is a header and a body. docs/formats.md has the layout.
@@ -114,7 +113,7 @@ func blank(room int64) []byte { return be.AppendUint32(be.AppendUint32(nil, blan
 // scanner reads the log frame by frame.
 type scanner struct {
 	log     *commitlog.Log
-	window  readahead.Window
+	window  commitlog.ReadAhead
 	damaged func(pos int64) // if set, told where entry finds none
 }
 

@@ -13,10 +13,10 @@ import (
 	"github.com/hashicorp/raft"
 
 	"dlnode/commitlog"
-	"dlnode/internal/disk"
-	"dlnode/internal/disk/simdisk"
-	"dlnode/internal/record"
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/disk"
+	"dlnode/internal/base/disk/simdisk"
+	"dlnode/internal/base/record"
+	"dlnode/internal/base/testutil"
 	"dlnode/transport"
 )
 

@@ -3,8 +3,8 @@ package dledger
 import (
 	"time"
 
-	"dlnode/internal/pending"
-	"dlnode/internal/wait"
+	"dlnode/internal/base/pending"
+	"dlnode/internal/base/wait"
 )
 
 const (

@@ -4,9 +4,9 @@ import (
 	"testing"
 	"time"
 
-	"dlnode/internal/pending"
-	"dlnode/internal/testutil"
-	"dlnode/internal/wait"
+	"dlnode/internal/base/pending"
+	"dlnode/internal/base/testutil"
+	"dlnode/internal/base/wait"
 )
 
 func newGathering(t *testing.T) *gathering {

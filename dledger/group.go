@@ -26,10 +26,9 @@ import (
 	"github.com/hashicorp/raft"
 
 	"dlnode/commitlog"
-	"dlnode/internal/disk"
-	"dlnode/internal/peers"
-	"dlnode/internal/pending"
-	"dlnode/internal/proof"
+	"dlnode/internal/base/disk"
+	"dlnode/internal/base/pending"
+	"dlnode/internal/base/proof"
 	"dlnode/transport"
 )
 
@@ -166,7 +165,7 @@ func Open(opts Options) (*Group, error) {
 		changing:  make(chan struct{}, 1),
 		rounds:    make(chan map[string]transport.Status),
 	}
-	g.who = identity{founders: g.listedIDs(), met: map[string]peers.Identity{}, foreign: map[string]bool{}}
+	g.who = identity{founders: g.listedIDs(), met: map[string]transport.Identity{}, foreign: map[string]bool{}}
 	g.roster.Store(&roster{})
 	g.resumptions, g.ledger.damaged = make(chan resumption), g.noteDamage
 	g.Handle(orderSubject, g.answerOrder)
@@ -282,8 +281,8 @@ func (g *Group) listen() (err error) {
 	// Every exchange begins with a handshake, which thus keeps peers from finding g.transport unset.
 	opened := make(chan struct{})
 	defer close(opened)
-	introduce := func(to string) peers.Identity { <-opened; return g.introduce(to) }
-	meet := func(id string, peer peers.Identity) error { <-opened; return g.meet(id, peer) }
+	introduce := func(to string) transport.Identity { <-opened; return g.introduce(to) }
+	meet := func(id string, peer transport.Identity) error { <-opened; return g.meet(id, peer) }
 	opts := transport.Options{
 		ID: g.opts.ID, Peers: g.opts.Peers, Group: g.groupName(), SegmentSize: g.log.SegmentSize(),
 		Announce: g.opts.Announce, Timeout: g.opts.ElectionTimeout, Replica: replica{g}, Logger: g.opts.Logger,

@@ -9,7 +9,7 @@ import (
 	"sync"
 	"time"
 
-	"dlnode/internal/wait"
+	"dlnode/internal/base/wait"
 	"dlnode/transport"
 )
 

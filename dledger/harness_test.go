@@ -19,9 +19,9 @@ import (
 	"dlnode/commitlog"
 	"dlnode/cq"
 	"dlnode/fsm"
-	"dlnode/internal/disk/simdisk"
-	"dlnode/internal/record"
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/disk/simdisk"
+	"dlnode/internal/base/record"
+	"dlnode/internal/base/testutil"
 )
 
 func TestMain(m *testing.M) {

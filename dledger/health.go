@@ -4,7 +4,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"dlnode/internal/wait"
+	"dlnode/internal/base/wait"
 	"dlnode/transport"
 )
 

@@ -7,8 +7,8 @@ import (
 	"testing"
 	"time"
 
-	"dlnode/internal/disk/simdisk"
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/disk/simdisk"
+	"dlnode/internal/base/testutil"
 )
 
 // hang blocks the calls that match until the result is called, or the test ends.

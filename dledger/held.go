@@ -11,8 +11,8 @@ import (
 	"github.com/hashicorp/raft"
 
 	"dlnode/commitlog"
-	"dlnode/internal/disk"
-	"dlnode/internal/wait"
+	"dlnode/internal/base/disk"
+	"dlnode/internal/base/wait"
 )
 
 // A replica whose recovery meets damage in what it had synced is held. It may

@@ -14,8 +14,8 @@ import (
 
 	"github.com/hashicorp/raft"
 
-	"dlnode/internal/disk"
-	"dlnode/internal/peers"
+	"dlnode/internal/base/disk"
+	"dlnode/transport"
 )
 
 const (
@@ -59,9 +59,9 @@ type identity struct {
 	uid      string
 	epoch    uint64
 	blank    bool
-	adopted  bool                      // while blank: the values are a member's
-	met      map[string]peers.Identity // those who were accepted
-	foreign  map[string]bool           // those of another group with this name
+	adopted  bool                          // while blank: the values are a member's
+	met      map[string]transport.Identity // those who were accepted
+	foreign  map[string]bool               // those of another group with this name
 }
 
 // groupName is the part of the identity that every release compares.
@@ -102,14 +102,14 @@ func (g *Group) sign(encoded []byte) []byte {
 	return signConfig(encoded, cmp.Or(g.roster.Load().uid, uid, rand.Text()), epoch)
 }
 
-func (g *Group) introduce(to string) peers.Identity {
+func (g *Group) introduce(to string) transport.Identity {
 	uid, epoch, blank := g.who.own()
 	seen := g.witness.recall(to)
-	return peers.Identity{Group: g.groupName(), UID: uid, Epoch: epoch, Blank: blank, Life: seen.life, Held: seen.held}
+	return transport.Identity{Group: g.groupName(), UID: uid, Epoch: epoch, Blank: blank, Life: seen.life, Held: seen.held}
 }
 
 // meet judges a handshake.
-func (g *Group) meet(id string, peer peers.Identity) error {
+func (g *Group) meet(id string, peer transport.Identity) error {
 	if err := g.compare(id, peer); err != nil {
 		return err
 	}
@@ -119,7 +119,7 @@ func (g *Group) meet(id string, peer peers.Identity) error {
 	return nil
 }
 
-func (g *Group) compare(id string, peer peers.Identity) error {
+func (g *Group) compare(id string, peer transport.Identity) error {
 	w := &g.who
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -136,7 +136,7 @@ func (g *Group) compare(id string, peer peers.Identity) error {
 	case peer.Blank:
 	case w.blank && (!w.adopted || !foreign && peer.Epoch > w.epoch):
 		w.founders, w.uid, w.epoch, w.adopted = founders, peer.UID, peer.Epoch, true
-		maps.DeleteFunc(w.met, func(_ string, old peers.Identity) bool { return !old.Blank })
+		maps.DeleteFunc(w.met, func(_ string, old transport.Identity) bool { return !old.Blank })
 		g.guard.forget(func(id string) bool { return !w.met[id].Blank })
 	case foreign:
 		w.foreign[id] = true

@@ -14,9 +14,9 @@ import (
 	"github.com/hashicorp/raft"
 
 	"dlnode/commitlog"
-	"dlnode/internal/disk/simdisk"
-	"dlnode/internal/testutil"
-	"dlnode/internal/wait"
+	"dlnode/internal/base/disk/simdisk"
+	"dlnode/internal/base/testutil"
+	"dlnode/internal/base/wait"
 )
 
 func TestWritesShareEntries(t *testing.T) {

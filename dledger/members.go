@@ -11,8 +11,7 @@ import (
 
 	"github.com/hashicorp/raft"
 
-	"dlnode/internal/peers"
-	"dlnode/internal/wait"
+	"dlnode/internal/base/wait"
 	"dlnode/transport"
 )
 
@@ -227,7 +226,7 @@ func (g *Group) mayChange(r *roster, except string) error {
 }
 
 func (g *Group) add(ctx context.Context, id, addr string) error {
-	if _, _, err := net.SplitHostPort(addr); err != nil || !peers.ValidID(id) || len(addr) > maxAddr {
+	if _, _, err := net.SplitHostPort(addr); err != nil || !transport.ValidID(id) || len(addr) > maxAddr {
 		return fmt.Errorf("member %.70q at %.70q: want an id of 1 to 64 letters, digits, dots and underscores, and a host:port", id, addr)
 	}
 	r := g.roster.Load()

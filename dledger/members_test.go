@@ -12,7 +12,7 @@ import (
 
 	"github.com/hashicorp/raft"
 
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/testutil"
 )
 
 // brisk lets Raft's timers settle what a test leaves to them.

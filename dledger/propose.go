@@ -6,8 +6,8 @@ import (
 	"slices"
 	"time"
 
-	"dlnode/internal/pending"
-	"dlnode/internal/wait"
+	"dlnode/internal/base/pending"
+	"dlnode/internal/base/wait"
 )
 
 // maxFlights is how many entries may be uncommitted. While they are, writes

@@ -7,7 +7,7 @@ import (
 
 	"github.com/hashicorp/raft"
 
-	"dlnode/internal/disk"
+	"dlnode/internal/base/disk"
 	"dlnode/transport"
 )
 

@@ -8,7 +8,7 @@ import (
 
 	"github.com/hashicorp/raft"
 
-	"dlnode/internal/wait"
+	"dlnode/internal/base/wait"
 )
 
 // PlanRecovery returns the members that Recover would fence, and this one, or

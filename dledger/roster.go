@@ -7,8 +7,8 @@ import (
 
 	"github.com/hashicorp/raft"
 
-	"dlnode/internal/peers"
-	"dlnode/internal/wire"
+	"dlnode/internal/base/wire"
+	"dlnode/transport"
 )
 
 // config is a configuration entry. A member's address in it is its id, unless
@@ -120,9 +120,9 @@ func (g *Group) tellTransport() {
 		return
 	}
 	r := g.roster.Load()
-	var members []peers.Member
+	var members []transport.Member
 	for _, id := range g.knownIDs(r) {
-		members = append(members, peers.Member{ID: id, Addrs: g.addresses(r, id), Voter: r.votes(id)})
+		members = append(members, transport.Member{ID: id, Addrs: g.addresses(r, id), Voter: r.votes(id)})
 	}
 	g.transport.SetMembers(members)
 }

@@ -6,7 +6,7 @@ import (
 
 	"github.com/hashicorp/raft"
 
-	"dlnode/internal/backup/image"
+	"dlnode/internal/base/image"
 )
 
 // UID returns the group's, or "" before its first leader has drawn one.

@@ -11,7 +11,7 @@ import (
 
 	"github.com/hashicorp/raft"
 
-	"dlnode/internal/disk"
+	"dlnode/internal/base/disk"
 )
 
 // snapshotStore shows Raft two states as snapshots, and stores none itself.

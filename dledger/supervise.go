@@ -8,7 +8,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
 
-	"dlnode/internal/wait"
+	"dlnode/internal/base/wait"
 )
 
 // doubtTime is how long a deposed leader waits to learn whether its last

@@ -4,7 +4,7 @@ import (
 	"bytes"
 	"errors"
 
-	"dlnode/internal/disk"
+	"dlnode/internal/base/disk"
 )
 
 // tornZeros is more zeros in a row than the headers of entries and records have.

@@ -8,8 +8,8 @@ import (
 	"sync"
 	"time"
 
-	"dlnode/internal/disk"
-	"dlnode/internal/wire"
+	"dlnode/internal/base/disk"
+	"dlnode/internal/base/wire"
 )
 
 const voteVersion = 1

@@ -7,9 +7,9 @@ import (
 	"sync"
 	"time"
 
-	"dlnode/internal/disk"
-	"dlnode/internal/wait"
-	"dlnode/internal/wire"
+	"dlnode/internal/base/disk"
+	"dlnode/internal/base/wait"
+	"dlnode/internal/base/wire"
 	"dlnode/transport"
 )
 

@@ -10,8 +10,8 @@ import (
 	"github.com/hashicorp/raft"
 
 	"dlnode/commitlog"
-	"dlnode/internal/disk"
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/disk"
+	"dlnode/internal/base/testutil"
 	"dlnode/transport"
 )
 

@@ -21,11 +21,11 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"dlnode/internal/client"
-	"dlnode/internal/config"
+	"dlnode/internal/base/ports"
+	"dlnode/internal/base/wait"
 	"dlnode/internal/node"
-	"dlnode/internal/ports"
-	"dlnode/internal/wait"
+	"dlnode/internal/node/config"
+	"dlnode/internal/tool/client"
 )
 
 const (

@@ -9,7 +9,7 @@ import (
 	"go.uber.org/goleak"
 
 	"dlnode/dlnodetest"
-	"dlnode/internal/client"
+	"dlnode/internal/tool/client"
 	"dlnode/store"
 )
 

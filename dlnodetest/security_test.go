@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"dlnode/dlnodetest"
-	"dlnode/internal/client"
+	"dlnode/internal/tool/client"
 )
 
 func TestAGroupWithACLCanBeSetUp(t *testing.T) {

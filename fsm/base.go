@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"slices"
 
-	"dlnode/internal/deferred"
-	"dlnode/internal/disk"
+	"dlnode/internal/base/disk"
+	"dlnode/internal/storage/deferred"
 )
 
 // captureBase is called as the first record of the segment at pos arrives.

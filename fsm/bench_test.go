@@ -4,8 +4,8 @@ import (
 	"strconv"
 	"testing"
 
-	"dlnode/internal/record"
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/record"
+	"dlnode/internal/base/testutil"
 )
 
 // benchRuns calls do with the positions of runs of 256 keyed records of 1 KiB, on four queues.

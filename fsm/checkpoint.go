@@ -4,7 +4,7 @@ import (
 	"errors"
 	"time"
 
-	"dlnode/internal/disk"
+	"dlnode/internal/base/disk"
 )
 
 // A checkpoint is also due after this much. It bounds the time that a restart

@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"maps"
 
-	"dlnode/internal/deferred"
-	"dlnode/internal/record"
+	"dlnode/internal/base/record"
+	"dlnode/internal/storage/deferred"
 )
 
 // A checkpoint holds the view's ledger as the one value of a table. A release

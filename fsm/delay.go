@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"dlnode/cq"
-	"dlnode/internal/deferred"
-	"dlnode/internal/record"
+	"dlnode/internal/base/record"
+	"dlnode/internal/storage/deferred"
 )
 
 // A delayed message waits in the queue of its level, on ScheduleTopic. When it

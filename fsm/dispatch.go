@@ -5,8 +5,8 @@ import (
 
 	"dlnode/cq"
 	"dlnode/index"
-	"dlnode/internal/deferred"
-	"dlnode/internal/record"
+	"dlnode/internal/base/record"
+	"dlnode/internal/storage/deferred"
 )
 
 // view is what is derived from the log.

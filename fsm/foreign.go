@@ -5,7 +5,7 @@ import (
 	"strconv"
 
 	"dlnode/cq"
-	"dlnode/internal/record"
+	"dlnode/internal/base/record"
 )
 
 // The Java broker keeps metadata outside its log, and writes no base states. These make up for that.

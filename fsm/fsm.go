@@ -25,9 +25,9 @@ import (
 
 	"dlnode/cq"
 	"dlnode/index"
-	"dlnode/internal/disk"
-	"dlnode/internal/record"
-	"dlnode/internal/wait"
+	"dlnode/internal/base/disk"
+	"dlnode/internal/base/record"
+	"dlnode/internal/base/wait"
 )
 
 // ErrCorrupt marks stored bytes that are not what was written.

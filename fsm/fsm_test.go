@@ -10,9 +10,9 @@ import (
 	"time"
 
 	"dlnode/cq"
-	"dlnode/internal/disk"
-	"dlnode/internal/record"
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/disk"
+	"dlnode/internal/base/record"
+	"dlnode/internal/base/testutil"
 )
 
 // memLog is a log that is always durable. The store's tests cover the real ones.

@@ -7,8 +7,8 @@ import (
 	"strconv"
 
 	"dlnode/cq"
-	"dlnode/internal/record"
-	"dlnode/internal/wire"
+	"dlnode/internal/base/record"
+	"dlnode/internal/base/wire"
 )
 
 // MetaTopic is the topic of the records that change metadata. They are marked

@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"time"
 
-	"dlnode/internal/disk"
-	"dlnode/internal/record"
+	"dlnode/internal/base/disk"
+	"dlnode/internal/base/record"
 )
 
 // rebuild derives the queues and the index again, from the oldest base state

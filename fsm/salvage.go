@@ -6,7 +6,7 @@ import (
 	"maps"
 
 	"dlnode/cq"
-	"dlnode/internal/record"
+	"dlnode/internal/base/record"
 )
 
 // A rebuild that meets damage which cannot be repaired yet goes on past it. The

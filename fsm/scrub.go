@@ -4,7 +4,7 @@ import (
 	"errors"
 	"fmt"
 
-	"dlnode/internal/disk"
+	"dlnode/internal/base/disk"
 )
 
 // Repairs counts the saved states that were written anew because they were

@@ -4,9 +4,9 @@ import (
 	"strings"
 
 	"dlnode/cq"
-	"dlnode/internal/deferred"
-	"dlnode/internal/fault"
-	"dlnode/internal/record"
+	"dlnode/internal/base/fault"
+	"dlnode/internal/base/record"
+	"dlnode/internal/storage/deferred"
 )
 
 // tail is how far the log's writer has run ahead of what is applied. It belongs

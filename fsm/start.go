@@ -5,7 +5,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"dlnode/internal/disk"
+	"dlnode/internal/base/disk"
 )
 
 // An empty file, named by a position, says that the log was meant to lose what

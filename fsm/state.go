@@ -10,8 +10,8 @@ import (
 	"strings"
 
 	"dlnode/cq"
-	"dlnode/internal/disk"
-	"dlnode/internal/wire"
+	"dlnode/internal/base/disk"
+	"dlnode/internal/base/wire"
 )
 
 const (

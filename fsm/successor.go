@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"dlnode/cq"
-	"dlnode/internal/record"
+	"dlnode/internal/base/record"
 )
 
 // QueuesAt returns the next offset of each queue at a segment boundary. It may be called before Start.

@@ -5,8 +5,8 @@ import (
 	"fmt"
 
 	"dlnode/cq"
-	"dlnode/internal/deferred"
-	"dlnode/internal/record"
+	"dlnode/internal/base/record"
+	"dlnode/internal/storage/deferred"
 )
 
 // Verify checks every record up to end, the saved states, and the queues and

@@ -4,7 +4,7 @@ import (
 	"strconv"
 	"testing"
 
-	"dlnode/internal/record"
+	"dlnode/internal/base/record"
 )
 
 // BenchmarkAdd includes the snapshots. The keys are a prefix and a counter, as a stock producer's are.

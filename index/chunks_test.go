@@ -5,7 +5,7 @@ import (
 	"strconv"
 	"testing"
 
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/testutil"
 )
 
 func TestManyEntriesBetweenSnapshots(t *testing.T) {

@@ -10,8 +10,8 @@ import (
 	"strings"
 	"time"
 
-	"dlnode/internal/disk"
-	"dlnode/internal/spool"
+	"dlnode/internal/base/disk"
+	"dlnode/internal/base/spool"
 )
 
 const (

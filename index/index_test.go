@@ -10,8 +10,8 @@ import (
 
 	"pgregory.net/rapid"
 
-	"dlnode/internal/disk"
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/disk"
+	"dlnode/internal/base/testutil"
 )
 
 const noon = 1700000000000 // 2023-11-14 22:13:20 UTC

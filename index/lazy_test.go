@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/testutil"
 )
 
 func saveLazily(t *testing.T, x *Index) []byte {

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"slices"
 
-	"dlnode/internal/disk"
+	"dlnode/internal/base/disk"
 )
 
 // Scrub compares every file, as the disk itself has it, with its checksums. It

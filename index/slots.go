@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"slices"
 
-	"dlnode/internal/disk"
+	"dlnode/internal/base/disk"
 )
 
 const (

@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"hash/crc32"
 
-	"dlnode/internal/disk"
-	"dlnode/internal/spool"
-	"dlnode/internal/wire"
+	"dlnode/internal/base/disk"
+	"dlnode/internal/base/spool"
+	"dlnode/internal/base/wire"
 )
 
 // Open returns the index as it was at the snapshot that gave state, and

@@ -4,7 +4,7 @@ import (
 	"errors"
 	"testing"
 
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/testutil"
 )
 
 func unpaced(int64) error { return nil }

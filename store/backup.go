@@ -6,8 +6,8 @@ import (
 	"errors"
 	"time"
 
-	"dlnode/internal/backup/image"
-	"dlnode/internal/wait"
+	"dlnode/internal/base/image"
+	"dlnode/internal/base/wait"
 )
 
 const (

@@ -6,7 +6,7 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/testutil"
 )
 
 // BenchmarkPut has 256 writers of 1 KiB, with fsync on. A group's members share

@@ -7,8 +7,8 @@ import (
 	"path/filepath"
 	"slices"
 
-	"dlnode/internal/disk"
-	"dlnode/internal/staging"
+	"dlnode/internal/base/disk"
+	"dlnode/internal/storage/staging"
 )
 
 // build makes the store that opts describe, for a restore or a move. It appears

@@ -14,8 +14,8 @@ import (
 
 	"dlnode/cq"
 	"dlnode/fsm"
-	"dlnode/internal/disk"
-	"dlnode/internal/ha"
+	"dlnode/internal/base/disk"
+	"dlnode/internal/storage/ha"
 )
 
 // These come with a Receipt: the message is in the master's log, but not yet as

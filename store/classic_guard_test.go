@@ -6,8 +6,8 @@ import (
 	"testing"
 	"time"
 
-	"dlnode/internal/record"
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/record"
+	"dlnode/internal/base/testutil"
 )
 
 // trimmedMaster has deleted its first three segments.

@@ -12,12 +12,12 @@ import (
 	"testing"
 	"time"
 
-	"dlnode/internal/record"
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/record"
+	"dlnode/internal/base/testutil"
 )
 
 // The peers in this file speak RocketMQ 4.9.8's HA protocol and nothing more.
-// They share no code with internal/ha.
+// They share no code with internal/storage/ha.
 
 // javaSlave is the test's end of a connection to a master's HA port.
 type javaSlave struct {

@@ -5,8 +5,8 @@ import (
 	"strings"
 	"testing"
 
-	"dlnode/internal/disk"
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/disk"
+	"dlnode/internal/base/testutil"
 )
 
 // spoilTail stops a pair whose last record has a sector begin in its properties. One node is left as

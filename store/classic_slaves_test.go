@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/testutil"
 )
 
 // anotherSlave returns the options of a second slave of a pair's master.

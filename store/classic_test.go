@@ -15,9 +15,9 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"pgregory.net/rapid"
 
-	"dlnode/internal/disk"
-	"dlnode/internal/disk/simdisk"
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/disk"
+	"dlnode/internal/base/disk/simdisk"
+	"dlnode/internal/base/testutil"
 )
 
 func mustOpen(t testutil.T, o Options) *Store {

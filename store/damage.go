@@ -10,7 +10,7 @@ import (
 	"strings"
 
 	"dlnode/cq"
-	"dlnode/internal/repair"
+	"dlnode/internal/storage/repair"
 )
 
 // Damage is a stretch of this node's log that is damaged, and that no other

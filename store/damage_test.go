@@ -9,8 +9,8 @@ import (
 	"strings"
 	"testing"
 
-	"dlnode/internal/disk"
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/disk"
+	"dlnode/internal/base/testutil"
 )
 
 func derivedFiles(t testutil.T, dir string) map[string]string {

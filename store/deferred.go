@@ -9,10 +9,10 @@ import (
 	"sync/atomic"
 
 	"dlnode/cq"
-	"dlnode/internal/deferred"
-	"dlnode/internal/fault"
-	"dlnode/internal/pending"
-	"dlnode/internal/record"
+	"dlnode/internal/base/fault"
+	"dlnode/internal/base/pending"
+	"dlnode/internal/base/record"
+	"dlnode/internal/storage/deferred"
 )
 
 const (

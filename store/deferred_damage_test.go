@@ -8,9 +8,9 @@ import (
 	"testing"
 	"time"
 
-	"dlnode/internal/deferred"
-	"dlnode/internal/disk"
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/disk"
+	"dlnode/internal/base/testutil"
+	"dlnode/internal/storage/deferred"
 )
 
 // flipBody damages the message at pos, or undoes that.

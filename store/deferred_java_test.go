@@ -3,9 +3,9 @@ package store
 import (
 	"testing"
 
-	"dlnode/internal/deferred"
-	"dlnode/internal/record"
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/record"
+	"dlnode/internal/base/testutil"
+	"dlnode/internal/storage/deferred"
 )
 
 // addUnconfirmedCommit has Java commit one of two halves, write no op, and so check both.

@@ -14,10 +14,10 @@ import (
 
 	"pgregory.net/rapid"
 
-	"dlnode/internal/deferred"
-	"dlnode/internal/disk"
-	"dlnode/internal/record"
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/disk"
+	"dlnode/internal/base/record"
+	"dlnode/internal/base/testutil"
+	"dlnode/internal/storage/deferred"
 )
 
 func half(i int) *Message {

@@ -11,10 +11,10 @@ import (
 
 	"dlnode/cq"
 	"dlnode/fsm"
-	"dlnode/internal/fault"
-	"dlnode/internal/pending"
-	"dlnode/internal/record"
-	"dlnode/internal/wait"
+	"dlnode/internal/base/fault"
+	"dlnode/internal/base/pending"
+	"dlnode/internal/base/record"
+	"dlnode/internal/base/wait"
 )
 
 const (

@@ -9,10 +9,10 @@ import (
 	"sync"
 
 	"dlnode/fsm"
-	"dlnode/internal/catalog"
-	"dlnode/internal/deferred"
-	"dlnode/internal/pending"
-	"dlnode/internal/record"
+	"dlnode/internal/base/pending"
+	"dlnode/internal/base/record"
+	"dlnode/internal/base/schema"
+	"dlnode/internal/storage/deferred"
 )
 
 // destinations decides where a message goes when it has waited: its topic may have
@@ -20,7 +20,7 @@ import (
 // as an ordinary delivery, so replicas and rebuilds need not know the rule.
 type destinations struct {
 	meta   func(table, key string) (value string, ok bool)
-	topics catalog.Parser
+	topics schema.Parser
 	// settling is held for reading from a look at the tables until the record that
 	// depends on it has its place in the log. A deletion takes it to wait for those.
 	settling sync.RWMutex
@@ -54,7 +54,7 @@ func (d *destinations) route(m *Message) {
 		return
 	}
 	restore(m, m.Topic)
-	if text, ok := d.meta(catalog.TopicsTable, m.Topic); ok {
+	if text, ok := d.meta(schema.TopicsTable, m.Topic); ok {
 		if t, err := d.topics.Topic(text); err == nil {
 			m.QueueID = t.Readable(m.QueueID)
 		}

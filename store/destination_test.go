@@ -6,9 +6,9 @@ import (
 	"testing"
 	"time"
 
-	"dlnode/internal/move"
-	"dlnode/internal/record"
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/record"
+	"dlnode/internal/base/testutil"
+	"dlnode/internal/storage/move"
 )
 
 func TestWhatWaitedForADeletedTopicStaysGoneAfterARebuildAndAMove(t *testing.T) {

@@ -11,7 +11,7 @@ import (
 
 	"dlnode/commitlog"
 	"dlnode/cq"
-	"dlnode/internal/record"
+	"dlnode/internal/base/record"
 )
 
 const (

@@ -8,7 +8,7 @@ import (
 
 	"go.uber.org/goleak"
 
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/testutil"
 )
 
 func TestMain(m *testing.M) {

@@ -10,10 +10,10 @@ import (
 
 	"dlnode/cq"
 	"dlnode/fsm"
-	"dlnode/internal/disk"
-	"dlnode/internal/ha"
-	"dlnode/internal/javameta"
-	"dlnode/internal/record"
+	"dlnode/internal/base/disk"
+	"dlnode/internal/base/record"
+	"dlnode/internal/storage/ha"
+	"dlnode/internal/storage/javameta"
 )
 
 // A classic store can pass between dlnode and the Java broker. The Java broker

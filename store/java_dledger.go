@@ -6,9 +6,8 @@ import (
 	"fmt"
 
 	"dlnode/commitlog"
-	"dlnode/internal/ha"
-	"dlnode/internal/readahead"
-	"dlnode/internal/record"
+	"dlnode/internal/base/record"
+	"dlnode/internal/storage/ha"
 )
 
 // An entry of the Java broker's DLedger log is a header and one record.
@@ -60,7 +59,7 @@ func isJavaEntry(head []byte) bool {
 
 // walkEntries ends where DLedger's own recovery would, or at a record that is torn.
 func (e *javaLogEnd) walkEntries(log *commitlog.Log, visit func(record.Record) error) error {
-	var window readahead.Window
+	var window commitlog.ReadAhead
 	be := binary.BigEndian
 	for e.pos < log.End() {
 		room := log.Room(e.pos)

@@ -11,10 +11,10 @@ import (
 	"time"
 
 	"dlnode/cq"
-	"dlnode/internal/disk"
-	"dlnode/internal/javameta"
-	"dlnode/internal/record"
-	"dlnode/internal/wait"
+	"dlnode/internal/base/disk"
+	"dlnode/internal/base/record"
+	"dlnode/internal/base/wait"
+	"dlnode/internal/storage/javameta"
 )
 
 // exportPeriod is how old config/ can be after a crash. The Java broker saves its own as often.

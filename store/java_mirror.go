@@ -12,11 +12,11 @@ import (
 
 	"dlnode/cq"
 	"dlnode/fsm"
-	"dlnode/internal/disk"
-	"dlnode/internal/fault"
-	"dlnode/internal/javameta"
-	"dlnode/internal/record"
-	"dlnode/internal/wait"
+	"dlnode/internal/base/disk"
+	"dlnode/internal/base/fault"
+	"dlnode/internal/base/record"
+	"dlnode/internal/base/wait"
+	"dlnode/internal/storage/javameta"
 )
 
 // What the Java broker keeps outside its log is laid over the metadata of a node

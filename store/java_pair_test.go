@@ -8,10 +8,10 @@ import (
 	"testing"
 	"time"
 
-	"dlnode/internal/disk"
-	"dlnode/internal/javameta"
-	"dlnode/internal/record"
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/disk"
+	"dlnode/internal/base/record"
+	"dlnode/internal/base/testutil"
+	"dlnode/internal/storage/javameta"
 )
 
 func slaveOfJava(t *testing.T, j *javaFiles) *Store {

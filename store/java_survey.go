@@ -15,11 +15,11 @@ import (
 	"time"
 
 	"dlnode/cq"
-	"dlnode/internal/deferred"
-	"dlnode/internal/disk"
-	"dlnode/internal/ha"
-	"dlnode/internal/javameta"
-	"dlnode/internal/record"
+	"dlnode/internal/base/disk"
+	"dlnode/internal/base/record"
+	"dlnode/internal/storage/deferred"
+	"dlnode/internal/storage/ha"
+	"dlnode/internal/storage/javameta"
 )
 
 const (

@@ -12,9 +12,9 @@ import (
 
 	"pgregory.net/rapid"
 
-	"dlnode/internal/disk"
-	"dlnode/internal/record"
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/disk"
+	"dlnode/internal/base/record"
+	"dlnode/internal/base/testutil"
 )
 
 // javaFiles is a store as the Java broker lays it out, by path. test/interop has the real one.

@@ -14,10 +14,10 @@ import (
 
 	"dlnode/cq"
 	"dlnode/fsm"
-	"dlnode/internal/deferred"
-	"dlnode/internal/javameta"
-	"dlnode/internal/record"
-	"dlnode/internal/wait"
+	"dlnode/internal/base/record"
+	"dlnode/internal/base/wait"
+	"dlnode/internal/storage/deferred"
+	"dlnode/internal/storage/javameta"
 )
 
 // A slave of a Java 5 master has its timer messages, but not the wheel that says which

@@ -10,7 +10,7 @@ import (
 	"slices"
 	"strings"
 
-	"dlnode/internal/disk"
+	"dlnode/internal/base/disk"
 )
 
 const (

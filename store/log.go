@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"dlnode/commitlog"
-	"dlnode/internal/record"
+	"dlnode/internal/base/record"
 )
 
 // ReadLog returns up to maxBytes of the raw log from pos on, all from one

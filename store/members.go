@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"dlnode/dledger"
-	"dlnode/internal/peers"
-	"dlnode/internal/record"
+	"dlnode/internal/base/record"
+	"dlnode/transport"
 )
 
 // ErrRemoved stops a member that was removed from its group, or fenced by a
@@ -85,7 +85,7 @@ func (s *Store) checkMemberID(id string) error {
 	if s.group == nil {
 		return errNoGroup
 	}
-	if !peers.ValidID(id) {
+	if !transport.ValidID(id) {
 		return fmt.Errorf("%w: member id %.70q: want 1 to 64 letters, digits, dots and underscores", ErrInvalid, id)
 	}
 	return nil

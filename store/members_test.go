@@ -4,7 +4,7 @@ import (
 	"errors"
 	"testing"
 
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/testutil"
 )
 
 func TestRecoverTakesOnlyThisNodesPlan(t *testing.T) {

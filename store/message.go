@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"dlnode/internal/record"
+	"dlnode/internal/base/record"
 )
 
 // Message is one message, as put or as read.

@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"dlnode/fsm"
-	"dlnode/internal/wait"
+	"dlnode/internal/base/wait"
 )
 
 const (

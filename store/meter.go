@@ -6,9 +6,9 @@ import (
 	"time"
 
 	"dlnode/cq"
-	"dlnode/internal/deferred"
-	"dlnode/internal/disk"
-	"dlnode/internal/meter"
+	"dlnode/internal/base/disk"
+	"dlnode/internal/base/meter"
+	"dlnode/internal/storage/deferred"
 )
 
 // Meter returns the store as monitoring sees it.

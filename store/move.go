@@ -8,9 +8,9 @@ import (
 	"path/filepath"
 	"slices"
 
-	"dlnode/internal/disk"
-	"dlnode/internal/move"
-	"dlnode/internal/staging"
+	"dlnode/internal/base/disk"
+	"dlnode/internal/storage/move"
+	"dlnode/internal/storage/staging"
 )
 
 // A move reads a stopped store twice. The first pass finds what its log adds up

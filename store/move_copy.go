@@ -10,8 +10,8 @@ import (
 
 	"dlnode/cq"
 	"dlnode/fsm"
-	"dlnode/internal/deferred"
-	"dlnode/internal/record"
+	"dlnode/internal/base/record"
+	"dlnode/internal/storage/deferred"
 )
 
 const (

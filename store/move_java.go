@@ -10,10 +10,10 @@ import (
 	"strings"
 
 	"dlnode/cq"
-	"dlnode/internal/disk"
-	"dlnode/internal/javameta"
-	"dlnode/internal/move"
-	"dlnode/internal/record"
+	"dlnode/internal/base/disk"
+	"dlnode/internal/base/record"
+	"dlnode/internal/storage/javameta"
+	"dlnode/internal/storage/move"
 )
 
 // revivePrefix begins the topic on which RocketMQ 5 notes what POP consumers have taken.

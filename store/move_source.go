@@ -14,11 +14,11 @@ import (
 
 	"dlnode/cq"
 	"dlnode/fsm"
-	"dlnode/internal/deferred"
-	"dlnode/internal/disk"
-	"dlnode/internal/javameta"
-	"dlnode/internal/move"
-	"dlnode/internal/record"
+	"dlnode/internal/base/disk"
+	"dlnode/internal/base/record"
+	"dlnode/internal/storage/deferred"
+	"dlnode/internal/storage/javameta"
+	"dlnode/internal/storage/move"
 )
 
 // origin is the store that a move reads. Its fsm never starts: it only holds the metadata.

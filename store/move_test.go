@@ -14,11 +14,11 @@ import (
 	"testing"
 	"time"
 
-	"dlnode/internal/deferred"
-	"dlnode/internal/disk"
-	"dlnode/internal/move"
-	"dlnode/internal/record"
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/disk"
+	"dlnode/internal/base/record"
+	"dlnode/internal/base/testutil"
+	"dlnode/internal/storage/deferred"
+	"dlnode/internal/storage/move"
 )
 
 // moveTo approves every plan. It requires the source to stay as it is, times included.

@@ -8,8 +8,8 @@ import (
 	"strings"
 
 	"dlnode/commitlog"
-	"dlnode/internal/disk"
-	"dlnode/internal/record"
+	"dlnode/internal/base/disk"
+	"dlnode/internal/base/record"
 )
 
 // Dump visits, in order, every record of a stopped store from a position on:

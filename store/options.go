@@ -16,9 +16,9 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"dlnode/dledger"
-	"dlnode/internal/peers"
-	"dlnode/internal/proof"
-	"dlnode/internal/spelling"
+	"dlnode/internal/base/proof"
+	"dlnode/internal/base/record"
+	"dlnode/transport"
 )
 
 // FlushMode says when a put is acknowledged: RocketMQ's flushDiskType.
@@ -215,7 +215,7 @@ func (o Options) checkMembership() error {
 }
 
 // validHost takes a name, or an address with its zone.
-func validHost(s string) bool { return spelling.Within(s, "_.:%-", 255) }
+func validHost(s string) bool { return record.SpelledWith(s, "_.:%-", 255) }
 
 func checkPeers(list []Peer) error {
 	if len(list) > maxPeers {
@@ -223,7 +223,7 @@ func checkPeers(list []Peer) error {
 	}
 	ids, addrs := map[string]bool{}, map[string]bool{}
 	for _, p := range list {
-		if !peers.ValidID(p.ID) {
+		if !transport.ValidID(p.ID) {
 			return fmt.Errorf("peer id %q: want 1 to 64 letters, digits, dots and underscores", p.ID)
 		}
 		host, port, err := net.SplitHostPort(p.Addr)

@@ -3,7 +3,7 @@ package store
 import (
 	"testing"
 
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/testutil"
 )
 
 // Each write is the last before the power goes, so that no later sync covers for it.

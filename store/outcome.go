@@ -6,8 +6,8 @@ import (
 	"sync"
 	"time"
 
-	"dlnode/internal/pending"
-	"dlnode/internal/record"
+	"dlnode/internal/base/pending"
+	"dlnode/internal/base/record"
 )
 
 // stamp is what the log's writer gave a record.

@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"dlnode/commitlog"
-	"dlnode/internal/disk"
-	"dlnode/internal/record"
+	"dlnode/internal/base/disk"
+	"dlnode/internal/base/record"
 )
 
 // PipelineOptions tune how the log reaches the disk. A page is 4 KiB. Only Warm

@@ -14,9 +14,9 @@ import (
 
 	"pgregory.net/rapid"
 
-	"dlnode/internal/disk"
-	"dlnode/internal/disk/simdisk"
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/disk"
+	"dlnode/internal/base/disk/simdisk"
+	"dlnode/internal/base/testutil"
 )
 
 func simulated(t testutil.T, size int, path WritePath) (*nodes, []*simdisk.Disk) {

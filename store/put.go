@@ -8,9 +8,9 @@ import (
 	"sync"
 	"time"
 
-	"dlnode/internal/deferred"
-	"dlnode/internal/pending"
-	"dlnode/internal/record"
+	"dlnode/internal/base/pending"
+	"dlnode/internal/base/record"
+	"dlnode/internal/storage/deferred"
 )
 
 // Put stores a message and waits for its acknowledgement. If ctx ends during

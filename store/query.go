@@ -12,8 +12,8 @@ import (
 
 	"dlnode/commitlog"
 	"dlnode/cq"
-	"dlnode/internal/disk"
-	"dlnode/internal/record"
+	"dlnode/internal/base/disk"
+	"dlnode/internal/base/record"
 )
 
 const (

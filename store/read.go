@@ -8,8 +8,8 @@ import (
 	"slices"
 
 	"dlnode/cq"
-	"dlnode/internal/disk"
-	"dlnode/internal/record"
+	"dlnode/internal/base/disk"
+	"dlnode/internal/base/record"
 )
 
 // ReadOptions limit what one read returns. A message is cold if it lies further

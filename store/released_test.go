@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/testutil"
 )
 
 // released unpacks stores that the first release's binary wrote. Each has the

@@ -10,11 +10,11 @@ import (
 	"time"
 
 	"dlnode/dledger"
-	"dlnode/internal/disk"
-	"dlnode/internal/record"
-	"dlnode/internal/repair"
-	"dlnode/internal/sums"
-	"dlnode/internal/wait"
+	"dlnode/internal/base/disk"
+	"dlnode/internal/base/record"
+	"dlnode/internal/base/wait"
+	"dlnode/internal/storage/repair"
+	"dlnode/internal/storage/sums"
 )
 
 const (

@@ -8,8 +8,8 @@ import (
 	"testing"
 	"time"
 
-	"dlnode/internal/disk"
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/disk"
+	"dlnode/internal/base/testutil"
 )
 
 func TestMemberWithADamagedTailElectsNobody(t *testing.T) {

@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"dlnode/dledger"
-	"dlnode/internal/backup/image"
-	"dlnode/internal/record"
-	"dlnode/internal/repair"
+	"dlnode/internal/base/image"
+	"dlnode/internal/base/record"
+	"dlnode/internal/storage/repair"
 )
 
 const (

@@ -11,10 +11,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"dlnode/internal/disk"
-	"dlnode/internal/fault"
-	policy "dlnode/internal/retention"
-	"dlnode/internal/wait"
+	"dlnode/internal/base/disk"
+	"dlnode/internal/base/fault"
+	"dlnode/internal/base/wait"
+	policy "dlnode/internal/storage/retention"
 )
 
 // RetentionOptions say when old segments are deleted, and when the disk counts

@@ -16,9 +16,9 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"dlnode/fsm"
-	"dlnode/internal/disk"
-	"dlnode/internal/disk/simdisk"
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/disk"
+	"dlnode/internal/base/disk/simdisk"
+	"dlnode/internal/base/testutil"
 )
 
 var everyHour = sequence(0, 24, 1)

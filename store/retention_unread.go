@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"dlnode/cq"
-	"dlnode/internal/deferred"
-	policy "dlnode/internal/retention"
+	"dlnode/internal/storage/deferred"
+	policy "dlnode/internal/storage/retention"
 )
 
 // TrackReaders tells the store how far each queue has been read by its slowest reader. A filling

@@ -5,9 +5,9 @@ import (
 	"strings"
 	"testing"
 
-	"dlnode/internal/disk"
-	"dlnode/internal/disk/simdisk"
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/disk"
+	"dlnode/internal/base/disk/simdisk"
+	"dlnode/internal/base/testutil"
 )
 
 func TestFillingDiskCostsOnlyWhatHasBeenRead(t *testing.T) {

@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"dlnode/dledger"
-	"dlnode/internal/disk"
-	policy "dlnode/internal/retention"
+	"dlnode/internal/base/disk"
+	policy "dlnode/internal/storage/retention"
 )
 
 // withoutBallast gives the ballast's room to work. A later watchDisks takes it back.

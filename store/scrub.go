@@ -13,9 +13,9 @@ import (
 	"time"
 
 	"dlnode/commitlog"
-	"dlnode/internal/disk"
-	"dlnode/internal/repair"
-	"dlnode/internal/wait"
+	"dlnode/internal/base/disk"
+	"dlnode/internal/base/wait"
+	"dlnode/internal/storage/repair"
 )
 
 // ScrubOptions pace the scrub, which reads every file from the disk itself and

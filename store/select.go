@@ -1,6 +1,6 @@
 package store
 
-import "dlnode/internal/record"
+import "dlnode/internal/base/record"
 
 // Select is the filtering of Get, for a run of one queue's records that another replica has read.
 func Select(records Records, f Filter) (res GetResult, err error) {

@@ -9,7 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"dlnode/internal/meter"
+	"dlnode/internal/base/meter"
 )
 
 // maxStatsEntries bounds each table of statistics, since clients choose the names.

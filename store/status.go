@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"context"
 
-	"dlnode/internal/ha"
+	"dlnode/internal/storage/ha"
 )
 
 // Role is a node's part in replication.

@@ -20,10 +20,10 @@ import (
 	"dlnode/commitlog"
 	"dlnode/dledger"
 	"dlnode/fsm"
-	"dlnode/internal/disk"
-	"dlnode/internal/ha"
-	"dlnode/internal/pending"
-	"dlnode/internal/sysinfo"
+	"dlnode/internal/base/disk"
+	"dlnode/internal/base/pending"
+	"dlnode/internal/base/sysinfo"
+	"dlnode/internal/storage/ha"
 )
 
 var (

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"dlnode/cq"
-	"dlnode/internal/deferred"
+	"dlnode/internal/storage/deferred"
 )
 
 // roundTimers is the most that one round delivers.

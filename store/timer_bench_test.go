@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/testutil"
 )
 
 func heapMiB() float64 {

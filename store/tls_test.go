@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"dlnode/internal/certs/certstest"
+	"dlnode/internal/base/certs/certstest"
 )
 
 func TestPeerTLSMustVerifyPeers(t *testing.T) {

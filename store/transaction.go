@@ -11,10 +11,10 @@ import (
 	"time"
 
 	"dlnode/cq"
-	"dlnode/internal/deferred"
-	"dlnode/internal/fault"
-	"dlnode/internal/pending"
-	"dlnode/internal/record"
+	"dlnode/internal/base/fault"
+	"dlnode/internal/base/pending"
+	"dlnode/internal/base/record"
+	"dlnode/internal/storage/deferred"
 )
 
 var (

@@ -4,7 +4,7 @@ import (
 	"strconv"
 	"time"
 
-	"dlnode/internal/deferred"
+	"dlnode/internal/storage/deferred"
 )
 
 // Due returns when a delayed or timed message is delivered. It takes the message

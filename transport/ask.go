@@ -7,7 +7,7 @@ import (
 
 	"github.com/hashicorp/raft"
 
-	"dlnode/internal/wire"
+	"dlnode/internal/base/wire"
 )
 
 // askVersion is the first protocol version that has kindAsk.

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/testutil"
 )
 
 func TestAskCarriesBoundedBytesWithoutRaft(t *testing.T) {

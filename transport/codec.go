@@ -9,8 +9,7 @@ import (
 
 	"github.com/hashicorp/raft"
 
-	"dlnode/internal/peers"
-	"dlnode/internal/wire"
+	"dlnode/internal/base/wire"
 )
 
 // Payloads are varints and byte strings. A later version may add fields at the
@@ -24,7 +23,7 @@ const (
 
 type hello struct {
 	version, segmentSize uint64
-	peers.Identity
+	Identity
 	from, to, announce string
 	addr, refusal      string
 	nonce              string // from a dialler with access control on
@@ -44,7 +43,7 @@ func decodeHello(payload []byte) (hello, error) {
 		return hello{}, errors.New("no dlnode handshake")
 	}
 	r := wire.NewReader(payload)
-	h := hello{version: r.Uint(), segmentSize: r.Uint(), Identity: peers.Identity{Group: r.Text()}, from: r.Text(), to: r.Text(), announce: r.Text()}
+	h := hello{version: r.Uint(), segmentSize: r.Uint(), Identity: Identity{Group: r.Text()}, from: r.Text(), to: r.Text(), announce: r.Text()}
 	if h.Earlier = h.version < 2; !h.Earlier {
 		h.addr, h.refusal, h.UID = r.Text(), r.Text(), r.Text()
 		h.Epoch, h.Life, h.Held, h.Blank = r.Uint(), r.Uint(), r.Uint(), r.Bool()

@@ -7,7 +7,7 @@ import (
 
 	"github.com/hashicorp/raft"
 
-	"dlnode/internal/wait"
+	"dlnode/internal/base/wait"
 )
 
 const (

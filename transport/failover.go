@@ -10,7 +10,7 @@ import (
 
 	"github.com/hashicorp/raft"
 
-	"dlnode/internal/wait"
+	"dlnode/internal/base/wait"
 )
 
 // rankDelay separates the followers' campaigns, so that they do not split the vote.

@@ -9,7 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"dlnode/internal/proof"
+	"dlnode/internal/base/proof"
 )
 
 // A frame is a 4-byte payload length, a kind, and the payload. A connection

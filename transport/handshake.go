@@ -7,8 +7,7 @@ import (
 	"fmt"
 	"time"
 
-	"dlnode/internal/certs"
-	"dlnode/internal/peers"
+	"dlnode/internal/base/certs"
 )
 
 // maxRefusal keeps a handshake that says why it is refused within a small frame.
@@ -16,7 +15,7 @@ const maxRefusal = 350
 
 func (t *Transport) greeting(to string) hello {
 	h := hello{
-		version: protocolVersion, segmentSize: uint64(t.opts.SegmentSize), Identity: peers.Identity{Group: t.opts.Group},
+		version: protocolVersion, segmentSize: uint64(t.opts.SegmentSize), Identity: Identity{Group: t.opts.Group},
 		from: t.opts.ID, to: to, announce: t.opts.Announce, addr: t.opts.Peers[t.opts.ID],
 	}
 	if t.opts.Introduce != nil {
@@ -37,7 +36,7 @@ func (t *Transport) checkGreeting(h hello) (p *peer, err error) {
 			h.from, h.segmentSize, t.opts.ID, t.opts.SegmentSize)
 	case h.to != t.opts.ID:
 		return nil, fmt.Errorf("%q wants %q, but this address is %s's", h.from, h.to, t.opts.ID)
-	case t.opts.Meet == nil || h.from == t.opts.ID || !peers.ValidID(h.from):
+	case t.opts.Meet == nil || h.from == t.opts.ID || !ValidID(h.from):
 		p, err = t.peer(h.from)
 	default:
 		if err = t.opts.Meet(h.from, h.Identity); err == nil {
@@ -71,7 +70,7 @@ func (t *Transport) greet(c *conn, k kind, payload []byte) (*peer, []byte, error
 		return nil, nil, badInput{err}
 	}
 	p, err := t.checkGreeting(h)
-	if err != nil && (h.Earlier || t.opts.Meet == nil || h.to != t.opts.ID || !peers.ValidID(h.from)) {
+	if err != nil && (h.Earlier || t.opts.Meet == nil || h.to != t.opts.ID || !ValidID(h.from)) {
 		return nil, nil, badInput{err}
 	}
 	answer := t.greeting(h.from)

@@ -10,7 +10,7 @@ import (
 	"github.com/hashicorp/raft"
 	"go.uber.org/goleak"
 
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/testutil"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

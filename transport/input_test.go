@@ -14,10 +14,9 @@ import (
 	"testing"
 	"time"
 
-	"dlnode/internal/peers"
-	"dlnode/internal/proof"
-	"dlnode/internal/testutil"
-	"dlnode/internal/wire"
+	"dlnode/internal/base/proof"
+	"dlnode/internal/base/testutil"
+	"dlnode/internal/base/wire"
 )
 
 func frame(k kind, size uint32, payload []byte) []byte {
@@ -117,7 +116,7 @@ func FuzzReceive(f *testing.F) {
 func FuzzDecode(f *testing.F) {
 	seed, _ := encodeAppend(nil, entries(3, 5), &fake{})
 	f.Add(seed)
-	f.Add(hello{version: 2, segmentSize: 4096, Identity: peers.Identity{Group: "g", UID: "u"}, from: "a", to: "b"}.appendTo(nil))
+	f.Add(hello{version: 2, segmentSize: 4096, Identity: Identity{Group: "g", UID: "u"}, from: "a", to: "b"}.appendTo(nil))
 	f.Add(appendStatus(nil, Status{Term: 1, Leader: "a"}))
 	f.Fuzz(func(t *testing.T, payload []byte) {
 		if req, err := decodeAppend(payload, "a", &fake{}); err == nil {

@@ -6,7 +6,7 @@ import (
 
 	"github.com/hashicorp/raft"
 
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/testutil"
 )
 
 func TestPipelineIsDeclined(t *testing.T) {

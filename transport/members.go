@@ -3,8 +3,6 @@ package transport
 import (
 	"fmt"
 	"slices"
-
-	"dlnode/internal/peers"
 )
 
 // maxStrangers bounds the peers that are remembered though they have never been members.
@@ -29,7 +27,7 @@ func (r *roster) majority(counts func(id string) bool) bool {
 
 // SetMembers replaces Options.Peers as the list of those that get probes and
 // Raft's calls. Calls that are being repeated to any other end.
-func (t *Transport) SetMembers(members []peers.Member) {
+func (t *Transport) SetMembers(members []Member) {
 	t.peersMu.Lock()
 	defer t.peersMu.Unlock()
 	next := &roster{}

@@ -9,8 +9,8 @@ import (
 	"sync"
 	"time"
 
-	"dlnode/internal/proof"
-	"dlnode/internal/wire"
+	"dlnode/internal/base/proof"
+	"dlnode/internal/base/wire"
 )
 
 const (

@@ -4,8 +4,8 @@ import (
 	"errors"
 	"fmt"
 
-	"dlnode/internal/proof"
-	"dlnode/internal/wire"
+	"dlnode/internal/base/proof"
+	"dlnode/internal/base/wire"
 )
 
 // With access control on at both ends, three frames of kindProof come between a hello and its reply:

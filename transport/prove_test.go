@@ -7,8 +7,8 @@ import (
 	"strings"
 	"testing"
 
-	"dlnode/internal/proof"
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/proof"
+	"dlnode/internal/base/testutil"
 )
 
 // withSecret turns access control on, with no whitelist.

@@ -8,7 +8,7 @@ import (
 
 	"github.com/hashicorp/raft"
 
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/testutil"
 )
 
 // If the leader saw success before its own sync, an entry would count as on a

@@ -8,8 +8,8 @@ import (
 
 	"github.com/hashicorp/raft"
 
-	"dlnode/internal/wait"
-	"dlnode/internal/wire"
+	"dlnode/internal/base/wait"
+	"dlnode/internal/base/wire"
 )
 
 const (

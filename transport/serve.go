@@ -9,8 +9,8 @@ import (
 
 	"github.com/hashicorp/raft"
 
-	"dlnode/internal/wait"
-	"dlnode/internal/wire"
+	"dlnode/internal/base/wait"
+	"dlnode/internal/base/wire"
 )
 
 func (t *Transport) accept() {

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"dlnode/internal/wait"
+	"dlnode/internal/base/wait"
 )
 
 // epoch lets a monotonic time fit an integer.

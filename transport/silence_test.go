@@ -6,7 +6,7 @@ import (
 
 	"github.com/hashicorp/raft"
 
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/testutil"
 )
 
 // orphans returns the two followers of "a", which is not there, as of term 2.

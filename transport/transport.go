@@ -33,9 +33,8 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
 
-	"dlnode/internal/certs"
-	"dlnode/internal/peers"
-	"dlnode/internal/proof"
+	"dlnode/internal/base/certs"
+	"dlnode/internal/base/proof"
 )
 
 // Status is what a replica says of itself.
@@ -119,8 +118,8 @@ type Options struct {
 
 	// Introduce and Meet, if set, take Options.Group's place. The one says who this replica
 	// is to a peer; the other judges a peer, which need not be a member.
-	Introduce func(to string) peers.Identity
-	Meet      func(id string, peer peers.Identity) error
+	Introduce func(to string) Identity
+	Meet      func(id string, peer Identity) error
 	// StartSync, if set, begins a sync and does not wait. It takes the place of
 	// Replica.Sync for entries that were committed without this replica.
 	StartSync func()
@@ -171,7 +170,7 @@ func Open(opts Options) (*Transport, error) {
 	if _, ok := opts.Peers[opts.ID]; !ok {
 		return nil, fmt.Errorf("id %q is not among the peers", opts.ID)
 	}
-	listener, err := certs.Listen(peers.ListenAddr(opts.ID, opts.Peers), opts.TLS)
+	listener, err := certs.Listen(ListenAddr(opts.ID, opts.Peers), opts.TLS)
 	if err != nil {
 		return nil, fmt.Errorf("peer port: %w", err)
 	}
@@ -185,9 +184,9 @@ func Open(opts Options) (*Transport, error) {
 		conns:      map[*conn]struct{}{},
 	}
 	t.ctx, t.cancel = context.WithCancel(context.Background())
-	var members []peers.Member
+	var members []Member
 	for id, addr := range opts.Peers {
-		members = append(members, peers.Member{ID: id, Addrs: []string{addr}, Voter: true})
+		members = append(members, Member{ID: id, Addrs: []string{addr}, Voter: true})
 	}
 	t.SetMembers(members)
 	t.wg.Go(t.watchSilence)

@@ -8,9 +8,9 @@ import (
 	"strings"
 	"syscall"
 
-	"dlnode/internal/client"
-	"dlnode/internal/disk"
-	"dlnode/internal/remoting"
+	"dlnode/internal/base/disk"
+	"dlnode/internal/server/remoting"
+	"dlnode/internal/tool/client"
 	"dlnode/store"
 )
 

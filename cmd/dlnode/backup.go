@@ -6,7 +6,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"dlnode/internal/backup"
+	"dlnode/internal/tool/backup"
 )
 
 func backupCommand() *cli.Command {

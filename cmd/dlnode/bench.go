@@ -5,7 +5,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"dlnode/internal/load"
+	"dlnode/internal/tool/load"
 )
 
 // maxBytesInFlight bounds the memory that the sends of a bench queue up.

@@ -7,7 +7,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"dlnode/internal/config"
+	"dlnode/internal/node/config"
 )
 
 // Each script asks the program itself, so none goes out of date. The library's

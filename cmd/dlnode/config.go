@@ -7,7 +7,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"dlnode/internal/config"
+	"dlnode/internal/node/config"
 )
 
 func configFlag() cli.Flag {

@@ -6,10 +6,10 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"dlnode/internal/acl"
-	"dlnode/internal/certs"
-	"dlnode/internal/client"
-	"dlnode/internal/remoting"
+	"dlnode/internal/base/acl"
+	"dlnode/internal/base/certs"
+	"dlnode/internal/server/remoting"
+	"dlnode/internal/tool/client"
 )
 
 func securityFlags() []cli.Flag {

@@ -8,7 +8,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"dlnode/internal/config"
+	"dlnode/internal/node/config"
 )
 
 // An envFlag takes its value from a variable unless the command line gives one.

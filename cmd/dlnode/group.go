@@ -14,11 +14,11 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"dlnode/internal/base/record"
 	"dlnode/internal/broker"
-	"dlnode/internal/client"
-	"dlnode/internal/consumers"
-	"dlnode/internal/record"
-	"dlnode/internal/remoting"
+	"dlnode/internal/broker/consumers"
+	"dlnode/internal/server/remoting"
+	"dlnode/internal/tool/client"
 	"dlnode/store"
 )
 

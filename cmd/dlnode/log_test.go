@@ -13,7 +13,7 @@ import (
 	"testing"
 	"time"
 
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/testutil"
 )
 
 // jsonLog runs a node until it logs that text, or ends. It requires every line to be a JSON object.

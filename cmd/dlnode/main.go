@@ -11,7 +11,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"dlnode/internal/version"
+	"dlnode/internal/base/version"
 )
 
 func main() {

@@ -22,8 +22,8 @@ import (
 
 	"github.com/rogpeppe/go-internal/testscript"
 
-	"dlnode/internal/client"
-	"dlnode/internal/ports"
+	"dlnode/internal/base/ports"
+	"dlnode/internal/tool/client"
 	"dlnode/store"
 )
 

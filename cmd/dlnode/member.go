@@ -9,9 +9,9 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"dlnode/internal/client"
-	"dlnode/internal/remoting"
-	"dlnode/internal/wait"
+	"dlnode/internal/base/wait"
+	"dlnode/internal/server/remoting"
+	"dlnode/internal/tool/client"
 	"dlnode/store"
 )
 

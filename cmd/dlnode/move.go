@@ -7,8 +7,8 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"dlnode/internal/config"
-	"dlnode/internal/move"
+	"dlnode/internal/node/config"
+	"dlnode/internal/storage/move"
 	"dlnode/store"
 )
 

@@ -11,9 +11,9 @@ import (
 	"testing"
 	"time"
 
-	"dlnode/internal/disk"
-	"dlnode/internal/record"
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/disk"
+	"dlnode/internal/base/record"
+	"dlnode/internal/base/testutil"
 	"dlnode/store"
 )
 

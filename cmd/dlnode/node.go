@@ -11,10 +11,10 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"github.com/urfave/cli/v2"
 
-	"dlnode/internal/admin"
-	"dlnode/internal/config"
-	"dlnode/internal/dev"
 	"dlnode/internal/node"
+	"dlnode/internal/node/config"
+	"dlnode/internal/server/web"
+	"dlnode/internal/tool/dev"
 )
 
 // devAddr is where RocketMQ's clients look for a name server.
@@ -106,7 +106,7 @@ func runNode(c *cli.Context) (err error) {
 	}
 	log := nodeLog(cfg.Store.ID, level, cfg.LogJSON)
 	warnOfUnknownZone(log)
-	return node.RunWithHTTP(ctx, cfg, log, admin.Open)
+	return node.RunWithHTTP(ctx, cfg, log, web.Open)
 }
 
 func devCommand() *cli.Command {

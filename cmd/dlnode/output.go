@@ -11,7 +11,7 @@ import (
 	"unicode/utf16"
 	"unicode/utf8"
 
-	"dlnode/internal/client"
+	"dlnode/internal/tool/client"
 	"dlnode/store"
 )
 

@@ -10,7 +10,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"dlnode/internal/remoting"
+	"dlnode/internal/server/remoting"
 )
 
 func recoverCommand() *cli.Command {

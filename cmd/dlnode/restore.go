@@ -8,8 +8,8 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"dlnode/internal/backup"
-	"dlnode/internal/config"
+	"dlnode/internal/node/config"
+	"dlnode/internal/tool/backup"
 )
 
 func restoreCommand() *cli.Command {

@@ -15,9 +15,9 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"dlnode/internal/base/filter"
 	"dlnode/internal/broker"
-	"dlnode/internal/client"
-	"dlnode/internal/filter"
+	"dlnode/internal/tool/client"
 	"dlnode/store"
 )
 

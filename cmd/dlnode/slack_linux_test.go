@@ -15,7 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/testutil"
 )
 
 func TestANodeGivesItsMonitorSlackUnlessTheOperatorChoseOne(t *testing.T) {

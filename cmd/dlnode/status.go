@@ -9,7 +9,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"dlnode/internal/client"
+	"dlnode/internal/tool/client"
 	"dlnode/store"
 )
 

@@ -11,8 +11,8 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"dlnode/internal/broker"
-	"dlnode/internal/client"
-	"dlnode/internal/remoting"
+	"dlnode/internal/server/remoting"
+	"dlnode/internal/tool/client"
 )
 
 // perms names RocketMQ's permissions, by half their number.

@@ -8,7 +8,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"dlnode/internal/trace"
+	"dlnode/internal/tool/trace"
 )
 
 func traceCommand() *cli.Command {

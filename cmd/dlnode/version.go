@@ -5,7 +5,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"dlnode/internal/version"
+	"dlnode/internal/base/version"
 )
 
 func versionCommand() *cli.Command {

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/testutil"
 )
 
 func TestExample(t *testing.T) {

@@ -12,10 +12,10 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"dlnode/internal/acl"
-	"dlnode/internal/certs"
-	"dlnode/internal/proof"
-	"dlnode/internal/remoting"
+	"dlnode/internal/base/acl"
+	"dlnode/internal/base/certs"
+	"dlnode/internal/base/proof"
+	"dlnode/internal/server/remoting"
 	"dlnode/store"
 )
 

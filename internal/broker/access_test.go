@@ -12,10 +12,10 @@ import (
 	"testing"
 	"time"
 
-	"dlnode/internal/acl"
-	"dlnode/internal/proof"
-	"dlnode/internal/record"
-	"dlnode/internal/remoting"
+	"dlnode/internal/base/acl"
+	"dlnode/internal/base/proof"
+	"dlnode/internal/base/record"
+	"dlnode/internal/server/remoting"
 	"dlnode/store"
 )
 

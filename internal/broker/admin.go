@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"hash/crc32"
 
-	"dlnode/internal/remoting"
+	"dlnode/internal/server/remoting"
 	"dlnode/store"
 )
 

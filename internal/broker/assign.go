@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"slices"
 
-	"dlnode/internal/acl"
-	"dlnode/internal/remoting"
+	"dlnode/internal/base/acl"
+	"dlnode/internal/server/remoting"
 )
 
 // A 5.x push consumer with setClientRebalance(false) asks the broker which

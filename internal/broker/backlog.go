@@ -6,7 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"dlnode/internal/record"
+	"dlnode/internal/base/record"
 	"dlnode/store"
 )
 

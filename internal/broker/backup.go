@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"hash/crc32"
 
-	"dlnode/internal/disk"
-	"dlnode/internal/remoting"
+	"dlnode/internal/base/disk"
+	"dlnode/internal/server/remoting"
 )
 
 // A backup's connection is not read while a request is answered, so it costs one read's memory, and the node keeps no state for it.

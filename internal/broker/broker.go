@@ -28,11 +28,11 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"dlnode/internal/acl"
-	"dlnode/internal/namesrv"
-	"dlnode/internal/remoting"
-	"dlnode/internal/replicas"
-	"dlnode/internal/wait"
+	"dlnode/internal/base/acl"
+	"dlnode/internal/base/wait"
+	"dlnode/internal/broker/replicas"
+	"dlnode/internal/server/namesrv"
+	"dlnode/internal/server/remoting"
 	"dlnode/store"
 )
 

@@ -3,7 +3,7 @@ package broker
 import (
 	"cmp"
 
-	"dlnode/internal/deferred"
+	"dlnode/internal/storage/deferred"
 	"dlnode/store"
 )
 

@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"dlnode/internal/remoting"
+	"dlnode/internal/server/remoting"
 )
 
 const (

@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"dlnode/internal/remoting"
+	"dlnode/internal/server/remoting"
 )
 
 // callee is a client whose test sees the broker's requests, and answers them.

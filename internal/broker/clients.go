@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strconv"
 
-	"dlnode/internal/record"
-	"dlnode/internal/remoting"
+	"dlnode/internal/base/record"
+	"dlnode/internal/server/remoting"
 	"dlnode/store"
 )
 

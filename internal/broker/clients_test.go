@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"dlnode/internal/remoting"
+	"dlnode/internal/server/remoting"
 	"dlnode/store"
 )
 

@@ -7,7 +7,7 @@ import (
 
 	"github.com/magiconair/properties"
 
-	"dlnode/internal/remoting"
+	"dlnode/internal/server/remoting"
 )
 
 // What tools ask a name server, or a broker about itself, beyond routes and topics.

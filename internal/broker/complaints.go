@@ -9,7 +9,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"dlnode/internal/remoting"
+	"dlnode/internal/server/remoting"
 )
 
 const (

@@ -10,7 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"dlnode/internal/remoting"
+	"dlnode/internal/server/remoting"
 )
 
 // minBodyLimit keeps heartbeats readable under a small MaxMessageSize.

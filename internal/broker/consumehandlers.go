@@ -1,6 +1,6 @@
 package broker
 
-import "dlnode/internal/remoting"
+import "dlnode/internal/server/remoting"
 
 func init() {
 	serve(map[int32]handler{

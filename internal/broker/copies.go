@@ -9,9 +9,9 @@ import (
 	"slices"
 	"strings"
 
-	"dlnode/internal/acl"
-	"dlnode/internal/deferred"
-	"dlnode/internal/remoting"
+	"dlnode/internal/base/acl"
+	"dlnode/internal/server/remoting"
+	"dlnode/internal/storage/deferred"
 	"dlnode/store"
 )
 

@@ -3,8 +3,8 @@ package broker
 import (
 	"net/netip"
 
-	"dlnode/internal/record"
-	"dlnode/internal/remoting"
+	"dlnode/internal/base/record"
+	"dlnode/internal/server/remoting"
 )
 
 // offsetUnknown is what the C++ client's own offset store returns when it cannot tell. The

@@ -4,7 +4,7 @@ import (
 	"encoding/hex"
 	"errors"
 
-	"dlnode/internal/remoting"
+	"dlnode/internal/server/remoting"
 	"dlnode/store"
 )
 

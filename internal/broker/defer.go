@@ -6,10 +6,10 @@ import (
 	"strings"
 	"time"
 
-	"dlnode/internal/deferred"
-	"dlnode/internal/fault"
-	"dlnode/internal/record"
-	"dlnode/internal/remoting"
+	"dlnode/internal/base/fault"
+	"dlnode/internal/base/record"
+	"dlnode/internal/server/remoting"
+	"dlnode/internal/storage/deferred"
 	"dlnode/store"
 )
 

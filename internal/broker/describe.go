@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"slices"
 
-	"dlnode/internal/acl"
-	"dlnode/internal/consumers"
-	"dlnode/internal/remoting"
+	"dlnode/internal/base/acl"
+	"dlnode/internal/broker/consumers"
+	"dlnode/internal/server/remoting"
 )
 
 func init() {

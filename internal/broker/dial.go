@@ -6,9 +6,9 @@ import (
 	"errors"
 	"time"
 
-	"dlnode/internal/certs"
-	"dlnode/internal/proof"
-	"dlnode/internal/remoting"
+	"dlnode/internal/base/certs"
+	"dlnode/internal/base/proof"
+	"dlnode/internal/server/remoting"
 )
 
 // peerProtocol is how a node asks the client port for TLS between peers.

@@ -3,7 +3,7 @@ package broker
 import (
 	"fmt"
 
-	"dlnode/internal/remoting"
+	"dlnode/internal/server/remoting"
 )
 
 // handlers has every request that the broker serves. Each also needs an entry in rules.

@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"dlnode/internal/remoting"
+	"dlnode/internal/server/remoting"
 	"dlnode/store"
 )
 

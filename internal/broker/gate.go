@@ -13,8 +13,8 @@ import (
 	"syscall"
 	"time"
 
-	"dlnode/internal/certs"
-	"dlnode/internal/remoting"
+	"dlnode/internal/base/certs"
+	"dlnode/internal/server/remoting"
 )
 
 const (

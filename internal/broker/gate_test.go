@@ -8,9 +8,9 @@ import (
 	"testing"
 	"time"
 
-	"dlnode/internal/certs"
-	"dlnode/internal/certs/certstest"
-	"dlnode/internal/remoting"
+	"dlnode/internal/base/certs"
+	"dlnode/internal/base/certs/certstest"
+	"dlnode/internal/server/remoting"
 	"dlnode/store"
 )
 

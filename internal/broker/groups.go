@@ -6,9 +6,9 @@ import (
 	"slices"
 	"sync"
 
-	"dlnode/internal/consumers"
-	"dlnode/internal/remoting"
-	"dlnode/internal/wait"
+	"dlnode/internal/base/wait"
+	"dlnode/internal/broker/consumers"
+	"dlnode/internal/server/remoting"
 )
 
 // groupTable knows which connections are in which consumer and producer group.

@@ -13,9 +13,9 @@ import (
 
 	"go.uber.org/goleak"
 
-	"dlnode/internal/ports"
-	"dlnode/internal/remoting"
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/ports"
+	"dlnode/internal/base/testutil"
+	"dlnode/internal/server/remoting"
 	"dlnode/store"
 )
 

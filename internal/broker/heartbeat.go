@@ -11,7 +11,7 @@ import (
 	"sync"
 	"time"
 
-	"dlnode/internal/remoting"
+	"dlnode/internal/server/remoting"
 	"dlnode/store"
 )
 

@@ -8,7 +8,7 @@ import (
 	"strconv"
 	"strings"
 
-	"dlnode/internal/remoting"
+	"dlnode/internal/server/remoting"
 )
 
 // Clients spell a heartbeat in different ways. Java and Go write an enum's name, and C++ its ordinal.

@@ -6,7 +6,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"dlnode/internal/remoting"
+	"dlnode/internal/server/remoting"
 )
 
 func heartbeatWith(consumer string) []byte {

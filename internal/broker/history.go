@@ -1,8 +1,8 @@
 package broker
 
 import (
-	"dlnode/internal/consumers"
-	"dlnode/internal/filter"
+	"dlnode/internal/base/filter"
+	"dlnode/internal/broker/consumers"
 	"dlnode/store"
 )
 

@@ -9,10 +9,10 @@ import (
 	"strconv"
 	"time"
 
-	"dlnode/internal/fault"
-	"dlnode/internal/javameta"
-	"dlnode/internal/remoting"
-	"dlnode/internal/wait"
+	"dlnode/internal/base/fault"
+	"dlnode/internal/base/wait"
+	"dlnode/internal/server/remoting"
+	"dlnode/internal/storage/javameta"
 	"dlnode/store"
 )
 

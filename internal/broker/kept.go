@@ -9,7 +9,7 @@ import (
 	"strings"
 	"sync"
 
-	"dlnode/internal/replicas"
+	"dlnode/internal/broker/replicas"
 	"dlnode/store"
 )
 

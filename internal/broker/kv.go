@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"strings"
 
-	"dlnode/internal/remoting"
+	"dlnode/internal/server/remoting"
 	"dlnode/store"
 )
 

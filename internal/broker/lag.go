@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"dlnode/internal/consumers"
-	"dlnode/internal/remoting"
+	"dlnode/internal/broker/consumers"
+	"dlnode/internal/server/remoting"
 )
 
 // A Backlog is what one consumer group still has to read in one queue: the messages

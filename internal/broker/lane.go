@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"dlnode/internal/wait"
+	"dlnode/internal/base/wait"
 )
 
 const (

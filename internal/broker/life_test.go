@@ -8,10 +8,10 @@ import (
 	"strings"
 	"testing"
 
-	"dlnode/internal/deferred"
-	"dlnode/internal/javameta"
-	"dlnode/internal/record"
-	"dlnode/internal/remoting"
+	"dlnode/internal/base/record"
+	"dlnode/internal/server/remoting"
+	"dlnode/internal/storage/deferred"
+	"dlnode/internal/storage/javameta"
 	"dlnode/store"
 )
 

@@ -8,8 +8,8 @@ import (
 	"sync"
 	"time"
 
-	"dlnode/internal/remoting"
-	"dlnode/internal/wait"
+	"dlnode/internal/base/wait"
+	"dlnode/internal/server/remoting"
 	"dlnode/store"
 )
 

@@ -6,8 +6,8 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"dlnode/internal/consumers"
-	"dlnode/internal/remoting"
+	"dlnode/internal/broker/consumers"
+	"dlnode/internal/server/remoting"
 )
 
 // A pushMember makes the requests of a stock push consumer of group g.

@@ -6,7 +6,7 @@ import (
 	"strconv"
 	"time"
 
-	"dlnode/internal/remoting"
+	"dlnode/internal/server/remoting"
 	"dlnode/store"
 )
 

@@ -7,10 +7,10 @@ import (
 	"sync"
 	"time"
 
-	"dlnode/internal/consumers"
-	"dlnode/internal/filter"
-	"dlnode/internal/remoting"
-	"dlnode/internal/wait"
+	"dlnode/internal/base/filter"
+	"dlnode/internal/base/wait"
+	"dlnode/internal/broker/consumers"
+	"dlnode/internal/server/remoting"
 	"dlnode/store"
 )
 

@@ -6,10 +6,10 @@ import (
 	"fmt"
 	"strings"
 
-	"dlnode/internal/acl"
-	"dlnode/internal/deferred"
-	"dlnode/internal/record"
-	"dlnode/internal/remoting"
+	"dlnode/internal/base/acl"
+	"dlnode/internal/base/record"
+	"dlnode/internal/server/remoting"
+	"dlnode/internal/storage/deferred"
 	"dlnode/store"
 )
 

@@ -7,8 +7,8 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"dlnode/internal/consumers"
-	"dlnode/internal/wait"
+	"dlnode/internal/base/wait"
+	"dlnode/internal/broker/consumers"
 )
 
 // GroupProblems returns what keeps each consumer group from sharing its queues as it should.

@@ -12,8 +12,8 @@ import (
 	"sync"
 	"time"
 
-	"dlnode/internal/remoting"
-	"dlnode/internal/replicas"
+	"dlnode/internal/broker/replicas"
+	"dlnode/internal/server/remoting"
 	"dlnode/store"
 )
 

@@ -9,11 +9,11 @@ import (
 	"sync/atomic"
 	"time"
 
-	"dlnode/internal/consumers"
-	"dlnode/internal/deferred"
-	"dlnode/internal/filter"
-	"dlnode/internal/remoting"
-	"dlnode/internal/wait"
+	"dlnode/internal/base/filter"
+	"dlnode/internal/base/wait"
+	"dlnode/internal/broker/consumers"
+	"dlnode/internal/server/remoting"
+	"dlnode/internal/storage/deferred"
 	"dlnode/store"
 )
 

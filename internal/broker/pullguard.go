@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"dlnode/internal/wait"
+	"dlnode/internal/base/wait"
 	"dlnode/store"
 )
 

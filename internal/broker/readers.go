@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strconv"
 
-	"dlnode/internal/acl"
-	"dlnode/internal/remoting"
+	"dlnode/internal/base/acl"
+	"dlnode/internal/server/remoting"
 )
 
 func parseReaders(f *fields) queueOfGroup {

@@ -6,8 +6,8 @@ import (
 	"hash/crc32"
 	"time"
 
-	"dlnode/internal/namesrv"
-	"dlnode/internal/remoting"
+	"dlnode/internal/server/namesrv"
+	"dlnode/internal/server/remoting"
 	"dlnode/store"
 )
 

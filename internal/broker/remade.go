@@ -1,6 +1,6 @@
 package broker
 
-import "dlnode/internal/fault"
+import "dlnode/internal/base/fault"
 
 // A queue that is deleted and made again starts at 0, under consumers that may still
 // hold offsets of the old one. Such an offset shows only by being past the queue's end.

@@ -10,13 +10,13 @@ import (
 	"sync/atomic"
 	"time"
 
-	"dlnode/internal/deferred"
-	"dlnode/internal/fault"
-	"dlnode/internal/javameta"
-	"dlnode/internal/record"
-	"dlnode/internal/remoting"
-	"dlnode/internal/repeat"
-	"dlnode/internal/wait"
+	"dlnode/internal/base/fault"
+	"dlnode/internal/base/record"
+	"dlnode/internal/base/wait"
+	"dlnode/internal/broker/dedup"
+	"dlnode/internal/server/remoting"
+	"dlnode/internal/storage/deferred"
+	"dlnode/internal/storage/javameta"
 	"dlnode/store"
 )
 
@@ -45,23 +45,23 @@ var errFirstCopyPending = errors.New("an earlier copy of this message is still b
 
 // repeats is what the leader knows of recent sends.
 type repeats struct {
-	table      repeat.Table
+	table      dedup.Table
 	suppressed atomic.Int64
 
 	mu      sync.Mutex    // held while the log's tail is read for a new term
 	era     atomic.Uint64 // the term that the table is for, plus one
-	resting map[repeat.Sender]time.Time
+	resting map[dedup.Sender]time.Time
 	restMu  sync.Mutex
 }
 
 // sender is a connection's part in that.
 type sender struct {
-	id       repeat.Sender
+	id       dedup.Sender
 	gone     atomic.Bool
 	lastSend atomic.Int64 // Unix milliseconds
 
 	// These are used by the lane's runner alone.
-	suppressed map[repeat.Print]struct{}
+	suppressed map[dedup.Print]struct{}
 	// waitedInVain is when a closeGrace last ran out. The whole lane waits with it, so
 	// a client that resends much, or has had many timeouts, pays for one in a window.
 	waitedInVain time.Time
@@ -77,7 +77,7 @@ func (c *conn) clientGone() {
 		r.restMu.Lock() // a follower closes an idle upstream while its client stays
 		defer r.restMu.Unlock()
 		if r.resting == nil {
-			r.resting = map[repeat.Sender]time.Time{}
+			r.resting = map[dedup.Sender]time.Time{}
 		}
 		r.resting[c.sender.id] = time.Now()
 		return
@@ -119,7 +119,7 @@ func (s *send) messages() []store.Message {
 }
 
 // fingerprint is that of the first message, or zero if a repeat is to be stored.
-func (s *send) fingerprint() repeat.Print {
+func (s *send) fingerprint() dedup.Print {
 	m := &s.msg
 	if s.batch != nil {
 		m = &s.batch[0]
@@ -127,11 +127,11 @@ func (s *send) fingerprint() repeat.Print {
 	if s.uniqueKey == "" || exempt(m.Topic) || s.resent {
 		return 0
 	}
-	return repeat.PrintOf(m.Topic, s.uniqueKey, record.BodyCRC(m.Body))
+	return dedup.PrintOf(m.Topic, s.uniqueKey, record.BodyCRC(m.Body))
 }
 
 // printOfRecord is the fingerprint of the send that r came from, or zero if it came from none.
-func printOfRecord(r record.Record) repeat.Print {
+func printOfRecord(r record.Record) dedup.Print {
 	topicBytes, propertyBytes := r.Tail()
 	topic, properties := record.Text(topicBytes), store.Properties(record.Text(propertyBytes))
 	if r.SysFlag()&record.TransactionMask != 0 || strings.HasPrefix(string(properties), "DLN_") {
@@ -141,7 +141,7 @@ func printOfRecord(r record.Record) repeat.Print {
 	if topic = sentTopic(topic, properties); key == "" || exempt(topic) {
 		return 0
 	}
-	return repeat.PrintOf(topic, key, r.BodyCRC())
+	return dedup.PrintOf(topic, key, r.BodyCRC())
 }
 
 func isRetriedHalf(r record.Record) bool {
@@ -202,19 +202,19 @@ func (j *job) noteOutcome(receipts []store.Receipt, err error) {
 	if j.send.print == 0 {
 		return
 	}
-	pos := int64(repeat.Pending)
+	pos := int64(dedup.Pending)
 	if _, stored := storedCode(err); stored && len(receipts) > 0 && !receipts[0].StoreTime.IsZero() {
 		pos = receipts[0].Pos
 	} else if errors.Is(err, store.ErrUnknownOutcome) {
-		pos = repeat.Unknown
+		pos = dedup.Unknown
 	}
 	j.c.b.repeats.table.Settle(j.send.print, j.c.sender.id, pos)
 	j.send.print = 0
 }
 
-func (b *Broker) logTail() *repeat.Tail {
+func (b *Broker) logTail() *dedup.Tail {
 	st := b.store.Status()
-	return &repeat.Tail{Read: b.store.ReadLog, Start: max(st.MinPos, st.CommittedPos-wholeTail), End: st.CommittedPos}
+	return &dedup.Tail{Read: b.store.ReadLog, Start: max(st.MinPos, st.CommittedPos-wholeTail), End: st.CommittedPos}
 }
 
 // inheritSends starts a term's table with the end of the log. It reports false if
@@ -256,14 +256,14 @@ func (j *job) answerRepeat(term uint64) (*remoting.Command, error) {
 	first, found := table.Claim(p, c.sender.id)
 	_, again := c.sender.suppressed[p]
 	for began := time.Now(); found && !first.Deliberate; first, found = table.Claim(p, c.sender.id) {
-		if again || len(c.sender.suppressed) >= repeat.Capacity {
+		if again || len(c.sender.suppressed) >= dedup.Capacity {
 			first.Deliberate = true
 			break
 		}
 		another := first.Sender != c.sender.id
 		// If this client has gone, its send is the earlier attempt, and was overtaken.
-		inDoubt := first.Pos == repeat.Unknown || another && (c.sender.gone.Load() || !table.IsOpen(first.Sender))
-		if inDoubt && first.Pos != repeat.Pending {
+		inDoubt := first.Pos == dedup.Unknown || another && (c.sender.gone.Load() || !table.IsOpen(first.Sender))
+		if inDoubt && first.Pos != dedup.Pending {
 			if resp, err := j.answerAs(first.Pos); resp != nil || err != nil {
 				return resp, err
 			}
@@ -284,12 +284,12 @@ func (j *job) answerRepeat(term uint64) (*remoting.Command, error) {
 	}
 	if c.b.store.LeadTerm() != term { // the table may have been emptied for the next term, and not yet filled
 		if !found {
-			table.Settle(p, c.sender.id, repeat.Pending)
+			table.Settle(p, c.sender.id, dedup.Pending)
 		}
 		return nil, store.ErrNotLeader
 	}
 	if found {
-		table.Set(p, repeat.Copy{Pos: repeat.Pending, Sender: c.sender.id, Deliberate: first.Deliberate})
+		table.Set(p, dedup.Copy{Pos: dedup.Pending, Sender: c.sender.id, Deliberate: first.Deliberate})
 	}
 	return nil, nil
 }
@@ -300,7 +300,7 @@ func (j *job) answerAs(pos int64) (*remoting.Command, error) {
 	// What a classic master has stored may be neither synced nor on its slave. A
 	// record behind it is acknowledged once both are. It also settles an unknown outcome.
 	var outcome error
-	if pos == repeat.Unknown || b.store.LeadTerm() == 0 {
+	if pos == dedup.Unknown || b.store.LeadTerm() == 0 {
 		_, outcome = b.store.Put(b.ctx, &store.Message{Topic: barrierTopic, SysFlag: record.RolledBack})
 	}
 	if _, stored := storedCode(outcome); !stored && errors.Is(outcome, store.ErrUnknownOutcome) {
@@ -308,7 +308,7 @@ func (j *job) answerAs(pos int64) (*remoting.Command, error) {
 	} else if !stored {
 		return nil, outcome
 	}
-	if pos == repeat.Unknown {
+	if pos == dedup.Unknown {
 		pos = b.findInTail(s.print)
 	}
 	copies := b.storedCopies(pos, s.messages())
@@ -332,11 +332,11 @@ func (j *job) answerAs(pos int64) (*remoting.Command, error) {
 		receipts[i] = store.Receipt{Pos: m.Pos, QueueOffset: m.QueueOffset, StoreTime: m.StoreTime, Host: m.StoreHost}
 	}
 	if j.c.sender.suppressed == nil {
-		j.c.sender.suppressed = map[repeat.Print]struct{}{}
+		j.c.sender.suppressed = map[dedup.Print]struct{}{}
 	}
 	j.c.sender.suppressed[s.print] = struct{}{}
 	if !j.c.sender.gone.Load() {
-		b.repeats.table.Set(s.print, repeat.Copy{Pos: pos, Sender: j.c.sender.id})
+		b.repeats.table.Set(s.print, dedup.Copy{Pos: pos, Sender: j.c.sender.id})
 	}
 	b.repeats.suppressed.Add(int64(len(copies)))
 	return j.sendResponse(receipts, outcome)
@@ -355,7 +355,7 @@ func (b *Broker) inWindow(stored time.Time) bool {
 }
 
 // findInTail returns the position of the last record with a fingerprint, or else -1.
-func (b *Broker) findInTail(p repeat.Print) (pos int64) {
+func (b *Broker) findInTail(p dedup.Print) (pos int64) {
 	tail := b.logTail()
 	tail.Start = max(tail.Start, tail.End-urgentTail)
 	for pos = -1; pos < 0; {

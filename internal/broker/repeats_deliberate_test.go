@@ -5,9 +5,9 @@ import (
 	"testing"
 	"time"
 
-	"dlnode/internal/deferred"
-	"dlnode/internal/record"
-	"dlnode/internal/remoting"
+	"dlnode/internal/base/record"
+	"dlnode/internal/server/remoting"
+	"dlnode/internal/storage/deferred"
 	"dlnode/store"
 )
 

@@ -3,8 +3,8 @@ package broker
 import (
 	"testing"
 
-	"dlnode/internal/record"
-	"dlnode/internal/remoting"
+	"dlnode/internal/base/record"
+	"dlnode/internal/server/remoting"
 	"dlnode/store"
 )
 

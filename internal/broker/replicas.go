@@ -6,8 +6,8 @@ import (
 	"errors"
 	"math"
 
-	"dlnode/internal/remoting"
-	"dlnode/internal/replicas"
+	"dlnode/internal/broker/replicas"
+	"dlnode/internal/server/remoting"
 	"dlnode/store"
 )
 

@@ -7,8 +7,8 @@ import (
 	"strconv"
 	"time"
 
-	"dlnode/internal/remoting"
-	"dlnode/internal/wait"
+	"dlnode/internal/base/wait"
+	"dlnode/internal/server/remoting"
 	"dlnode/store"
 )
 

@@ -6,8 +6,8 @@ import (
 	"testing"
 	"time"
 
-	"dlnode/internal/deferred"
-	"dlnode/internal/remoting"
+	"dlnode/internal/server/remoting"
+	"dlnode/internal/storage/deferred"
 	"dlnode/store"
 )
 

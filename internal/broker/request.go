@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"math"
 
-	"dlnode/internal/catalog"
-	"dlnode/internal/remoting"
+	"dlnode/internal/base/schema"
+	"dlnode/internal/server/remoting"
 	"dlnode/store"
 )
 
@@ -133,4 +133,4 @@ func (f *fields) group() string {
 }
 
 // CheckGroup holds a group's name to RocketMQ's rule.
-func CheckGroup(name string) error { return catalog.CheckGroupName(name) }
+func CheckGroup(name string) error { return schema.CheckGroupName(name) }

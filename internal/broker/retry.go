@@ -9,8 +9,8 @@ import (
 	"strings"
 	"time"
 
-	"dlnode/internal/record"
-	"dlnode/internal/remoting"
+	"dlnode/internal/base/record"
+	"dlnode/internal/server/remoting"
 	"dlnode/store"
 )
 

@@ -1,8 +1,8 @@
 package broker
 
 import (
-	"dlnode/internal/deferred"
-	"dlnode/internal/record"
+	"dlnode/internal/base/record"
+	"dlnode/internal/storage/deferred"
 	"dlnode/store"
 )
 

@@ -3,7 +3,7 @@ package broker
 import (
 	"strings"
 
-	"dlnode/internal/remoting"
+	"dlnode/internal/server/remoting"
 	"dlnode/store"
 )
 

@@ -4,8 +4,8 @@ import (
 	"encoding/json"
 	"fmt"
 
-	"dlnode/internal/acl"
-	"dlnode/internal/remoting"
+	"dlnode/internal/base/acl"
+	"dlnode/internal/server/remoting"
 	"dlnode/store"
 )
 

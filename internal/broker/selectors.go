@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"strings"
 
-	"dlnode/internal/filter"
-	"dlnode/internal/remoting"
+	"dlnode/internal/base/filter"
+	"dlnode/internal/server/remoting"
 	"dlnode/store"
 )
 

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"dlnode/internal/remoting"
+	"dlnode/internal/server/remoting"
 	"dlnode/store"
 )
 

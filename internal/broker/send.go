@@ -9,11 +9,11 @@ import (
 	"strings"
 	"time"
 
-	"dlnode/internal/deferred"
-	"dlnode/internal/record"
-	"dlnode/internal/remoting"
-	"dlnode/internal/repeat"
-	"dlnode/internal/wait"
+	"dlnode/internal/base/record"
+	"dlnode/internal/base/wait"
+	"dlnode/internal/broker/dedup"
+	"dlnode/internal/server/remoting"
+	"dlnode/internal/storage/deferred"
 	"dlnode/store"
 )
 
@@ -51,10 +51,10 @@ type send struct {
 	template       string          // the topic to create a missing one from
 	templateQueues int32
 	deferral       deferral
-	text           []byte       // the properties as they are stored, then the message ids
-	uniqueKey      string       // of the first message
-	resent         bool         // it was read from a broker, as by mqadmin's queryMsgById -s
-	print          repeat.Print // while it has a pending copy in the table of repeats
+	text           []byte      // the properties as they are stored, then the message ids
+	uniqueKey      string      // of the first message
+	resent         bool        // it was read from a broker, as by mqadmin's queryMsgById -s
+	print          dedup.Print // while it has a pending copy in the table of repeats
 }
 
 var sendJob = jobKind{write: true, compact: true, lead: func(j *job) func() { return j.unlessRepeat((*job).leadSend) }}

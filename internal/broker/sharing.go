@@ -6,9 +6,9 @@ import (
 	"slices"
 	"time"
 
-	"dlnode/internal/consumers"
-	"dlnode/internal/fault"
-	"dlnode/internal/filter"
+	"dlnode/internal/base/fault"
+	"dlnode/internal/base/filter"
+	"dlnode/internal/broker/consumers"
 )
 
 // A groupView is a consumer group as this node's connections show it. It never changes.

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"testing"
 
-	"dlnode/internal/remoting"
+	"dlnode/internal/server/remoting"
 )
 
 func TestShrinkStrandsNoSendThatRacesIt(t *testing.T) {

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
-	"dlnode/internal/remoting"
-	"dlnode/internal/retention"
+	"dlnode/internal/server/remoting"
+	"dlnode/internal/storage/retention"
 	"dlnode/store"
 )
 

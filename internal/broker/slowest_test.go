@@ -7,10 +7,10 @@ import (
 	"testing"
 	"time"
 
-	"dlnode/internal/disk/simdisk"
-	"dlnode/internal/remoting"
-	"dlnode/internal/retention"
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/disk/simdisk"
+	"dlnode/internal/base/testutil"
+	"dlnode/internal/server/remoting"
+	"dlnode/internal/storage/retention"
 	"dlnode/store"
 )
 

@@ -4,7 +4,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"dlnode/internal/remoting"
+	"dlnode/internal/server/remoting"
 	"dlnode/store"
 )
 

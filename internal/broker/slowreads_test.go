@@ -7,8 +7,8 @@ import (
 	"testing"
 	"time"
 
-	"dlnode/internal/disk/simdisk"
-	"dlnode/internal/remoting"
+	"dlnode/internal/base/disk/simdisk"
+	"dlnode/internal/server/remoting"
 	"dlnode/store"
 )
 

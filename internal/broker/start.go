@@ -5,8 +5,8 @@ import (
 	"slices"
 	"strings"
 
-	"dlnode/internal/consumers"
-	"dlnode/internal/remoting"
+	"dlnode/internal/broker/consumers"
+	"dlnode/internal/server/remoting"
 	"dlnode/store"
 )
 

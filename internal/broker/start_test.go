@@ -3,7 +3,7 @@ package broker
 import (
 	"testing"
 
-	"dlnode/internal/remoting"
+	"dlnode/internal/server/remoting"
 	"dlnode/store"
 )
 

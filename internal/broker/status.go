@@ -1,7 +1,7 @@
 package broker
 
 import (
-	"dlnode/internal/remoting"
+	"dlnode/internal/server/remoting"
 	"dlnode/store"
 )
 

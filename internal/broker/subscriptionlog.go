@@ -7,9 +7,9 @@ import (
 	"sync"
 	"time"
 
-	"dlnode/internal/consumers"
-	"dlnode/internal/fault"
-	"dlnode/internal/filter"
+	"dlnode/internal/base/fault"
+	"dlnode/internal/base/filter"
+	"dlnode/internal/broker/consumers"
 	"dlnode/store"
 )
 

@@ -6,29 +6,29 @@ import (
 	"fmt"
 	"strings"
 
-	"dlnode/internal/catalog"
-	"dlnode/internal/remoting"
+	"dlnode/internal/base/schema"
+	"dlnode/internal/server/remoting"
 	"dlnode/store"
 )
 
 const (
-	groupsTable = catalog.GroupsTable
+	groupsTable = schema.GroupsTable
 	// onUseField marks a CreateGroup that a pull caused, which changes no existing group.
 	onUseField = "onFirstUse"
 	// maxGroupConfig bounds the body of a CreateGroup.
 	maxGroupConfig = 64 << 10
 )
 
-type groupConfig = catalog.Group
+type groupConfig = schema.Group
 
-var defaultGroup = catalog.NewGroup("")
+var defaultGroup = schema.NewGroup("")
 
 func groupChange(name string, g groupConfig, ifAbsent bool) store.MetaChange {
 	g.Name = ""
 	return store.MetaChange{Table: groupsTable, Key: strings.Clone(name), Value: string(toJSON(g)), IfAbsent: ifAbsent}
 }
 
-type parsedGroups struct{ catalog.Parser }
+type parsedGroups struct{ schema.Parser }
 
 func (p *parsedGroups) parse(name, text string) (groupConfig, error) {
 	g, err := p.Group(text)

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"dlnode/internal/catalog"
-	"dlnode/internal/remoting"
+	"dlnode/internal/base/schema"
+	"dlnode/internal/server/remoting"
 	"dlnode/store"
 )
 
@@ -37,7 +37,7 @@ func parseTopic(f *fields) (t topicUpdate) {
 		SysFlag:     f.int32Or("topicSysFlag", 0),
 		Order:       f.bool("order"),
 	}}
-	f.check(catalog.Topic(t.topic).Check())
+	f.check(schema.Topic(t.topic).Check())
 	if kind := f.req.Get("topicFilterType"); kind != "" && kind != "SINGLE_TAG" {
 		f.check(fmt.Errorf("topicFilterType %.40q is not supported: want SINGLE_TAG", kind))
 	}

@@ -7,9 +7,9 @@ import (
 	"sync"
 	"testing"
 
-	"dlnode/internal/disk/simdisk"
-	"dlnode/internal/remoting"
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/disk/simdisk"
+	"dlnode/internal/base/testutil"
+	"dlnode/internal/server/remoting"
 	"dlnode/store"
 )
 

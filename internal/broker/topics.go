@@ -12,24 +12,24 @@ import (
 	"strings"
 	"sync"
 
-	"dlnode/internal/catalog"
-	"dlnode/internal/javameta"
-	"dlnode/internal/record"
-	"dlnode/internal/remoting"
+	"dlnode/internal/base/record"
+	"dlnode/internal/base/schema"
+	"dlnode/internal/server/remoting"
+	"dlnode/internal/storage/javameta"
 	"dlnode/store"
 )
 
 const (
-	topicsTable = catalog.TopicsTable
+	topicsTable = schema.TopicsTable
 	retryPrefix = record.RetryPrefix
 	// MaxQueues is the most queues that a topic can have.
-	MaxQueues = catalog.MaxQueues
+	MaxQueues = schema.MaxQueues
 
-	permInherit, permWrite, permRead = catalog.PermInherit, catalog.PermWrite, catalog.PermRead
+	permInherit, permWrite, permRead = schema.PermInherit, schema.PermWrite, schema.PermRead
 )
 
 // A topic's settings always pass catalog's check.
-type topic catalog.Topic
+type topic schema.Topic
 
 func (t topic) queues() int32 { return t.ReadQueues }
 
@@ -48,7 +48,7 @@ func reserved(name string) bool { return javameta.Internal(name) || name == unde
 // topicTable is what a broker keeps beside the store's table of topics.
 type topicTable struct {
 	builtin map[string]topic
-	parsed  catalog.Parser
+	parsed  schema.Parser
 	// changing makes looking at a topic and changing it one step on this node.
 	changing [16]sync.Mutex
 }

@@ -8,10 +8,10 @@ import (
 	"math/rand/v2"
 	"time"
 
-	"dlnode/internal/deferred"
-	"dlnode/internal/record"
-	"dlnode/internal/remoting"
-	"dlnode/internal/wait"
+	"dlnode/internal/base/record"
+	"dlnode/internal/base/wait"
+	"dlnode/internal/server/remoting"
+	"dlnode/internal/storage/deferred"
 	"dlnode/store"
 )
 

@@ -7,8 +7,8 @@ import (
 	"net/netip"
 	"slices"
 
-	"dlnode/internal/acl"
-	"dlnode/internal/remoting"
+	"dlnode/internal/base/acl"
+	"dlnode/internal/server/remoting"
 )
 
 // A Visitor is a user of the console. Its requests come over a connection inside this

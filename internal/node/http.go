@@ -6,11 +6,11 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"dlnode/internal/broker"
-	"dlnode/internal/config"
+	"dlnode/internal/node/config"
 	"dlnode/store"
 )
 
-// An HTTPPort follows a node's life. It is internal/admin's, which this package
+// An HTTPPort follows a node's life. It is internal/server/web's, which this package
 // does not import, since programs that use dlnodetest would get Prometheus with it.
 type HTTPPort interface {
 	// Serve says that the node serves clients.

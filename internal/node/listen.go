@@ -6,8 +6,8 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"dlnode/internal/peers"
 	"dlnode/store"
+	"dlnode/transport"
 )
 
 // peerListen returns the address of a member's peer port, or "" for a classic node.
@@ -16,7 +16,7 @@ func peerListen(o store.Options) string {
 	for _, p := range o.Peers {
 		addrs[p.ID] = p.Addr
 	}
-	return peers.ListenAddr(o.ID, addrs)
+	return transport.ListenAddr(o.ID, addrs)
 }
 
 // clientListen returns where to open a client port that the settings put at addr.

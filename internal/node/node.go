@@ -15,7 +15,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"dlnode/internal/broker"
-	"dlnode/internal/config"
+	"dlnode/internal/node/config"
 	"dlnode/store"
 )
 

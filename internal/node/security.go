@@ -5,7 +5,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"dlnode/internal/config"
+	"dlnode/internal/node/config"
 )
 
 // warnIfExposed says if other machines can use the client port without showing anything.

@@ -9,8 +9,8 @@ import (
 	"testing"
 	"time"
 
-	"dlnode/internal/disk"
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/disk"
+	"dlnode/internal/base/testutil"
 	"dlnode/store"
 	"dlnode/test/cluster"
 )

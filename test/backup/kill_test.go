@@ -10,7 +10,7 @@ import (
 	"syscall"
 	"testing"
 
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/testutil"
 )
 
 // piece is the most that a file of a backup holds.

@@ -14,9 +14,9 @@ import (
 	"testing"
 	"time"
 
-	"dlnode/internal/backup"
-	"dlnode/internal/client"
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/testutil"
+	"dlnode/internal/tool/backup"
+	"dlnode/internal/tool/client"
 	"dlnode/test/cluster"
 )
 

@@ -14,10 +14,10 @@ import (
 	"testing"
 	"time"
 
-	"dlnode/internal/backup"
-	"dlnode/internal/client"
-	"dlnode/internal/remoting"
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/testutil"
+	"dlnode/internal/server/remoting"
+	"dlnode/internal/tool/backup"
+	"dlnode/internal/tool/client"
 	"dlnode/store"
 	"dlnode/test/cluster"
 )

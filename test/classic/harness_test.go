@@ -11,8 +11,8 @@ import (
 
 	"github.com/apache/rocketmq-client-go/v2/rlog"
 
-	"dlnode/internal/client"
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/testutil"
+	"dlnode/internal/tool/client"
 	"dlnode/store"
 	"dlnode/test/cluster"
 )

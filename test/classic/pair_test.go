@@ -9,8 +9,8 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"dlnode/internal/client"
-	"dlnode/internal/remoting"
+	"dlnode/internal/server/remoting"
+	"dlnode/internal/tool/client"
 	"dlnode/test/cluster"
 )
 

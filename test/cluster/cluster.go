@@ -14,10 +14,10 @@ import (
 	"strings"
 	"time"
 
-	"dlnode/internal/client"
-	"dlnode/internal/config"
-	"dlnode/internal/fault/control"
-	"dlnode/internal/ports"
+	"dlnode/internal/base/fault/control"
+	"dlnode/internal/base/ports"
+	"dlnode/internal/node/config"
+	"dlnode/internal/tool/client"
 )
 
 // Options describes a cluster.

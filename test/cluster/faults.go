@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"dlnode/internal/fault/control"
+	"dlnode/internal/base/fault/control"
 )
 
 // WithFaults is the build flag that the methods in this file need. What they

@@ -12,9 +12,9 @@ import (
 	"syscall"
 	"time"
 
-	"dlnode/internal/client"
-	"dlnode/internal/config"
-	"dlnode/internal/fault/control"
+	"dlnode/internal/base/fault/control"
+	"dlnode/internal/node/config"
+	"dlnode/internal/tool/client"
 )
 
 // stopLimit is the time in which a node promises to obey SIGTERM.

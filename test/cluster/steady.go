@@ -3,7 +3,7 @@ package cluster
 import (
 	"fmt"
 
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/testutil"
 )
 
 // Steady is the setting for a group that is to hold no election unless its leader dies or hands over.

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"dlnode/internal/remoting"
+	"dlnode/internal/server/remoting"
 	"dlnode/test/cluster"
 )
 

@@ -18,9 +18,9 @@ import (
 	"github.com/go-rod/rod/lib/launcher"
 	"github.com/go-rod/rod/lib/proto"
 
-	"dlnode/internal/client"
-	"dlnode/internal/ports"
-	"dlnode/internal/remoting"
+	"dlnode/internal/base/ports"
+	"dlnode/internal/server/remoting"
+	"dlnode/internal/tool/client"
 	"dlnode/store"
 	"dlnode/test/cluster"
 )

@@ -15,7 +15,7 @@ import (
 
 	"github.com/go-rod/rod/lib/input"
 
-	"dlnode/internal/client"
+	"dlnode/internal/tool/client"
 	"dlnode/store"
 	"dlnode/test/cluster"
 )

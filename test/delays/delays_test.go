@@ -9,8 +9,8 @@ import (
 	"testing"
 	"time"
 
-	"dlnode/internal/client"
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/testutil"
+	"dlnode/internal/tool/client"
 	"dlnode/store"
 	"dlnode/test/cluster"
 )

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/testutil"
 	"dlnode/test/cluster"
 )
 

@@ -8,7 +8,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/testutil"
 )
 
 // The image is the device. The page cache keeps the sound bytes, so only a read that passes it can tell.

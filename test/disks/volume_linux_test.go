@@ -10,8 +10,8 @@ import (
 	"syscall"
 	"testing"
 
-	"dlnode/internal/disk"
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/disk"
+	"dlnode/internal/base/testutil"
 	"dlnode/test/cluster"
 )
 

@@ -22,7 +22,7 @@ import (
 	"github.com/apache/rocketmq-client-go/v2/producer"
 	"github.com/apache/rocketmq-client-go/v2/rlog"
 
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/testutil"
 	"dlnode/test/cluster"
 )
 

@@ -10,11 +10,11 @@ import (
 	"testing"
 	"time"
 
-	"dlnode/internal/client"
-	"dlnode/internal/record"
-	"dlnode/internal/remoting"
-	"dlnode/internal/testutil"
-	"dlnode/internal/wait"
+	"dlnode/internal/base/record"
+	"dlnode/internal/base/testutil"
+	"dlnode/internal/base/wait"
+	"dlnode/internal/server/remoting"
+	"dlnode/internal/tool/client"
 	"dlnode/store"
 	"dlnode/test/cluster"
 )

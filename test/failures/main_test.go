@@ -4,7 +4,7 @@ import (
 	"os"
 	"testing"
 
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/testutil"
 	"dlnode/test/cluster"
 	"dlnode/test/faults"
 )

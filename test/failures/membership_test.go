@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"dlnode/internal/remoting"
+	"dlnode/internal/server/remoting"
 	"dlnode/test/cluster"
 	"dlnode/test/faults"
 )

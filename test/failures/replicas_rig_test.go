@@ -10,9 +10,9 @@ import (
 	"testing"
 	"time"
 
-	"dlnode/internal/client"
-	"dlnode/internal/testutil"
-	"dlnode/internal/wait"
+	"dlnode/internal/base/testutil"
+	"dlnode/internal/base/wait"
+	"dlnode/internal/tool/client"
 	"dlnode/store"
 	"dlnode/test/cluster"
 	"dlnode/test/faults"

@@ -9,10 +9,10 @@ import (
 	"testing"
 	"time"
 
-	"dlnode/internal/acl"
-	"dlnode/internal/client"
-	"dlnode/internal/remoting"
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/acl"
+	"dlnode/internal/base/testutil"
+	"dlnode/internal/server/remoting"
+	"dlnode/internal/tool/client"
 	"dlnode/store"
 	"dlnode/test/cluster"
 )

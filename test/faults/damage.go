@@ -8,7 +8,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"dlnode/internal/disk"
+	"dlnode/internal/base/disk"
 )
 
 // Damage is a way of spoiling a file.

@@ -12,8 +12,8 @@ import (
 	"testing"
 	"time"
 
-	"dlnode/internal/disk"
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/disk"
+	"dlnode/internal/base/testutil"
 )
 
 func TestMain(m *testing.M) { os.Exit(Isolate(m.Run, "")) }

@@ -8,7 +8,7 @@ import (
 	"syscall"
 	"time"
 
-	"dlnode/internal/ports"
+	"dlnode/internal/base/ports"
 )
 
 // Flow is what becomes of the bytes that go one way.

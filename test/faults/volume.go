@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"dlnode/internal/disk"
+	"dlnode/internal/base/disk"
 )
 
 const block = 4096

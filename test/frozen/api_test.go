@@ -12,7 +12,7 @@ import (
 	"strings"
 	"testing"
 
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/testutil"
 )
 
 // exportedAPI has a line for each thing that another module can depend on in the one at dir.

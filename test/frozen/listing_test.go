@@ -13,8 +13,8 @@ import (
 	"strings"
 	"testing"
 
-	"dlnode/internal/config"
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/testutil"
+	"dlnode/internal/node/config"
 	"dlnode/test/cluster"
 )
 

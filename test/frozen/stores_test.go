@@ -15,7 +15,7 @@ import (
 	"testing"
 	"time"
 
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/testutil"
 	"dlnode/store"
 )
 
@@ -30,7 +30,7 @@ var formatConstant = regexp.MustCompile(`(?m)^(?:const |\t)(\w*[vV]ersion|format
 // formats lists the versions of the store's formats that the code has, the earlier ones too.
 func formats(t *testing.T) (all []string) {
 	for name, text := range sources(t, "-deps", "./store") {
-		if path.Dir(name) == "transport" || name == "internal/ha/wire.go" { // protocols
+		if path.Dir(name) == "transport" || name == "internal/storage/ha/wire.go" { // protocols
 			continue
 		}
 		for _, constant := range formatConstant.FindAllStringSubmatch(text, -1) {

@@ -12,10 +12,10 @@ import (
 	"testing"
 	"time"
 
+	"dlnode/internal/base/testutil"
 	"dlnode/internal/broker"
-	"dlnode/internal/client"
-	"dlnode/internal/remoting"
-	"dlnode/internal/testutil"
+	"dlnode/internal/server/remoting"
+	"dlnode/internal/tool/client"
 	"dlnode/store"
 )
 

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"testing"
 
-	"dlnode/internal/acl"
-	"dlnode/internal/remoting"
+	"dlnode/internal/base/acl"
+	"dlnode/internal/server/remoting"
 	"dlnode/test/java"
 )
 

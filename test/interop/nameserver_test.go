@@ -11,8 +11,8 @@ import (
 	"testing"
 	"time"
 
-	"dlnode/internal/remoting"
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/testutil"
+	"dlnode/internal/server/remoting"
 	"dlnode/store"
 	"dlnode/test/cluster"
 	"dlnode/test/java"

@@ -8,8 +8,8 @@ import (
 	"slices"
 	"testing"
 
-	"dlnode/internal/client"
-	"dlnode/internal/deferred"
+	"dlnode/internal/storage/deferred"
+	"dlnode/internal/tool/client"
 	"dlnode/store"
 	"dlnode/test/java"
 )

@@ -10,8 +10,8 @@ import (
 	"testing"
 	"time"
 
-	"dlnode/internal/client"
-	"dlnode/internal/ports"
+	"dlnode/internal/base/ports"
+	"dlnode/internal/tool/client"
 	"dlnode/store"
 	"dlnode/test/cluster"
 	"dlnode/test/java"

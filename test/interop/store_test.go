@@ -16,9 +16,9 @@ import (
 	"testing"
 	"time"
 
-	"dlnode/internal/disk"
-	"dlnode/internal/ports"
-	"dlnode/internal/remoting"
+	"dlnode/internal/base/disk"
+	"dlnode/internal/base/ports"
+	"dlnode/internal/server/remoting"
 	"dlnode/test/java"
 )
 

@@ -14,7 +14,7 @@ import (
 	"syscall"
 	"time"
 
-	"dlnode/internal/ports"
+	"dlnode/internal/base/ports"
 )
 
 // A Server is a broker or a name server, up or down. It keeps its addresses and

@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/testutil"
 	"dlnode/test/cluster"
 	"dlnode/test/faults"
 	"dlnode/test/jepsen-like/history"
@@ -51,8 +51,8 @@ var breaks = []struct {
 		opening("dledger/guard.go", "func (d *guard) allows(last point) bool", "return true"),
 	}},
 	{"no CRC check", threeSync, "damage to every replica, each elsewhere", history.Altered, []edit{
-		opening("internal/record/record.go", "func (r Record) CheckBody() error", "return nil"),
-		opening("internal/sums/sums.go", "func (t *Table) Check(pos int64, r record.Record) Verdict", "return Sound"),
+		opening("internal/base/record/record.go", "func (r Record) CheckBody() error", "return nil"),
+		opening("internal/storage/sums/sums.go", "func (t *Table) Check(pos int64, r record.Record) Verdict", "return Sound"),
 		{"dledger/entry.go", "return crc32.Checksum(b, disk.Castagnoli)", "return 0"},
 	}},
 	{"offsets outside the log", threeSync, "kill of the leader", history.WentBack, []edit{

@@ -12,8 +12,8 @@ import (
 	"slices"
 	"time"
 
-	"dlnode/internal/disk"
-	"dlnode/internal/remoting"
+	"dlnode/internal/base/disk"
+	"dlnode/internal/server/remoting"
 	"dlnode/test/cluster"
 	"dlnode/test/jepsen-like/history"
 )

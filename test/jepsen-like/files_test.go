@@ -14,7 +14,7 @@ import (
 	"strings"
 	"testing"
 
-	"dlnode/internal/config"
+	"dlnode/internal/node/config"
 	"dlnode/store"
 	"dlnode/test/cluster"
 )

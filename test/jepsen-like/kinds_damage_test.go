@@ -10,7 +10,7 @@ import (
 	"slices"
 	"strings"
 
-	"dlnode/internal/disk"
+	"dlnode/internal/base/disk"
 	"dlnode/test/cluster"
 	"dlnode/test/faults"
 	"dlnode/test/jepsen-like/history"

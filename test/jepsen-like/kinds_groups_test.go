@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"slices"
 
-	"dlnode/internal/client"
+	"dlnode/internal/tool/client"
 	"dlnode/test/cluster"
 	"dlnode/test/jepsen-like/history"
 )

@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"dlnode/internal/wait"
+	"dlnode/internal/base/wait"
 	"dlnode/test/cluster"
 	"dlnode/test/faults"
 	"dlnode/test/jepsen-like/history"

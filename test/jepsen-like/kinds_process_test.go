@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"dlnode/internal/fault/control"
+	"dlnode/internal/base/fault/control"
 	"dlnode/test/cluster"
 	"dlnode/test/faults"
 	"dlnode/test/jepsen-like/history"

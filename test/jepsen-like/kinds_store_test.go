@@ -7,8 +7,8 @@ import (
 	"os"
 	"time"
 
-	"dlnode/internal/fault/control"
-	"dlnode/internal/remoting"
+	"dlnode/internal/base/fault/control"
+	"dlnode/internal/server/remoting"
 	"dlnode/test/cluster"
 	"dlnode/test/faults"
 )

@@ -7,8 +7,8 @@ import (
 	"net"
 	"time"
 
-	format "dlnode/internal/record"
-	"dlnode/internal/remoting"
+	format "dlnode/internal/base/record"
+	"dlnode/internal/server/remoting"
 	"dlnode/store"
 	"dlnode/test/jepsen-like/history"
 )

@@ -9,8 +9,8 @@ import (
 	"sync"
 	"time"
 
-	"dlnode/internal/client"
-	"dlnode/internal/remoting"
+	"dlnode/internal/server/remoting"
+	"dlnode/internal/tool/client"
 	"dlnode/store"
 	"dlnode/test/jepsen-like/history"
 )

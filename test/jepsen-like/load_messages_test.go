@@ -9,9 +9,9 @@ import (
 	"slices"
 	"time"
 
-	"dlnode/internal/client"
-	"dlnode/internal/remoting"
-	"dlnode/internal/wait"
+	"dlnode/internal/base/wait"
+	"dlnode/internal/server/remoting"
+	"dlnode/internal/tool/client"
 	"dlnode/store"
 	"dlnode/test/jepsen-like/history"
 )

@@ -9,8 +9,8 @@ import (
 	"strings"
 	"time"
 
-	"dlnode/internal/client"
-	"dlnode/internal/remoting"
+	"dlnode/internal/server/remoting"
+	"dlnode/internal/tool/client"
 	"dlnode/test/jepsen-like/history"
 )
 

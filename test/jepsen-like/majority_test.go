@@ -8,8 +8,8 @@ import (
 	"testing"
 	"time"
 
-	"dlnode/internal/client"
-	"dlnode/internal/remoting"
+	"dlnode/internal/server/remoting"
+	"dlnode/internal/tool/client"
 	"dlnode/test/cluster"
 	"dlnode/test/jepsen-like/history"
 )

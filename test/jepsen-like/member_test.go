@@ -14,8 +14,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"dlnode/internal/remoting"
-	"dlnode/internal/wait"
+	"dlnode/internal/base/wait"
+	"dlnode/internal/server/remoting"
 	"dlnode/store"
 	"dlnode/test/jepsen-like/history"
 )

@@ -14,7 +14,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"dlnode/internal/client"
+	"dlnode/internal/tool/client"
 	"dlnode/test/cluster"
 	"dlnode/test/faults"
 	"dlnode/test/jepsen-like/history"

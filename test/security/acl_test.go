@@ -13,8 +13,8 @@ import (
 	"github.com/apache/rocketmq-client-go/v2/primitive"
 	"github.com/apache/rocketmq-client-go/v2/producer"
 
-	"dlnode/internal/client"
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/testutil"
+	"dlnode/internal/tool/client"
 	"dlnode/store"
 	"dlnode/test/stock"
 )

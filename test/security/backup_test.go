@@ -4,8 +4,8 @@ import (
 	"slices"
 	"testing"
 
-	"dlnode/internal/certs/certstest"
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/certs/certstest"
+	"dlnode/internal/base/testutil"
 )
 
 func TestBackupNeedsAnAdminAndSpeaksTLS(t *testing.T) {

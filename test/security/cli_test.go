@@ -9,8 +9,8 @@ import (
 	"syscall"
 	"testing"
 
-	"dlnode/internal/certs/certstest"
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/certs/certstest"
+	"dlnode/internal/base/testutil"
 )
 
 func TestCLISpeaksACLAndTLS(t *testing.T) {

@@ -11,7 +11,7 @@ import (
 	"syscall"
 	"testing"
 
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/testutil"
 )
 
 // isolate gives cmd a network namespace of its own, with no interface that is up.

@@ -18,11 +18,11 @@ import (
 	"github.com/apache/rocketmq-client-go/v2/primitive"
 	"github.com/apache/rocketmq-client-go/v2/rlog"
 
-	"dlnode/internal/acl"
-	"dlnode/internal/certs"
-	"dlnode/internal/client"
-	"dlnode/internal/remoting"
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/acl"
+	"dlnode/internal/base/certs"
+	"dlnode/internal/base/testutil"
+	"dlnode/internal/server/remoting"
+	"dlnode/internal/tool/client"
 	"dlnode/test/cluster"
 	"dlnode/test/stock"
 )

@@ -13,7 +13,7 @@ import (
 	"testing"
 	"time"
 
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/testutil"
 	"dlnode/store"
 	"dlnode/test/cluster"
 )

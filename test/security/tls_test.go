@@ -14,9 +14,9 @@ import (
 	"github.com/apache/rocketmq-client-go/v2/consumer"
 	"github.com/apache/rocketmq-client-go/v2/producer"
 
-	"dlnode/internal/certs"
-	"dlnode/internal/certs/certstest"
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/certs"
+	"dlnode/internal/base/certs/certstest"
+	"dlnode/internal/base/testutil"
 	"dlnode/test/cluster"
 	"dlnode/test/stock"
 )

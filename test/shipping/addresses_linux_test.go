@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/testutil"
 )
 
 // namedOnlyAsPeer returns member i of a group whose files, like RocketMQ's DLedger samples, have no brokerIP1.

@@ -14,7 +14,7 @@ import (
 	"strings"
 	"testing"
 
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/testutil"
 )
 
 const apiURL = "https://127.0.0.1:6443"

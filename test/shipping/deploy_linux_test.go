@@ -14,8 +14,8 @@ import (
 	"syscall"
 	"testing"
 
-	"dlnode/internal/client"
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/testutil"
+	"dlnode/internal/tool/client"
 )
 
 // A member is a node as a file in deploy/ describes it.

@@ -17,7 +17,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/testutil"
 )
 
 // A host is a network namespace with no way out, held by a thread of its own.

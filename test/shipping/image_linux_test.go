@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/testutil"
 )
 
 // An image is what Buildah, which needs no engine, makes of a Dockerfile.

@@ -11,7 +11,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/testutil"
 )
 
 const namespace = "shop"

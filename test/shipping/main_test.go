@@ -83,7 +83,7 @@ var makeClone = sync.OnceValue(func() error {
 		git clone -q "file://$PWD/origin" dlnode`, root)
 })
 
-const buildRelease = `go run ./internal/release -version ` + version + ` -platforms ` + runtime.GOOS + "/" + runtime.GOARCH
+const buildRelease = `go run ./internal/tool/release -version ` + version + ` -platforms ` + runtime.GOOS + "/" + runtime.GOARCH
 
 var makeRelease = sync.OnceValue(func() error {
 	if err := makeClone(); err != nil {

@@ -6,8 +6,8 @@ import (
 
 	"github.com/apache/rocketmq-client-go/v2/admin"
 
-	"dlnode/internal/remoting"
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/testutil"
+	"dlnode/internal/server/remoting"
 	"dlnode/test/stock"
 )
 

@@ -13,8 +13,8 @@ import (
 	"github.com/apache/rocketmq-client-go/v2/admin"
 	"github.com/apache/rocketmq-client-go/v2/primitive"
 
-	"dlnode/internal/remoting"
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/testutil"
+	"dlnode/internal/server/remoting"
 	"dlnode/test/cluster"
 	"dlnode/test/stock"
 )

@@ -13,8 +13,8 @@ import (
 	"github.com/apache/rocketmq-client-go/v2/primitive"
 	"github.com/apache/rocketmq-client-go/v2/producer"
 
-	"dlnode/internal/testutil"
-	"dlnode/internal/trace"
+	"dlnode/internal/base/testutil"
+	"dlnode/internal/tool/trace"
 	"dlnode/test/stock"
 )
 

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"dlnode/internal/remoting"
+	"dlnode/internal/server/remoting"
 )
 
 // A cell is one scenario with one library and one target. Its topic and group are its own.

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"dlnode/internal/remoting"
+	"dlnode/internal/server/remoting"
 	"dlnode/test/java"
 )
 

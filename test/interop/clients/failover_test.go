@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"dlnode/internal/testutil"
+	"dlnode/internal/base/testutil"
 	"dlnode/test/cluster"
 )
 

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"dlnode/internal/remoting"
+	"dlnode/internal/server/remoting"
 )
 
 // The scenarios here change a group under its consumers, which have their default start.

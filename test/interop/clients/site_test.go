@@ -11,9 +11,9 @@ import (
 	"sync"
 	"testing"
 
-	"dlnode/internal/acl"
-	"dlnode/internal/certs"
-	"dlnode/internal/remoting"
+	"dlnode/internal/base/acl"
+	"dlnode/internal/base/certs"
+	"dlnode/internal/server/remoting"
 	"dlnode/test/cluster"
 	"dlnode/test/java"
 )

@@ -1,0 +1,60 @@
+package schema
+
+import "fmt"
+
+// Bits of Topic.Perm.
+const (
+	PermInherit = 1 // a send may create a topic from this one
+	PermWrite   = 2
+	PermRead    = 4
+
+	allPerms = PermInherit | PermWrite | PermRead
+)
+
+// Topic is a topic's settings, under the names of RocketMQ's TopicConfig.
+type Topic struct {
+	ReadQueues  int32 `json:"readQueueNums"`
+	WriteQueues int32 `json:"writeQueueNums"`
+	Perm        int32 `json:"perm"`
+	SysFlag     int32 `json:"topicSysFlag,omitempty"`
+	Order       bool  `json:"order,omitempty"`
+	// MessageType is RocketMQ 5's attribute message.type, which is only a label.
+	MessageType string `json:"messageType,omitempty"`
+}
+
+// Check says why a topic cannot be given these settings.
+func (t Topic) Check() error {
+	switch {
+	case t.ReadQueues < 1 || t.ReadQueues > MaxQueues:
+		return fmt.Errorf("readQueueNums is %d: want 1 to %d", t.ReadQueues, MaxQueues)
+	case t.WriteQueues < 1 || t.WriteQueues > MaxQueues:
+		return fmt.Errorf("writeQueueNums is %d: want 1 to %d", t.WriteQueues, MaxQueues)
+	case t.WriteQueues > t.ReadQueues:
+		return fmt.Errorf("writeQueueNums is %d, but readQueueNums is %d: no consumer would read the messages in the other queues",
+			t.WriteQueues, t.ReadQueues)
+	case t.Perm&^allPerms != 0:
+		return fmt.Errorf("perm is %d: want 0 to %d", t.Perm, allPerms)
+	}
+	return nil
+}
+
+// Mend returns the nearest settings that pass Check. Queues that could only be written
+// become readable, since they may hold messages. A topic without write queues loses its
+// write permission instead, which keeps producers away just the same.
+func (t Topic) Mend() Topic {
+	if t.Perm &= allPerms; t.WriteQueues < 1 {
+		t.Perm &^= PermWrite
+	}
+	t.WriteQueues = min(max(t.WriteQueues, 1), MaxQueues)
+	t.ReadQueues = min(max(t.ReadQueues, t.WriteQueues), MaxQueues)
+	return t
+}
+
+// Readable returns the queue for a message that was sent to queue id. That is another
+// only if the topic has shrunk since, and the same for all messages of one queue.
+func (t Topic) Readable(id int32) int32 {
+	if id < t.ReadQueues {
+		return id
+	}
+	return id % t.WriteQueues
+}

@@ -1,0 +1,175 @@
+package replicas
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"time"
+
+	"dlnode/internal/server/remoting"
+	"dlnode/store"
+)
+
+// ErrAway is returned when the messages in question may be on a replica that does not answer.
+var ErrAway = errors.New("they may be on a replica that does not answer")
+
+// nowhere is the offset of a message that no replica has.
+const nowhere = math.MaxInt64
+
+// A Search is for the first message of a queue that is at or after Offset, and was stored at or after Time.
+type Search struct {
+	Topic      string
+	Queue      int32
+	Generation string // the asker's: see store.QueueGeneration
+	Offset     int64
+	Time       int64 // in Unix milliseconds
+	// MaxCount, if set, asks for that many records too, provided that the first is at Offset.
+	MaxCount, MaxBytes int
+	// Below, if set, has a master also ask its slaves for a message before this offset. They do not know each other.
+	Below int64
+}
+
+func (q Search) request() *remoting.Command {
+	req := &remoting.Command{Code: remoting.ReadReplica}
+	req.Add("topic", q.Topic)
+	req.AddInt("queueId", int64(q.Queue))
+	req.Add("generation", q.Generation)
+	req.AddInt("queueOffset", q.Offset)
+	req.AddInt("timestamp", q.Time)
+	req.AddInt("maxMsgNums", int64(q.MaxCount))
+	req.AddInt("maxMsgBytes", int64(q.MaxBytes))
+	req.AddInt("below", q.Below)
+	return req
+}
+
+// hit is where a search has led.
+type hit struct {
+	offset  int64
+	records store.Records
+}
+
+// Answer answers another replica's search.
+func (s *Set) Answer(ctx context.Context, q Search) (*remoting.Command, error) {
+	found, err := s.searchHere(q)
+	if err == nil && q.Below > 0 && found.offset > q.Offset && s.store.Status().Role == store.RoleMaster {
+		found, err = s.searchOthers(ctx, q, hit{offset: min(found.offset, q.Below)})
+	}
+	resp := &remoting.Command{Body: found.records}
+	resp.AddInt("offset", found.offset)
+	return resp, err
+}
+
+func (s *Set) searchHere(q Search) (found hit, err error) {
+	// A generation is a position in the log, in decimal, or empty for the first.
+	own := s.store.QueueGeneration(q.Topic, q.Queue)
+	switch order := cmp.Or(len(own)-len(q.Generation), cmp.Compare(own, q.Generation)); {
+	case order > 0:
+		return found, errors.New("the queue has been deleted since")
+	case order < 0:
+		return hit{offset: nowhere}, nil
+	}
+	low, high := s.store.Offsets(q.Topic, q.Queue)
+	if q.Time > 0 {
+		if low, err = s.store.OffsetByTime(q.Topic, q.Queue, time.UnixMilli(q.Time)); err != nil {
+			return found, err
+		}
+	}
+	if found.offset = max(low, q.Offset); found.offset >= high {
+		return hit{offset: nowhere}, nil
+	}
+	if found.offset > q.Offset || q.MaxCount == 0 {
+		return found, nil
+	}
+	res, err := s.store.Get(store.GetRequest{Topic: q.Topic, QueueID: q.Queue, Offset: q.Offset, MaxCount: q.MaxCount, MaxBytes: q.MaxBytes})
+	if err == nil && res.Count == 0 {
+		err = errors.New("the messages have just been deleted")
+	}
+	return hit{q.Offset, res.Records}, err
+}
+
+// searchOthers returns the earliest hit of the other replicas, or best if that is no later.
+func (s *Set) searchOthers(ctx context.Context, q Search, best hit) (hit, error) {
+	slave := s.store.Status().Role == store.RoleSlave
+	silent := map[*peer]error{}
+	for _, p := range s.list() {
+		if best.offset == q.Offset {
+			return best, nil
+		}
+		if q.Below = 0; slave {
+			q.Below = best.offset
+		}
+		if found, err := s.searchAt(ctx, p, q); err != nil {
+			silent[p] = err
+		} else if found.offset >= q.Offset && found.offset < best.offset {
+			best = found
+		}
+	}
+	for p, why := range silent {
+		s.mu.Lock()
+		from := max(q.Offset, p.holding.firsts[queue{q.Topic, q.Queue, q.Generation}])
+		s.mu.Unlock()
+		if from < best.offset && s.mayHaveUnexpired(p) {
+			return hit{}, fmt.Errorf("this node has deleted offsets %d to %d of queue %d of topic %s, and %w: %s: %w. Start it, remove it, or reset the group to offset %d",
+				from, best.offset-1, q.Queue, q.Topic, ErrAway, p.name, why, best.offset)
+		}
+	}
+	return best, nil
+}
+
+// searchAt does not wait again for a replica whose last poll has timed out.
+func (s *Set) searchAt(ctx context.Context, p *peer, q Search) (hit, error) {
+	s.mu.Lock()
+	silence := p.silence
+	s.mu.Unlock()
+	if errors.Is(silence, context.DeadlineExceeded) {
+		return hit{}, silence
+	}
+	resp, err := s.call(ctx, p, q.request())
+	if err != nil {
+		return hit{}, err
+	}
+	offset, err := resp.Int("offset")
+	return hit{offset, resp.Body}, err
+}
+
+// Seek returns the first offset from this one on that any replica has, or limit if none has one before that.
+func (s *Set) Seek(ctx context.Context, topic string, id int32, offset, limit int64) (int64, error) {
+	q := Search{Topic: topic, Queue: id, Generation: s.store.QueueGeneration(topic, id), Offset: offset}
+	found, err := s.searchHere(q)
+	if err == nil {
+		found, err = s.searchOthers(ctx, q, hit{offset: min(found.offset, limit)})
+	}
+	return found.offset, err
+}
+
+// OffsetByTime is the store's, over all replicas. It asks them only if the time is before this one's messages.
+func (s *Set) OffsetByTime(ctx context.Context, topic string, id int32, t time.Time) (int64, error) {
+	offset, err := s.store.OffsetByTime(topic, id, t)
+	if low, _ := s.store.Offsets(topic, id); err != nil || offset > low || low == 0 {
+		return offset, err
+	}
+	q := Search{Topic: topic, Queue: id, Generation: s.store.QueueGeneration(topic, id), Time: max(t.UnixMilli(), 0)}
+	found, err := s.searchOthers(ctx, q, hit{offset: offset})
+	return found.offset, err
+}
+
+// Get is the store's Get for an offset that this replica has deleted. If no other
+// has it either, the status is OffsetTooSmall, and Seek says where to go on.
+func (s *Set) Get(ctx context.Context, req store.GetRequest) (store.GetResult, error) {
+	q := Search{
+		Topic: req.Topic, Queue: req.QueueID, Generation: s.store.QueueGeneration(req.Topic, req.QueueID),
+		Offset: req.Offset, MaxCount: cmp.Or(req.MaxCount, math.MaxInt32), MaxBytes: req.MaxBytes,
+	}
+	found, err := s.searchOthers(ctx, q, hit{offset: req.Offset + 1})
+	if err != nil {
+		return store.GetResult{}, err
+	}
+	res := store.GetResult{Status: store.OffsetTooSmall}
+	if len(found.records) > 0 {
+		res, err = store.Select(found.records, req.Filter)
+	}
+	res.MinOffset, res.MaxOffset = s.Bounds(req.Topic, req.QueueID)
+	return res, err
+}

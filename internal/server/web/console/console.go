@@ -1,0 +1,211 @@
+// Package console is the web console: a page that is embedded in the binary, and the JSON
+// that it reads. That JSON is no public interface. docs/console.md is the manual. At all times:
+//
+//   - Each request is a broker.Visitor's, and learns only what the broker's rules allow it.
+//   - The node keeps no session and sets no cookie, so a browser has no authority to lend.
+//   - An answer holds one page of rows, and a part of a body, however much is stored.
+package console
+
+import (
+	"context"
+	"embed"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/http"
+	"net/url"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"dlnode/internal/broker"
+	"dlnode/internal/server/remoting"
+	"dlnode/internal/tool/client"
+	"dlnode/store"
+)
+
+//go:embed web
+var web embed.FS
+
+const (
+	// maxCalls bounds the requests that are worked on at once, each of which may hold a whole message.
+	maxCalls  = 8
+	callLimit = 10 * time.Second
+)
+
+// Options configure a Console. All but Hosts are required.
+type Options struct {
+	Store    *store.Store
+	Broker   *broker.Broker
+	Security broker.Security
+	Logger   hclog.Logger
+	// Hosts are the names, beside localhost, by which browsers may reach a node without access control.
+	Hosts []string
+}
+
+// A Console is the handler of "/".
+type Console struct {
+	http.Handler
+	opts    Options
+	watcher *watcher
+	calls   chan struct{} // has a value for each under way
+
+	stop context.CancelFunc
+	wg   sync.WaitGroup
+}
+
+// Open starts to watch the group's members, until Close.
+func Open(o Options) *Console {
+	c := &Console{opts: o, watcher: newWatcher(o.Broker.Pulse, o.Security.DialNode), calls: make(chan struct{}, maxCalls)}
+	files, _ := fs.Sub(web, "web") // fails only for a malformed name
+	mux := http.NewServeMux()
+	mux.Handle("GET /", http.FileServerFS(files))
+	for pattern, answer := range map[string]func(*call) (any, error){
+		"GET /api/session":      (*call).session,
+		"GET /api/overview":     (*call).overview,
+		"GET /api/topics":       (*call).topics,
+		"GET /api/topic":        (*call).topic,
+		"GET /api/groups":       (*call).groups,
+		"GET /api/group":        (*call).group,
+		"GET /api/find":         (*call).find,
+		"GET /api/browse":       (*call).browse,
+		"GET /api/message":      (*call).message,
+		"GET /api/body":         (*call).body,
+		"GET /api/trace":        (*call).trace,
+		"GET /api/dead-letters": (*call).deadLetters,
+		"POST /api/resend":      (*call).resend,
+	} {
+		mux.Handle(pattern, c.api(answer))
+	}
+	c.Handler = guard(o, mux)
+
+	ctx, stop := context.WithCancel(context.Background())
+	c.stop = stop
+	c.wg.Go(func() { c.watcher.run(ctx) })
+	return c
+}
+
+// Close returns once the console has let go of the store. Later requests get no turn.
+func (c *Console) Close() {
+	c.stop()
+	c.wg.Wait()
+	for range maxCalls {
+		c.calls <- struct{}{}
+	}
+}
+
+// A call is one request of the page's.
+type call struct {
+	*Console
+	ctx       context.Context
+	request   *http.Request
+	query     url.Values
+	accessKey string // empty without access control
+	visitor   *broker.Visitor
+	node      *client.Client
+}
+
+// download is an answer that is not JSON.
+type download []byte
+
+func (c *Console) api(answer func(*call) (any, error)) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		if err := c.run(w, r, answer); err != nil {
+			status, text := explain(err)
+			http.Error(w, text, status)
+		}
+	}
+}
+
+// send fails only if the browser has gone.
+func send(w http.ResponseWriter, result any) {
+	if data, ok := result.(download); ok {
+		w.Header().Set("Content-Type", "application/octet-stream")
+		w.Header().Set("Content-Disposition", "attachment")
+		_, _ = w.Write(data)
+	} else {
+		w.Header().Set("Content-Type", "application/json")
+		_ = json.NewEncoder(w).Encode(result)
+	}
+}
+
+// run keeps its turn until the answer is sent, or each slow reader would hold a body in memory.
+func (c *Console) run(w http.ResponseWriter, r *http.Request, answer func(*call) (any, error)) error {
+	accessKey, secretKey := keysOf(r)
+	visitor, err := c.opts.Broker.Admit(accessKey, secretKey)
+	if err != nil {
+		// With no WWW-Authenticate, or the browser would ask by itself, and send the keys unasked from then on.
+		return refuse(http.StatusUnauthorized, "No account has this access key and secret key.")
+	}
+	if c.opts.Security.Rules == nil {
+		accessKey = ""
+	}
+	ctx, cancel := context.WithTimeout(r.Context(), callLimit)
+	defer cancel()
+	select {
+	case c.calls <- struct{}{}:
+		defer func() { <-c.calls }()
+	case <-ctx.Done():
+		return refuse(http.StatusServiceUnavailable, "The console is busy with other requests.")
+	}
+	node := client.New("this node")
+	node.Dial = visitor.Dial
+	defer node.Close()
+	result, err := answer(&call{c, ctx, r, r.URL.Query(), accessKey, visitor, node})
+	if err == nil {
+		send(w, result)
+	}
+	return err
+}
+
+// keysOf reads HTTP Basic credentials whose two parts are percent-encoded, since a key may hold a colon.
+func keysOf(r *http.Request) (accessKey, secretKey string) {
+	user, password, _ := r.BasicAuth()
+	accessKey, _ = url.PathUnescape(user) // what is malformed is nobody's key
+	secretKey, _ = url.PathUnescape(password)
+	return accessKey, secretKey
+}
+
+// A refusal is an error that knows its HTTP status.
+type refusal struct {
+	status int
+	text   string
+}
+
+func (r *refusal) Error() string { return r.text }
+
+func refuse(status int, format string, args ...any) error {
+	return &refusal{status, fmt.Sprintf(format, args...)}
+}
+
+// explain gives the status and the words with which an error is answered.
+func explain(err error) (status int, text string) {
+	if r, ok := errors.AsType[*refusal](err); ok {
+		return r.status, r.text
+	}
+	text = err.Error()
+	if e, ok := errors.AsType[*client.Error](err); ok {
+		text = e.Remark
+	}
+	switch {
+	case strings.HasPrefix(text, "access denied:"): // RocketMQ has no code for it
+		return http.StatusForbidden, text
+	case errors.Is(err, store.ErrUnknownOutcome):
+		return http.StatusGatewayTimeout, text
+	case client.HasCode(err, remoting.TopicNotExist), client.HasCode(err, remoting.GroupNotExist):
+		return http.StatusNotFound, text
+	}
+	return http.StatusServiceUnavailable, text
+}
+
+func (c *call) session() (any, error) {
+	_, _, led := c.opts.Store.Leader()
+	return struct {
+		AccessKey string `json:"accessKey"`
+		Node      string `json:"node"`
+		Led       bool   `json:"led"`
+	}{c.accessKey, c.opts.Store.Status().ID, led}, nil
+}

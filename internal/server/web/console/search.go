@@ -1,0 +1,149 @@
+package console
+
+import (
+	"cmp"
+	"errors"
+	"math"
+	"net/http"
+	"slices"
+	"sort"
+	"strings"
+	"time"
+
+	"dlnode/internal/tool/trace"
+	"dlnode/store"
+)
+
+// found is a page of messages, the newest first.
+type found struct {
+	Rows []messageRow `json:"rows"`
+	// Older is the parameter "before" of the next page, or 0 if this is the last.
+	Older int64    `json:"older"`
+	Notes []string `json:"notes"`
+}
+
+// find searches as trace does, so that it also meets messages that are delayed or uncommitted.
+func (c *call) find() (any, error) {
+	q := trace.Query{ID: strings.TrimSpace(c.query.Get("key")), Topic: c.query.Get("topic")}
+	if q.ID == "" {
+		return nil, refuse(http.StatusBadRequest, "want a key or an id")
+	}
+	if q.Topic != "" {
+		if err := cmp.Or(badInput(store.CheckTopic(q.Topic)), c.visitor.MayRead(q.Topic)); err != nil {
+			return nil, err
+		}
+	}
+	result := found{Rows: []messageRow{}, Notes: []string{}}
+	traced, err := trace.Find(c.ctx, c.node, q)
+	if errors.Is(err, trace.ErrNotFound) {
+		if why, ok := strings.CutPrefix(err.Error(), trace.ErrNotFound.Error()); ok && why != "" {
+			result.Notes = append(result.Notes, err.Error())
+		}
+	} else if err != nil {
+		return nil, err
+	}
+	for _, t := range slices.Backward(traced) {
+		row := messageRow{ID: t.ID, Topic: t.Topic, Preview: new("")}
+		if m, err := c.lookup(t.ID); err == nil { // or else its own page says why not
+			row = rowOf(m)
+		}
+		row.State = t.State
+		result.Rows, result.Notes = append(result.Rows, row), append(result.Notes, t.Notes...)
+	}
+	slices.Sort(result.Notes)
+	result.Notes = slices.Compact(result.Notes)
+	return result, nil
+}
+
+func (c *call) browse() (any, error) {
+	topic, err := c.topicName("topic")
+	if err != nil {
+		return nil, err
+	}
+	return c.newest(topic, rowOf)
+}
+
+// A stretch is the part of a queue that a search has yet to list.
+type stretch struct {
+	queue    int32
+	from, to int64 // offsets
+	last     int64 // the position of the message before to, or -1 if there is none
+}
+
+// maxHidden is how many messages one page passes over, because the account may not read them.
+const maxHidden = 1000
+
+// newest lists a topic back from the position "before", within the times "from" and "to".
+// The store tells where the messages are, and the broker hands each over under its rules.
+func (c *call) newest(topic string, row func(*store.Message) messageRow) (found, error) {
+	result := found{Rows: []messageRow{}, Notes: []string{}}
+	stretches, err := c.stretches(topic)
+	for hidden := 0; err == nil && len(stretches) > 0; {
+		s := slices.MaxFunc(stretches, func(a, b *stretch) int { return cmp.Compare(a.last, b.last) })
+		if s.last < 0 {
+			break
+		}
+		if len(result.Rows) == pageSize || hidden == maxHidden {
+			result.Older = s.last + 1
+			break
+		}
+		messages, lookupErr := c.node.Lookup(c.ctx, s.last)
+		if lookupErr == nil {
+			result.Rows = append(result.Rows, row(&messages[0]))
+		} else if status, _ := explain(lookupErr); status == http.StatusForbidden {
+			hidden++
+			result.Notes = []string{"Messages that come from topics which this account may not read are left out."}
+		} else {
+			return result, lookupErr
+		}
+		err = c.endAt(topic, s, s.to-1)
+	}
+	return result, err
+}
+
+func (c *call) stretches(topic string) (all []*stretch, err error) {
+	only, queueErr := c.number("queue", -1)
+	from, fromErr := c.number("from", -1)
+	to, toErr := c.number("to", -1)
+	before, beforeErr := c.number("before", math.MaxInt64)
+	if err := cmp.Or(queueErr, fromErr, toErr, beforeErr, c.visitor.MayRead(topic)); err != nil {
+		return nil, err
+	}
+	settings, err := c.node.TopicSettings(c.ctx, topic)
+	if err != nil {
+		return nil, err
+	}
+	st, queues := c.opts.Store, max(settings.ReadQueues, settings.WriteQueues)
+	if only >= int64(queues) {
+		return nil, refuse(http.StatusBadRequest, "topic %s has queues 0 to %d", topic, queues-1)
+	}
+	for queue := range queues {
+		if only >= 0 && int64(queue) != only {
+			continue
+		}
+		s := &stretch{queue: queue}
+		if s.from, s.to = st.Offsets(topic, queue); from >= 0 {
+			s.from, fromErr = st.OffsetByTime(topic, queue, time.UnixMilli(from))
+		}
+		if to >= 0 {
+			s.to, toErr = st.OffsetByTime(topic, queue, time.UnixMilli(to+1))
+		}
+		earlier := sort.Search(int(max(s.to-s.from, 0)), func(i int) bool {
+			pos, posErr := st.Meter().Pos(topic, queue, s.from+int64(i))
+			err = cmp.Or(err, posErr)
+			return pos >= before
+		})
+		if err := cmp.Or(err, fromErr, toErr, c.ctx.Err(), c.endAt(topic, s, s.from+int64(earlier))); err != nil {
+			return nil, err
+		}
+		all = append(all, s)
+	}
+	return all, nil
+}
+
+func (c *call) endAt(topic string, s *stretch, to int64) (err error) {
+	if s.to, s.last = to, -1; to > s.from {
+		s.last, err = c.opts.Store.Meter().Pos(topic, s.queue, to-1)
+	}
+	return err
+}

@@ -1,0 +1,176 @@
+// Package deferred keeps track of the messages that wait in the log for an
+// outcome or for a time: transactions and timers.
+//
+//   - One record is both a delivery and its progress: it carries a Mark.
+//   - A Ledger follows from the retained log alone, since whatever settles a
+//     message lies after it. Base states need not hold it, and a rebuild restores it.
+//   - Nothing here reads a clock.
+package deferred
+
+import (
+	"crypto/sha256"
+	"encoding/binary"
+	"strconv"
+	"strings"
+
+	"dlnode/internal/base/record"
+	"dlnode/internal/base/wire"
+)
+
+// Each of these topics has one queue. All but TimerTopic are RocketMQ's.
+const (
+	HalfTopic    = "RMQ_SYS_TRANS_HALF_TOPIC"
+	OpTopic      = "RMQ_SYS_TRANS_OP_HALF_TOPIC"
+	DiscardTopic = "TRANS_CHECK_MAX_TIME_TOPIC"
+	// TimerTopic is not RocketMQ 5's, which would deliver all of it again.
+	TimerTopic = "rmq_sys_dlnode_timer"
+)
+
+// DroppedTopic gets an empty delivery for each delayed or timed message whose topic was deleted.
+const DroppedTopic = "rmq_sys_dlnode_dropped"
+
+// DeletionsTable is the metadata table that has, for each topic that was ever deleted, where
+// the log ended then. What was stored for the topic before that position has gone with it.
+const DeletionsTable = "store.deletions"
+
+// Properties that a delivery gains, as in RocketMQ 5.
+const (
+	EnqueueTime = "TIMER_ENQUEUE_MS"
+	DequeueTime = "TIMER_DEQUEUE_MS"
+	// TransactionID repeats a half's unique key, if that has at most MaxTransactionID bytes.
+	TransactionID    = "__transactionId__"
+	MaxTransactionID = 64
+)
+
+// Properties of the records on those topics.
+const (
+	RealTopic  = "REAL_TOPIC"
+	RealQueue  = "REAL_QID"
+	Group      = "PGROUP"
+	CheckTimes = "TRANSACTION_CHECK_TIMES"
+	// FirstOffset is on a half that the Java broker stored again during its immunity.
+	FirstOffset = "TRAN_PREPARED_QUEUE_OFFSET"
+	// Repeats is on a half that is a retry. It has the position of the half before, whose
+	// receipt may never have arrived. It counts only if the two are the same message.
+	Repeats = "DLN_REPEATS"
+	// Sender is on a half that was sent under access control. It stands for the sender's account.
+	Sender  = "DLN_SENDER"
+	DueTime = "TIMER_OUT_MS"
+	// MarkProperty counts only as a record's first. Delay levels use it too, with
+	// a value that begins with a digit. Every release removes it from what
+	// clients send, so no member of a half-upgraded group lets a forgery in.
+	MarkProperty = "DLN_DELAY"
+)
+
+// Tags of the records on OpTopic, whose body lists offsets of HalfTopic.
+const (
+	// DecidedTag is RocketMQ's.
+	DecidedTag = "d"
+	// CheckedTag is on a rolled-back record, which the Java broker does not see.
+	CheckedTag = "checked"
+)
+
+// OwnTopic reports whether a topic is one of those above, to which no client may send.
+func OwnTopic(name string) bool {
+	return name == HalfTopic || name == OpTopic || name == DiscardTopic || name == TimerTopic
+}
+
+// Kind is what a marked record settles.
+type Kind byte
+
+// The kinds.
+const (
+	Unmarked Kind = 0
+	Outcome  Kind = 'x' // of the half at Offset, whose position is the record's PreparedPos
+	Delivery Kind = 't' // of the timer at Offset
+)
+
+// Mark says which waiting message a record settles.
+type Mark struct {
+	Kind   Kind
+	Offset int64
+	// The rest is a Delivery's. Of the timers below offset Seen, none that still
+	// waits is due sooner. That holds only after the deliveries that its writer
+	// counted on, and Turn is a digest of those.
+	Due, Seen, Turn int64
+}
+
+// NextTurn is the Turn of the delivery after this one.
+func (m Mark) NextTurn() int64 {
+	sum := sha256.Sum256(wire.AppendInt(make([]byte, 0, 32), m.Turn, m.Offset, m.Seen))
+	return int64(binary.BigEndian.Uint64(sum[:]) >> 16)
+}
+
+func (m *Mark) numbers() []*int64 {
+	if m.Kind == Outcome {
+		return []*int64{&m.Offset}
+	}
+	return []*int64{&m.Offset, &m.Due, &m.Seen, &m.Turn}
+}
+
+// Before returns the properties with the mark in front.
+func (m Mark) Before(properties string) string {
+	b := append([]byte(MarkProperty+record.NameEnd), byte(m.Kind))
+	for _, n := range m.numbers() {
+		b = strconv.AppendInt(append(b, ':'), *n, 10)
+	}
+	return string(b) + record.ValueEnd + properties
+}
+
+// MarkOf returns a record's mark. One that was made void has none.
+func MarkOf(r record.Record) Mark {
+	_, properties := r.Tail()
+	text, ok := strings.CutPrefix(record.Text(properties), MarkProperty+record.NameEnd)
+	if !ok || !r.Queued() {
+		return Mark{}
+	}
+	return parseMark(text)
+}
+
+// HideMarks changes well-formed records that are about to go to a client, so that it finds no
+// mark among their properties. Every client drops a name without a value. No size or CRC changes.
+func HideMarks(records []byte) {
+	for len(records) > 0 {
+		var r record.Record
+		r, records = record.Cut(records)
+		if _, properties := r.Tail(); strings.HasPrefix(record.Text(properties), MarkProperty+record.NameEnd) {
+			properties[len(MarkProperty)] = '='
+		}
+	}
+}
+
+func parseMark(text string) Mark {
+	text, _, _ = strings.Cut(text, record.ValueEnd)
+	kind, text, _ := strings.Cut(text, ":")
+	if kind != string(Outcome) && kind != string(Delivery) {
+		return Mark{}
+	}
+	m := Mark{Kind: Kind(kind[0])}
+	for _, field := range m.numbers() {
+		var word string
+		word, text, _ = strings.Cut(text, ":")
+		n, err := strconv.ParseUint(word, 10, 63)
+		if err != nil {
+			return Mark{}
+		}
+		*field = int64(n)
+	}
+	return m
+}
+
+// Due is when a record on TimerTopic is to be delivered, in Unix milliseconds.
+func Due(r record.Record) int64 {
+	due, _ := strconv.ParseUint(property(r, DueTime), 10, 62)
+	return int64(due)
+}
+
+// property aliases the record.
+func property(r record.Record, name string) (value string) {
+	_, properties := r.Tail()
+	for n, v := range record.Properties(record.Text(properties)) {
+		if n == name {
+			value = v
+		}
+	}
+	return value
+}

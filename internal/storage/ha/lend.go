@@ -1,0 +1,266 @@
+package ha
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"dlnode/internal/base/wait"
+	"dlnode/internal/base/wire"
+)
+
+// Either node of a dlnode pair can read the other's log. Only a master listens,
+// so a slave keeps a second connection open, on which its master asks.
+
+// offer opens a connection on which a slave answers requests.
+type offer struct {
+	Identity
+	lineage    string
+	start, end int64
+	foreign    bool
+	ahead      bool // it asks the master to take what it lacks
+}
+
+func (o offer) frame() []byte {
+	return o.introduce(posOffer, wire.AppendBool(wire.AppendInt(wire.AppendBytes(nil, o.lineage), o.start, o.end), o.foreign, o.ahead))
+}
+
+func parseOffer(body []byte) (o offer, err error) {
+	r := wire.NewReader(body)
+	if o.Identity, err = readIdentity(r); err != nil {
+		return o, err
+	}
+	o.lineage, o.start, o.end, o.foreign, o.ahead = printable(r.Text()), r.Int(), r.Int(), r.Bool(), r.Bool()
+	if err := r.Err(); err != nil {
+		return o, fmt.Errorf("its offer: %w", err)
+	}
+	return o, nil
+}
+
+// request asks for bytes of the log, or for the base state at a position. With a question it is for Options.Answer.
+type request struct {
+	pos, size int64
+	base      bool
+	question  []byte
+}
+
+func (q request) frame() []byte {
+	return appendFrame(posRequest, wire.AppendBytes(wire.AppendBool(wire.AppendInt(nil, q.pos, q.size), q.base), q.question))
+}
+
+// answerFrame carries data, or the text of an error.
+func answerFrame(data []byte, err error) []byte {
+	if err != nil {
+		data = []byte(err.Error())
+	}
+	return appendFrame(posAnswer, append(wire.AppendBool(nil, err == nil), data...))
+}
+
+// denial is what a peer gave in place of data.
+type denial string
+
+func (d denial) Error() string { return string(d) }
+
+func parseAnswer(body []byte) ([]byte, error) {
+	if data, ok := bytes.CutPrefix(body, []byte{1}); ok {
+		return data, nil
+	}
+	return nil, denial(printable(fmt.Sprintf("%.500s", bytes.TrimPrefix(body, []byte{0}))))
+}
+
+func (n *Node) answer(body []byte) []byte {
+	r := wire.NewReader(body)
+	q := request{r.Int(), r.Int(), r.Bool(), r.Bytes()}
+	switch {
+	case r.Err() != nil || q.size > MaxFrame:
+		return answerFrame(nil, fmt.Errorf("want a request for at most %d bytes", MaxFrame))
+	case len(q.question) > 0 && n.opts.Answer == nil:
+		return answerFrame(nil, errors.New("this node answers no questions"))
+	case len(q.question) > 0:
+		return answerFrame(n.opts.Answer(q.question))
+	case q.base:
+		base, _, err := n.sm.Base(q.pos)
+		return answerFrame(base, err)
+	}
+	if end := q.pos + q.size; q.size > 0 && q.pos >= n.log.Start() && end <= n.log.End() && end > 0 {
+		for pos := q.pos; pos < end; {
+			var err error
+			if pos, err = n.opts.Repair.Vouch(context.Background(), pos, end, pos > q.pos); err != nil {
+				return answerFrame(nil, err)
+			}
+		}
+	}
+	data := make([]byte, q.size)
+	_, err := n.log.ReadAt(data, q.pos)
+	return answerFrame(data, err)
+}
+
+// ask sends a request, and returns an answer that is the caller's own.
+func ask(write func([]byte) error, in io.Reader, q request) ([]byte, error) {
+	if err := write(q.frame()); err != nil {
+		return nil, err
+	}
+	limit := max(q.size, maxIntroduction) + 1
+	raw := !q.base && len(q.question) == 0
+	if !raw {
+		limit = maxBase
+	}
+	kind, body, err := readExtension(in, limit)
+	if err == nil && kind != posAnswer {
+		err = fmt.Errorf("a frame at pos %d where an answer is due", kind)
+	}
+	if err != nil {
+		return nil, err
+	}
+	data, err := parseAnswer(body)
+	if err == nil && raw && int64(len(data)) != q.size {
+		err = fmt.Errorf("an answer of %d bytes to a request for %d", len(data), q.size)
+	}
+	return data, err
+}
+
+var errNoLender = errors.New("no dlnode of this pair is connected that lends its log")
+
+// Ask puts a question, of 1 to 4,000 bytes, to the Options.Answer of the other node of the pair.
+func (n *Node) Ask(ctx context.Context, question []byte) ([]byte, error) {
+	q := request{question: question}
+	if n.Status().Slave {
+		if addr := n.askAddr.Load(); addr != nil && *addr != "" {
+			return n.askMaster(ctx, *addr, q)
+		}
+		return nil, errNoLender
+	}
+	m := n.asker()
+	if m == nil {
+		return nil, errNoLender
+	}
+	e := &errand{request: q, done: make(chan struct{})}
+	select {
+	case m.errands <- e:
+	case <-time.After(glance):
+		return nil, errNoLender
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	select {
+	case <-e.done:
+		return e.data, e.err
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+// errand is a master's request on its way to any one of its slaves.
+type errand struct {
+	request
+	data []byte
+	err  error
+	done chan struct{}
+}
+
+// borrow serves a connection that began with an offer.
+func (m *master) borrow(ctx context.Context, p *peer, in io.Reader, o offer) error {
+	write := func(frame []byte) error {
+		_, err := p.conn.Write(frame)
+		return err
+	}
+	get := func(q request) ([]byte, error) { return ask(write, in, q) }
+	if o.ahead {
+		return m.take(o, get, write)
+	}
+	if m.unrelated(o.lineage) {
+		return nil
+	}
+	for tick := time.Tick(m.opts.Heartbeat); ; {
+		var err error
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-tick:
+			_, err = get(request{})
+		case e := <-m.errands:
+			e.data, e.err = get(e.request)
+			err = e.err
+			close(e.done)
+		}
+		if _, denied := errors.AsType[denial](err); err != nil && !denied {
+			return err
+		}
+	}
+}
+
+// dialLender opens a connection to a master that lends and borrows.
+func (n *Node) dialLender(ctx context.Context, addr string) (*link, greeting, error) {
+	l, err := n.meet(ctx, addr, 0)
+	if err != nil {
+		return nil, greeting{}, err
+	}
+	var g greeting
+	body, err := l.nextAt(posGreeting)
+	if err == nil {
+		g, err = parseGreeting(body)
+	}
+	if err == nil && !g.lends {
+		err = errNoLender
+	}
+	if err != nil {
+		l.close()
+		return nil, g, err
+	}
+	return l, g, nil
+}
+
+func (n *Node) askMaster(ctx context.Context, addr string, q request) ([]byte, error) {
+	l, g, err := n.dialLender(ctx, addr)
+	if err != nil {
+		return nil, err
+	}
+	defer l.close()
+	if n.unrelated(g.lineage) {
+		return nil, errNoLender
+	}
+	return ask(l.write, l.in, q)
+}
+
+// lend answers the master's requests until it gives its verdict or the connection ends.
+func (s *slave) lend(l *link, ahead bool) error {
+	if err := l.write(offer{s.opts.Self, s.pairState().Lineage, s.log.Start(), s.log.End(), s.Foreign(), ahead}.frame()); err != nil {
+		return err
+	}
+	for {
+		kind, body, err := readExtension(l.in, maxIntroduction)
+		if err == nil && kind != posRequest {
+			_, err = parseAnswer(body)
+			return err
+		}
+		if err == nil {
+			err = l.write(s.answer(body))
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// lendLoop keeps the log open to the master. It rests until follow has met one that borrows.
+func (s *slave) lendLoop(ctx context.Context) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-s.borrower:
+		}
+		l, _, err := s.dialLender(ctx, s.addr)
+		if err != nil {
+			continue
+		}
+		_ = s.lend(l, false) // whatever ended it, follow reports it too
+		l.close()
+		if wait.Sleep(ctx, redialPause) && s.Status().State == Following {
+			wait.Wake(s.borrower)
+		}
+	}
+}

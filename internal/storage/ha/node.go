@@ -1,0 +1,421 @@
+// Package ha is the classic mode: RocketMQ's own commitlog format, written by
+// one master and copied by its slaves over RocketMQ's HA protocol.
+//
+//   - A record is committed once it is appended or, with SyncFlush, once it is
+//     synced. Readers see committed records only.
+//   - A slave's log holds whole, checked records, and it acknowledges only
+//     committed ones, after it has compared its newest with the master's.
+//   - A master counts a peer's acknowledgement only for bytes that it sent on
+//     that connection.
+//   - A master that may have less than a slave writes nothing until it has
+//     compared the two logs, unless it has promised none of the difference.
+//   - With NodeKeys, no byte of the log passes to or from a dlnode that has not proved itself.
+//   - A log is cut unasked only on a slave: if its every record came from its
+//     master and has expired there, or of a tail that was never promised.
+package ha
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"dlnode/commitlog"
+	"dlnode/cq"
+	"dlnode/internal/base/certs"
+	"dlnode/internal/base/disk"
+	"dlnode/internal/base/pending"
+	"dlnode/internal/base/proof"
+	"dlnode/internal/base/record"
+)
+
+// StateMachine is what committed records are applied to. Package fsm has the contract.
+type StateMachine interface {
+	Applied() int64
+	Offsets(id cq.ID) (minOffset, maxOffset int64)
+	Lead()
+	Observe(records []byte)
+	Stamp(pos int64, records []byte)
+	Apply(pos int64, records, mark []byte) error
+	Base(pos int64) (base, mark []byte, err error)
+	BareBase(pos int64) []byte
+	Restore(base []byte, resetLog func(pos int64, mark []byte) error) error
+	Rewind(pos int64, cutLog func() error) error
+}
+
+// Role is RocketMQ's brokerRole.
+type Role int
+
+// The roles.
+const (
+	AsyncMaster Role = iota
+	SyncMaster
+	Slave
+)
+
+// Options configure a Node. Package store has their meanings and defaults.
+type Options struct {
+	// Dir is the store's root.
+	Dir string
+	// Log is the open commitlog, not yet recovered. The caller closes it.
+	Log          *commitlog.Log
+	StateMachine StateMachine
+	Logger       hclog.Logger
+	// Self is what the node tells its dlnode peers.
+	Self Identity
+	// Name is the pair's. A slave follows no dlnode master that has another.
+	Name string
+	// MetaTopic marks the writes that are metadata: see waitMeta.
+	MetaTopic string
+	// CheckMeta says whether the state machine can apply a metadata record with that body.
+	CheckMeta func(body []byte) error
+	// CheckJava says why a record from a Java master could not be served, if it could not.
+	CheckJava func(r record.Record) error
+	// ErrSlave is what a slave refuses writes with.
+	ErrSlave error
+	// ErrHeld is what a master refuses writes with while it waits to hear from its slaves.
+	ErrHeld error
+	// Answer, if set, answers the other node's Ask.
+	Answer func(question []byte) ([]byte, error)
+	// Repair must be set.
+	Repair Repairer
+	// Whole is a position up to which the log has been checked and synced.
+	Whole int64
+	// Foreign says that the Java broker has written to the log.
+	Foreign bool
+	// Recovered, if set, is called by Start once the log has been applied, before the node takes a role.
+	Recovered func() error
+	// Inherit, if set, is called as the node becomes a master, and may write ahead of all others.
+	Inherit func(write func(records []byte) error) error
+	// TLS, if set, turns on mutual TLS between master and slave.
+	TLS certs.Source
+	// NodeKeys, if set, is what master and slave must prove themselves with.
+	NodeKeys proof.Source
+
+	Role                               Role
+	Listen, MasterAddr                 string
+	ReadOnly, SyncFlush, ManualConfirm bool
+	Heartbeat, Housekeeping            time.Duration
+	FlushTimeout, SlaveTimeout         time.Duration
+	FrameSize                          int
+	MaxSlaveLag, MaxRecordSize         int64
+}
+
+// Node is a classic master or slave.
+type Node struct {
+	opts Options
+	log  *commitlog.Log
+	sm   StateMachine
+
+	// lifeMu orders whatever starts or stops a role, and guards these fields.
+	lifeMu          sync.Mutex
+	role            Role
+	masterAddr      string
+	slave           *slave
+	listener        net.Listener
+	started, closed bool
+
+	doubted record.Record // recovery's; a running slave owns it
+
+	master atomic.Pointer[master] // a stopped one stays, to refuse writes
+	view   atomic.Pointer[view]
+
+	standby atomic.Pointer[standby]
+	askAddr atomic.Pointer[string] // a slave's master
+
+	strangerLogged atomic.Int64 // Unix second of the last refusal that was logged
+
+	pairMu  sync.Mutex
+	pair    pairState
+	foreign atomic.Bool
+
+	// With ManualConfirm, records are applied up to the lower of these.
+	confirmMu sync.Mutex
+	committed int64
+	confirmed atomic.Int64
+
+	wg sync.WaitGroup
+}
+
+// Open recovers the log from the state machine's position on.
+func Open(opts Options) (*Node, error) {
+	n := &Node{opts: opts, log: opts.Log, sm: opts.StateMachine, role: opts.Role, masterAddr: opts.MasterAddr}
+	n.view.Store(&view{Status: Status{Slave: opts.Role == Slave}, outdated: make(chan struct{})})
+	err := n.loadPair()
+	if err == nil && opts.Foreign {
+		err = n.markForeign()
+	}
+	if err == nil {
+		err = n.finishReseed()
+	}
+	if err != nil {
+		return nil, err
+	}
+	if err := n.recoverLog(); n.mayStandBy(err) {
+		opts.Logger.Warn("the log is damaged: this node takes no part until the other has supplied what it lacks", "error", err)
+	} else if err != nil {
+		return nil, err
+	}
+	return n, nil
+}
+
+// Start applies what the state machine lacks, and takes up the node's role.
+func (n *Node) Start() error {
+	n.lifeMu.Lock()
+	defer n.lifeMu.Unlock()
+	if n.log.Held() {
+		return n.standBy()
+	}
+	return n.start()
+}
+
+func (n *Node) start() error {
+	if n.role != Slave {
+		if err := n.listen(); err != nil {
+			return err
+		}
+	}
+	n.confirmed.Store(n.sm.Applied())
+	if err := n.startRole(true); err != nil {
+		return err
+	}
+	if n.listener != nil {
+		n.wg.Go(n.acceptLoop)
+	}
+	// The file is for operators and the Java broker, so a full disk may do without.
+	err := disk.With(n.abortPath(), disk.Create, disk.File.Sync)
+	if err == nil {
+		err = disk.For(n.opts.Dir).SyncDir(n.opts.Dir)
+	}
+	if err != nil && !disk.IsShortage(err) {
+		return err
+	}
+	n.started = true
+	return nil
+}
+
+func (n *Node) abortPath() string { return filepath.Join(n.opts.Dir, "abort") }
+
+// MarkStopped removes the abort file. Call it after Close, once the log and
+// the state machine have closed without an error.
+func (n *Node) MarkStopped() error {
+	if !n.started {
+		return nil
+	}
+	return disk.Remove(n.abortPath())
+}
+
+func (n *Node) listen() (err error) {
+	if n.opts.Listen == "" {
+		return nil
+	}
+	if n.listener, err = certs.Listen(n.opts.Listen, n.opts.TLS); err != nil {
+		return fmt.Errorf("HA port (haListenPort): %w", err)
+	}
+	return nil
+}
+
+func (n *Node) acceptLoop() {
+	for {
+		conn, err := n.listener.Accept()
+		switch {
+		case err == nil:
+			n.master.Load().adopt(conn)
+		case errors.Is(err, net.ErrClosed):
+			return
+		default: // out of descriptors, until a connection ends
+			n.opts.Logger.Warn("cannot accept a slave", "error", err)
+			time.Sleep(time.Second)
+		}
+	}
+}
+
+// startRole commits all of the log, which is durable or was committed before,
+// and starts the goroutines of n.role. Unless the node is just starting, an
+// operator has said that this log is the one that counts.
+func (n *Node) startRole(starting bool) error {
+	if err := n.commitTo(n.log.End()); err != nil {
+		return err
+	}
+	if starting && n.opts.Recovered != nil {
+		if err := n.opts.Recovered(); err != nil {
+			return err
+		}
+	}
+	if n.role != Slave {
+		n.sm.Lead()
+	}
+	last := n.sm.Applied()
+	err := n.Replay(last, n.log.End(), func(pos int64, records []byte) error {
+		if last = pos + int64(len(records)); n.role != Slave {
+			n.sm.Observe(records)
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	if n.role == Slave {
+		// On a full disk they stay, and cost a later master a wait.
+		_ = n.note(func(p *pairState) { *p = pairState{Lineage: p.Lineage} })
+		n.slave, err = startSlave(n, last)
+		return err
+	}
+	// Its log is now the one that counts, and will hold what no other has.
+	if err := errors.Join(disk.Remove(n.statePath(divergedFile)), disk.Remove(n.statePath(replicaFile))); err != nil {
+		return err
+	}
+	m := startMaster(n)
+	if n.opts.Inherit != nil {
+		err = n.opts.Inherit(m.writeNow)
+	}
+	if err == nil && starting {
+		err = m.holdAtStart()
+	}
+	if err != nil && (!disk.IsShortage(err) || m.written.Load()) {
+		m.stop(err)
+		return err
+	}
+	n.master.Store(m)
+	m.holdMu.Lock()
+	defer m.holdMu.Unlock()
+	n.publishStatus(m.status())
+	return nil
+}
+
+// stopRole ends the role's goroutines. A master refuses writes with cause from then on.
+func (n *Node) stopRole(cause error) {
+	if n.slave != nil {
+		n.slave.stop()
+		n.slave = nil
+	} else if m := n.master.Load(); m != nil {
+		m.stop(cause)
+	}
+}
+
+// Append stores records, consecutively and in one segment. If it returns nil,
+// done is called once, and never beside another write's. With ErrFlushTimeout,
+// ErrSlaveUnavailable or ErrSlaveTimeout it gets the stamped records too.
+func (n *Node) Append(records []byte, done pending.Done) error {
+	if len(records) > 0 && n.isMeta(records) {
+		return n.add(records, waitMeta, done)
+	}
+	return n.add(records, waitAll, done)
+}
+
+func (n *Node) isMeta(r record.Record) bool {
+	if r.Indexed() {
+		return false
+	}
+	topic, _ := r.Tail()
+	return string(topic) == n.opts.MetaTopic
+}
+
+// AppendNoWait is Append for a write that does not wait for a slave.
+// Its done may be called before those of earlier writes.
+func (n *Node) AppendNoWait(records []byte, done pending.Done) error {
+	return n.add(records, waitNoSlave, done)
+}
+
+func (n *Node) add(records []byte, wait pending.Kind, done pending.Done) error {
+	if size := int64(len(records)); size+record.BlankSize > n.log.SegmentSize() {
+		return fmt.Errorf("%d bytes are %w of %d", size, pending.ErrTooLarge, n.log.SegmentSize())
+	}
+	m := n.master.Load()
+	if m == nil {
+		return n.noMaster()
+	}
+	return m.add(records, wait, done)
+}
+
+// Close finishes the writes that were admitted, and refuses more.
+func (n *Node) Close() (err error) {
+	n.lifeMu.Lock()
+	defer n.lifeMu.Unlock()
+	if n.closed {
+		return nil
+	}
+	n.closed = true
+	n.endStandby()
+	if n.listener != nil {
+		err = n.listener.Close()
+	}
+	n.wg.Wait()
+	n.stopRole(commitlog.ErrClosed)
+	return err
+}
+
+// SlaveState is how a slave stands with its master.
+type SlaveState string
+
+// The states.
+const (
+	Connecting SlaveState = "connecting"
+	Following  SlaveState = "following"
+	Diverged   SlaveState = "diverged"
+)
+
+// Status is a node's view of its pair. A master has no State and no Master.
+type Status struct {
+	Slave bool
+	// Held says that a master takes no writes, since its log may lack what a slave has.
+	Held  bool
+	State SlaveState
+	// Problem says why a slave is not following, or a master is held.
+	Problem string
+	// Master is set while it is up, even if the slave cannot follow it. A Java master has only its HA address.
+	Master Peer
+}
+
+// Led reports whether a slave has a master to pass requests to.
+func (s Status) Led() bool { return s.Master.Addr != "" && s.State != Diverged }
+
+// Peer is the node at the other end of a connection.
+type Peer struct {
+	Identity
+	Addr string
+}
+
+type view struct {
+	Status
+	outdated chan struct{} // closed when another view replaces this one
+}
+
+func (n *Node) publishStatus(s Status) {
+	close(n.view.Swap(&view{s, make(chan struct{})}).outdated)
+}
+
+// Status never waits.
+func (n *Node) Status() Status { return n.view.Load().Status }
+
+// WaitMaster is Status once the node is a master or is led by one.
+func (n *Node) WaitMaster(ctx context.Context) (Status, error) {
+	for {
+		v := n.view.Load()
+		if !v.Slave && !v.Held || v.Led() {
+			return v.Status, nil
+		}
+		select {
+		case <-v.outdated:
+		case <-n.log.Done():
+			return v.Status, n.log.Err()
+		case <-ctx.Done():
+			return v.Status, ctx.Err()
+		}
+	}
+}
+
+// Slaves returns a master's slaves, and how many bytes of its log the furthest
+// one lacks. With none connected that is counted from the last acknowledgement.
+func (n *Node) Slaves() (slaves []Peer, lag int64) {
+	if m := n.master.Load(); m != nil {
+		return m.slaves()
+	}
+	return nil, 0
+}

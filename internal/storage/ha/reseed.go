@@ -1,0 +1,141 @@
+package ha
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"time"
+
+	"dlnode/internal/base/disk"
+	"dlnode/internal/base/record"
+)
+
+// intentFile holds a base state from when a reseed begins until it has ended,
+// so that Open can finish it after a crash.
+const intentFile = "reseeding"
+
+// replicaFile exists while all of the log is known to be a master's. Becoming a
+// master removes it, which works on a full disk too.
+const replicaFile = "replica"
+
+const (
+	errOutrun     = divergence("this slave had diverged, and the master has since deleted all that it could compare")
+	errUncompared = divergence("this store may hold messages that it took as a master and no slave got, and the master has deleted all that it could compare")
+)
+
+func (n *Node) statePath(name string) string { return filepath.Join(n.opts.Dir, "state", name) }
+
+func (n *Node) writeState(name string, content []byte) error {
+	if err := disk.MkdirAll(filepath.Dir(n.statePath(name))); err != nil {
+		return err
+	}
+	return disk.WriteFile(n.statePath(name), content)
+}
+
+func (s *slave) markReplica() error {
+	if s.replica {
+		return nil
+	}
+	err := s.writeState(replicaFile, nil)
+	s.replica = err == nil
+	return err
+}
+
+// checkReplica refuses to drop records that the master may never have had.
+func (s *slave) checkReplica() error {
+	switch {
+	case s.diverged != "":
+		return errOutrun
+	case !s.replica:
+		return errUncompared
+	}
+	return nil
+}
+
+// checkOutrun returns nil if the log may be dropped for one that starts past its
+// end, as the greeting describes it. Within one log store times never go back.
+func (s *slave) checkOutrun(g greeting) error {
+	if err := s.checkReplica(); err != nil {
+		return err
+	}
+	last := s.intake.last
+	if s.newest.end != last { // finding it reads a segment
+		err := s.Replay(last-1-(last-1)%s.log.SegmentSize(), last, func(_ int64, r []byte) error {
+			s.newest.time = record.Record(r).StoreTime()
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+		s.newest.end = last
+	}
+	if g.firstTime < s.newest.time {
+		return stranger(fmt.Sprintf("it starts past this slave's records, but %v before the newest of them",
+			time.Duration(s.newest.time-g.firstTime)*time.Millisecond))
+	}
+	if s.unrelated(g.lineage) {
+		return stranger("it starts past this slave's records, and did not grow from the same beginning: was its store wiped?")
+	}
+	return nil
+}
+
+// reseed replaces the log and the state with a master's base state.
+func (in *intake) reseed(base []byte) error {
+	had := !in.empty()
+	err := in.restore(base, func(pos int64) error {
+		if pos%in.log.SegmentSize() != 0 || had && pos < in.last {
+			return fmt.Errorf("the master's log starts at pos %d, which is not a segment past this slave's records", pos)
+		}
+		return in.writeState(intentFile, base)
+	})
+	if err != nil {
+		return err
+	}
+	in.restart()
+	if had {
+		in.opts.Logger.Warn("this slave was behind the master's first segment, and starts again from there", "pos", in.log.Start())
+	}
+	return nil
+}
+
+// reseedBare is reseed without a master's metadata, which only a dlnode master sends.
+func (s *slave) reseedBare(pos int64) error {
+	if s.intake.empty() && s.log.End() == pos {
+		return nil
+	}
+	return s.intake.reseed(s.sm.BareBase(pos))
+}
+
+// restore changes nothing unless the base state is sound and begin accepts its position.
+func (n *Node) restore(base []byte, begin func(pos int64) error) error {
+	n.confirmMu.Lock()
+	defer n.confirmMu.Unlock()
+	err := n.sm.Restore(base, func(pos int64, _ []byte) error {
+		if err := begin(pos); err != nil {
+			return err
+		}
+		n.committed = pos
+		n.confirmed.Store(max(n.confirmed.Load(), pos))
+		return n.log.Reset(pos)
+	})
+	if err != nil {
+		return err
+	}
+	return disk.Remove(n.statePath(intentFile))
+}
+
+// finishReseed must succeed before anything is appended, or a later start would drop that.
+func (n *Node) finishReseed() error {
+	base, err := disk.ReadFile(n.statePath(intentFile))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if err == nil && n.opts.ReadOnly {
+		err = errors.New("the slave stopped while it took a base state from its master; start it to finish that")
+	}
+	if err != nil {
+		return err
+	}
+	return n.restore(base, func(int64) error { return nil })
+}

@@ -1,0 +1,162 @@
+// Package staging makes a new store appear whole or not at all.
+//
+// The store is built inside its target, which may therefore be a mount point,
+// under a directory that has the name of a store's lock file. No broker can take
+// that lock, Java's included, so none starts there, not even on an empty store.
+// The one step that makes the target a store is the renaming of that directory.
+package staging
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"dlnode/internal/base/disk"
+)
+
+const (
+	barrier = "lock"
+	workDir = barrier + "/dlnode-unfinished"
+	// movedFile lists, one to a line, what may have left workDir for the target.
+	movedFile = barrier + "/dlnode-moved"
+	// spent is the barrier's name from when the store is whole until it is deleted.
+	spent = "lock.spent"
+)
+
+// Build has fill make a store in an empty directory, syncs it, and moves it to
+// target, which must be missing, empty, or left by a Build that was killed.
+// After an error, what fill made is gone. fill must close all that it opens, and
+// must not write its directory's name into any file.
+func Build(target string, fill func(dir string) error) (err error) {
+	target = filepath.Clean(target)
+	fsys := disk.For(target)
+	_, err = fsys.List(target)
+	made := errors.Is(err, fs.ErrNotExist)
+	if err := disk.MkdirAll(target); err != nil {
+		return err
+	}
+	lock, err := fsys.LockDir(target)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, lock.Close()) }()
+	if err := empty(target); err != nil {
+		return err
+	}
+	if err = build(target, fill); err != nil {
+		return errors.Join(err, undo(target, made))
+	}
+	return errors.Join(fsys.SyncDir(target), remove(target, spent))
+}
+
+// undo deletes what a Build that failed has made. The barrier stays for as long as any of that does.
+func undo(target string, made bool) error {
+	if err := empty(target); err != nil {
+		return err
+	}
+	if err := remove(target, barrier); err != nil || !made {
+		return err
+	}
+	return disk.Remove(target)
+}
+
+func build(target string, fill func(dir string) error) error {
+	fsys, work := disk.For(target), filepath.Join(target, workDir)
+	if err := disk.MkdirAll(work); err != nil {
+		return err
+	}
+	if err := fill(work); err != nil {
+		return err
+	}
+	if err := errors.Join(remove(work, barrier), syncTree(work)); err != nil {
+		return err
+	}
+	entries, err := disk.List(work)
+	if err != nil {
+		return err
+	}
+	var names []string
+	for _, e := range entries {
+		names = append(names, e.Name)
+	}
+	if err := disk.WriteFile(filepath.Join(target, movedFile), []byte(strings.Join(names, "\n"))); err != nil {
+		return err
+	}
+	for _, name := range names {
+		if err := fsys.Rename(filepath.Join(work, name), filepath.Join(target, name)); err != nil {
+			return err
+		}
+	}
+	if err := errors.Join(fsys.SyncDir(target), fsys.SyncDir(work)); err != nil {
+		return err
+	}
+	return fsys.Rename(filepath.Join(target, barrier), filepath.Join(target, spent))
+}
+
+// Check returns the error with which Build would refuse the target for what it holds. It changes nothing.
+func Check(target string) error {
+	_, err := leftovers(filepath.Clean(target))
+	return err
+}
+
+// leftovers returns what an earlier Build may have moved to the target, or an error if that holds anything else.
+func leftovers(target string) (moved []string, err error) {
+	entries, err := disk.List(target)
+	if err != nil {
+		return nil, err
+	}
+	barred := slices.ContainsFunc(entries, func(e disk.Entry) bool { return e.Name == barrier && e.IsDir })
+	if barred {
+		inside, err := disk.List(filepath.Join(target, barrier))
+		if err != nil {
+			return nil, err
+		}
+		barred = !slices.ContainsFunc(inside, func(e disk.Entry) bool { return !strings.HasPrefix(e.Name, "dlnode-") })
+		list, err := disk.ReadFile(filepath.Join(target, movedFile))
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return nil, err
+		}
+		moved = append(strings.Split(string(list), "\n"), spent) // a power cut may leave both of the barrier's names
+	}
+	for _, e := range entries {
+		if e.Name != disk.LostAndFound && (!barred || e.Name != barrier && !slices.Contains(moved, e.Name)) {
+			return nil, fmt.Errorf("%s is not empty, it holds %q: name a new or empty directory", target, e.Name)
+		}
+	}
+	return moved, nil
+}
+
+// empty deletes what an earlier Build has left, but for the barrier itself. If
+// the target holds anything else, it deletes nothing.
+func empty(target string) error {
+	moved, err := leftovers(target)
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(remove(target, moved...), disk.For(target).SyncDir(target)); err != nil {
+		return err
+	}
+	return disk.Prune(filepath.Join(target, barrier), func(disk.Entry) bool { return false })
+}
+
+func remove(dir string, names ...string) error {
+	return disk.Prune(dir, func(e disk.Entry) bool { return !slices.Contains(names, e.Name) })
+}
+
+func syncTree(dir string) error {
+	entries, err := disk.List(dir)
+	for _, e := range entries {
+		if path := filepath.Join(dir, e.Name); e.IsDir {
+			err = syncTree(path)
+		} else {
+			err = disk.With(path, disk.ReadOnly, disk.File.Sync)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return errors.Join(err, disk.For(dir).SyncDir(dir))
+}

@@ -1,0 +1,207 @@
+package client
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"dlnode/internal/base/schema"
+	"dlnode/internal/server/remoting"
+)
+
+// TopicConfig is a topic's settings.
+type TopicConfig struct {
+	Name        string `json:"topicName"`
+	ReadQueues  int32  `json:"readQueueNums"`
+	WriteQueues int32  `json:"writeQueueNums"`
+	Perm        int32  `json:"perm"`
+	SysFlag     int32  `json:"topicSysFlag"`
+	Order       bool   `json:"order"`
+	BuiltIn     bool   `json:"builtIn,omitempty"`
+}
+
+// GroupConfig is a consumer group's settings.
+type GroupConfig = schema.Group
+
+// NewGroupConfig returns RocketMQ's default settings.
+func NewGroupConfig(name string) GroupConfig { return schema.NewGroup(name) }
+
+func requestWith(code int32, name, value string) *remoting.Command {
+	return &remoting.Command{Code: code, Fields: []remoting.Field{{Name: name, Value: value}}}
+}
+
+func byKey[V any](table map[string]V) (values []V) {
+	for _, key := range slices.Sorted(maps.Keys(table)) {
+		values = append(values, table[key])
+	}
+	return values
+}
+
+// Topics returns every topic, by name.
+func (c *Client) Topics(ctx context.Context) ([]TopicConfig, error) {
+	var body struct{ TopicConfigTable map[string]TopicConfig }
+	err := c.readJSON(ctx, &remoting.Command{Code: remoting.GetTopicConfigs}, &body)
+	return byKey(body.TopicConfigTable), err
+}
+
+// TopicSettings returns one topic. For an unknown one the error has the code remoting.TopicNotExist.
+func (c *Client) TopicSettings(ctx context.Context, topic string) (t TopicConfig, err error) {
+	err = c.readJSON(ctx, requestWith(remoting.GetTopicConfig, "topic", topic), &t)
+	return t, err
+}
+
+// SetTopic creates a topic, or replaces its settings.
+func (c *Client) SetTopic(ctx context.Context, t TopicConfig) error {
+	req := requestWith(remoting.CreateTopic, "topic", t.Name)
+	req.Add("defaultTopic", "TBW102")
+	req.AddInt("readQueueNums", int64(t.ReadQueues))
+	req.AddInt("writeQueueNums", int64(t.WriteQueues))
+	req.AddInt("perm", int64(t.Perm))
+	req.Add("topicFilterType", "SINGLE_TAG")
+	req.AddInt("topicSysFlag", int64(t.SysFlag))
+	req.Add("order", fmt.Sprint(t.Order))
+	_, err := c.write(ctx, req)
+	return err
+}
+
+// DeleteTopic deletes a topic with its queues and consumer offsets, if it exists.
+func (c *Client) DeleteTopic(ctx context.Context, topic string) error {
+	_, err := c.write(ctx, requestWith(remoting.DeleteTopic, "topic", topic))
+	return err
+}
+
+// TopicConsumers returns the groups that have offsets in a topic or subscribe to it.
+func (c *Client) TopicConsumers(ctx context.Context, topic string) ([]string, error) {
+	var body struct{ GroupList []string }
+	err := c.readJSON(ctx, requestWith(remoting.GetTopicConsumers, "topic", topic), &body)
+	return body.GroupList, err
+}
+
+// QueueStats is what one queue holds. LastTime is in milliseconds, and 0 if it is empty.
+type QueueStats struct {
+	MinOffset, MaxOffset int64
+	LastTime             int64 `json:"lastUpdateTimestamp"`
+}
+
+// TopicStats returns a topic's queues, in order.
+func (c *Client) TopicStats(ctx context.Context, topic string) ([]remoting.QueueEntry[QueueStats], error) {
+	return offsetTable[QueueStats](c.read(ctx, requestWith(remoting.GetTopicStats, "topic", topic)))
+}
+
+func offsetTable[V any](resp *remoting.Command, err error) ([]remoting.QueueEntry[V], error) {
+	if err != nil {
+		return nil, err
+	}
+	return remoting.ParseOffsetTable[V](resp.Body)
+}
+
+// Groups returns every consumer group, by name.
+func (c *Client) Groups(ctx context.Context) ([]GroupConfig, error) {
+	var body struct{ SubscriptionGroupTable map[string]GroupConfig }
+	err := c.readJSON(ctx, &remoting.Command{Code: remoting.GetGroupConfigs}, &body)
+	return byKey(body.SubscriptionGroupTable), err
+}
+
+// SetGroup creates a consumer group, or replaces its settings.
+func (c *Client) SetGroup(ctx context.Context, g GroupConfig) error {
+	body, err := json.Marshal(g)
+	if err == nil {
+		_, err = c.write(ctx, &remoting.Command{Code: remoting.CreateGroup, Body: body})
+	}
+	return err
+}
+
+// DeleteGroup deletes a consumer group and its offsets, unless it has consumers online.
+func (c *Client) DeleteGroup(ctx context.Context, consumerGroup string) error {
+	req := requestWith(remoting.DeleteGroup, "groupName", consumerGroup)
+	req.Add("removeOffset", "true")
+	_, err := c.write(ctx, req)
+	return err
+}
+
+// DescribeGroups returns how each of some groups is doing, in their order.
+func (c *Client) DescribeGroups(ctx context.Context, names ...string) (all []remoting.GroupState, err error) {
+	for some := range slices.Chunk(names, remoting.MaxGroupsDescribed) {
+		body, err := json.Marshal(some)
+		var states []remoting.GroupState
+		if err == nil {
+			err = c.readJSON(ctx, &remoting.Command{Code: remoting.DescribeGroups, Body: body}, &states)
+		}
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, states...)
+	}
+	if len(all) != len(names) {
+		return nil, fmt.Errorf("the node describes %d of %d groups", len(all), len(names))
+	}
+	return all, nil
+}
+
+// Progress is how far a group has come in one queue.
+type Progress struct {
+	MinOffset int64
+	MaxOffset int64 `json:"brokerOffset"`
+	Offset    int64 `json:"consumerOffset"`
+	NoOffset  bool
+	Lag       int64
+	LastTime  int64 `json:"lastTimestamp"` // of the message before Offset, in milliseconds; 0 if there is none
+}
+
+// LagFrom returns what Lag would be after a reset to an offset.
+func (p Progress) LagFrom(offset int64) int64 { return max(p.MaxOffset-max(offset, p.MinOffset), 0) }
+
+// Progress covers a topic's queues, or if topic is "" those of every topic that the group reads.
+func (c *Client) Progress(ctx context.Context, consumerGroup, topic string) ([]remoting.QueueEntry[Progress], error) {
+	req := requestWith(remoting.GetConsumeStats, "consumerGroup", consumerGroup)
+	req.Add("topic", topic)
+	return offsetTable[Progress](c.read(ctx, req))
+}
+
+// A Target is where a reset takes a group.
+type Target struct{ timestamp, offset int64 }
+
+// The ends of a queue.
+var (
+	ToFirst = Target{0, -1}
+	ToLast  = Target{-1, -1}
+)
+
+// ToTime is the first message stored at or after t.
+func ToTime(t time.Time) Target { return Target{max(t.UnixMilli(), 0), -1} }
+
+// ToOffset is a queue offset.
+func ToOffset(offset int64) Target { return Target{0, offset} }
+
+// Reset describes a change of a group's offsets.
+type Reset struct {
+	Group, Topic string
+	QueueID      int32 // -1 for all
+	To           Target
+}
+
+func (r Reset) request(code int32) *remoting.Command {
+	req := queueRequest(code, r.Topic, r.QueueID)
+	req.Add("group", r.Group)
+	req.AddInt("timestamp", r.To.timestamp)
+	req.AddInt("offset", r.To.offset)
+	req.Add("isForce", "true")
+	return req
+}
+
+// ResetOffsets returns the new offsets. Consumers that are online move to them.
+func (c *Client) ResetOffsets(ctx context.Context, r Reset) ([]remoting.QueueEntry[int64], error) {
+	return offsetTable[int64](c.write(ctx, r.request(remoting.ResetOffsets)))
+}
+
+// PreviewReset returns what ResetOffsets would store, and why it would be refused now, if it would.
+func (c *Client) PreviewReset(ctx context.Context, r Reset) (offsets []remoting.QueueEntry[int64], obstacle string, err error) {
+	resp, err := c.read(ctx, r.request(remoting.PreviewReset))
+	if offsets, err = offsetTable[int64](resp, err); err != nil {
+		return nil, "", err
+	}
+	return offsets, resp.Remark, nil
+}

@@ -1,0 +1,112 @@
+package client
+
+import (
+	"bytes"
+	"compress/zlib"
+	"context"
+	"fmt"
+	"io"
+	"math"
+	"time"
+
+	"dlnode/internal/server/remoting"
+	"dlnode/store"
+)
+
+// Pull returns some messages of a queue from offset on, and the offset to pull
+// next. If there are none yet, the node waits up to wait for one.
+func (c *Client) Pull(ctx context.Context, topic string, queue int32, offset int64, wait time.Duration) (messages []store.Message, next int64, err error) {
+	flags := int64(remoting.PullSubscription)
+	if wait > 0 {
+		flags |= remoting.PullSuspend
+	}
+	req := queueRequest(remoting.PullMessage, topic, queue)
+	req.Add("consumerGroup", group)
+	req.AddInt("queueOffset", offset)
+	req.AddInt("maxMsgNums", 32)
+	req.AddInt("sysFlag", flags)
+	req.AddInt("commitOffset", 0)
+	req.AddInt("suspendTimeoutMillis", wait.Milliseconds())
+	req.Add("subscription", "*")
+	req.AddInt("subVersion", 0)
+	req.Add("expressionType", "TAG")
+	resp, err := c.read(ctx, req)
+	if err != nil && (resp == nil || resp.Code < remoting.PullNotFound || resp.Code > remoting.PullOffsetMoved) {
+		return nil, 0, err
+	}
+	if next, err = resp.Int("nextBeginOffset"); err != nil {
+		return nil, 0, err
+	}
+	messages, err = store.Records(resp.Body).Messages()
+	return messages, next, err
+}
+
+// Query returns the newest messages of a topic that have key, as many as the node
+// allows, in the order of the log. A message's unique id counts as a key.
+func (c *Client) Query(ctx context.Context, topic, key string) ([]store.Message, error) {
+	req := &remoting.Command{Code: remoting.QueryMessage}
+	req.Add("topic", topic)
+	req.Add("key", key)
+	req.AddInt("maxNum", math.MaxInt32)
+	req.AddInt("beginTimestamp", 0)
+	req.AddInt("endTimestamp", math.MaxInt64)
+	resp, err := c.read(ctx, req)
+	if HasCode(err, remoting.QueryNotFound) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	return store.Records(resp.Body).Messages()
+}
+
+// Lookup returns the message at a position in the log.
+func (c *Client) Lookup(ctx context.Context, pos int64) ([]store.Message, error) {
+	req := &remoting.Command{Code: remoting.ViewMessageByID}
+	req.AddInt("offset", pos)
+	resp, err := c.read(ctx, req)
+	if err != nil {
+		return nil, err
+	}
+	return store.Records(resp.Body).Messages()
+}
+
+// The compression bits of a message's SysFlag.
+const (
+	compressed = 0x1
+	codecMask  = 0x700
+	codecZlib  = 0x300 // as does 0, from older clients
+)
+
+// maxInflated bounds what a small hostile body can cost.
+const maxInflated = 64 << 20
+
+// OpenBody is Inflate for a caller that may not want all of it. It sets no bound.
+func OpenBody(m *store.Message) (io.Reader, error) {
+	if m.SysFlag&compressed == 0 {
+		return bytes.NewReader(m.Body), nil
+	}
+	if codec := m.SysFlag & codecMask; codec != 0 && codec != codecZlib {
+		return nil, fmt.Errorf("its codec %d is not zlib", codec>>8)
+	}
+	return zlib.NewReader(bytes.NewReader(m.Body))
+}
+
+// Inflate returns m's body as its producer's application gave it.
+func Inflate(m *store.Message) ([]byte, error) {
+	if m.SysFlag&compressed == 0 {
+		return m.Body, nil
+	}
+	r, err := OpenBody(m)
+	if err != nil {
+		return nil, err
+	}
+	body, err := io.ReadAll(io.LimitReader(r, maxInflated+1))
+	if err != nil {
+		return nil, err
+	}
+	if len(body) > maxInflated {
+		return nil, fmt.Errorf("it inflates to over %d MiB", maxInflated>>20)
+	}
+	return body, nil
+}

@@ -1,0 +1,270 @@
+// Package dev runs a group of three node processes on loopback, for trying
+// dlnode out and for developing against it.
+//
+// The address that clients are given belongs to the supervisor, which relays
+// each connection to a node that answers, so it outlives any of them. So does the
+// console's. One goroutine, in Run, owns the processes and writes every report.
+package dev
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"dlnode/internal/base/ports"
+	"dlnode/internal/node/config"
+)
+
+// Options describes a group.
+type Options struct {
+	Executable string   // the dlnode binary
+	Dir        string   // empty: a temporary directory, removed at the end
+	Listen     string   // the address for clients
+	HTTP       string   // the console's; empty: DefaultHTTP, or any port if that is taken
+	Set        []string // key=value, for every node
+	LogLevel   string
+	Out        io.Writer
+	JSON       bool // report in JSON, one event to a line
+	Warnings   io.Writer
+
+	// Each signal on Restart starts the nodes that have ended. RestartCommand
+	// is how the user sends one.
+	Restart        <-chan os.Signal
+	RestartCommand string
+}
+
+// DefaultHTTP is where the console is, if it can be.
+const DefaultHTTP = "127.0.0.1:9880"
+
+// smallFiles keeps a node's first files to tens of megabytes. A segment still
+// holds a message of the default maximum size.
+var smallFiles = []string{
+	"mappedFileSizeCommitLog=16777216",
+	"mappedFileSizeConsumeQueue=200000",
+	"maxHashSlotNum=100000",
+	"maxIndexNum=400000",
+}
+
+// perNode lists the keys in which the nodes must differ, or that make them a group.
+var perNode = []string{
+	"storePathRootDir", "storePathDLedgerCommitLog", "readOnlyCommitLogStorePaths", "listenPort", "bindAddress", "brokerIP1",
+	"enableDLegerCommitLog", "dLegerPeers", "dLegerSelfId", "httpAddr",
+}
+
+// Validate checks the settings as a node would, and returns what a node would
+// remark on them. It creates nothing.
+func (o Options) Validate() ([]config.Finding, error) {
+	for _, setting := range o.Set {
+		if key, _, _ := strings.Cut(setting, "="); slices.Contains(perNode, strings.TrimSpace(key)) {
+			return nil, fmt.Errorf("%s: dev sets this key itself, for each node", key)
+		}
+	}
+	cfg, err := o.load()
+	if err != nil {
+		return nil, err
+	}
+	return cfg.Remarks, nil
+}
+
+func (o Options) load() (*config.Config, error) {
+	return config.Load(config.Flags{Peers: "n0-127.0.0.1:1;n1-127.0.0.1:2", ID: "n0", Store: "n0", HTTP: DefaultHTTP, Set: slices.Concat(smallFiles, o.Set)})
+}
+
+// Run supervises the group until ctx ends, then stops every node. A node that
+// ends before the group has formed fails the run; later, it is only reported.
+func Run(ctx context.Context, o Options) (err error) {
+	cfg, err := o.load()
+	if err != nil {
+		return err
+	}
+	security, err := cfg.LoadSecurity()
+	if err != nil {
+		return err
+	}
+	ln, err := net.Listen("tcp", o.Listen)
+	if err != nil {
+		return fmt.Errorf("%w (--listen chooses another address)", err)
+	}
+	g := &group{Options: o, addr: ln.Addr().String(), relay: startRelay(ln), exits: make(chan exit, size), views: make(chan view)}
+	defer g.relay.close()
+	web, err := net.Listen("tcp", cmp.Or(o.HTTP, DefaultHTTP))
+	if err != nil && o.HTTP == "" { // a second group needs only its own --listen
+		web, err = net.Listen("tcp", "127.0.0.1:0")
+	}
+	if err != nil {
+		return fmt.Errorf("%w (--http chooses another address)", err)
+	}
+	g.console, g.webRelay = "http://"+web.Addr().String()+"/", startRelay(web)
+	defer g.webRelay.close()
+	// The nodes listen on loopback, and so have nothing to warn of.
+	for _, port := range []net.Listener{ln, web} {
+		if security.Exposes(port.Addr()) {
+			fmt.Fprintf(o.Warnings, "dlnode: %s is not on loopback, and ACL is off: whoever can connect may use the group; set aclEnable=true\n", port.Addr())
+		}
+	}
+	if security.RequireTLS {
+		g.console = "https" + strings.TrimPrefix(g.console, "http")
+	}
+
+	if g.Dir == "" {
+		if g.Dir, err = os.MkdirTemp("", "dlnode-dev-"); err != nil {
+			return err
+		}
+		g.temporary = true
+		defer func() { err = errors.Join(err, os.RemoveAll(g.Dir)) }()
+	}
+	var reserved ports.Set
+	defer func() { err = errors.Join(err, reserved.Close()) }()
+	members, err := loadMembers(g.Dir, &reserved)
+	if err != nil {
+		return err
+	}
+
+	ctx, cancel := context.WithCancel(ctx)
+	var watchers sync.WaitGroup
+	defer watchers.Wait()
+	defer cancel()
+	defer func() { err = errors.Join(err, g.stop()) }()
+	watchers.Go(func() { security.Watch(ctx, hclog.NewNullLogger()) }) // the nodes log the same
+	for _, m := range members {
+		httpAddr, err := reserved.Reserve()
+		if err != nil {
+			return err
+		}
+		n := newNode(m, members, httpAddr, g.Options)
+		g.nodes = append(g.nodes, n)
+		if err := n.start(g.exits); err != nil {
+			return err
+		}
+		watchers.Go(func() { n.watch(ctx, security.DialNode, g.views) })
+	}
+	return g.supervise(ctx)
+}
+
+type group struct {
+	Options
+	addr      string
+	temporary bool
+	relay     *relay
+	console   string // its URL
+	webRelay  *relay
+	nodes     []*node
+	exits     chan exit
+	views     chan view
+	formed    bool
+}
+
+func (g *group) supervise(ctx context.Context) error {
+	for {
+		select {
+		case <-ctx.Done():
+			return nil
+		case v := <-g.views:
+			g.observe(v)
+		case e := <-g.exits:
+			e.node.ended()
+			if !g.formed {
+				return fmt.Errorf("%s did not start: %s", e.node.ID, e)
+			}
+			g.report(event{Event: "ended", ID: e.node.ID, Message: e.String()}, "%s ended (%s); to restart it: %s", e.node.ID, e, g.RestartCommand)
+		case <-g.Restart:
+			for _, n := range g.nodes {
+				if n.process != nil {
+					continue
+				}
+				if err := n.start(g.exits); err != nil {
+					g.report(event{Event: "error", ID: n.ID, Message: err.Error()}, "%v", err)
+				}
+			}
+		}
+	}
+}
+
+// observe takes in what a node said of itself.
+func (g *group) observe(v view) {
+	n := v.node
+	if n.process == nil || v.asked.Before(n.started) {
+		return // the word of a process that has ended
+	}
+	changed := v.role != n.role
+	n.role, n.settled = v.role, v.settled
+	if changed {
+		g.aimRelay()
+	}
+	switch {
+	case !g.formed:
+		if g.formed = g.countSettled("leader") == 1 && g.countSettled("follower") == size-1; g.formed {
+			g.announce()
+		}
+	case changed && n.role == "":
+		g.report(event{Event: "silent", ID: n.ID, Pid: n.process.Pid}, "%s does not answer, pid %d", n.ID, n.process.Pid)
+	case changed:
+		g.report(event{Event: "role", ID: n.ID, Role: n.role, Pid: n.process.Pid}, "%s is now %s, pid %d", n.ID, n.role, n.process.Pid)
+	}
+}
+
+// aimRelay puts the leader first, so that clients read what they have just written.
+func (g *group) aimRelay() {
+	var targets, consoles []string
+	for _, role := range []string{"leader", "follower", "candidate", ""} {
+		for _, n := range g.nodes {
+			if n.role == role {
+				targets, consoles = append(targets, n.ClientAddr), append(consoles, n.httpAddr)
+			}
+		}
+	}
+	g.relay.setTargets(targets)
+	g.webRelay.setTargets(consoles)
+}
+
+func (g *group) countSettled(role string) (count int) {
+	for _, n := range g.nodes {
+		if n.role == role && n.settled {
+			count++
+		}
+	}
+	return count
+}
+
+// stop ends every node and waits for it.
+func (g *group) stop() error {
+	running := 0
+	for _, n := range g.nodes {
+		if n.process != nil {
+			n.terminate()
+			running++
+		}
+	}
+	var err error
+	patience := time.After(11 * time.Second) // a node promises 10
+	for running > 0 {
+		select {
+		case e := <-g.exits:
+			running--
+			e.node.ended()
+			if e.failed() && g.formed {
+				err = errors.Join(err, fmt.Errorf("%s did not stop cleanly: %s", e.node.ID, e))
+			}
+		case <-patience:
+			for _, n := range g.nodes {
+				if n.process != nil {
+					_ = n.process.Kill() // fails only if it has just ended
+				}
+			}
+		}
+	}
+	if g.formed {
+		g.report(event{Event: "stopped"}, "Stopped.")
+	}
+	return err
+}
