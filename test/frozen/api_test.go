@@ -1,6 +1,7 @@
 package frozen_test
 
 import (
+	"cmp"
 	"fmt"
 	"go/importer"
 	"go/token"
@@ -8,6 +9,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -15,21 +17,18 @@ import (
 	"dlnode/internal/base/testutil"
 )
 
-// exportedAPI has a line for each thing that another module can depend on in the one at dir.
-func exportedAPI(t *testing.T, dir string) (api []string) {
+// exportedAPI has a line for each thing that another module can depend on in some packages of the module at dir.
+func exportedAPI(t *testing.T, dir string, packages ...string) (api []string) {
 	compiled := map[string]string{}
-	var public []string
-	for _, line := range lines(run(t, dir, "go", "list", "-export", "-deps", "-f", "{{.ImportPath}} {{.Name}} {{.DepOnly}} {{.Export}}", "./...")) {
-		f := strings.SplitN(line, " ", 4)
-		if compiled[f[0]] = f[3]; f[1] != "main" && f[2] == "false" && !strings.Contains(f[0], "/internal/") {
-			public = append(public, f[0])
-		}
+	for _, line := range lines(run(t, dir, append([]string{"go", "list", "-export", "-deps", "-f", "{{.ImportPath}} {{.Export}}"}, packages...)...)) {
+		path, file, _ := strings.Cut(line, " ")
+		compiled[path] = file
 	}
 	imports := importer.ForCompiler(token.NewFileSet(), "gc", func(path string) (io.ReadCloser, error) { return os.Open(compiled[path]) })
-	for _, path := range public {
+	for _, path := range packages {
 		pkg, err := imports.Import(path)
 		testutil.Must(t, err)
-		l := lister{pkg: pkg}
+		l := lister{pkg: pkg, aliases: aliasesIn(pkg)}
 		for _, name := range pkg.Scope().Names() {
 			if token.IsExported(name) {
 				l.object(pkg.Scope().Lookup(name))
@@ -40,9 +39,24 @@ func exportedAPI(t *testing.T, dir string) (api []string) {
 	return api
 }
 
+// aliasesIn maps the full name of each type that pkg has an alias for to the alias. The listing
+// uses the alias, so a type may move to another package and leave one behind.
+func aliasesIn(pkg *types.Package) map[string]string {
+	aliases := map[string]string{}
+	for _, name := range pkg.Scope().Names() {
+		if alias, ok := pkg.Scope().Lookup(name).(*types.TypeName); ok && alias.IsAlias() && alias.Exported() {
+			aliases[types.Unalias(alias.Type()).String()] = name
+		}
+	}
+	return aliases
+}
+
+var qualifiedName = regexp.MustCompile(`\w[\w/]*\.\w+`)
+
 type lister struct {
-	pkg   *types.Package
-	lines []string
+	pkg     *types.Package
+	aliases map[string]string
+	lines   []string
 }
 
 func (l *lister) add(format string, args ...any) {
@@ -58,9 +72,6 @@ func (l *lister) object(o types.Object) {
 	case *types.Func:
 		l.add("%s %s", o.Name(), l.text(o.Type()))
 	case *types.TypeName:
-		if o.IsAlias() {
-			l.add("%s type = %s", o.Name(), l.text(types.Unalias(o.Type())))
-		}
 		l.members(o.Name(), o.Type())
 	}
 }
@@ -115,7 +126,8 @@ func (l *lister) fields(name string, s *types.Struct) {
 
 // text leaves out the names of parameters, which are free to change.
 func (l *lister) text(typ types.Type) string {
-	return types.TypeString(unnamed(typ), types.RelativeTo(l.pkg))
+	text := types.TypeString(unnamed(typ), types.RelativeTo(l.pkg))
+	return qualifiedName.ReplaceAllStringFunc(text, func(name string) string { return cmp.Or(l.aliases[name], name) })
 }
 
 func unnamed(typ types.Type) types.Type {
@@ -149,7 +161,7 @@ func Open(Options) {}
 	testutil.Must(t, os.WriteFile(filepath.Join(dir, "go.mod"), []byte("module p\ngo 1.26\n"), 0o644))
 	list := func(source string) []string {
 		testutil.Must(t, os.WriteFile(filepath.Join(dir, "p.go"), []byte(source), 0o644))
-		return exportedAPI(t, dir)
+		return exportedAPI(t, dir, "p")
 	}
 	before := list(source)
 	for _, c := range []struct{ old, new, gone, added string }{

@@ -76,7 +76,22 @@ func compare(t *testing.T, name string, have []string) {
 	}
 }
 
-func TestTheGoAPIIsAsListed(t *testing.T) { compare(t, "api.txt", exportedAPI(t, root(t))) }
+// lowerType matches a type of dlnode's that is not in store or dlnodetest.
+var lowerType = regexp.MustCompile(`dlnode/(internal/[\w/]+|commitlog|cq|dledger|fsm|index|transport)\.\w`)
+
+// notPromised are the names that store exports only for dlnode's own upper layers. A type's members go with it.
+var notPromised = strings.Fields(`
+	Select VerifyWithProgress Store.Applied Store.BaseState Store.Deleted Store.Digest Store.Due Store.LeadTerm Store.LeaderAddr
+	Store.MaxAge Store.MetaCount Store.MirrorJavaConfig Store.PutCopy Store.Search Store.SegmentSize Store.TransactionChecks`)
+
+// Only store and dlnodetest are frozen, and of them only what needs no other package of dlnode's.
+func TestTheGoAPIIsAsListed(t *testing.T) {
+	compare(t, "api.txt", slices.DeleteFunc(exportedAPI(t, root(t), "dlnode/store", "dlnode/dlnodetest"), func(line string) bool {
+		name := strings.Fields(line)[1]
+		owner, _, _ := strings.Cut(name, ".")
+		return lowerType.MatchString(line) || slices.Contains(notPromised, name) || slices.Contains(notPromised, owner)
+	}))
+}
 
 var (
 	helpCommand = regexp.MustCompile(`(?m)^ +([a-z][a-z-]*)(?:, \w+)?  `)
