@@ -11,12 +11,12 @@ import (
 	"dlnode/internal/base/testutil"
 )
 
-// released unpacks stores that the first release's binary wrote. Each has the
-// topic T, the group G at offset 7 of both queues, messages 0 to 49, and message
-// 50 waiting at delay level 2. The classic node and n2 were killed, so their logs
-// reach past their checkpoints.
+// released unpacks stores that commit 5073273 wrote. Each has the topic T, the
+// group G at offset 7 of both queues, messages 0 to 49, message 50 waiting at delay
+// level 2, a timer and an open transaction. The classic node and n2 were copied
+// while they ran, so their logs reach past their checkpoints, as after a kill.
 func released(t *testing.T, name string, size int) *nodes {
-	archive, err := zip.OpenReader("testdata/first-release-" + name + ".zip")
+	archive, err := zip.OpenReader("testdata/5073273-" + name + ".zip")
 	testutil.Must(t, err)
 	dir := t.TempDir()
 	testutil.Must(t, os.CopyFS(dir, archive))
@@ -29,7 +29,7 @@ func released(t *testing.T, name string, size int) *nodes {
 	})
 }
 
-func TestStoresOfTheFirstReleaseOpenWhole(t *testing.T) {
+func TestStoresOfTheReleaseOpenWhole(t *testing.T) {
 	for name, size := range map[string]int{"classic": 0, "group": 3} {
 		t.Run(name, func(t *testing.T) {
 			ns := released(t, name, size)
@@ -41,10 +41,13 @@ func TestStoresOfTheFirstReleaseOpenWhole(t *testing.T) {
 					}
 				}
 			}
-			verify(51)
+			verify(53)
 			ns.open()
 			for _, s := range ns.settled() {
 				expectNumbered(t, s, 0, 50)
+				if info := s.RuntimeInfo(); info["openTransactions"] != "1" || info["pendingTimers"] != "1" {
+					t.Errorf("%s transactions are open and %s timers wait, want one of each", info["openTransactions"], info["pendingTimers"])
+				}
 				for _, want := range []MetaChange{
 					{Table: "topics", Key: "T", Value: `"readQueueNums":2`}, {Table: "groups", Key: "G", Value: `"consumeEnable":true`},
 					{Table: "offsets", Key: "G/T/0", Value: `"offset":7`}, {Table: "offsets", Key: "G/T/1", Value: `"offset":7`},
@@ -66,7 +69,7 @@ func TestStoresOfTheFirstReleaseOpenWhole(t *testing.T) {
 				expectNumbered(t, s, 0, 70)
 			}
 			ns.mustClose()
-			verify(71)
+			verify(73)
 		})
 	}
 }

@@ -34,7 +34,7 @@ func formats(t *testing.T) (all []string) {
 			continue
 		}
 		for _, constant := range formatConstant.FindAllStringSubmatch(text, -1) {
-			prefix := path.Dir(name) + "." + constant[1] + " "
+			prefix := path.Base(path.Dir(name)) + "." + constant[1] + " "
 			all = append(all, prefix+constant[2])
 			for n, _ := strconv.Atoi(constant[2]); n > 1; n-- {
 				all = append(all, prefix+strconv.Itoa(n-1))
@@ -89,6 +89,7 @@ func options(t *testing.T, dir, mode string) (all []store.Options) {
 		all = append(all, store.Options{
 			Dir: filepath.Join(dir, id), ID: id, Peers: peers, SegmentSize: 8192, QueueFileSize: 200, IndexSlots: 16, IndexEntries: 40,
 			ElectionTimeout: 2 * time.Second, SyncFlushTimeout: testutil.Patience, Retention: store.RetentionOptions{Disabled: true},
+			DelayLevels: []time.Duration{time.Millisecond, 3650 * 24 * time.Hour},
 		})
 	}
 	return all
@@ -187,6 +188,7 @@ func checkSample(t *testing.T, nodes []store.Options, rebuild bool) {
 	awaitBodies(t, stores, "Orders", orders()...)
 	awaitBodies(t, stores, "Payments", "committed")
 	awaitBodies(t, stores, "Reminders", "delivered")
+	awaitBodies(t, stores, "Delayed", "level 1")
 	for _, s := range stores {
 		testutil.Eventually(t, "the last record is applied", func() bool { _, ok := s.Meta("locks", "G/Orders/0"); return ok })
 		for _, want := range []store.MetaChange{
@@ -202,6 +204,9 @@ func checkSample(t *testing.T, nodes []store.Options, rebuild bool) {
 		}
 		if info := s.RuntimeInfo(); info["openTransactions"] != "1" || info["pendingTimers"] != "1" {
 			t.Errorf("%s transactions are open and %s timers wait, want one of each", info["openTransactions"], info["pendingTimers"])
+		}
+		if progress := s.RuntimeInfo()["scheduleMessageOffset_2"]; progress != "0,1" {
+			t.Errorf("delay level 2 is at %q, want one message that waits", progress)
 		}
 		if len(nodes) > 1 && len(s.Status().Members) != len(nodes) {
 			t.Errorf("the members are %+v", s.Status().Members)

@@ -76,6 +76,10 @@ func writeSample(t *testing.T, nodes []store.Options) {
 	put(store.Message{Topic: "Reminders", Body: []byte("waiting"), DeliverAt: time.Now().AddDate(200, 0, 0)})
 	put(store.Message{Topic: "Reminders", Body: []byte("delivered"), DeliverAt: time.Now().Add(200 * time.Millisecond)})
 	awaitBodies(t, stores, "Reminders", "delivered")
+	for _, level := range []string{"2", "1"} {
+		put(store.Message{Topic: "Delayed", Body: []byte("level " + level), Properties: store.Properties("").With("DELAY", level)})
+	}
+	awaitBodies(t, stores, "Delayed", "level 1")
 	writeBrokerState(t, s)
 	for _, s := range stores {
 		testutil.Eventually(t, "each has the lock", func() bool { _, ok := s.Meta("locks", "G/Orders/0"); return ok })
