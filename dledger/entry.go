@@ -28,6 +28,9 @@ const (
 	maxBody = 17 << 20
 )
 
+// HeaderSize is where an entry's records begin, and PosAt where it states its own position, in 8 bytes.
+const HeaderSize, PosAt = headerSize, 24
+
 var be = binary.BigEndian
 
 type header struct {
@@ -71,7 +74,7 @@ func parseHeader(b []byte) (header, error) {
 		return header{}, fmt.Errorf("header crc %08x, want %08x: %w", sum, want, commitlog.ErrCorrupt)
 	}
 	h := header{
-		index: be.Uint64(b[8:]), term: be.Uint64(b[16:]), pos: int64(be.Uint64(b[24:])),
+		index: be.Uint64(b[8:]), term: be.Uint64(b[16:]), pos: int64(be.Uint64(b[PosAt:])),
 		kind: raft.LogType(b[33]), bodySum: be.Uint32(b[40:]), bodySize: be.Uint32(b[44:]),
 	}
 	known := h.kind == raft.LogCommand || h.kind == raft.LogNoop || h.kind == raft.LogBarrier || h.kind == raft.LogConfiguration

@@ -34,8 +34,8 @@ func BenchmarkPut(b *testing.B) {
 			}
 			writers.Wait()
 			b.StopTimer()
-			if s.group != nil {
-				b.ReportMetric(float64(b.N)/float64(s.group.Status().LastIndex), "msgs/entry")
+			if groupOf(s) != nil {
+				b.ReportMetric(float64(b.N)/float64(groupOf(s).Status().LastIndex), "msgs/entry")
 			}
 		})
 	}

@@ -76,21 +76,3 @@ func (s *Store) saveBuilt() error {
 	}
 	return s.mending.sums.Write(s.log.Durable())
 }
-
-// classicSeed is a classic node as an image.Replica.
-type classicSeed struct{ *Store }
-
-func (c classicSeed) Begin(base []byte) error {
-	return c.fsm.Restore(base, func(pos int64, _ []byte) error { return c.log.Reset(pos) })
-}
-
-func (c classicSeed) Add(r []byte) error {
-	pos := c.log.End()
-	if err := c.log.Append(r); err != nil {
-		return err
-	}
-	return c.fsm.Apply(pos, r, nil)
-}
-
-// Found has nothing to do: a master draws its lineage itself, and slaves compare logs.
-func (classicSeed) Found() error { return nil }

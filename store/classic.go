@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"math"
 	"net"
 	"slices"
@@ -13,7 +12,6 @@ import (
 	"time"
 
 	"dlnode/cq"
-	"dlnode/fsm"
 	"dlnode/internal/base/disk"
 	"dlnode/internal/storage/ha"
 )
@@ -101,46 +99,20 @@ func checkHAAddr(key, addr string) error {
 	return nil
 }
 
-// errSlave is how a slave refuses a write.
-var errSlave = fmt.Errorf("%w: it is a slave", ErrNotLeader)
-
-// errHeld is how a master refuses one until it knows that its log is whole.
-var errHeld = fmt.Errorf("%w: it may lack the end of its log, and waits for its slave", ErrNotLeader)
-
-// openClassic recovers the log of a node without peers.
-func (s *Store) openClassic(readOnly bool) (err error) {
-	o, c := &s.opts, &s.opts.Classic
+// takeOver begins to adopt a store that the Java broker had last, and tells the classic node what that takes.
+func (s *Store) takeOver(o *ha.Options) (err error) {
 	var adopting *adoption
-	var whole int64
-	if !readOnly {
+	if !o.ReadOnly {
 		if adopting, err = s.beginAdoption(); err != nil {
 			return err
 		}
 	}
 	if adopting != nil {
-		whole = adopting.Whole
+		o.Whole, o.Foreign = adopting.Whole, true
 	}
-	fromBase := s.fsm.Applied()%o.SegmentSize == 0
-	s.classic, err = ha.Open(ha.Options{
-		Whole: whole, Foreign: adopting != nil, Recovered: func() error { return s.recovered(adopting, fromBase) }, Inherit: s.inherit,
-		Repair: classicRepair{s}, Answer: s.answerReplica,
-		Dir: o.Dir, Log: s.log, StateMachine: s.fsm, Logger: o.Logger, MetaTopic: metaTopic, ErrSlave: errSlave, ErrHeld: errHeld, Name: c.Name,
-		Self: ha.Identity{ID: o.ID, ClientAddr: o.Advertise}, Role: ha.Role(c.Role), Listen: c.Listen, MasterAddr: c.MasterAddr,
-		ReadOnly: readOnly, SyncFlush: o.Flush == SyncFlush, ManualConfirm: c.ManualConfirm, TLS: o.PeerTLS, NodeKeys: o.NodeKeys,
-		Heartbeat: c.HeartbeatInterval, Housekeeping: c.HousekeepingInterval, FlushTimeout: o.SyncFlushTimeout, SlaveTimeout: c.SlaveTimeout,
-		FrameSize: c.TransferBatchSize, MaxSlaveLag: c.MaxSlaveLag, MaxRecordSize: maxRecordSize, CheckMeta: checkMetaBody, CheckJava: checkJavaRecord,
-	})
-	if err != nil {
-		return err
-	}
-	s.mode = s.classic
-	s.parts = slices.Insert(s.parts, 1, io.Closer(cleanStop{s})) // closed last but for the lock
+	fromBase := s.fsm.Applied()%s.opts.SegmentSize == 0
+	o.Recovered, o.Inherit, o.CheckJava = func() error { return s.recovered(adopting, fromBase) }, s.inherit, checkJavaRecord
 	return nil
-}
-
-func checkMetaBody(body []byte) error {
-	_, _, err := fsm.ParseChanges(body)
-	return err
 }
 
 // cleanStop readies the store for the Java broker and removes the abort file, if it has closed with nothing left to recover.
@@ -155,24 +127,18 @@ func (c cleanStop) Close() error {
 			c.opts.Logger.Warn("the store is not ready for the Java broker", "error", err)
 		}
 	}
-	return c.classic.MarkStopped()
-}
-
-// appendNoWait is append for a message that asks not to wait for a slave. It still waits
-// for the disk: some clients send WAIT=false without their users asking for it.
-func (s *Store) appendNoWait(records []byte, done func([]byte, error)) error {
-	return s.classic.AppendNoWait(records, done)
+	return c.mode.MarkStopped()
 }
 
 // classicOnly runs an operation that a group refuses.
-func (s *Store) classicOnly(name string, op func() error) error {
+func (s *Store) classicOnly(name string, op func(*ha.Node) error) error {
 	if s.ctx.Err() != nil {
 		return context.Cause(s.ctx)
 	}
-	if s.classic == nil {
-		return fmt.Errorf("%w %s: this node is a member of a Raft group", ErrInvalid, name)
+	node, err := s.mode.pair(name)
+	if err == nil {
+		err = op(node)
 	}
-	err := op()
 	if errors.Is(err, ha.ErrRefused) {
 		return fmt.Errorf("%w %s: %w", ErrInvalid, name, err)
 	}
@@ -184,7 +150,7 @@ func (s *Store) classicOnly(name string, op func() error) error {
 // lasts until Close: the next Open goes by its options. On a master that waits
 // for its slave after a crash (see Status.Problem) it ends the wait, and keeps the role.
 func (s *Store) Promote(role ClassicRole) error {
-	return s.classicOnly("promotion", func() error { return s.classic.Promote(ha.Role(role)) })
+	return s.classicOnly("promotion", func(n *ha.Node) error { return n.Promote(ha.Role(role)) })
 }
 
 // SetMasterAddr makes a slave follow the master whose HA port is at addr, or none if addr is empty.
@@ -192,19 +158,13 @@ func (s *Store) SetMasterAddr(addr string) error {
 	if err := checkHAAddr("haMasterAddress", addr); err != nil {
 		return fmt.Errorf("%w %w", ErrInvalid, err)
 	}
-	return s.classicOnly("change of master", func() error { return s.classic.SetMasterAddr(addr) })
+	return s.classicOnly("change of master", func(n *ha.Node) error { return n.SetMasterAddr(addr) })
 }
 
 // SlaveLag is how many bytes of a master's log its furthest slave lacks. With
 // none connected it counts from the last acknowledgement, or else from the log's
 // start. It is zero on a slave and in a group.
-func (s *Store) SlaveLag() int64 {
-	if s.classic == nil {
-		return 0
-	}
-	_, lag := s.classic.Slaves()
-	return lag
-}
+func (s *Store) SlaveLag() int64 { return s.mode.SlaveLag() }
 
 // AppendLog gives a slave that has no MasterAddr the bytes that ReadLog returned
 // on a master. They must follow those of the last call, or start at MaxPos; an
@@ -212,30 +172,25 @@ func (s *Store) SlaveLag() int64 {
 // stored once the rest has come. A record that fails its checks is ErrInvalid,
 // and is dropped with all that follows it.
 func (s *Store) AppendLog(pos int64, data []byte) error {
-	return s.classicOnly("raw append", func() error { return s.classic.AppendLog(pos, data) })
+	return s.classicOnly("raw append", func(n *ha.Node) error { return n.AppendLog(pos, data) })
 }
 
 // ConfirmOffset is the position up to which readers may see the log. Without
 // ManualConfirm, and in a group, that is the committed end.
-func (s *Store) ConfirmOffset() int64 {
-	if s.classic == nil {
-		return s.fsm.Applied()
-	}
-	return s.classic.Confirmed()
-}
+func (s *Store) ConfirmOffset() int64 { return s.mode.Confirmed() }
 
 // SetConfirmOffset shows readers the records, metadata included, that end at or
 // before pos. It needs ManualConfirm, and cannot take back what they have seen.
 // It is not stored: after Open the offset is where the last checkpoint was.
 func (s *Store) SetConfirmOffset(pos int64) error {
-	return s.classicOnly("confirmation", func() error { return s.classic.Confirm(pos) })
+	return s.classicOnly("confirmation", func(n *ha.Node) error { return n.Confirm(pos) })
 }
 
 // ResetWriteOffset drops a classic node's log from pos on, durably, and takes
 // queues, index and metadata back with it. A record must start or end at pos.
 // Meanwhile puts get ErrBusy. A slave that has more is diverged afterwards.
 func (s *Store) ResetWriteOffset(pos int64) error {
-	return s.classicOnly("reset of the write offset", func() error { return s.classic.Rewind(pos) })
+	return s.classicOnly("reset of the write offset", func(n *ha.Node) error { return n.Rewind(pos) })
 }
 
 const localMetaFile = "state/local"

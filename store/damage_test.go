@@ -143,7 +143,7 @@ func TestStoreOpensWithADamagedBaseOrOldEntry(t *testing.T) {
 		if _, err := Verify(ctx, s.opts.Dir); !errors.Is(err, ErrCorrupt) || !strings.Contains(err.Error(), base) {
 			t.Errorf("Verify says %v", err)
 		}
-		if s.group != nil { // the header of an entry in the last segment
+		if groupOf(s) != nil { // the header of an entry in the last segment
 			at := rs[48].Pos - 40
 			testutil.FlipBit(t, filepath.Join(s.opts.Dir, s.logDir(), disk.PosName(at/8192*8192)), at%8192)
 		}

@@ -69,7 +69,7 @@ func (s *Store) fsmOptions() fsm.Options {
 		BeforeRebuild: func() { _ = s.Handover(s.ctx) },
 	}
 	opts.Sums, opts.Salvage = fsmSums{s}, s.salvage
-	opts.Foreign = func() bool { return s.classic != nil && s.classic.Foreign() }
+	opts.Foreign = s.mode.Foreign
 	if d.Bitmap != nil {
 		opts.Bitmap = func(r []byte) []byte { return d.Bitmap(new(decode(r))) }
 	}

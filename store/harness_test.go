@@ -8,6 +8,7 @@ import (
 
 	"go.uber.org/goleak"
 
+	"dlnode/dledger"
 	"dlnode/internal/base/testutil"
 )
 
@@ -207,4 +208,10 @@ func expectNumbered(t testutil.T, s *Store, from, to int) {
 			t.Fatalf("key %d finds %v, %v", i, got, err)
 		}
 	}
+}
+
+// groupOf is nil for a classic node.
+func groupOf(s *Store) *dledger.Group {
+	g, _ := s.mode.group()
+	return g
 }

@@ -27,7 +27,7 @@ func checksum(data []byte) uint32 { return crc32.ChecksumIEEE(data) }
 
 // tendJava keeps a classic store fit for the Java broker, and a Java master's deliveries counted.
 func (s *Store) tendJava() {
-	for failing := false; s.classic != nil; {
+	for failing := false; s.mode.JavaReadable(); {
 		select {
 		case <-s.ctx.Done():
 			return
@@ -37,14 +37,14 @@ func (s *Store) tendJava() {
 		var err error
 		s.java.mu.Lock()
 		master := s.java.master
-		if !master && s.java.ready && s.classic.Foreign() {
+		if !master && s.java.ready && s.mode.Foreign() {
 			err = s.findJavaDeliveries()
 		}
 		s.java.mu.Unlock()
 		began := time.Now()
 		err = errors.Join(err, s.exportConfig())
 		pause := min(max(exportPause, 20*time.Since(began)), exportPeriod) // large tables must not keep a core busy
-		if master && s.classic.Foreign() {
+		if master && s.mode.Foreign() {
 			err = errors.Join(err, s.takeJavaTimers())
 		}
 		if err != nil && !failing && s.ctx.Err() == nil {
@@ -138,7 +138,7 @@ func (s *Store) exportExpiredQueues() error {
 // urgentForJava reports whether changes that are about to be made must not wait for the
 // period. An old offset only repeats messages, but a consumer that finds none skips them.
 func (s *Store) urgentForJava(changes []MetaChange) bool {
-	return s.classic != nil && slices.ContainsFunc(changes, func(c MetaChange) bool {
+	return s.mode.JavaReadable() && slices.ContainsFunc(changes, func(c MetaChange) bool {
 		if c.Table == javameta.Offsets.Table {
 			_, had := s.fsm.Meta(c.Table, c.Key)
 			return !had || c.Delete

@@ -16,6 +16,7 @@ import (
 	"dlnode/internal/base/fault"
 	"dlnode/internal/base/record"
 	"dlnode/internal/base/wait"
+	"dlnode/internal/storage/ha"
 	"dlnode/internal/storage/javameta"
 )
 
@@ -45,7 +46,7 @@ type javaState struct {
 // consumerOffset.json or delayOffset.json. The slave's metadata then agrees with
 // it. The last must not count a delivery that this node's log still lacks.
 func (s *Store) MirrorJavaConfig(name string, content []byte) error {
-	return s.classicOnly("mirror of "+name, func() error {
+	return s.classicOnly("mirror of "+name, func(*ha.Node) error {
 		i := slices.IndexFunc(javameta.Files, func(f *javameta.File) bool { return f.Name == name })
 		if i < 0 {
 			return fmt.Errorf("%w file %.80q: it is none that a slave mirrors", ErrInvalid, name)
@@ -152,7 +153,7 @@ func (s *Store) recallOverlay() {
 func (s *Store) inherit(write func(records []byte) error) error {
 	s.java.mu.Lock()
 	defer s.java.mu.Unlock()
-	if s.java.master = true; !s.classic.Foreign() {
+	if s.java.master = true; !s.mode.Foreign() {
 		return nil
 	}
 	wait.Wake(s.java.wake)                         // for the timers
@@ -273,7 +274,7 @@ func (s *Store) javaDeliveries(searched int64) (javameta.Table, int64, error) {
 		from = next
 	}
 	progress := javameta.Table{}
-	if s.group != nil { // a record's position is no entry's
+	if s.mode.Format().RecordsAt > 0 { // a record's position is no entry's
 		from -= from % s.opts.SegmentSize
 	}
 	err := s.eachRecord(from, end, func(r record.Record) error {

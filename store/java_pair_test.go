@@ -65,7 +65,7 @@ func TestPromotedSlaveOfAJavaMasterDeliversItsTimers(t *testing.T) {
 			return s.MetaCount(javaTimersTable) == 1 && s.fsm.PendingTimers() == 1
 		})
 		var got []string
-		testutil.Must(t, s.classic.Replay(0, s.fsm.Applied(), func(_ int64, r []byte) error {
+		testutil.Must(t, s.mode.Replay(0, s.fsm.Applied(), func(_ int64, r []byte) error {
 			if m := decode(record.Record(r)); m.Topic == "Timed" {
 				got = append(got, strings.TrimSpace(string(m.Body)))
 			}

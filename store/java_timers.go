@@ -57,7 +57,7 @@ func (s *Store) takeJavaTimers() error {
 	if low, end := s.fsm.Offsets(javaTimers); max(low, settled) >= end {
 		return nil
 	}
-	if err := s.classic.Writable(s.ctx); err != nil { // the log may grow meanwhile
+	if err := s.mode.ConfirmLeader(s.ctx); err != nil { // the log may grow meanwhile
 		return err
 	}
 	low, end := s.fsm.Offsets(javaTimers)

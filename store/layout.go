@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"dlnode/internal/base/disk"
+	"dlnode/internal/storage/repair"
 )
 
 const (
@@ -22,9 +23,6 @@ const (
 	// versionFile lies among the segments of a Raft log.
 	versionFile = "version"
 )
-
-// raftDir holds a member's Raft state.
-func (s *Store) raftDir() string { return filepath.Join(s.opts.Dir, raftDirPrefix+s.opts.ID) }
 
 // logDir is the usual place of this node's log, relative to the root. It also
 // names the log wherever it is, since it tells the mode and the member.
@@ -113,7 +111,7 @@ func readLayout(root string) (l layout, err error) {
 	if errors.Is(err, fs.ErrNotExist) {
 		return l, nil
 	}
-	if kept := readCopy(filepath.Join(root, layoutCopy)); kept != nil && damagedFrom(kept, data) {
+	if kept := repair.ReadTwin(filepath.Join(root, layoutCopy)); kept != nil && repair.DamagedFrom(kept, data) {
 		data, err = kept, nil
 	}
 	if err == nil {
@@ -141,10 +139,10 @@ func (s *Store) recordLayout() (replaced bool, err error) {
 		return false, err
 	}
 	data = append(data, '\n')
-	if replaced, err = keepFile(path, data); err != nil {
+	if replaced, err = repair.EnsureFile(path, data); err != nil {
 		return false, err
 	}
-	twinReplaced, err := keepFile(twin, disk.Seal(data))
+	twinReplaced, err := repair.EnsureFile(twin, disk.Seal(data))
 	if disk.IsShortage(err) { // the scrub tries again
 		err = nil
 	}

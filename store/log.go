@@ -13,12 +13,7 @@ import (
 // segment. It returns none at the readable end, which in a group is the
 // committed one, ErrNotFound outside the log, and ErrCorrupt at damage that cannot be repaired.
 func (s *Store) ReadLog(pos int64, maxBytes int) ([]byte, error) {
-	end := s.fsm.Applied()
-	if s.group == nil && s.opts.Flush == SyncFlush {
-		end = s.log.Durable()
-	} else if s.group == nil {
-		end = s.log.End()
-	}
+	end := s.mode.RawEnd()
 	outside := fmt.Errorf("pos %d is outside the log: %w", pos, ErrNotFound)
 	if pos < s.log.Start() || pos > end {
 		return nil, outside

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,8 +15,6 @@ import (
 // ErrRemoved stops a member that was removed from its group, or fenced by a
 // recovery. Wait returns it, and so does every later Open of that store.
 var ErrRemoved = dledger.ErrRemoved
-
-var errNoGroup = fmt.Errorf("%w: this node is not in a Raft group", ErrInvalid)
 
 // MemberState is a member and what it last said of itself.
 type MemberState struct {
@@ -43,10 +42,11 @@ func memberStates(members []dledger.Member) (states []MemberState) {
 // Members lists the group as its leader sees it now. Like the calls that change
 // the group it works on any member, and waits up to 5 s for a leader.
 func (s *Store) Members(ctx context.Context) ([]MemberState, error) {
-	if s.group == nil {
-		return nil, errNoGroup
+	g, err := s.mode.group()
+	if err != nil {
+		return nil, err
 	}
-	members, err := s.group.Members(ctx)
+	members, err := g.Members(ctx)
 	return memberStates(members), err
 }
 
@@ -55,36 +55,39 @@ func (s *Store) Members(ctx context.Context) ([]MemberState, error) {
 // Peers that list it and at least one member. For a member, AddMember records a
 // new address. After any error but ErrUnknownOutcome the group is unchanged.
 func (s *Store) AddMember(ctx context.Context, p Peer) error {
-	if s.group == nil {
-		return errNoGroup
+	g, err := s.mode.group()
+	if err != nil {
+		return err
 	}
 	if err := checkPeers([]Peer{p}); err != nil {
 		return fmt.Errorf("%w: %w", ErrInvalid, err)
 	}
-	return s.group.AddMember(ctx, p.ID, p.Addr)
+	return g.AddMember(ctx, p.ID, p.Addr)
 }
 
 // RemoveMember takes a member out, the leader too. It refuses if the voters that
 // are left would have no majority that is up and voting. The member stops with ErrRemoved.
 func (s *Store) RemoveMember(ctx context.Context, id string) error {
-	if err := s.checkMemberID(id); err != nil {
+	g, err := s.mode.group()
+	if err = cmp.Or(err, checkMemberID(id)); err != nil {
 		return err
 	}
-	return s.group.RemoveMember(ctx, id)
+	return g.RemoveMember(ctx, id)
 }
 
 // TransferLeader makes that voter the leader or, if id is empty, any other than the present one.
 func (s *Store) TransferLeader(ctx context.Context, id string) error {
-	if err := s.checkMemberID(id); err != nil && (id != "" || s.group == nil) {
+	g, err := s.mode.group()
+	if err == nil && id != "" {
+		err = checkMemberID(id)
+	}
+	if err != nil {
 		return err
 	}
-	return s.group.Transfer(ctx, id)
+	return g.Transfer(ctx, id)
 }
 
-func (s *Store) checkMemberID(id string) error {
-	if s.group == nil {
-		return errNoGroup
-	}
+func checkMemberID(id string) error {
 	if !transport.ValidID(id) {
 		return fmt.Errorf("%w: member id %.70q: want 1 to 64 letters, digits, dots and underscores", ErrInvalid, id)
 	}
@@ -108,10 +111,11 @@ type RecoveryPlan struct {
 // PlanRecovery changes nothing. It fails where Recover would: while the group can
 // elect a leader, and if a member that answers has more of the log.
 func (s *Store) PlanRecovery(ctx context.Context) (plan RecoveryPlan, err error) {
-	if s.group == nil {
-		return plan, errNoGroup
+	g, err := s.mode.group()
+	if err != nil {
+		return plan, err
 	}
-	members, err := s.group.PlanRecovery(ctx)
+	members, err := g.PlanRecovery(ctx)
 	if err != nil {
 		return plan, err
 	}
@@ -153,11 +157,12 @@ func (s *Store) newestRecord(end int64) (newest time.Time, err error) {
 // and one whose MaxPos is no longer the log's end. The fenced members stop with
 // ErrRemoved as soon as they reach any member; emptied, they can be added again.
 func (s *Store) Recover(ctx context.Context, plan RecoveryPlan) error {
-	if s.group == nil {
-		return errNoGroup
+	g, err := s.mode.group()
+	if err != nil {
+		return err
 	}
 	if plan.ID != s.opts.ID { // as when a balancer sends the two requests to different members
 		return fmt.Errorf("%w: the plan is for %.70q, but this node is %s", ErrInvalid, plan.ID, s.opts.ID)
 	}
-	return s.group.Recover(ctx, plan.MaxPos)
+	return g.Recover(ctx, plan.MaxPos)
 }

@@ -26,13 +26,7 @@ func (m metered) Traffic() meter.Traffic {
 }
 
 func (m metered) Health() meter.Health {
-	h := meter.Health{Ends: map[string]int64{}, DiskFull: m.s.diskFull(), UnreadDeleted: m.s.retention.lost.Load()}
-	if m.s.group != nil {
-		for _, member := range m.s.group.Status().Members {
-			h.Ends[member.ID] = member.End
-		}
-	}
-	return h
+	return meter.Health{Ends: m.s.mode.MemberEnds(), DiskFull: m.s.diskFull(), UnreadDeleted: m.s.retention.lost.Load()}
 }
 
 func (m metered) Disks() (_ map[string]disk.Usage, failures error) {

@@ -81,26 +81,10 @@ func (c *copier) begin() (err error) {
 		}
 		return c.fsm.Successor(start, mark, ends)
 	}
-	if s.group != nil {
-		c.load, err = s.group.BeginLoad(base)
-	} else {
-		c.load, err = s.loadClassic, classicSeed{s}.Begin(base(nil))
-	}
-	if err != nil {
+	if c.load, err = s.mode.BeginLoad(base); err != nil {
 		return err
 	}
 	return s.fsm.Start(source{s.log, s.mode})
-}
-
-// loadClassic appends and applies records in a store that has not started.
-func (s *Store) loadClassic(records []byte, stamp func(pos int64)) error {
-	if room := s.log.Room(s.log.End()); int64(len(records))+record.BlankSize > room {
-		if err := s.log.Pad(record.Blank(room)); err != nil {
-			return err
-		}
-	}
-	stamp(s.log.End())
-	return classicSeed{s}.Add(records)
 }
 
 func (c *copier) copy(r record.Record) error {
@@ -239,8 +223,8 @@ func (c *copier) finish() error {
 	if err := c.flush(); err != nil {
 		return err
 	}
-	if c.foreign && s.classic != nil {
-		if err := s.classic.MarkForeign(); err != nil {
+	if c.foreign {
+		if err := s.mode.MarkForeign(); err != nil {
 			return err
 		}
 	}
@@ -252,7 +236,7 @@ func (c *copier) finish() error {
 		from, to := s.fsm.Undelivered(queue)
 		c.plan.Delayed += max(to-from, 0)
 	}
-	if err := s.saveBuilt(); err != nil || s.classic == nil {
+	if err := s.saveBuilt(); err != nil || !s.mode.JavaReadable() {
 		return err
 	}
 	// A node that stops only warns if these fail.

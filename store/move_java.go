@@ -221,7 +221,7 @@ func (src *origin) noteSettings() error {
 // settleDelays logs how far each level has been delivered, in a new store that has all the messages.
 func (c *copier) settleDelays() error {
 	changes := c.to.changesTo(javameta.Delays, c.seen.plan.Tables[javameta.Delays.Name])
-	if err := c.logMeta(changes); err != nil || !c.java && (c.classic == nil || !c.classic.Foreign()) {
+	if err := c.logMeta(changes); err != nil || !c.java && !c.mode.Foreign() {
 		return err
 	}
 	progress, _, err := c.to.javaDeliveries(0)

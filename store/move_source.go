@@ -135,15 +135,10 @@ func (src *origin) open() (err error) {
 		return fmt.Errorf("%s has metadata from the Java broker that it has yet to take in: start and stop dlnode on it first", src.opts.Dir)
 	}
 	src.openMender(true)
-	open := src.openClassic
 	if src.plan.Source = move.Classic; len(src.opts.Peers) > 0 {
-		open, src.plan.Source = src.openGroup, move.Raft
+		src.plan.Source = move.Raft
 	}
-	if err := open(true); err != nil {
-		return adviseRepair(err)
-	}
-	src.parts = append(src.parts, src.mode)
-	return nil
+	return adviseRepair(src.openMode(true))
 }
 
 func adviseRepair(err error) error {
@@ -219,8 +214,9 @@ func (src *origin) surveyOwn(visit func(record.Record) error) error {
 	for id, offset := range next {
 		src.seen.queues[id] = &surveyedQueue{first: offset, next: offset}
 	}
-	if src.end = src.log.End(); src.group != nil {
-		term, index := src.group.LastEntry()
+	src.end = src.log.End()
+	if g, err := src.mode.group(); err == nil {
+		term, index := g.LastEntry()
 		src.plan.LastTerm, src.plan.LastIndex = new(int64(term)), new(int64(index))
 	}
 	return src.walk(visit)

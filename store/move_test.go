@@ -175,7 +175,7 @@ func TestStoreMovesFromModeToModeWithAllThatWaits(t *testing.T) {
 	}
 	put(Message{Topic: "Quiet"})
 	fill(t, s, 0, 60)
-	testutil.Must(t, s.fsm.Trim(8192, s.group.Trim))
+	testutil.Must(t, s.fsm.Trim(8192, s.mode.Trim))
 	put(Message{Topic: "Again", Body: []byte("old")})
 	_, err := s.CleanUnusedTopics(ctx, func(topic string) bool { return topic != "Again" })
 	put(Message{Topic: "Again", Body: []byte("new")})
@@ -349,7 +349,7 @@ func TestMembersThatWereImportedApartRefuseEachOther(t *testing.T) {
 		ns.stores[i], err = Open(o)
 		testutil.Must(t, err)
 	}
-	if a, b := ns.stores[0].group.UID(), ns.stores[1].group.UID(); a == "" || a == b {
+	if a, b := groupOf(ns.stores[0]).UID(), groupOf(ns.stores[1]).UID(); a == "" || a == b {
 		t.Errorf("their groups are %q and %q", a, b)
 	}
 }

@@ -110,7 +110,7 @@ func (s *Store) put(call *putCall, done pending.Done, isCopy bool, messages ...M
 	buf := buffers.Get().(*[]byte)
 	defer buffers.Put(buf)
 	*buf = (*buf)[:0]
-	wait := s.group != nil || isCopy
+	wait := isCopy || !s.mode.ObeysNoWait()
 	for _, m := range messages {
 		if err := s.prepare(&m, len(messages) > 1); err != nil {
 			return fmt.Errorf("%w message: %w", ErrInvalid, err)
@@ -123,7 +123,7 @@ func (s *Store) put(call *putCall, done pending.Done, isCopy bool, messages ...M
 		return s.appendHalf(*buf, done)
 	}
 	if !wait {
-		return s.write(s.appendNoWait, *buf, done)
+		return s.write(s.mode.AppendNoWait, *buf, done)
 	}
 	return s.append(*buf, done)
 }

@@ -9,7 +9,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"dlnode/dledger"
 	"dlnode/internal/base/disk"
 	"dlnode/internal/base/record"
 	"dlnode/internal/base/wait"
@@ -23,8 +22,6 @@ const (
 	sumsInterval, syncsEvery = 100 * time.Millisecond, 10
 	// retryPause is the least time between two attempts on damage that is known.
 	retryPause = 250 * time.Millisecond
-	// otherNode stands for a classic node's master or slave.
-	otherNode = "the other node of the pair"
 )
 
 // mending is the state of a store's repairs.
@@ -47,13 +44,9 @@ type mending struct {
 func (s *Store) openMender(readOnly bool) {
 	m := &s.mending
 	m.sums = sums.New(filepath.Join(s.opts.Dir, sumsDir), s.opts.SegmentSize)
-	format := repair.Classic
-	if len(s.opts.Peers) > 0 {
-		format = repair.Format{StampAt: 24, RecordsAt: 48, Sealed: true, Parse: dledger.ParseFrame}
-	}
 	m.Mender = repair.New(repair.Options{
-		Log: s.log, Sums: m.sums, Format: format, Logger: s.opts.Logger,
-		Applied: s.fsm.Applied, Standing: s.standing, Peers: s.replicas, Ask: s.askReplica,
+		Log: s.log, Sums: m.sums, Format: s.mode.Format(), Logger: s.opts.Logger,
+		Applied: s.fsm.Applied, Standing: s.mode.Standing, Peers: s.mode.Replicas, Ask: s.askReplica,
 		Base: func(pos int64) ([]byte, error) {
 			base, _, err := s.fsm.Base(pos)
 			return base, err
@@ -72,52 +65,11 @@ func (s lastSums) Close() error {
 	return nil
 }
 
-func (s *Store) paired() bool {
-	return s.opts.Classic.Listen != "" || s.opts.Classic.Role == Slave
-}
-
-// replicas lists the nodes that have a copy of the log, those that are reachable first.
-func (s *Store) replicas() (ids []string) {
-	if s.group == nil {
-		if s.paired() {
-			ids = []string{otherNode}
-		}
-		return ids
-	}
-	members := s.group.Status().Members
-	for _, reachable := range []bool{true, false} {
-		for _, m := range members {
-			if m.ID != s.opts.ID && m.Reachable == reachable {
-				ids = append(ids, m.ID)
-			}
-		}
-	}
-	return ids
-}
-
-const repairSubject = "repair"
-
 func (s *Store) askReplica(ctx context.Context, id string, request []byte) ([]byte, error) {
-	switch {
-	case !s.mending.serving.Load():
+	if !s.mending.serving.Load() {
 		return nil, errors.New("this node is starting")
-	case s.group != nil:
-		return s.group.Ask(ctx, id, repairSubject, request)
 	}
-	return s.classic.Ask(ctx, request)
-}
-
-func (s *Store) answerReplica(request []byte) ([]byte, error) { return s.mending.Answer(request) }
-
-func (s *Store) standing() (st repair.Standing) {
-	_, st.Leading, _ = s.Leader()
-	if s.group != nil {
-		st.Term, st.LastTerm = s.group.Terms()
-	}
-	if s.group != nil || s.classic.Agrees() {
-		st.Agreed = s.fsm.Applied()
-	}
-	return st
+	return s.mode.Ask(ctx, id, request)
 }
 
 // suspect has a stretch of the log checked soon.
@@ -249,57 +201,31 @@ func (s *Store) mendHeld() error {
 	if !s.log.Held() {
 		return nil
 	}
-	resume := s.classic.Resume
-	if s.group != nil {
+	if s.mode.Format().NeedsBase {
 		if err := s.mendOldestBase(); err != nil {
 			return err
 		}
-		resume = s.group.Resume
 	}
 	// From the last sound frame on, which a peer's copy must have too.
 	end := s.log.End()
 	if _, err := s.mending.Cover(s.ctx, max(end-1, s.log.Start()), s.log.Reach(), repair.Walk{}); err != nil {
 		return err
 	}
-	err := resume(false)
+	err := s.mode.Resume(false)
 	if !s.log.Held() || !errors.Is(err, ErrCorrupt) {
 		return err
 	}
-	mayCut := s.group != nil || s.classic.Status().Slave && s.classic.Agrees()
-	if !mayCut || !s.mending.Expendable(s.ctx) {
+	if !s.mode.MayCutTail() || !s.mending.Expendable(s.ctx) {
 		return nil
 	}
-	if s.group == nil {
-		if err := s.keepTail(); err != nil {
-			return err
-		}
+	if err := s.mode.SaveTail(); err != nil {
+		return err
 	}
 	s.opts.Logger.Warn("cutting the damaged end of the log: another replica has all that it may have held", "pos", s.log.End(), "bytes", s.log.Reach()-s.log.End())
 	if err := s.mending.Cut(s.log.End()); err != nil {
 		return err
 	}
-	return resume(true)
-}
-
-// keepTail saves what a held slave is about to cut. Unlike a Raft leader, its
-// master may have lost acknowledged messages, and those behind the damage are sound.
-func (s *Store) keepTail() error {
-	from, to := s.log.End(), s.log.Reach()
-	if most := s.opts.Classic.MaxSlaveLag; to-from > most {
-		return fmt.Errorf("the master cannot supply pos %d, and the %d bytes from there on are more than a slave cuts (haSlaveFallbehindMax, %d)", from, to-from, most)
-	}
-	tail := make([]byte, to-from)
-	for pos := from; pos < to; pos += s.log.Room(pos) {
-		if err := s.log.ReadStored(tail[pos-from:min(pos+s.log.Room(pos), to)-from], pos, true); err != nil && !disk.IsDamage(err) {
-			return err
-		}
-	}
-	name := fmt.Sprintf("state/cut/%s-%d.damaged", disk.PosName(from), time.Now().UnixMilli())
-	if err := s.writeState(name, tail); err != nil {
-		return err
-	}
-	s.opts.Logger.Error("lost messages: this slave's copy is damaged, and the master no longer has them", "pos", from, "bytes", len(tail), "savedIn", s.path(name))
-	return nil
+	return s.mode.Resume(true)
 }
 
 // mend is for a reader who has met damage at pos. After nil it may read again.
@@ -325,7 +251,7 @@ func (s *Store) checkRecord(pos int64, r record.Record) error {
 	switch v := s.mending.sums.Check(pos, r); {
 	case v == sums.Damaged:
 		return errRecordSum
-	case v == sums.Unknown && s.group != nil:
+	case v == sums.Unknown && s.mode.Format().Sealed:
 		return errUnchecked // mend has the entry's CRC vouch for it
 	}
 	return r.CheckBody()

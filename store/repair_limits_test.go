@@ -129,7 +129,7 @@ func TestMemberThatCutsDamagePastItsMarkDoesNotVote(t *testing.T) {
 			harms[harm](t, path, off)
 			for range 2 { // the second start finds the log cut
 				p.start(b)
-				if st := p.stores[b].Status(); st.MaxPos > r.Pos || p.stores[b].group.Status().Voting != votes {
+				if st := p.stores[b].Status(); st.MaxPos > r.Pos || groupOf(p.stores[b]).Status().Voting != votes {
 					t.Fatalf("want voting %v: %+v", votes, st)
 				}
 				p.crash(b)
@@ -147,7 +147,7 @@ func TestSlaveKeepsTheDamagedTailThatItCuts(t *testing.T) {
 	p.settled()
 	testutil.Must(t, p.stores[1].log.Sync(p.stores[1].log.End()))
 	p.crash(1)
-	testutil.Must(t, p.stores[0].classic.Rewind(rs[5].Pos))
+	testutil.Must(t, p.stores[0].ResetWriteOffset(rs[5].Pos))
 	p.flip(1, rs[5].Pos+atBody)
 	p.start(1)
 	testutil.Eventually(t, "the slave has cut its log", func() bool { return !p.stores[1].log.Held() })

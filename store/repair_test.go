@@ -16,6 +16,7 @@ import (
 
 	"dlnode/internal/base/disk"
 	"dlnode/internal/base/testutil"
+	"dlnode/internal/storage/repair"
 )
 
 // Where parts of a numbered message lie in its record.
@@ -178,7 +179,7 @@ func TestEveryHarmToEveryFileIsRepaired(t *testing.T) {
 							testutil.Eventually(t, "the repair is counted", func() bool { return s.Status().Repairs != Repairs{} })
 						}
 						if file == "vote" || file == "mark" {
-							testutil.Eventually(t, "the file is sound", func() bool { return readCopy(path) != nil })
+							testutil.Eventually(t, "the file is sound", func() bool { return repair.ReadTwin(path) != nil })
 						}
 						p.expectWhole(slices.IndexFunc(rs, func(r Receipt) bool { return r.Pos >= 8192 }), 60)
 					})
@@ -237,7 +238,7 @@ func TestLostLogAndBaseStatesComeBack(t *testing.T) {
 				}
 				p.start(p.all()...)
 				testutil.Eventually(t, "the base state is there", func() bool {
-					return readCopy(filepath.Join(p.opts[0].Dir, "state", disk.PosName(8192)+".base.twin")) != nil
+					return repair.ReadTwin(filepath.Join(p.opts[0].Dir, "state", disk.PosName(8192)+".base.twin")) != nil
 				})
 				p.expectWhole(slices.IndexFunc(rs, func(r Receipt) bool { return r.Pos >= 8192 }), 60)
 			})

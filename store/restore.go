@@ -8,10 +8,8 @@ import (
 	"slices"
 	"time"
 
-	"dlnode/dledger"
 	"dlnode/internal/base/image"
 	"dlnode/internal/base/record"
-	"dlnode/internal/storage/repair"
 )
 
 const (
@@ -70,10 +68,7 @@ func (s *Store) restoreFrom(from image.Source, span *restoredSpan) error {
 	if err := s.openParts(false); err != nil {
 		return err
 	}
-	into, parse := image.Replica(classicSeed{s}), repair.Classic.Parse
-	if s.group != nil {
-		into, parse = s.group.Seed(), dledger.ParseFrame
-	}
+	into, parse := s.mode.Seed(), s.mode.Format().Parse
 	if from.Start > 0 {
 		if err := into.Begin(from.Base); err != nil {
 			return err
@@ -99,8 +94,8 @@ func (s *Store) restoreFrom(from image.Source, span *restoredSpan) error {
 		}
 		if size < room {
 			err = into.Add(frame)
-		} else if s.group == nil { // a blank, of which a member makes its own
-			err = s.log.Pad(frame)
+		} else {
+			err = s.mode.CopyBlank(frame)
 		}
 		if err == nil && pos-saved >= restoreStretch {
 			saved, err = pos, s.saveBuilt()

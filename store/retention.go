@@ -267,14 +267,7 @@ func (s *Store) trim(pos int64) error {
 	// Applied first: a delayed message that arrives after heldFrom has looked lies past it.
 	pos = min(pos, s.fsm.Applied(), s.heldFrom())
 	start := s.log.Start()
-	try := func() error {
-		return s.fsm.Trim(pos, func(start int64, mark []byte) error {
-			if s.group != nil {
-				return s.group.Trim(start, mark)
-			}
-			return s.log.Trim(start)
-		})
-	}
+	try := func() error { return s.fsm.Trim(pos, s.mode.Trim) }
 	// Only a checkpoint that is too old and has no room keeps a segment that could go.
 	if err := try(); s.log.Start() > start || pos < start+s.opts.SegmentSize || !disk.IsFull(s.fsm.Checkpoint()) {
 		return err

@@ -214,7 +214,7 @@ func TestNeverForceRefusesMessagesButNotMetadata(t *testing.T) {
 					testutil.Eventually(t, "the node is full", member.diskFull)
 				}
 			}
-			if leads || s.group != nil {
+			if leads || groupOf(s) != nil {
 				awaitRefusal(t, s)
 			}
 		}

@@ -11,7 +11,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"dlnode/dledger"
 	"dlnode/internal/base/disk"
 	policy "dlnode/internal/storage/retention"
 )
@@ -117,26 +116,9 @@ func (r *retention) diskProblem() string {
 // diskFull is what this node tells the other members.
 func (s *Store) diskFull() bool { return s.retention.full.Load() }
 
-// surveyMembers returns the ids of the other voters that are full, and whether the
-// reachable ones with room, this one included, are a majority.
-func (s *Store) surveyMembers() (full []string, enough bool) {
-	if s.group == nil {
-		return nil, true
-	}
-	members, roomy := slices.DeleteFunc(s.group.Status().Members, func(m dledger.Member) bool { return m.Learner }), 0
-	for _, m := range members {
-		if m.Full && m.ID != s.opts.ID {
-			full = append(full, m.ID)
-		} else if !m.Full && m.Reachable {
-			roomy++
-		}
-	}
-	return full, roomy > len(members)/2
-}
-
 // fullMembers refuses what the followers have no room for. It would otherwise time out, in doubt.
 func (s *Store) fullMembers() error {
-	if full, enough := s.surveyMembers(); len(full) > 0 && !enough {
+	if full, enough := s.mode.FullVoters(); len(full) > 0 && !enough {
 		return fmt.Errorf("%w on %s: messages are refused until a majority has room", ErrDiskFull, strings.Join(full, ", "))
 	}
 	return nil
@@ -145,10 +127,10 @@ func (s *Store) fullMembers() error {
 // yieldIfFull hands over to a member with room, if the group could then take
 // messages. When it could not, a new leader would only cost an election.
 func (s *Store) yieldIfFull() {
-	if _, enough := s.surveyMembers(); s.group == nil || !s.diskFull() || !enough {
+	if _, enough := s.mode.FullVoters(); !s.diskFull() || !enough {
 		return
 	}
-	if err := s.group.Handover(s.ctx); err != nil && s.ctx.Err() == nil {
+	if err := s.mode.Handover(s.ctx); err != nil && s.ctx.Err() == nil {
 		s.opts.Logger.Warn("the disk is full, and another member could not take over", "error", err)
 	}
 }
@@ -161,7 +143,7 @@ func (s *Store) groupNeedsBallast() bool {
 	if !s.diskFull() {
 		return false
 	}
-	_, enough := s.surveyMembers()
+	_, enough := s.mode.FullVoters()
 	d, err := s.measure()
 	s.retention.watchMu.Lock()
 	defer s.retention.watchMu.Unlock()

@@ -1,18 +1,14 @@
 package store
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
-	"io/fs"
 	"math"
-	"math/bits"
 	"math/rand/v2"
 	"path/filepath"
 	"time"
 
-	"dlnode/commitlog"
 	"dlnode/internal/base/disk"
 	"dlnode/internal/base/wait"
 	"dlnode/internal/storage/repair"
@@ -115,12 +111,10 @@ func (s *Store) scrubSegment(pos int64, spend func(int64) error) error {
 }
 
 func (s *Store) scrubSmallFiles(spend func(int64) error) error {
-	mendOwn := s.classic.MendFiles
-	if s.group != nil {
-		mendOwn = s.group.MendFiles
+	var err error
+	for _, check := range append(s.mode.FileChecks(), s.log.MendMark, s.recordLayout, s.mendLocalMeta) {
+		err = errors.Join(err, s.countFile(check()))
 	}
-	err := errors.Join(s.countFile(s.log.MendMark()), s.countFile(mendOwn()), s.countFile(s.recordLayout()), s.countFile(s.copyVersion()))
-	err = errors.Join(err, s.countFile(s.mendLocalMeta()))
 	// Appends to a segment that has lost its name cannot wait for a round of a long log.
 	for pos := s.log.End() - s.log.End()%s.opts.SegmentSize; pos < s.log.Allocated(); pos += s.opts.SegmentSize {
 		err = errors.Join(err, s.mendSegmentFile(pos))
@@ -138,7 +132,7 @@ func (s *Store) mendLocalMeta() (mended bool, err error) {
 	if s.mending.local == nil {
 		return false, nil
 	}
-	return keepFile(s.path(localMetaFile), s.mending.local)
+	return repair.EnsureFile(s.path(localMetaFile), s.mending.local)
 }
 
 // Two small files have no checksum, and are the operator's to read and to move.
@@ -148,90 +142,14 @@ const (
 	layoutCopy  = layoutFile + ".twin"
 )
 
-// readCopy returns nil if there is no sound copy.
-func readCopy(path string) []byte {
-	sealed, _ := disk.ReadStored(path)
-	content, _ := disk.Unseal(sealed)
-	return content
-}
-
-// damagedFrom reports whether a disk, and not a writer, may have turned a text
-// into have: by a flipped bit, a lost end, or another sector's bytes.
-func damagedFrom(text, have []byte) bool {
-	flipped := 0
-	for i := range min(len(text), len(have)) {
-		flipped += bits.OnesCount8(text[i] ^ have[i])
-	}
-	const opening = 7 // bytes that every writer begins the file with
-	return flipped == 1 && len(have) == len(text) || flipped == 0 && len(have) < len(text) || !bytes.HasPrefix(have, text[:min(opening, len(text))])
-}
-
-// keepFile writes a file unless the disk has it so already. It reports whether one was there that it did not.
-func keepFile(path string, content []byte) (replaced bool, err error) {
-	have, err := disk.ReadStored(path)
-	if err == nil && bytes.Equal(have, content) || err != nil && !disk.IsDamage(err) {
-		return false, err
-	}
-	if err := disk.MkdirAll(filepath.Dir(path)); err != nil {
-		return false, err
-	}
-	return !errors.Is(err, fs.ErrNotExist), disk.WriteFile(path, content)
-}
-
-// copyVersion is called when the group has just accepted or mended its version file.
-func (s *Store) copyVersion() (mended bool, err error) {
-	if s.group == nil {
-		return false, nil
-	}
-	text, err := disk.ReadFile(filepath.Join(s.log.Dirs()[0], versionFile))
-	if path := filepath.Join(s.opts.Dir, versionCopy); err == nil {
-		if kept := readCopy(path); kept == nil || !damagedFrom(kept, text) {
-			return keepFile(path, disk.Seal(text))
-		}
-	}
-	return false, err
-}
-
-// mendLogFiles comes before the log is opened. It puts back a damaged version
-// file, and segments that are short or missing, whose content is then damage like any other.
+// mendLogFiles comes before the log is opened.
 func (s *Store) mendLogFiles() error {
-	opts := s.logOptions(false)
-	version := readCopy(filepath.Join(s.opts.Dir, versionCopy))
-	if len(s.opts.Peers) == 0 {
-		version = nil
-	}
-	for _, dir := range append([]string{opts.Dir}, opts.MoreDirs...) {
-		path := filepath.Join(dir, versionFile)
-		if have, _ := disk.ReadFile(path); version != nil && damagedFrom(version, have) && (have != nil || len(opts.MoreDirs) == 0) {
-			if _, err := keepFile(path, version); err != nil {
-				return err
-			}
-			s.mending.files.Add(1)
-			s.opts.Logger.Warn("wrote a damaged file anew", "file", path)
-		}
-	}
-	// A log that is being replaced is about to lose its segments anyway.
-	for _, intent := range []string{filepath.Join(s.raftDir(), "installing"), filepath.Join(s.opts.Dir, "state", "reseeding")} {
-		if _, err := disk.ReadFile(intent); !errors.Is(err, fs.ErrNotExist) {
-			return nil
-		}
-	}
-	start, err := s.fsm.Kept()
-	if err != nil {
-		return err
-	}
-	// Where no other node has them, oldest segments that are missing were deleted by hand, or by the Java broker.
-	_, notJavas := disk.ReadFile(filepath.Join(s.opts.Dir, "checkpoint"))
-	if len(s.opts.Peers) < 2 && (len(s.opts.Peers) == 1 || !s.paired() || notJavas == nil) {
-		start = math.MaxInt64
-	}
-	sized := bytes.Contains(version, fmt.Appendf(nil, "\nsegment size %d\n", s.opts.SegmentSize))
-	mended, err := commitlog.MendFiles(opts, start, s.fsm.Applied(), sized)
-	for _, path := range mended {
+	paths, err := s.mode.RestoreFiles(s.logOptions(false), s.fsm)
+	for _, path := range paths {
 		s.mending.files.Add(1)
-		s.opts.Logger.Warn("a segment had lost its file or its length", "file", path)
-		pos, _ := disk.ParsePosName(filepath.Base(path))
-		s.suspect(pos, min(pos+s.opts.SegmentSize, s.fsm.Applied()))
+		if pos, isSegment := disk.ParsePosName(filepath.Base(path)); isSegment {
+			s.suspect(pos, min(pos+s.opts.SegmentSize, s.fsm.Applied()))
+		}
 	}
 	return err
 }

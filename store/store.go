@@ -20,10 +20,8 @@ import (
 	"dlnode/commitlog"
 	"dlnode/dledger"
 	"dlnode/fsm"
-	"dlnode/internal/base/disk"
 	"dlnode/internal/base/pending"
 	"dlnode/internal/base/sysinfo"
-	"dlnode/internal/storage/ha"
 )
 
 var (
@@ -45,18 +43,10 @@ var (
 	ErrCorrupt = commitlog.ErrCorrupt
 )
 
-// writer is a replication mode.
-type writer interface {
-	Start() error
-	Append(records []byte, done pending.Done) error
-	Replay(from, to int64, visit func(pos int64, records []byte) error) error
-	Close() error
-}
-
 // source is the log as the FSM reads it: in the mode's framing.
 type source struct {
 	*commitlog.Log
-	mode writer
+	mode modeLog
 }
 
 func (s source) Replay(from, to int64, visit func(pos int64, records []byte) error) error {
@@ -68,9 +58,7 @@ type Store struct {
 	opts      Options
 	log       *commitlog.Log
 	fsm       *fsm.FSM
-	mode      writer
-	group     *dledger.Group // the mode, if that is Raft
-	classic   *ha.Node       // the mode otherwise
+	mode      mode
 	retention retention
 	mending   mending
 	stats     stats
@@ -107,12 +95,6 @@ func Open(opts Options) (*Store, error) {
 		err = s.mending.Cut(s.log.End())
 	}
 	if err == nil {
-		_, err = s.copyVersion()
-		if disk.IsShortage(err) { // the scrub tries again
-			err = nil
-		}
-	}
-	if err == nil {
 		s.startSavingSums()
 		err = s.fsm.Start(source{s.log, s.mode})
 	}
@@ -139,6 +121,7 @@ func Open(opts Options) (*Store, error) {
 func newStore(opts Options) *Store {
 	opts.Dir, opts.Peers = filepath.Clean(opts.Dir), slices.Clone(opts.Peers)
 	s := &Store{opts: opts}
+	s.mode = newMode(&s.opts)
 	s.mending.wake = make(chan struct{}, 1)
 	s.java.wake = make(chan struct{}, 1)
 	s.stats.opened = time.Now()
@@ -171,25 +154,24 @@ func (s *Store) openParts(readOnly bool) error {
 	}
 	s.openMender(readOnly)
 	s.parts = append(s.parts, s.fsm)
+	return s.openMode(readOnly)
+}
 
-	if len(o.Peers) == 0 {
-		err = s.openClassic(readOnly)
-	} else {
-		err = s.openGroup(readOnly)
+// openMode recovers the log, in the format of the store's mode.
+func (s *Store) openMode(readOnly bool) error {
+	err := s.mode.Open(modeEnv{
+		log: s.log, state: s.fsm, readOnly: readOnly, diskFull: s.diskFull,
+		answer: s.mending.Answer, suspect: s.suspect, standingOf: s.mending.StandingOf, repairer: classicRepair{s},
+		takeOver: s.takeOver,
+	})
+	if err == nil {
+		s.parts = append(slices.Insert(s.parts, 1, io.Closer(cleanStop{s})), s.mode) // cleanStop closes last but for the lock
 	}
-	if err != nil {
-		return err
-	}
-	s.parts = append(s.parts, s.mode)
-	return nil
+	return err
 }
 
 // watch ends ctx when any part fails, and takes the node out of its group.
 func (s *Store) watch() {
-	var groupDone <-chan struct{}
-	if s.group != nil {
-		groupDone = s.group.Done()
-	}
 	select {
 	case <-s.ctx.Done():
 		return
@@ -197,8 +179,8 @@ func (s *Store) watch() {
 		s.cancel(s.log.Err())
 	case <-s.fsm.Done():
 		s.cancel(s.fsm.Err())
-	case <-groupDone:
-		s.cancel(s.group.Err())
+	case <-s.mode.Done():
+		s.cancel(s.mode.Err())
 	}
 	_ = s.mode.Close() // Close reports it
 }

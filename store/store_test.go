@@ -170,7 +170,7 @@ func TestLookupFindsOnlyRealMessages(t *testing.T) {
 		// A body that is a record, stamped with the position that it will have.
 		forged := record.Record(record.Append(nil, &record.Fields{Topic: "T"}))
 		at := s.Status().MaxPos + 88
-		if s.group != nil {
+		if groupOf(s) != nil {
 			at += 48
 		}
 		forged.Stamp(0, at, 1)

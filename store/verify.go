@@ -32,15 +32,9 @@ func VerifyWithProgress(ctx context.Context, dir string, progress func(done, tot
 		return report, err
 	}
 	defer func() { err = errors.Join(err, s.Close()) }()
-	if report.Mode = "classic"; s.group != nil {
-		report.Mode = "raft"
-	}
+	s.mode.Summarize(&report)
 	report.MinPos, report.MaxPos, report.CheckpointPos = s.log.Start(), s.log.End(), s.fsm.Applied()
 	report.Segments = int((report.MaxPos - report.MinPos + s.opts.SegmentSize - 1) / s.opts.SegmentSize)
-	if s.group != nil {
-		st := s.group.Status()
-		report.Entries = int64(st.LastIndex + 1 - st.FirstIndex)
-	}
 	report.Messages, report.Queues, err = s.fsm.Verify(ctx, watchedSource{source{s.log, s.mode}, progress}, report.MaxPos)
 	return report, err
 }

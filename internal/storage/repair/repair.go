@@ -20,6 +20,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"dlnode/commitlog"
+	"dlnode/dledger"
 	"dlnode/internal/base/record"
 	"dlnode/internal/storage/sums"
 )
@@ -34,14 +35,20 @@ type Format struct {
 	StampAt, RecordsAt int64
 	// Sealed says that a frame's own checksums cover all of it.
 	Sealed bool
+	// NeedsBase says that the log cannot be recovered without the base state at its start.
+	NeedsBase bool
 	// Parse checks the frame that data starts with, which lies at pos with room
 	// bytes left in its segment. It returns the size if the first headSize bytes
 	// are plausible, and no error only if the rest is there and sound. A blank's size is room.
 	Parse func(pos, room int64, data []byte) (size int64, records []byte, err error)
 }
 
-// Classic is RocketMQ's own format.
-var Classic = Format{StampAt: recordStampAt, Parse: parseRecord}
+var (
+	// Classic is RocketMQ's own format, in which a frame is a record.
+	Classic = Format{StampAt: recordStampAt, Parse: parseRecord}
+	// Raft is the format of a group, in which a frame is an entry.
+	Raft = Format{StampAt: dledger.PosAt, RecordsAt: dledger.HeaderSize, Sealed: true, NeedsBase: true, Parse: dledger.ParseFrame}
+)
 
 const recordStampAt = 28
 
