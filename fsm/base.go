@@ -3,203 +3,148 @@ package fsm
 import (
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
+	"strings"
 
 	"dlnode/internal/base/disk"
-	"dlnode/internal/storage/deferred"
 )
 
-// captureBase is called as the first record of the segment at pos arrives.
-func (f *FSM) captureBase(pos int64) *state {
-	s := f.capture(pos)
-	for id, offset := range f.view.queues.Ends() {
-		s.ends = append(s.ends, queueEnd{id, offset})
-	}
-	return s
+const (
+	baseSuffix = ".base"
+	// A trimmed store cannot be opened without its oldest base state, so each has a twin.
+	twinSuffix = ".twin"
+	// A start file says that the log was meant to lose what lies before its
+	// position. It is empty, so that it can be made on a full disk.
+	startSuffix = ".start"
+)
+
+// baseStates are the files of the base states, and the start files. Each is named by its position.
+type baseStates struct {
+	dir string
 }
 
-// Base returns the base state of the segment at pos, as Restore takes it, and
-// the mark that was current there.
-func (f *FSM) Base(pos int64) (base, mark []byte, err error) {
-	s, err := f.readBase(pos)
-	if err != nil {
-		return nil, nil, err
-	}
-	return s.encode(), s.mark, nil
+func (b baseStates) path(pos int64) string { return filepath.Join(b.dir, disk.PosName(pos)+baseSuffix) }
+
+// twins returns the paths of both copies of a base state.
+func (b baseStates) twins(pos int64) []string { return []string{b.path(pos), b.path(pos) + twinSuffix} }
+
+func (b baseStates) startPath(pos int64) string {
+	return filepath.Join(b.dir, disk.PosName(pos)+startSuffix)
 }
 
-// BareBase makes a base state at pos with the current metadata and no queues,
-// for a log that starts where no replica has one to give.
-func (f *FSM) BareBase(pos int64) []byte {
-	f.applyMu.Lock()
-	defer f.applyMu.Unlock()
-	s := f.capture(pos)
-	s.mark = nil
-	delete(s.meta, deferred.DeletionsTable) // its positions are those of the old log
-	return s.encode()
+// namedPos returns the position in the name of a file, if that has the suffix.
+func namedPos(name, suffix string) (int64, bool) {
+	name, found := strings.CutSuffix(strings.TrimSuffix(name, twinSuffix), suffix)
+	pos, ok := disk.ParsePosName(name)
+	return pos, ok && found
 }
 
-// Restore replaces everything with a base state from another replica. Once
-// the base state has been found sound, it calls resetLog, which must empty the
-// log and start it at pos. A crash can interrupt all this, so the caller must
-// be able to repeat it, and may do so before Start.
-func (f *FSM) Restore(base []byte, resetLog func(pos int64, mark []byte) error) error {
-	s, err := decodeState(base)
-	if err != nil {
-		return fmt.Errorf("base state: %w", err)
+// read returns the state at a segment boundary, from whichever twin is sound. Before any record it is empty.
+func (b baseStates) read(pos int64) (*state, error) {
+	if pos == 0 {
+		return &state{meta: tables{}}, nil
 	}
-	s.derived = derivedState{}
-	f.saveMu.Lock()
-	defer f.saveMu.Unlock()
-	f.applyMu.Lock()
-	defer f.applyMu.Unlock()
-	f.viewMu.Lock()
-	defer f.viewMu.Unlock()
-	if err := resetLog(s.pos, s.mark); err != nil {
-		return err
-	}
-	if err := errors.Join(f.cutSums(0), f.writeBase(s), f.allowStart(s.pos)); err != nil {
-		return f.fail(err)
-	}
-	if err := f.writeState(f.checkpointPath(), s); err != nil {
-		return f.fail(err)
-	}
-	f.adopt(s)
-	if f.log == nil {
-		return nil
-	}
-	defer f.waiters.wakeAll()
-	return f.derive()
-}
-
-func (f *FSM) cutSums(pos int64) error {
-	if f.opts.Sums == nil {
-		return nil
-	}
-	return f.opts.Sums.Cut(pos)
-}
-
-// Rewind takes the state back to at or before pos, and calls cutLog, which
-// must cut the log there. The caller then applies the log from Position on,
-// and calls Lead. Going back past applied records rebuilds the queues and the index.
-func (f *FSM) Rewind(pos int64, cutLog func() error) error {
-	f.saveMu.Lock()
-	defer f.saveMu.Unlock()
-	if err := f.checkpoint(true); err != nil { // it saves the base states
-		return err
-	}
-	f.applyMu.Lock()
-	defer f.applyMu.Unlock()
-	cut := func() error {
-		if err := f.cutSums(pos); err != nil {
-			return err
+	s, err := readBaseFile(b.path(pos), pos)
+	if errors.Is(err, ErrCorrupt) {
+		if twin, twinErr := readBaseFile(b.path(pos)+twinSuffix, pos); twinErr == nil {
+			return twin, nil
 		}
-		return cutLog()
 	}
-	if pos >= f.pos.Load() {
-		return cut()
-	}
-	base, err := f.readBase(pos - pos%f.opts.SegmentSize)
-	if err != nil {
-		return err
-	}
-	f.viewMu.Lock()
-	defer f.viewMu.Unlock()
-	// From here on a crash finds a state that suits the log, cut or not.
-	if err := f.writeState(f.checkpointPath(), base); err != nil {
-		return f.fail(err)
-	}
-	f.adopt(base)
-	err = disk.Prune(f.stateDir(), func(e disk.Entry) bool {
-		at, isBase := basePos(e.Name)
-		return !isBase || at <= base.pos
-	})
-	if err = errors.Join(err, disk.For(f.stateDir()).SyncDir(f.stateDir())); err == nil {
-		err = cut()
-	}
-	if err != nil {
-		return f.fail(err)
-	}
-	return f.derive()
+	return s, err
 }
 
-// Trim deletes the segments that lie wholly below both pos and the last
-// applied record, with what was derived from them. It calls trimLog to delete
-// them, with the log's new start and the mark that was current there.
-func (f *FSM) Trim(pos int64, trimLog func(start int64, mark []byte) error) error {
-	f.saveMu.Lock()
-	defer f.saveMu.Unlock()
-	// A full disk is when Trim is needed most, and an older checkpoint will do.
-	if err := f.checkpoint(true); err != nil && !disk.IsShortage(err) {
-		return err
+func readBaseFile(path string, pos int64) (*state, error) {
+	s, err := readState(path)
+	if err == nil && s.pos != pos {
+		return nil, fmt.Errorf("%s is the state at pos %d: %w", path, s.pos, ErrCorrupt)
 	}
-	saved, err := readState(f.checkpointPath())
-	if err != nil {
-		return err
-	}
-	start := min(pos, saved.pos-1)
-	if start -= start % f.opts.SegmentSize; start <= f.log.Start() {
-		return nil
-	}
-	base, err := f.readBase(start)
-	if err != nil {
-		return err
-	}
-	if err := f.allowStart(start); err != nil {
-		return err
-	}
-	if err := trimLog(start, base.mark); err != nil {
-		return err
-	}
-	if err = f.forget(f.log.Start()); errors.Is(err, ErrCorrupt) {
-		return f.rebuild(err)
-	}
-	return err
+	return s, err
 }
 
-// forget drops what was derived from the log below start, where it now begins.
-func (f *FSM) forget(start int64) error {
-	if start == 0 {
-		return nil
-	}
-	base, err := f.readBase(start)
+// newest returns the latest base state that is sound.
+func (b baseStates) newest() (*state, error) {
+	entries, err := disk.List(b.dir)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	f.applyMu.Lock()
-	// The base state says nothing of a queue that has started again since.
-	base.ends = slices.DeleteFunc(base.ends, func(end queueEnd) bool { return f.DroppedAt(end.id) >= start })
-	err = f.view.trim(base)
-	f.applyMu.Unlock()
-	if err != nil {
-		return err
-	}
-	// The files may go only when no checkpoint counts on them.
-	f.savedAt, f.forgotten = -1, start
-	if err := f.checkpoint(true); disk.IsShortage(err) {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	f.applyMu.Lock()
-	defer f.applyMu.Unlock()
-	return errors.Join(f.sweep(), disk.Prune(f.stateDir(), func(e disk.Entry) bool {
-		pos, dated := basePos(e.Name)
-		if !dated {
-			pos, dated = startPos(e.Name)
+	for _, e := range slices.Backward(entries) {
+		if pos, ok := namedPos(e.Name, baseSuffix); ok {
+			if s, err := b.read(pos); !errors.Is(err, ErrCorrupt) {
+				return s, err
+			}
 		}
-		return !dated || pos >= start
-	}))
+	}
+	return b.read(0)
 }
 
-func (v *view) trim(base *state) error {
-	if v.index != nil {
-		v.index.Trim(base.pos)
-	}
-	for _, end := range base.ends {
-		if err := v.queues.Trim(end.id, end.offset); err != nil {
+func (b baseStates) write(s *state) error {
+	for _, path := range b.twins(s.pos) {
+		if err := writeState(path, s); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// soundOnDisk reports whether both twins can be read from the disk itself.
+func (b baseStates) soundOnDisk(pos int64) bool {
+	return !slices.ContainsFunc(b.twins(pos), func(path string) bool {
+		data, _ := disk.ReadStored(path) // what it cannot read does not decode
+		s, err := decodeState(data)
+		return err != nil || s.pos != pos
+	})
+}
+
+// removeAfter durably deletes the base states past pos.
+func (b baseStates) removeAfter(pos int64) error {
+	err := disk.Prune(b.dir, func(e disk.Entry) bool {
+		at, isBase := namedPos(e.Name, baseSuffix)
+		return !isBase || at <= pos
+	})
+	return errors.Join(err, disk.For(b.dir).SyncDir(b.dir))
+}
+
+// removeBefore deletes the base states and start files below pos.
+func (b baseStates) removeBefore(pos int64) error {
+	return disk.Prune(b.dir, func(e disk.Entry) bool {
+		at, named := namedPos(e.Name, baseSuffix)
+		if !named {
+			at, named = namedPos(e.Name, startSuffix)
+		}
+		return !named || at >= pos
+	})
+}
+
+// allowStart writes a start file. Call it before the log's start moves to pos.
+func (b baseStates) allowStart(pos int64) error {
+	if err := disk.With(b.startPath(pos), disk.Create, func(disk.File) error { return nil }); err != nil {
+		return err
+	}
+	return disk.For(b.dir).SyncDir(b.dir)
+}
+
+// starts returns the furthest start that was allowed, and the position of the oldest base state. Either may be 0.
+func (b baseStates) starts() (allowed, oldestBase int64, err error) {
+	entries, err := disk.List(b.dir)
+	for _, e := range entries {
+		if pos, ok := namedPos(e.Name, startSuffix); ok {
+			allowed = max(allowed, pos)
+		} else if pos, ok := namedPos(e.Name, baseSuffix); ok && oldestBase == 0 {
+			oldestBase = pos
+		}
+	}
+	return allowed, oldestBase, err
+}
+
+// checkStart deals with a log whose oldest segments are gone without a Trim, as Options.Scattered says.
+func (b baseStates) checkStart(start int64, scattered bool) error {
+	if allowed, _, err := b.starts(); err != nil || allowed >= start {
+		return err
+	}
+	if scattered {
+		return fmt.Errorf("the log's segments before pos %d are missing: is one of its directories not mounted? If they are gone for good, create the empty file %s",
+			start, b.startPath(start))
+	}
+	return b.allowStart(start)
 }

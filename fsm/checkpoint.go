@@ -1,10 +1,12 @@
 package fsm
 
 import (
-	"errors"
+	"context"
+	"sync"
+	"sync/atomic"
 	"time"
 
-	"dlnode/internal/base/disk"
+	"dlnode/internal/base/wait"
 )
 
 // A checkpoint is also due after this much. It bounds the time that a restart
@@ -20,145 +22,89 @@ const (
 	restFactor = 9
 )
 
-// overdue is called with applyMu held.
-func (f *FSM) overdue() bool {
-	entries := max(f.unsaved.records, f.view.newKeys)
-	if f.unsaved.bytes <= checkpointBytes && entries <= checkpointRecords {
-		return false
-	}
-	stretch := int64(min(max(f.view.queues.Len()/queuesPerStretch, 1), maxStretch))
-	return f.unsaved.bytes > stretch*checkpointBytes || entries > stretch*checkpointRecords
+// checkpoints has the checkpoint file, and decides when the next checkpoint is due.
+type checkpoints struct {
+	path string
+	due  chan struct{} // capacity 1
+	stop func()        // ends the loop, and waits for it
+
+	// These are guarded by the FSM's saveMu.
+	savedAt     int64 // the position in the file, or -1 if the file is outdated
+	savedLazily bool  // the index's slots lag on disk
+
+	// These count what was applied since the last checkpoint began. They are written under the FSM's applyMu.
+	newBytes   int64
+	newRecords atomic.Int64
 }
 
-func (f *FSM) checkpointLoop() {
-	timer := time.NewTimer(f.opts.CheckpointInterval)
+func (c *checkpoints) read() (*state, error) { return readState(c.path) }
+func (c *checkpoints) write(s *state) error  { return writeState(c.path, s) }
+
+// outdate says that the state has changed though its position has not.
+func (c *checkpoints) outdate() { c.savedAt = -1 }
+
+// isCurrent reports whether a checkpoint at pos would add nothing.
+func (c *checkpoints) isCurrent(pos int64, lazy bool) bool {
+	return c.savedAt == pos && (lazy || !c.savedLazily)
+}
+
+// count takes what was just applied to d, and calls for a checkpoint if too much is unsaved.
+func (c *checkpoints) count(bytes, records int64, d *derived) {
+	c.newBytes += bytes
+	entries := max(c.newRecords.Add(records), d.newKeys)
+	if c.newBytes <= checkpointBytes && entries <= checkpointRecords {
+		return
+	}
+	stretch := int64(min(max(d.queues.Len()/queuesPerStretch, 1), maxStretch))
+	if c.newBytes > stretch*checkpointBytes || entries > stretch*checkpointRecords {
+		wait.Wake(c.due)
+	}
+}
+
+// begin says that a checkpoint has captured all that was counted.
+func (c *checkpoints) begin() {
+	c.newBytes = 0
+	c.newRecords.Store(0)
+	select {
+	case <-c.due:
+	default:
+	}
+}
+
+// start has save called whenever a checkpoint is due, until stop is called or ctx ends.
+func (c *checkpoints) start(ctx context.Context, opts *Options, save func() error) {
+	ctx, cancel := context.WithCancel(ctx)
+	var wg sync.WaitGroup
+	wg.Go(func() { c.loop(ctx, opts, save) })
+	c.stop = func() {
+		cancel()
+		wg.Wait()
+	}
+}
+
+func (c *checkpoints) loop(ctx context.Context, opts *Options, save func() error) {
+	timer := time.NewTimer(opts.CheckpointInterval)
 	defer timer.Stop()
 	for last, postponed := time.Now(), false; ; {
 		select {
-		case <-f.stop:
+		case <-ctx.Done():
 			return
-		case <-f.due:
+		case <-c.due:
 		case <-timer.C:
-			f.applyMu.Lock()
-			few := f.unsaved.records < f.opts.CheckpointRecords
-			f.applyMu.Unlock()
-			if few && !postponed && time.Since(last) < f.opts.ThoroughInterval {
-				timer.Reset(f.opts.CheckpointInterval)
+			if c.newRecords.Load() < opts.CheckpointRecords && !postponed && time.Since(last) < opts.ThoroughInterval {
+				timer.Reset(opts.CheckpointInterval)
 				continue
 			}
 		}
 		last = time.Now()
-		err := f.checkpointNow(true)
-		if f.Err() != nil {
+		err := save()
+		if ctx.Err() != nil {
 			return
 		}
 		if err != nil && !postponed {
-			f.opts.Logger.Warn("the checkpoint is postponed", "error", err)
+			opts.Logger.Warn("the checkpoint is postponed", "error", err)
 		}
 		postponed = err != nil
-		timer.Reset(max(f.opts.CheckpointInterval, min(restFactor*time.Since(last), time.Minute)))
-	}
-}
-
-// Checkpoint saves the state now, unless nothing has changed. A lack of disk
-// space or descriptors only postpones it; any other error is final.
-func (f *FSM) Checkpoint() error { return f.checkpointNow(false) }
-
-// checkpointNow with lazy lets the index's slots lag on disk. A start makes up for that.
-func (f *FSM) checkpointNow(lazy bool) error {
-	f.saveMu.Lock()
-	defer f.saveMu.Unlock()
-	if start := f.log.Start(); start > f.forgotten && f.Err() == nil {
-		_ = f.forget(start) // it failed after the last Trim, which reported that
-	}
-	return f.checkpoint(lazy)
-}
-
-// checkpoint is checkpointNow for a caller that holds saveMu.
-func (f *FSM) checkpoint(lazy bool) error {
-	err := f.save(lazy)
-	if errors.Is(err, ErrCorrupt) && f.Err() == nil { // a derived file has gone
-		if err = f.rebuild(err); err == nil {
-			return nil
-		}
-	}
-	if err != nil && !disk.IsShortage(err) {
-		return f.fail(err)
-	}
-	return err
-}
-
-func (f *FSM) save(lazy bool) error {
-	f.applyMu.Lock()
-	if err := f.Err(); err != nil || f.savedAt == f.pos.Load() && (lazy || !f.savedLazily) {
-		f.applyMu.Unlock()
-		return err
-	}
-	s, bases, dropped := f.capture(f.pos.Load()), f.newBases, f.dropped
-	f.dropped = false
-	var writeDerived func() error
-	s.derived, writeDerived = f.view.snapshot(lazy)
-	if f.view.saveDeferred(s); f.view.partial {
-		f.view.asPartial(s)
-	}
-	f.unsaved.bytes, f.unsaved.records = 0, 0
-	select {
-	case <-f.due: // this checkpoint answers it
-	default:
-	}
-	f.applyMu.Unlock()
-
-	if err := f.log.Sync(s.pos); err != nil {
-		return err
-	}
-	if err := writeDerived(); err != nil {
-		return err
-	}
-	for _, base := range bases {
-		if err := f.writeBase(base); err != nil {
-			return err
-		}
-	}
-	if err := f.writeState(f.checkpointPath(), s); err != nil {
-		return err
-	}
-	f.savedAt, f.savedLazily = s.pos, lazy
-	f.applyMu.Lock()
-	defer f.applyMu.Unlock()
-	f.newBases = append([]*state(nil), f.newBases[len(bases):]...)
-	if dropped {
-		return f.sweep()
-	}
-	return nil
-}
-
-// sweep deletes the derived files that the last checkpoint does not count on.
-// The caller holds saveMu and applyMu.
-func (f *FSM) sweep() error {
-	if f.dropped {
-		return nil // the checkpoint still has that queue; the next one sweeps
-	}
-	if f.view.index == nil {
-		return f.view.queues.Sweep()
-	}
-	return errors.Join(f.view.queues.Sweep(), f.view.index.Sweep())
-}
-
-func (v *view) snapshot(lazy bool) (derivedState, func() error) {
-	v.newKeys = 0
-	queues, writeQueues := v.queues.Snapshot()
-	if v.index == nil {
-		return derivedState{queues: queues}, writeQueues
-	}
-	snapshot := v.index.Snapshot
-	if lazy {
-		snapshot = v.index.LazySnapshot
-	}
-	index, writeIndex := snapshot()
-	return derivedState{queues, index}, func() error {
-		if err := writeQueues(); err != nil {
-			return err
-		}
-		return writeIndex()
+		timer.Reset(max(opts.CheckpointInterval, min(restFactor*time.Since(last), time.Minute)))
 	}
 }

@@ -9,12 +9,20 @@
 //   - A base state is what the records before a segment add up to. With it the
 //     earlier segments can be deleted, and a new replica can start there.
 //   - Queues or an index found missing or damaged are rebuilt from the log.
+//   - Any other replicated state is a Machine, which the owner registers. The FSM
+//     knows no machine's records, and an ordinary message never reaches one.
+//
+// The FSM type applies records and orders the work of its parts: the stamper
+// (stamp.go), the derived files (derived.go), the metadata tables (meta.go), the
+// checkpoints (checkpoint.go), the base states (base.go) and the waiters (wait.go).
 package fsm
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"path/filepath"
 	"slices"
 	"sync"
@@ -24,10 +32,8 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"dlnode/cq"
-	"dlnode/index"
 	"dlnode/internal/base/disk"
 	"dlnode/internal/base/record"
-	"dlnode/internal/base/wait"
 )
 
 // ErrCorrupt marks stored bytes that are not what was written.
@@ -53,8 +59,8 @@ type Options struct {
 	// Dispatch, if set, sees each record as it is applied, except those rolled
 	// back. After a crash it sees some again. Its error is final.
 	Dispatch func(record []byte) error
-	// DelayLevels are the delays of the queues of ScheduleTopic.
-	DelayLevels []time.Duration
+	// PositionTables are metadata tables whose values are positions in this log. BareBase leaves them out.
+	PositionTables []string
 	// Every CheckpointInterval (default 5 s) there is a checkpoint if at least
 	// CheckpointRecords are new, or if the last is ThoroughInterval old.
 	CheckpointInterval, ThoroughInterval time.Duration
@@ -92,45 +98,37 @@ type Log interface {
 }
 
 // FSM is the state that the log's committed records add up to. Its locks are
-// taken in the order of its fields.
+// taken in the order of its fields, and the metadata's after them.
 type FSM struct {
-	opts Options
-	log  Log
+	stamper
+	metadata
+	waiters
+
+	opts     Options
+	log      Log // nil before Start
+	machines machines
+	bases    baseStates
 
 	saveMu      sync.Mutex // one checkpoint, rebuild, trim or restore at a time
-	savedAt     int64      // position of the last checkpoint, or -1 if it is outdated
-	savedLazily bool       // see checkpointNow
-	forgotten   int64      // the log's start, as far as the view knows
-	loaded      derivedState
-	adopted     *state // until there is a view of it
+	checkpoints checkpoints
+	trimmedTo   int64  // the log's start, as far as the derived files know
+	adopted     *state // the state that was loaded, until the derived files match it
 
-	rewrites, rebuilds atomic.Int64
-	ledger             []byte // from the same checkpoint
+	rewrites, rebuilds atomic.Int64 // what Repairs returns
 
 	applyMu   sync.Mutex
 	pos       atomic.Int64 // written under applyMu, as is storeTime
 	storeTime atomic.Int64
-	mark      []byte
+	cursor    []byte
 	newBases  []*state // not written yet
-	unsaved   struct{ bytes, records int64 }
-	touched   []cq.ID
-	dropped   bool // a queue, since the last checkpoint
+	touched   []cq.ID  // the queues that the current Apply has added to
+	dropped   bool     // a queue was dropped since the last checkpoint
 
-	viewMu sync.RWMutex // replacing view also takes both locks above
-	view   *view
+	derivedMu sync.RWMutex // replacing derived also takes both locks above
+	derived   *derived
 
-	metaMu sync.RWMutex
-	meta   tables
-
-	waiters waiters
-	tail    tail
-
-	failOnce sync.Once
-	failure  error
-	failed   chan struct{}
-	due      chan struct{}
-	stop     chan struct{}
-	wg       sync.WaitGroup
+	ctx      context.Context // ends, with the cause, when the FSM fails or has closed
+	cancel   context.CancelCauseFunc
 	closeErr func() error
 }
 
@@ -144,9 +142,20 @@ func Open(opts Options) (*FSM, error) {
 		return nil, fmt.Errorf("segment size %d: want at least 1", opts.SegmentSize)
 	}
 	opts.CheckpointInterval = cmp.Or(opts.CheckpointInterval, 5*time.Second)
-	f := &FSM{opts: opts, savedAt: -1, failed: make(chan struct{}), due: make(chan struct{}, 1), stop: make(chan struct{})}
+	dir := filepath.Join(opts.Dir, "state")
+	f := &FSM{opts: opts, bases: baseStates{dir}}
+	f.ctx, f.cancel = context.WithCancelCause(context.Background())
 	f.closeErr = sync.OnceValue(f.close)
-	s, err := f.newestState()
+	f.stamper = stamper{applied: f, machines: &f.machines}
+	f.waiters = waiters{offsets: f.Offsets, failed: f.ctx, byQueue: map[cq.ID]*waiter{}}
+	f.checkpoints = checkpoints{path: filepath.Join(dir, "checkpoint"), due: make(chan struct{}, 1), stop: func() {}}
+	s, err := f.checkpoints.read()
+	if errors.Is(err, ErrCorrupt) {
+		if !errors.Is(err, fs.ErrNotExist) {
+			opts.Logger.Warn("ignoring a damaged checkpoint", "error", err)
+		}
+		s, err = f.bases.newest()
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -154,33 +163,39 @@ func Open(opts Options) (*FSM, error) {
 	return f, nil
 }
 
+// adopt takes the position and the metadata of a saved state. The derived files have yet to follow.
 func (f *FSM) adopt(s *state) {
 	f.pos.Store(s.pos)
 	f.storeTime.Store(s.storeTime)
-	f.mark, f.loaded, f.newBases, f.savedAt = slices.Clone(s.mark), s.derived, nil, -1
-	f.ledger, f.adopted = s.takeLedger(), s
-	f.metaMu.Lock()
-	defer f.metaMu.Unlock()
-	f.meta = s.meta
+	f.cursor, f.newBases, f.adopted = slices.Clone(s.cursor), nil, s
+	f.checkpoints.outdate()
+	s.snapshot = []byte(s.meta[snapshotTable][snapshotKey])
+	delete(s.meta, snapshotTable)
+	f.replaceTables(s.meta)
+}
+
+// capture copies what checkpoints and base states share. The caller holds applyMu.
+func (f *FSM) capture(pos int64) *state {
+	return &state{pos: pos, storeTime: f.storeTime.Load(), cursor: slices.Clone(f.cursor), meta: f.cloneTables()}
 }
 
 // Start opens the queues and the index, rebuilding them if it must. After it
 // the FSM takes records and answers reads.
 func (f *FSM) Start(log Log) error {
-	err := f.checkStart(log.Start())
+	err := f.bases.checkStart(log.Start(), f.opts.Scattered)
 	if err != nil {
 		return err
 	}
 	f.log = log
-	if f.loaded.queues == nil || len(f.loaded.index) == 0 && !f.opts.NoIndex {
+	if s := f.adopted; s.manifests.queues == nil || len(s.manifests.index) == 0 && !f.opts.NoIndex {
 		err = fmt.Errorf("there is no checkpoint of them: %w", ErrCorrupt)
-	} else if f.view, err = f.openView(f.loaded, false); err == nil {
-		err = f.view.loadDeferred(f.ledger, f.pos.Load())
+	} else if f.derived, err = openDerived(&f.opts, &f.machines, s.manifests, false); err == nil {
+		err = f.machines.restore(s.snapshot, s.pos, f.derived.view)
 	}
 	// A lost base state takes no rebuild: another replica has it, and the next checkpoint then tries again.
-	if _, lost := f.readBase(log.Start()); err == nil && !errors.Is(lost, ErrCorrupt) {
+	if _, lost := f.bases.read(log.Start()); err == nil && !errors.Is(lost, ErrCorrupt) {
 		// A crash may have come between deleting segments and saving that.
-		err = f.forget(log.Start())
+		err = f.trimDerived(log.Start())
 	}
 	if errors.Is(err, ErrCorrupt) {
 		err = f.rebuild(err)
@@ -188,49 +203,27 @@ func (f *FSM) Start(log Log) error {
 	if err != nil {
 		return f.fail(err)
 	}
-	f.loaded, f.ledger, f.adopted = derivedState{}, nil, nil
-	f.wg.Go(f.checkpointLoop)
+	f.adopted = nil
+	f.checkpoints.start(f.ctx, &f.opts, func() error { return f.checkpointNow(true) })
 	return nil
 }
 
-func (f *FSM) openView(from derivedState, readOnly bool) (*view, error) {
-	queues, err := cq.Open(cq.Options{
-		Dir: filepath.Join(f.opts.Dir, "consumequeue"), FileSize: f.opts.QueueFileSize,
-		Ext: f.opts.QueueExt, ExtFileSize: f.opts.QueueExtFileSize, ReadOnly: readOnly,
-	}, from.queues)
-	if err != nil {
-		return nil, err
-	}
-	indexDir := filepath.Join(f.opts.Dir, "index")
-	if readOnly && len(from.index) == 0 {
-		return &view{queues: queues}, nil
-	}
-	if !readOnly && f.opts.NoIndex {
-		return &view{queues: queues}, disk.Prune(indexDir, func(e disk.Entry) bool { return e.IsDir })
-	}
-	keys, err := index.Open(index.Options{
-		Dir: indexDir, Slots: f.opts.IndexSlots, Entries: f.opts.IndexEntries, ReadOnly: readOnly,
-	}, from.index)
-	if err != nil {
-		return nil, err
-	}
-	return &view{queues: queues, index: keys}, nil
-}
-
-// Position returns where the last applied record ends, and the mark that came with it.
-func (f *FSM) Position() (pos int64, mark []byte) {
+// Position returns where the last applied record ends, and the cursor that came with it.
+func (f *FSM) Position() (pos int64, cursor []byte) {
 	f.applyMu.Lock()
 	defer f.applyMu.Unlock()
-	return f.pos.Load(), slices.Clone(f.mark)
+	return f.pos.Load(), slices.Clone(f.cursor)
 }
 
-// Applied is Position without the mark. It never waits.
+// Applied is Position without the cursor. It never waits.
 func (f *FSM) Applied() int64 { return f.pos.Load() }
 
+func (f *FSM) lastStoreTime() int64 { return f.storeTime.Load() }
+
 // Apply takes the next committed records, which lie at pos within one segment.
-// The mark is the caller's own note of how far it is; it is saved with the
+// The cursor is the caller's own note of how far it is; it is saved with the
 // position. An error is final.
-func (f *FSM) Apply(pos int64, records, mark []byte) error {
+func (f *FSM) Apply(pos int64, records, cursor []byte) error {
 	f.applyMu.Lock()
 	defer f.applyMu.Unlock()
 	if err := f.Err(); err != nil {
@@ -240,12 +233,14 @@ func (f *FSM) Apply(pos int64, records, mark []byte) error {
 		return f.fail(fmt.Errorf("records at pos %d come after those up to %d", pos, f.pos.Load()))
 	}
 	if boundary := pos - pos%f.opts.SegmentSize; boundary > 0 && boundary >= f.pos.Load() {
-		f.newBases = append(f.newBases, f.captureBase(boundary))
+		base := f.capture(boundary) // these are the segment's first records
+		base.ends = f.derived.ends()
+		f.newBases = append(f.newBases, base)
 	}
-	storeTime := f.storeTime.Load()
+	storeTime, count := f.storeTime.Load(), int64(0)
 	f.touched = f.touched[:0]
 	err := eachRecord(pos, records, func(r record.Record) error {
-		f.unsaved.records++
+		count++
 		storeTime = max(storeTime, r.StoreTime())
 		return nil
 	})
@@ -263,42 +258,59 @@ func (f *FSM) Apply(pos int64, records, mark []byte) error {
 		}
 	}
 	f.storeTime.Store(storeTime)
-	f.mark = append(f.mark[:0], mark...)
+	f.cursor = append(f.cursor[:0], cursor...)
 	f.pos.Store(pos + int64(len(records)))
-	f.waiters.wake(f.touched)
-	if f.unsaved.bytes += int64(len(records)); f.overdue() {
-		wait.Wake(f.due)
+	f.wake(f.touched)
+	f.checkpoints.count(int64(len(records)), count, f.derived)
+	return nil
+}
+
+func (f *FSM) applyRecord(r record.Record) error {
+	if isMeta(r) {
+		changes, drops, err := ParseChanges(r.Body())
+		if err != nil {
+			return err
+		}
+		for _, id := range f.derived.applyDrops(drops) {
+			f.dropped, changes = true, append(changes, dropChange(id, r.Pos()))
+		}
+		f.change(changes...)
+		return nil
+	}
+	if id, dropped := f.derived.restartQueue(r); dropped {
+		f.dropped = true
+		f.change(dropChange(id, r.Pos()))
+	}
+	id, changes, err := f.derived.add(r)
+	if err != nil {
+		return err
+	}
+	if f.touched = append(f.touched, id); len(changes) > 0 {
+		f.change(changes...)
+	}
+	if f.opts.Dispatch != nil && r.Indexed() {
+		return f.opts.Dispatch(r)
 	}
 	return nil
 }
 
-// Done is closed when the FSM has failed for good, as a context's is.
-func (f *FSM) Done() <-chan struct{} { return f.failed }
+// Done is closed when the FSM has failed for good, or has closed.
+func (f *FSM) Done() <-chan struct{} { return f.ctx.Done() }
 
 // Err returns why Done is closed, or nil.
-func (f *FSM) Err() error {
-	select {
-	case <-f.failed:
-		return f.failure
-	default:
-		return nil
-	}
-}
+func (f *FSM) Err() error { return context.Cause(f.ctx) }
 
+// fail stops the FSM for good, and returns the first cause that did so.
 func (f *FSM) fail(err error) error {
-	f.failOnce.Do(func() {
-		f.failure = err
-		close(f.failed)
-	})
-	return f.failure
+	f.cancel(err)
+	return f.Err()
 }
 
 // Close saves a last checkpoint. Stop applying first, and close the log after.
 func (f *FSM) Close() error { return f.closeErr() }
 
 func (f *FSM) close() error {
-	close(f.stop)
-	f.wg.Wait()
+	f.checkpoints.stop()
 	if f.log == nil {
 		return nil
 	}
@@ -309,6 +321,6 @@ func (f *FSM) close() error {
 	}
 	f.saveMu.Lock() // a reader's repair must not outlive the store's lock
 	defer f.saveMu.Unlock()
-	_ = f.fail(disk.ErrClosed)
+	f.cancel(disk.ErrClosed)
 	return err
 }

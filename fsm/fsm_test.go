@@ -118,8 +118,8 @@ func TestMetadataSurvivesACheckpoint(t *testing.T) {
 	if got := f.MetaTable("t"); !maps.Equal(got, map[string]string{"kept": "1", "new\x00": ""}) {
 		t.Errorf("table is %q", got)
 	}
-	if pos, mark := f.Position(); pos != int64(len(log.records)) || string(mark) != "mark" {
-		t.Errorf("position %d, mark %q", pos, mark)
+	if pos, cursor := f.Position(); pos != int64(len(log.records)) || string(cursor) != "mark" {
+		t.Errorf("position %d, cursor %q", pos, cursor)
 	}
 }
 
@@ -134,7 +134,7 @@ func TestLaterVersionIsRefused(t *testing.T) {
 }
 
 func FuzzDecodeState(f *testing.F) {
-	seed, _ := disk.Unseal((&state{pos: 1, mark: []byte("m"), meta: tables{"t": {"k": "v"}}, ends: []queueEnd{{cq.ID{Topic: "T"}, 2}}}).encode())
+	seed, _ := disk.Unseal((&state{pos: 1, cursor: []byte("m"), meta: tables{"t": {"k": "v"}}, ends: []queueEnd{{cq.ID{Topic: "T"}, 2}}}).encode())
 	f.Add(seed)
 	f.Fuzz(func(t *testing.T, content []byte) {
 		s, err := decodeState(disk.Seal(bytes.Clone(content)))

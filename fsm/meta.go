@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"sync"
 
 	"dlnode/cq"
 	"dlnode/internal/base/record"
@@ -16,7 +17,7 @@ import (
 // broker's too.
 const MetaTopic = "DLNODE_SYS_METADATA"
 
-// OwnTables begins the names of the tables that the FSM keeps for itself.
+// OwnTables begins the names of the tables that the FSM and its machines keep for themselves.
 const OwnTables = "store."
 
 const (
@@ -97,44 +98,45 @@ func ParseChanges(body []byte) (changes []Change, drops []Drop, err error) {
 	return changes, drops, nil
 }
 
-// drop carries out a metadata record's drops, and returns the queues that went.
-func (v *view) drop(r record.Record) (gone []cq.ID, err error) {
-	drops, _, err := readDrops(r.Body())
-	for _, d := range drops {
-		if _, end := v.queues.Offsets(d.Queue); d.appliesAt(end) {
-			v.queues.Drop(d.Queue)
-			v.ledger.Drop(d.Queue)
-			gone = append(gone, d.Queue)
-		}
-	}
-	return gone, err
+// metadata is the replicated tables. One goroutine changes them; any number read.
+type metadata struct {
+	metaMu sync.RWMutex
+	meta   tables
 }
 
-func (f *FSM) applyMeta(r record.Record) error {
-	changes, _, err := ParseChanges(r.Body())
-	if err != nil {
-		return err
-	}
-	gone, err := f.view.drop(r)
-	for _, id := range gone {
-		f.dropped = true
-		changes = append(changes, Change{Table: dropsTable, Key: id.String(), Value: strconv.FormatInt(r.Pos(), 10)})
-	}
-	f.setMeta(changes...)
-	return err
+func (m *metadata) replaceTables(t tables) {
+	m.metaMu.Lock()
+	defer m.metaMu.Unlock()
+	m.meta = t
 }
 
-func (f *FSM) setMeta(changes ...Change) {
-	f.metaMu.Lock()
-	defer f.metaMu.Unlock()
+func (m *metadata) cloneTables() tables {
+	m.metaMu.RLock()
+	defer m.metaMu.RUnlock()
+	clone := make(tables, len(m.meta))
+	for name, table := range m.meta {
+		clone[name] = maps.Clone(table)
+	}
+	return clone
+}
+
+// change makes all the changes at once.
+func (m *metadata) change(changes ...Change) {
+	m.metaMu.Lock()
+	defer m.metaMu.Unlock()
 	for _, c := range changes {
-		f.meta.apply(c)
+		m.meta.apply(c)
 	}
+}
+
+// dropChange notes that the record at pos has dropped a queue.
+func dropChange(id cq.ID, pos int64) Change {
+	return Change{Table: dropsTable, Key: id.String(), Value: strconv.FormatInt(pos, 10)}
 }
 
 // DroppedAt returns the position of a queue's last drop, or -1.
-func (f *FSM) DroppedAt(id cq.ID) int64 {
-	text, _ := f.Meta(dropsTable, id.String())
+func (m *metadata) DroppedAt(id cq.ID) int64 {
+	text, _ := m.Meta(dropsTable, id.String())
 	if pos, err := strconv.ParseInt(text, 10, 64); err == nil {
 		return pos
 	}
@@ -142,25 +144,25 @@ func (f *FSM) DroppedAt(id cq.ID) int64 {
 }
 
 // Meta returns one value of a metadata table.
-func (f *FSM) Meta(table, key string) (value string, ok bool) {
-	f.metaMu.RLock()
-	defer f.metaMu.RUnlock()
-	value, ok = f.meta[table][key]
+func (m *metadata) Meta(table, key string) (value string, ok bool) {
+	m.metaMu.RLock()
+	defer m.metaMu.RUnlock()
+	value, ok = m.meta[table][key]
 	return value, ok
 }
 
 // MetaTable returns a copy of a metadata table.
-func (f *FSM) MetaTable(table string) map[string]string {
-	f.metaMu.RLock()
-	defer f.metaMu.RUnlock()
-	return maps.Clone(f.meta[table])
+func (m *metadata) MetaTable(table string) map[string]string {
+	m.metaMu.RLock()
+	defer m.metaMu.RUnlock()
+	return maps.Clone(m.meta[table])
 }
 
 // MetaCount returns how many keys a metadata table has.
-func (f *FSM) MetaCount(table string) int {
-	f.metaMu.RLock()
-	defer f.metaMu.RUnlock()
-	return len(f.meta[table])
+func (m *metadata) MetaCount(table string) int {
+	m.metaMu.RLock()
+	defer m.metaMu.RUnlock()
+	return len(m.meta[table])
 }
 
 // tables holds no empty table, so equal contents encode equally.
@@ -179,14 +181,6 @@ func (t tables) apply(c Change) {
 	default:
 		t[c.Table][c.Key] = c.Value
 	}
-}
-
-func (t tables) clone() tables {
-	clone := make(tables, len(t))
-	for name, table := range t {
-		clone[name] = maps.Clone(table)
-	}
-	return clone
 }
 
 func (t tables) appendTo(b []byte) []byte {

@@ -1,12 +1,10 @@
 package fsm
 
 import (
-	"errors"
 	"fmt"
 	"time"
 
 	"dlnode/internal/base/disk"
-	"dlnode/internal/base/record"
 )
 
 // rebuild derives the queues and the index again, from the oldest base state
@@ -20,9 +18,9 @@ func (f *FSM) rebuild(cause error) error {
 		}
 	}
 	f.applyMu.Lock()
-	f.viewMu.Lock()
+	f.derivedMu.Lock()
 	err := f.derive()
-	f.viewMu.Unlock()
+	f.derivedMu.Unlock()
 	f.applyMu.Unlock()
 	if err != nil {
 		return err
@@ -37,86 +35,44 @@ func (f *FSM) rebuild(cause error) error {
 	return nil
 }
 
-// derive replaces the view. The caller holds every lock up to viewMu. An error is final.
-func (f *FSM) derive() (err error) {
-	defer func() {
-		if err != nil {
-			err = f.fail(fmt.Errorf("rebuild the queues and the index: %w", err))
-		}
-	}()
-	// Whatever the derived files come to hold must be in the log after a crash.
-	if err := f.log.Sync(f.pos.Load()); err != nil {
-		return err
+// derive replaces all that is derived. The caller holds every lock up to derivedMu. An error is final.
+func (f *FSM) derive() error {
+	b := &builder{
+		opts: &f.opts, machines: &f.machines, bases: f.bases, droppedAt: f.DroppedAt,
+		start: f.log.Start(), end: f.pos.Load(),
 	}
-	var v *view
-	base, err := f.readBase(f.log.Start())
-	if err == nil {
-		v, err = f.replay(base, f.log.Replay, nil)
+	if s := f.adopted; s != nil {
+		b.expectSaved(s)
+	} else {
+		b.expectCurrent(f.derived)
 	}
-	if disk.IsDamage(err) && f.opts.Salvage != nil {
-		f.opts.Logger.Warn("the rebuild has met damage", "error", err)
-		v, err = f.salvage()
-	}
-	if err == nil {
-		f.view, f.savedAt, f.forgotten, f.adopted = v, -1, f.log.Start(), nil
-	}
-	return err
-}
-
-// replay makes a view from a base state and the records after it. If prepare is set, it sees each message first.
-func (f *FSM) replay(base *state, records func(from, to int64, visit func(int64, []byte) error) error, prepare func(*view, record.Record) error) (*view, error) {
-	v, err := f.openView(derivedState{}, false)
+	d, err := b.build(f.log)
 	if err != nil {
-		return nil, err
+		return f.fail(fmt.Errorf("rebuild the queues and the index: %w", err))
 	}
-	if err := v.trim(base); err != nil {
-		return nil, err
-	}
-	unwritten := 0
-	return v, records(base.pos, f.pos.Load(), func(pos int64, records []byte) error {
-		if max(int64(unwritten), v.newKeys) > checkpointRecords {
-			unwritten = 0
-			_, write := v.snapshot(true)
-			if err := write(); err != nil && !disk.IsShortage(err) {
-				return err
-			}
-		}
-		return eachRecord(pos, records, func(r record.Record) error {
-			unwritten++
-			if isMeta(r) {
-				_, err := v.drop(r)
-				return err
-			}
-			if f.restartQueue(v, r); prepare != nil {
-				if err := prepare(v, r); err != nil {
-					return err
-				}
-			}
-			_, err := f.dispatch(v, r)
-			return err
-		})
-	})
+	f.derived, f.trimmedTo, f.adopted = d, f.log.Start(), nil
+	f.checkpoints.outdate()
+	return nil
 }
 
-// read runs call on the view. If that finds damage, it rebuilds the view and runs call once more.
-func (f *FSM) read(call func(*view) error) error {
-	try := func() (*view, error) {
-		f.viewMu.RLock()
-		defer f.viewMu.RUnlock()
-		if err := f.Err(); err != nil {
-			return nil, err
-		}
-		return f.view, call(f.view)
+var errPartial = fmt.Errorf("the queues were rebuilt from a damaged log: %w", ErrCorrupt)
+
+// Partial returns an error if the queues and the index were last rebuilt past damage in the log.
+func (f *FSM) Partial() error {
+	f.derivedMu.RLock()
+	defer f.derivedMu.RUnlock()
+	if f.derived.partial {
+		return errPartial
 	}
-	v, err := try()
-	if v == nil || !errors.Is(err, ErrCorrupt) {
-		return err
-	}
+	return nil
+}
+
+// Rebuild makes partial queues anew, for when some of that damage has been repaired.
+func (f *FSM) Rebuild() error {
 	f.saveMu.Lock()
-	if f.view == v && f.Err() == nil { // or another reader was first
-		_ = f.rebuild(err) // if it fails, so does try
+	defer f.saveMu.Unlock()
+	if f.Err() != nil || !f.derived.partial {
+		return f.Err()
 	}
-	f.saveMu.Unlock()
-	_, err = try()
-	return err
+	return f.rebuild(errPartial)
 }

@@ -3,8 +3,7 @@ package fsm
 import (
 	"errors"
 	"fmt"
-
-	"dlnode/internal/base/disk"
+	"slices"
 )
 
 // Repairs counts the saved states that were written anew because they were
@@ -14,19 +13,19 @@ func (f *FSM) Repairs() (files, rebuilds int64) { return f.rewrites.Load(), f.re
 // ScrubDerived reads the queues and the index from the disk itself, and rebuilds
 // them if they are damaged. It calls spend before each read, and stops at its error.
 func (f *FSM) ScrubDerived(spend func(bytes int64) error) error {
-	f.viewMu.RLock()
-	v := f.view
-	f.viewMu.RUnlock()
-	err := v.queues.Scrub(spend)
-	if err == nil && v.index != nil {
-		err = v.index.Scrub(spend)
+	f.derivedMu.RLock()
+	d := f.derived
+	f.derivedMu.RUnlock()
+	err := d.queues.Scrub(spend)
+	if err == nil && d.index != nil {
+		err = d.index.Scrub(spend)
 	}
 	if !errors.Is(err, ErrCorrupt) {
 		return err
 	}
 	f.saveMu.Lock()
 	defer f.saveMu.Unlock()
-	if f.view != v || f.Err() != nil { // its files are another view's by now
+	if f.derived != d || f.Err() != nil { // a rebuild has replaced its files meanwhile
 		return f.Err()
 	}
 	return f.rebuild(err)
@@ -37,15 +36,7 @@ func (f *FSM) ScrubDerived(spend func(bytes int64) error) error {
 // base states that have no sound twin either: see MendBase.
 func (f *FSM) ScrubStates(spend func(bytes int64) error) (lost []int64, err error) {
 	// A file is read without the lock first, and with it only if it looks bad.
-	damaged := func(path string, pos int64) bool {
-		data, err := disk.ReadStored(path)
-		if _ = spend(int64(len(data))); err != nil {
-			return disk.IsDamage(err)
-		}
-		s, err := decodeState(data)
-		return errors.Is(err, ErrCorrupt) || err == nil && pos >= 0 && s.pos != pos
-	}
-	if damaged(f.checkpointPath(), -1) {
+	if isDamaged(f.checkpoints.path, -1, spend) {
 		if err := f.mendCheckpoint(); err != nil {
 			return nil, err
 		}
@@ -54,7 +45,7 @@ func (f *FSM) ScrubStates(spend func(bytes int64) error) (lost []int64, err erro
 		if err := spend(0); err != nil {
 			return lost, err
 		}
-		if !damaged(f.basePath(pos), pos) && !damaged(f.basePath(pos)+twinSuffix, pos) {
+		if !slices.ContainsFunc(f.bases.twins(pos), func(path string) bool { return isDamaged(path, pos, spend) }) {
 			continue
 		}
 		if err := f.mendBase(pos, nil); errors.Is(err, ErrCorrupt) {
@@ -69,11 +60,11 @@ func (f *FSM) ScrubStates(spend func(bytes int64) error) (lost []int64, err erro
 func (f *FSM) mendCheckpoint() error {
 	f.saveMu.Lock()
 	defer f.saveMu.Unlock()
-	if f.savedAt >= 0 { // or else none was ever written, or the next is due anyway
+	if f.checkpoints.savedAt >= 0 { // or else none was ever written, or the next is due anyway
 		f.rewrites.Add(1)
-		f.opts.Logger.Warn("writing a damaged file anew", "file", f.checkpointPath())
+		f.opts.Logger.Warn("writing a damaged file anew", "file", f.checkpoints.path)
 	}
-	f.savedAt = -1
+	f.checkpoints.outdate()
 	return f.checkpoint(false)
 }
 
@@ -100,35 +91,29 @@ func (f *FSM) mendBase(pos int64, s *state) (err error) {
 		return f.Err()
 	}
 	if s == nil {
-		if soundOnDisk(f.basePath(pos), pos) && soundOnDisk(f.basePath(pos)+twinSuffix, pos) {
+		if f.bases.soundOnDisk(pos) {
 			return nil // a checkpoint has written them meanwhile
 		}
-		if s, err = f.readBase(pos); err != nil {
+		if s, err = f.bases.read(pos); err != nil {
 			return err
 		}
 	}
-	if err := f.writeBase(s); err != nil {
+	if err := f.bases.write(s); err != nil {
 		return err
 	}
 	f.rewrites.Add(1)
-	f.opts.Logger.Warn("wrote a damaged file anew", "file", f.basePath(pos))
+	f.opts.Logger.Warn("wrote a damaged file anew", "file", f.bases.path(pos))
 	return nil
-}
-
-func soundOnDisk(path string, pos int64) bool {
-	data, _ := disk.ReadStored(path) // what it cannot read does not decode
-	s, err := decodeState(data)
-	return err == nil && s.pos == pos
 }
 
 // mendStart puts back the file that says where the log was meant to start.
 func (f *FSM) mendStart() error {
 	f.saveMu.Lock()
 	defer f.saveMu.Unlock()
-	allowed, _, err := f.starts()
+	allowed, _, err := f.bases.starts()
 	if start := f.log.Start(); err == nil && allowed < start && f.Err() == nil {
 		f.rewrites.Add(1)
-		return f.allowStart(start)
+		return f.bases.allowStart(start)
 	}
 	return err
 }

@@ -2,12 +2,12 @@ package fsm
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
-	"io/fs"
+	"maps"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"dlnode/cq"
 	"dlnode/internal/base/disk"
@@ -17,18 +17,16 @@ import (
 const (
 	stateMagic   = "DLNS"
 	stateVersion = 1
-	baseSuffix   = ".base"
-	// A trimmed store cannot be opened without its oldest base state, so each has a twin.
-	twinSuffix = ".twin"
 )
 
 // state is the content of a checkpoint or a base state.
 type state struct {
 	pos, storeTime int64
-	mark           []byte
+	cursor         []byte
 	meta           tables
-	ends           []queueEnd   // base states only
-	derived        derivedState // checkpoints only
+	ends           []queueEnd // base states only
+	manifests      manifests  // checkpoints only
+	snapshot       []byte     // the machines', once adopt has taken it out of meta
 }
 
 type queueEnd struct {
@@ -36,17 +34,17 @@ type queueEnd struct {
 	offset int64
 }
 
-// derivedState is what the snapshots of the queues and the index returned.
-type derivedState struct{ queues, index []byte }
+// manifests describe the files of the queues and of the index, as their snapshots returned it.
+type manifests struct{ queues, index []byte }
 
 func (s *state) encode() []byte {
 	b := wire.AppendInt([]byte(stateMagic), stateVersion, s.pos, s.storeTime)
-	b = s.meta.appendTo(wire.AppendBytes(b, s.mark))
+	b = s.meta.appendTo(wire.AppendBytes(b, s.cursor))
 	b = wire.AppendInt(b, int64(len(s.ends)))
 	for _, end := range s.ends {
 		b = wire.AppendInt(wire.AppendBytes(b, end.id.Topic), int64(end.id.Queue), end.offset)
 	}
-	return disk.Seal(wire.AppendBytes(wire.AppendBytes(b, s.derived.queues), s.derived.index))
+	return disk.Seal(wire.AppendBytes(wire.AppendBytes(b, s.manifests.queues), s.manifests.index))
 }
 
 func decodeState(data []byte) (*state, error) {
@@ -61,29 +59,17 @@ func decodeState(data []byte) (*state, error) {
 	if version := r.Uint(); version != stateVersion {
 		return nil, fmt.Errorf("format version %d, but this release reads %d", version, stateVersion)
 	}
-	s := &state{pos: r.Int(), storeTime: r.Int(), mark: r.Bytes(), meta: readTables(r)}
+	s := &state{pos: r.Int(), storeTime: r.Int(), cursor: r.Bytes(), meta: readTables(r)}
 	for n := r.Count(); n > 0 && r.Err() == nil; n-- {
 		s.ends = append(s.ends, queueEnd{cq.ID{Topic: r.Text(), Queue: r.Int32()}, r.Int()})
 	}
 	if queues, index := r.Bytes(), r.Bytes(); len(queues) > 0 {
-		s.derived = derivedState{queues, index}
+		s.manifests = manifests{queues, index}
 	}
 	if err := r.Err(); err != nil {
 		return nil, fmt.Errorf("%w: %w", err, ErrCorrupt)
 	}
 	return s, nil
-}
-
-func (f *FSM) stateDir() string       { return filepath.Join(f.opts.Dir, "state") }
-func (f *FSM) checkpointPath() string { return filepath.Join(f.stateDir(), "checkpoint") }
-func (f *FSM) basePath(pos int64) string {
-	return filepath.Join(f.stateDir(), disk.PosName(pos)+baseSuffix)
-}
-
-func basePos(name string) (int64, bool) {
-	name, isBase := strings.CutSuffix(strings.TrimSuffix(name, twinSuffix), baseSuffix)
-	pos, ok := disk.ParsePosName(name)
-	return pos, ok && isBase
 }
 
 func readState(path string) (*state, error) {
@@ -98,66 +84,28 @@ func readState(path string) (*state, error) {
 	return s, nil
 }
 
-func (f *FSM) writeState(path string, s *state) error {
-	if err := disk.MkdirAll(f.stateDir()); err != nil {
+func writeState(path string, s *state) error {
+	if err := disk.MkdirAll(filepath.Dir(path)); err != nil {
 		return err
 	}
 	return disk.WriteFile(path, s.encode())
 }
 
-// readBase returns the state at a segment boundary. Before any record it is empty.
-func (f *FSM) readBase(pos int64) (*state, error) {
-	if pos == 0 {
-		return &state{meta: tables{}}, nil
+// isDamaged reads a saved state from the disk itself. A pos that is not negative is the one that it must have.
+func isDamaged(path string, pos int64, spend func(bytes int64) error) bool {
+	data, err := disk.ReadStored(path)
+	if _ = spend(int64(len(data))); err != nil { // the caller's next spend reports it
+		return disk.IsDamage(err)
 	}
-	s, err := readBaseFile(f.basePath(pos), pos)
-	if errors.Is(err, ErrCorrupt) {
-		if twin, twinErr := readBaseFile(f.basePath(pos)+twinSuffix, pos); twinErr == nil {
-			return twin, nil
-		}
-	}
-	return s, err
+	s, err := decodeState(data)
+	return errors.Is(err, ErrCorrupt) || err == nil && pos >= 0 && s.pos != pos
 }
 
-func readBaseFile(path string, pos int64) (*state, error) {
-	s, err := readState(path)
-	if err == nil && s.pos != pos {
-		return nil, fmt.Errorf("%s is the state at pos %d: %w", path, s.pos, ErrCorrupt)
+func sortedEnds(next map[cq.ID]int64) (ends []queueEnd) {
+	for _, id := range slices.SortedFunc(maps.Keys(next), func(a, b cq.ID) int {
+		return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Queue, b.Queue))
+	}) {
+		ends = append(ends, queueEnd{id, next[id]})
 	}
-	return s, err
-}
-
-func (f *FSM) writeBase(s *state) error {
-	if err := f.writeState(f.basePath(s.pos), s); err != nil {
-		return err
-	}
-	return f.writeState(f.basePath(s.pos)+twinSuffix, s)
-}
-
-// newestState is the checkpoint or, failing that, the newest sound base state.
-func (f *FSM) newestState() (*state, error) {
-	s, err := readState(f.checkpointPath())
-	if !errors.Is(err, ErrCorrupt) {
-		return s, err
-	}
-	if !errors.Is(err, fs.ErrNotExist) {
-		f.opts.Logger.Warn("ignoring a damaged checkpoint", "error", err)
-	}
-	entries, err := disk.List(f.stateDir())
-	if err != nil {
-		return nil, err
-	}
-	for _, e := range slices.Backward(entries) {
-		if pos, ok := basePos(e.Name); ok {
-			if s, err := f.readBase(pos); !errors.Is(err, ErrCorrupt) {
-				return s, err
-			}
-		}
-	}
-	return f.readBase(0)
-}
-
-// capture copies what checkpoints and base states share. The caller holds applyMu.
-func (f *FSM) capture(pos int64) *state {
-	return &state{pos: pos, storeTime: f.storeTime.Load(), mark: slices.Clone(f.mark), meta: f.meta.clone()}
+	return ends
 }

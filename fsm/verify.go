@@ -6,24 +6,23 @@ import (
 
 	"dlnode/cq"
 	"dlnode/internal/base/record"
-	"dlnode/internal/storage/deferred"
 )
 
 // Verify checks every record up to end, the saved states, and the queues and
 // index against the log. It changes no file, and takes the place of Start. It
 // returns how many messages and queues the log holds.
 func (f *FSM) Verify(ctx context.Context, log Log, end int64) (messages int64, queues int, err error) {
-	saved, err := readState(f.checkpointPath())
+	saved, err := f.checkpoints.read()
 	if err != nil {
 		return 0, 0, rebuildable(err)
 	}
 	next := map[string]int64{} // by queue
 	for pos := log.Start(); pos == log.Start() || pos < saved.pos; pos += f.opts.SegmentSize {
-		base, err := f.readBase(pos)
+		base, err := f.bases.read(pos)
 		if err != nil {
 			return 0, 0, err
 		}
-		for _, path := range []string{f.basePath(pos), f.basePath(pos) + twinSuffix} {
+		for _, path := range f.bases.twins(pos) {
 			if _, err := readBaseFile(path, pos); pos > 0 && err != nil {
 				return 0, 0, fmt.Errorf("%w (no message is lost: the node writes it anew from its twin)", err)
 			}
@@ -34,9 +33,12 @@ func (f *FSM) Verify(ctx context.Context, log Log, end int64) (messages int64, q
 			}
 		}
 	}
-	var v *view
-	if saved.derived.queues != nil { // a restored base state has nothing derived yet
-		if v, err = f.checkedView(saved.derived); err != nil {
+	var d *derived
+	if saved.manifests.queues != nil { // a restored base state has nothing derived yet
+		if d, err = openDerived(&f.opts, &f.machines, saved.manifests, true); err == nil {
+			err = d.check()
+		}
+		if err != nil {
 			return 0, 0, rebuildable(err)
 		}
 	}
@@ -51,8 +53,8 @@ func (f *FSM) Verify(ctx context.Context, log Log, end int64) (messages int64, q
 			}
 			if isMeta(r) {
 				_, drops, err := ParseChanges(r.Body())
-				for _, d := range drops {
-					if name := d.Queue.String(); d.appliesAt(next[name]) {
+				for _, drop := range drops {
+					if name := drop.Queue.String(); drop.appliesAt(next[name]) {
 						delete(next, name)
 					}
 				}
@@ -61,10 +63,10 @@ func (f *FSM) Verify(ctx context.Context, log Log, end int64) (messages int64, q
 			if !r.Queued() {
 				return nil
 			}
-			id, unit, _ := f.describe(r)
+			id, unit, _ := describe(r, &f.machines)
 			name, offset := id.String(), r.QueueOffset()
 			// A log that was seeded from the Java broker starts with no queue known.
-			if _, known := next[name]; !known && log.Start() > 0 || offset == 0 && f.foreign() {
+			if _, known := next[name]; !known && log.Start() > 0 || offset == 0 && f.opts.isForeign() {
 				next[name] = offset
 			}
 			if offset != next[name] {
@@ -72,20 +74,20 @@ func (f *FSM) Verify(ctx context.Context, log Log, end int64) (messages int64, q
 			}
 			next[name]++
 			messages++
-			if unit.Pos >= saved.pos || v == nil || unit.Pos < f.DroppedAt(id) {
+			if unit.Pos >= saved.pos || d == nil || unit.Pos < f.DroppedAt(id) {
 				return nil
 			}
 			units := found[name]
 			if len(units) == 0 {
 				units = make([]cq.Unit, 256)
-				n, err := v.queues.Read(id, offset, units)
+				n, err := d.queues.Read(id, offset, units)
 				if err != nil {
 					return rebuildable(err)
 				}
 				units = units[:n]
 			}
-			// A delayed message's tag code depends on the levels of the day, and a timer's on the release.
-			anyTag := id.Topic == ScheduleTopic || id == deferred.Timers && saved.meta[ledgerTable] == nil
+			topic := f.machines.topic(id.Topic)
+			anyTag := topic != nil && topic.Configured
 			if len(units) == 0 || units[0].Pos != unit.Pos || units[0].Size != unit.Size || units[0].TagCode != unit.TagCode && !anyTag {
 				return fmt.Errorf("offset %d of queue %q does not lead to it: %w", offset, name, ErrCorrupt)
 			}
@@ -94,22 +96,6 @@ func (f *FSM) Verify(ctx context.Context, log Log, end int64) (messages int64, q
 		})
 	})
 	return messages, len(next), err
-}
-
-func (f *FSM) checkedView(from derivedState) (*view, error) {
-	v, err := f.openView(from, true)
-	if err != nil {
-		return nil, err
-	}
-	for id := range v.queues.Ends() {
-		if err := v.queues.Check(id); err != nil {
-			return nil, err
-		}
-	}
-	if v.index == nil {
-		return v, nil
-	}
-	return v, v.index.Check()
 }
 
 func rebuildable(err error) error {

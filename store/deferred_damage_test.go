@@ -50,7 +50,7 @@ func TestDamagedTimerIsNotPassedOverAfterARebuild(t *testing.T) {
 		if s = ns.open(); s.fsm.Partial() == nil {
 			t.Fatal("the rebuild met no damage")
 		}
-		next, _, err := s.fsm.DueTimers(math.MaxInt64-1, 9)
+		next, _, err := s.machines.Timers.Due(math.MaxInt64-1, 9)
 		if waits && !errors.Is(err, ErrCorrupt) || !waits && len(next) != 2 {
 			t.Errorf("the damaged timer waits: %t; next are %v, %v", waits, next, err)
 		}
@@ -59,13 +59,13 @@ func TestDamagedTimerIsNotPassedOverAfterARebuild(t *testing.T) {
 
 		flipBody(t, ns.opts[0], victim.Pos)
 		testutil.Must(t, s.fsm.Rebuild())
-		if next, _, err := s.fsm.DueTimers(math.MaxInt64-1, 9); len(next) != 2 || next[0].Offset != 0 {
+		if next, _, err := s.machines.Timers.Due(math.MaxInt64-1, 9); len(next) != 2 || next[0].Offset != 0 {
 			t.Errorf("after the repair, next are %v, %v", next, err)
 		}
 	}
 }
 
-func TestNothingIsSettledOrDeletedWhileTheLedgerIsUnknown(t *testing.T) {
+func TestNothingIsSettledOrDeletedWhileTheMachinesStateIsLost(t *testing.T) {
 	ns := newNodes(t, 0, func() Options { return small(t.TempDir()) })
 	s := ns.open()
 	open := mustPut(t, s, half(0))

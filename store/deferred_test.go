@@ -148,7 +148,7 @@ func TestStampedButUnappliedRecordsCount(t *testing.T) {
 	tx := mustPut(t, s, half(0))
 	mustPut(t, s, timed(1, time.Hour))
 	confirm()
-	planned, _, err := s.fsm.DueTimers(math.MaxInt64-1, 9)
+	planned, _, err := s.machines.Timers.Due(math.MaxInt64-1, 9)
 	testutil.Must(t, err)
 	mustPut(t, s, timed(2, time.Minute)) // sooner, but the plan has not seen it
 
@@ -163,18 +163,18 @@ func TestStampedButUnappliedRecordsCount(t *testing.T) {
 				t.Errorf("a second outcome: %v", err)
 			}
 		}
-		c := &courier{s: s}
+		var writes writeGroup
 		for range 2 {
 			m := numbered(2)
 			divert(m, deferred.TimerTopic, 0)
-			c.send(m, planned[0].Before(""), "")
+			s.waitingLog().deliver(&writes, m, planned[0].Before(""), "")
 		}
-		testutil.Must(t, c.writes.wait())
+		testutil.Must(t, writes.wait())
 	}
 	confirm()
 	expectQueued(t, s, 0, 1)
 	expectWaiting(t, s, 0, 1)
-	if next, _, _ := s.fsm.DueTimers(math.MaxInt64-1, 9); len(next) != 1 || next[0].Offset != 1 {
+	if next, _, _ := s.machines.Timers.Due(math.MaxInt64-1, 9); len(next) != 1 || next[0].Offset != 1 {
 		t.Errorf("still to deliver: %v", next)
 	}
 	if _, ops := s.Offsets(deferred.OpTopic, 0); ops != 1 {
@@ -253,9 +253,8 @@ func TestRewindReopensWhatItCuts(t *testing.T) {
 	expectQueued(t, s)
 }
 
-// An earlier release applies these records as plain messages. Its checkpoint has
-// no ledger, or carries an old one along.
-func TestCheckpointWithoutACurrentLedgerIsRebuilt(t *testing.T) {
+// In a checkpoint the machines' snapshot has the key "ledger".
+func TestCheckpointWithoutACurrentSnapshotIsRebuilt(t *testing.T) {
 	ns, _ := simulated(t, 0, WriteDefault)
 	s := ns.open()
 	tx := mustPut(t, s, half(0))
@@ -340,10 +339,9 @@ func TestAProgramCanKeepTransactionsAsJavaDoes(t *testing.T) {
 }
 
 func TestOpenTransactionsAreLimited(t *testing.T) {
-	defer func(limit int64) { maxOpenTransactions = limit }(maxOpenTransactions)
-	maxOpenTransactions = 5
 	ns, _ := simulated(t, 1, WriteDefault)
 	s := ns.open()
+	s.transactions.maxOpen = 5
 	tx := mustPut(t, s, half(0))
 	var puts sync.WaitGroup
 	for i := range 20 {
@@ -483,10 +481,10 @@ func deferredPowerCuts(t *rapid.T, size int) {
 				if applied := other.fsm.Applied(); ps.read(t, other) {
 					_ = other.Trim(applied)
 				}
-			case step == 12: // a rival of the store's own courier
-				c := &courier{s: s}
-				c.deliverTimers(time.Now())
-				writes.Go(func() { _ = c.writes.wait() })
+			case step == 12: // a rival of the store's own delivery loop
+				var round writeGroup
+				(&timerDelivery{s.waitingLog(), s.machines.Timers}).round(&round, time.Now())
+				writes.Go(func() { _ = round.wait() })
 			default:
 				_ = s.UpdateMeta(powered) // waits for the writes before it
 			}

@@ -12,9 +12,9 @@ import (
 	"pgregory.net/rapid"
 
 	"dlnode/cq"
-	"dlnode/fsm"
 	"dlnode/internal/base/record"
 	"dlnode/internal/base/testutil"
+	"dlnode/internal/storage/deferred"
 )
 
 func delayed(i, level int) *Message {
@@ -32,7 +32,7 @@ func (ns *nodes) configure(change func(*Options)) *nodes {
 
 func awaitDelivery(t testutil.T, s *Store) {
 	t.Helper()
-	testutil.Eventually(t, "nothing waits", func() bool { return s.heldFrom() == math.MaxInt64 })
+	testutil.Eventually(t, "nothing waits", func() bool { return s.fsm.Oldest() == math.MaxInt64 })
 }
 
 func TestDelayedMessagesComeOnceAndNotEarly(t *testing.T) {
@@ -93,23 +93,24 @@ func TestDeliveryCannotBeForgedOrRepeated(t *testing.T) {
 			_, err := s.Put(ctx, delayed(i, 18))
 			testutil.Must(t, err)
 		}
-		forged := &Message{Topic: "U", Properties: Properties("").With(fsm.DeliveryProperty, fsm.DeliveryMark(17, 0))}
+		forged := &Message{Topic: "U", Properties: Properties(deferred.DelayMark(17, 0))}
 		_, err := s.Put(ctx, forged)
 		testutil.Must(t, err)
-		if from, _ := s.fsm.Undelivered(17); from != 0 {
+		if from, _ := s.machines.Delays.Undelivered(17); from != 0 {
 			t.Fatal("a client's mark counted as a delivery")
 		}
-		// As couriers of two terms might: a repeat, and one that skips a message.
+		// As the leaders of two terms might: a repeat, and one that skips a message.
 		res, err := s.Get(GetRequest{Topic: ScheduleTopic, QueueID: 17})
 		testutil.Must(t, err)
 		waiting, _ := res.Records.Messages()
 		for _, i := range []int{0, 0, 2, 1} {
-			c, m := &courier{s: s}, waiting[i]
-			c.send(&m, delayMark(&m), "")
-			testutil.Must(t, c.writes.wait())
+			var writes writeGroup
+			m := waiting[i]
+			s.waitingLog().deliver(&writes, &m, deferred.DelayMark(m.QueueID, m.QueueOffset), "")
+			testutil.Must(t, writes.wait())
 		}
 		for _, s := range ns.settled() {
-			if from, _ := s.fsm.Undelivered(17); from != 2 || !slices.Equal(numbers(t, drain(t, s, 0, Filter{})), []int{0, 2}) {
+			if from, _ := s.machines.Delays.Undelivered(17); from != 2 || !slices.Equal(numbers(t, drain(t, s, 0, Filter{})), []int{0, 2}) {
 				t.Errorf("progress %d, delivered %v", from, numbers(t, drain(t, s, 0, Filter{})))
 			}
 		}
@@ -154,7 +155,7 @@ func TestPowerCutsDuringDelivery(t *testing.T) {
 				disks[0].CutPowerAfter(rapid.IntRange(5, 45).Draw(t, "calls"))
 				if s, err := Open(ns.opts[0]); err == nil {
 					testutil.Eventually(t, "all is delivered, or the power is off", func() bool {
-						return s.heldFrom() == math.MaxInt64 || s.ctx.Err() != nil
+						return s.fsm.Oldest() == math.MaxInt64 || s.ctx.Err() != nil
 					})
 					disks[0].CutPowerAfter(0)
 					_ = s.Close()

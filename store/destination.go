@@ -2,14 +2,12 @@ package store
 
 import (
 	"context"
-	"math"
 	"slices"
 	"strconv"
 	"strings"
 	"sync"
 
 	"dlnode/fsm"
-	"dlnode/internal/base/pending"
 	"dlnode/internal/base/record"
 	"dlnode/internal/base/schema"
 	"dlnode/internal/storage/deferred"
@@ -88,22 +86,7 @@ func (s *Store) dropWaiting(ctx context.Context, topics []string) error {
 			return err
 		}
 	}
-	s.destinations.settling.Lock()
-	open, _ := s.fsm.Transactions(0, math.MaxInt)
-	s.destinations.settling.Unlock()
-	for some := range slices.Chunk(open, checksPerRecord) {
-		var writes writeGroup
-		for _, t := range some {
-			// One that cannot be read now is left to the checks.
-			if half, err := s.readHalf(t.Offset, t.Pos); err == nil && s.destinations.orphaned(&half) {
-				writes.add(func(done pending.Done) error { return s.decide(&half, nil, done) })
-			}
-		}
-		if err := writes.wait(); err != nil {
-			return err
-		}
-	}
-	return nil
+	return s.transactions.rollBackOrphans()
 }
 
 // Deleted reports whether a message that was read has gone with its topic since, or

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"dlnode/fsm"
+	"dlnode/internal/storage/deferred"
 )
 
 // DispatchOptions configure what is derived from the log.
@@ -56,12 +57,26 @@ func (o DispatchOptions) check() error {
 	)
 }
 
+// openFSM reads the checkpoint, and sets up the machines and what delivers for them. It starts nothing.
+func (s *Store) openFSM() (err error) {
+	if s.fsm, err = fsm.Open(s.fsmOptions()); err != nil {
+		return err
+	}
+	s.machines = deferred.Register(s.fsm, s.opts.DelayLevels)
+	s.destinations.meta = s.fsm.Meta
+	s.transactions = &transactions{
+		waitingLog: s.waitingLog(), machine: s.machines.Transactions, maxOpen: maxOpenTransactions, logger: s.opts.Logger,
+		offsets: s.fsm.Offsets, readAt: s.readAt, logStart: func() int64 { return s.log.Start() }, confirmLeader: s.ConfirmLeader,
+	}
+	return nil
+}
+
 func (s *Store) fsmOptions() fsm.Options {
 	o, d := &s.opts, s.opts.Dispatch
 	opts := fsm.Options{
 		Dir: o.Dir, SegmentSize: o.SegmentSize, QueueFileSize: o.QueueFileSize, Logger: o.Logger,
 		IndexSlots: int32(o.IndexSlots), IndexEntries: int32(o.IndexEntries), NoIndex: d.NoIndex,
-		QueueExt: d.QueueExt, QueueExtFileSize: d.QueueExtFileSize, DelayLevels: o.DelayLevels,
+		QueueExt: d.QueueExt, QueueExtFileSize: d.QueueExtFileSize, PositionTables: []string{deferred.DeletionsTable},
 		CheckpointInterval: d.CheckpointInterval, ThoroughInterval: d.CheckpointThoroughInterval,
 		CheckpointRecords: int64(d.CheckpointLeastPages) * 4096 / 20,
 		Scattered:         max(len(o.LogDirs), 1)+len(o.ReadOnlyLogDirs) > 1,

@@ -71,7 +71,7 @@ func (s *Store) changesTo(f *javameta.File, want javameta.Table) (changes []fsm.
 		for queue := range int32(maxDelayLevels) {
 			key := strconv.Itoa(int(queue))
 			next, _ := strconv.ParseInt(want[key], 10, 64) // a level that is absent has delivered nothing
-			if from, to := s.fsm.Undelivered(queue); min(next, to) > from {
+			if from, to := s.machines.Delays.Undelivered(queue); min(next, to) > from {
 				changes = append(changes, fsm.Change{Table: f.Table, Key: key, Value: strconv.FormatInt(min(next, to), 10)})
 			}
 		}
@@ -219,7 +219,7 @@ func (s *Store) awaitedAt(queue int32, offset int64) (*awaited, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &awaited{likenessOf(r), queue, offset, r.StoreTime() + s.fsm.Delay(queue).Milliseconds(), r.Pos()}, nil
+	return &awaited{likenessOf(r), queue, offset, r.StoreTime() + s.machines.Delays.Delay(queue).Milliseconds(), r.Pos()}, nil
 }
 
 // hasTwin reports whether a message that was delivered just before is like this
@@ -253,7 +253,7 @@ func (s *Store) javaDeliveries(searched int64) (javameta.Table, int64, error) {
 	var heads []*awaited
 	end, from, due := s.fsm.Applied(), int64(math.MaxInt64), int64(math.MaxInt64)
 	for queue := range int32(maxDelayLevels) {
-		next, _ := s.fsm.Undelivered(queue)
+		next, _ := s.machines.Delays.Undelivered(queue)
 		head, err := s.awaitedAt(queue, next)
 		if err != nil {
 			return nil, searched, err

@@ -62,7 +62,7 @@ func TestPromotedSlaveOfAJavaMasterDeliversItsTimers(t *testing.T) {
 	o.Classic = ClassicOptions{}
 	for range 2 {
 		testutil.Eventually(t, "only the far timer waits", func() bool {
-			return s.MetaCount(javaTimersTable) == 1 && s.fsm.PendingTimers() == 1
+			return s.MetaCount(javaTimersTable) == 1 && s.machines.Timers.Pending() == 1
 		})
 		var got []string
 		testutil.Must(t, s.mode.Replay(0, s.fsm.Applied(), func(_ int64, r []byte) error {

@@ -65,7 +65,7 @@ func (q *surveyedQueue) low() int64 {
 	return q.first
 }
 
-// surveyedQueues are deferred.Queues with no units.
+// surveyedQueues are fsm.Queues with no units.
 type surveyedQueues map[cq.ID]*surveyedQueue
 
 func (qs surveyedQueues) Offsets(id cq.ID) (minOffset, maxOffset int64) {

@@ -87,7 +87,7 @@ func javaStore() *javaFiles {
 func expectAdopted(t testutil.T, s *Store) {
 	t.Helper()
 	testutil.Eventually(t, "no delayed message waits", func() bool {
-		from, to := s.fsm.Undelivered(0)
+		from, to := s.machines.Delays.Undelivered(0)
 		return from == to
 	})
 	for topic, want := range map[string][2]int64{"Quiet": {12, 12}, "T": {8, 40}, "Gone": {}, "Again": {0, 1}, "Late": {0, 4}} {
@@ -236,11 +236,11 @@ func TestSlaveOfAJavaMasterLetsDeliveredMessagesExpire(t *testing.T) {
 	slave.java.mu.Lock()
 	testutil.Must(t, slave.findJavaDeliveries())
 	slave.java.mu.Unlock()
-	if from, to := slave.fsm.Undelivered(0); from != 2 || to != 4 {
+	if from, to := slave.machines.Delays.Undelivered(0); from != 2 || to != 4 {
 		t.Errorf("by the log alone, offsets %d to %d wait", from, to)
 	}
 	testutil.Must(t, slave.MirrorJavaConfig("delayOffset.json", []byte(`{"offsetTable":{1:4}}`)))
-	if held := slave.heldFrom(); held < int64(len(j.log)) {
+	if held := slave.fsm.Oldest(); held < int64(len(j.log)) {
 		t.Errorf("retention is held at pos %d", held)
 	}
 }

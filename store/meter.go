@@ -62,19 +62,19 @@ func (m metered) noteDue(w *meter.Waiting, id cq.ID, offset int64, delay time.Du
 
 func (m metered) Levels() (w meter.Waiting, err error) {
 	for queue := range int32(maxDelayLevels) {
-		if from, to := m.s.fsm.Undelivered(queue); from < to {
+		if from, to := m.s.machines.Delays.Undelivered(queue); from < to {
 			w.Count += to - from
-			err = errors.Join(err, m.noteDue(&w, cq.ID{Topic: ScheduleTopic, Queue: queue}, from, m.s.fsm.Delay(queue)))
+			err = errors.Join(err, m.noteDue(&w, cq.ID{Topic: ScheduleTopic, Queue: queue}, from, m.s.machines.Delays.Delay(queue)))
 		}
 	}
 	return w, err
 }
 
 func (m metered) Timers() (w meter.Waiting, err error) {
-	if w.Count = m.s.fsm.PendingTimers(); w.Count == 0 {
+	if w.Count = m.s.machines.Timers.Pending(); w.Count == 0 {
 		return w, nil
 	}
-	_, next, err := m.s.fsm.DueTimers(0, 0)
+	_, next, err := m.s.machines.Timers.Due(0, 0)
 	if err == nil && next != math.MaxInt64 {
 		w.Due = time.UnixMilli(next)
 	}
@@ -82,7 +82,7 @@ func (m metered) Timers() (w meter.Waiting, err error) {
 }
 
 func (m metered) Transactions() (w meter.Waiting, err error) {
-	oldest, open := m.s.fsm.Transactions(0, 1)
+	oldest, open := m.s.machines.Transactions.List(0, 1)
 	if w.Count = int64(open); len(oldest) > 0 {
 		err = m.noteDue(&w, deferred.Halves, oldest[0].Offset, 0)
 	}

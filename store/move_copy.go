@@ -49,7 +49,7 @@ func (src *origin) copyTo(ctx context.Context, to *Store) error {
 	for id, q := range src.carried {
 		c.next[id] = q.low()
 	}
-	c.open, _ = src.ledger.Transactions(src.seen.queues, 0, math.MaxInt)
+	c.open, _ = src.waiting.Transactions.List(0, math.MaxInt)
 	_, c.firstHalf = src.seen.queues.Offsets(deferred.Halves)
 	_, timers := src.seen.queues.Offsets(deferred.Timers)
 	c.next[deferred.Halves], c.next[deferred.Timers] = c.firstHalf, max(timers, src.pastMarks)
@@ -103,7 +103,7 @@ func (c *copier) copy(r record.Record) error {
 	case id == deferred.Halves:
 		return c.copyHalf(r)
 	case id == deferred.Timers:
-		if _, waits := c.ledger.Turn(c.seen.queues, deferred.Mark{Offset: r.QueueOffset(), Due: deferred.Due(r)}); waits {
+		if c.waiting.Timers.Waits(r) {
 			return c.copyTimer(r, deferred.Due(r))
 		}
 	case id == javaTimers:
@@ -150,7 +150,7 @@ func (c *copier) copyHalf(r record.Record) error {
 	if err := c.flush(); err != nil {
 		return err
 	}
-	if moved, _ := c.to.fsm.Transactions(earlier, 1); len(moved) > 0 && moved[0].Offset == earlier {
+	if moved, _ := c.to.machines.Transactions.List(earlier, 1); len(moved) > 0 && moved[0].Offset == earlier {
 		m.Properties = m.Properties.With(deferred.Repeats, strconv.FormatInt(moved[0].Pos, 10))
 	}
 	return c.add(c.rewrite(r, m.Topic, m.Properties), offset)
@@ -233,7 +233,7 @@ func (c *copier) finish() error {
 	}
 	c.plan.Delayed = 0
 	for queue := range int32(maxDelayLevels) {
-		from, to := s.fsm.Undelivered(queue)
+		from, to := s.machines.Delays.Undelivered(queue)
 		c.plan.Delayed += max(to-from, 0)
 	}
 	if err := s.saveBuilt(); err != nil || !s.mode.JavaReadable() {

@@ -31,7 +31,7 @@ type origin struct {
 
 	// The rest is what the first pass finds.
 	seen       javaSurvey // for either kind, its queues
-	ledger     deferred.Ledger
+	waiting    *deferred.Survey
 	javaTimers javaTimerSearch
 	timersFrom int64 // the offset of the Java broker's timers below which none waits
 	pastMarks  int64 // an offset of the store's own timers that no delivery names
@@ -113,7 +113,7 @@ func (src *origin) open() (err error) {
 	case !errors.Is(err, fs.ErrNotExist): // a broker makes it as it starts
 		return err
 	}
-	if src.fsm, err = fsm.Open(src.fsmOptions()); err != nil {
+	if err := src.openFSM(); err != nil {
 		return err
 	}
 	if err := src.openLog(true); err != nil {
@@ -191,6 +191,7 @@ func (s *Store) eachRecord(from, to int64, visit func(record.Record) error) erro
 func (src *origin) survey(ctx context.Context) error {
 	src.plan.Losses, src.plan.Notes = move.Remarks{}, move.Remarks{}
 	src.seen = javaSurvey{s: src.Store, queues: map[cq.ID]*surveyedQueue{}}
+	src.waiting = deferred.NewSurvey(src.seen.queues)
 	settled, _ := src.fsm.Meta(javaTimersTable, javaTimersKey)
 	src.timersFrom, _ = strconv.ParseInt(settled, 10, 64)
 	read := src.surveyOwn
@@ -230,7 +231,7 @@ func (src *origin) note(r record.Record) error {
 		return src.noteMeta(r)
 	}
 	if r.Pos() >= src.fsm.Applied() { // the copy may be left out, with its topic
-		src.fsm.OverlayDelivery(r)
+		src.fsm.Overlay(src.machines.Delays.Apply(r, fsm.View{})...)
 	}
 	if r.Queued() && !src.admit(r, topic) {
 		return nil
@@ -241,14 +242,14 @@ func (src *origin) note(r record.Record) error {
 	size := int64(len(r))
 	if waitsOn(topic) {
 		if size += settleRoom; r.Queued() && r.QueueOffset() == 0 {
-			src.ledger.Drop(cq.ID{Topic: topic, Queue: r.QueueID()})
+			src.waiting.Drop(cq.ID{Topic: topic, Queue: r.QueueID()})
 		}
 	}
 	src.largest = max(src.largest, size)
 	if m := deferred.MarkOf(r); m.Kind == deferred.Delivery {
 		src.pastMarks = max(src.pastMarks, m.Offset+1)
 	}
-	if src.ledger.Apply(r, src.seen.queues); topic != javaTimerTopic || r.QueueOffset() >= src.timersFrom {
+	if src.waiting.Apply(r); topic != javaTimerTopic || r.QueueOffset() >= src.timersFrom {
 		src.javaTimers.visit(r)
 	}
 	return nil
@@ -264,7 +265,7 @@ func (src *origin) noteMeta(r record.Record) error {
 	for _, d := range drops {
 		if q := src.seen.queues[d.Queue]; q != nil && (d.IfEnd == 0 || d.IfEnd == q.next) {
 			q.next, q.since = 0, r.Pos()
-			src.ledger.Drop(d.Queue)
+			src.waiting.Drop(d.Queue)
 		}
 	}
 	if r.Pos() >= src.fsm.Applied() {
@@ -304,8 +305,8 @@ func (src *origin) count() {
 		p.Newest = time.UnixMilli(src.seen.newest).UTC()
 	}
 	p.Topics, p.Groups, p.Offsets = tables.MetaCount(javameta.Topics.Table), tables.MetaCount(javameta.Groups.Table), tables.MetaCount(javameta.Offsets.Table)
-	p.Timers = src.ledger.PendingTimers() + int64(len(src.javaTimers.waiting()))
-	_, p.Transactions = src.ledger.Transactions(src.seen.queues, 0, 0)
+	p.Timers = src.waiting.Timers.Pending() + int64(len(src.javaTimers.waiting()))
+	_, p.Transactions = src.waiting.Transactions.List(0, 0)
 }
 
 func (src *origin) noteChanges() {

@@ -148,7 +148,7 @@ func TestJavaStoreOfEachKindMovesIntoEachMode(t *testing.T) {
 				}
 				s := ns.open()
 				expectAdopted(t, s)
-				testutil.Eventually(t, "no timer waits", func() bool { return s.fsm.PendingTimers() == 0 })
+				testutil.Eventually(t, "no timer waits", func() bool { return s.machines.Timers.Pending() == 0 })
 				for _, s := range ns.settled() {
 					expectAdopted(t, s)
 					expectBodies(t, s, "Timed", "x", "y")
@@ -203,7 +203,7 @@ func TestStoreMovesFromModeToModeWithAllThatWaits(t *testing.T) {
 			t.Fatalf("move %d: the plan is %+v", i, plan)
 		}
 		s = ns.open()
-		testutil.Eventually(t, "the timer is the store's own", func() bool { return s.fsm.PendingTimers() == 1 })
+		testutil.Eventually(t, "the timer is the store's own", func() bool { return s.machines.Timers.Pending() == 1 })
 		value, _ := s.Meta("mine", "k")
 		if low, high := s.Offsets("Quiet", 0); low != 1 || high != 1 || value != "v" || !reflect.DeepEqual(unplaced(t, s, "T"), want) || want[0].QueueOffset == 0 {
 			t.Fatalf("move %d: Quiet spans %d to %d, the value is %q, or T differs", i, low, high, value)
@@ -223,7 +223,7 @@ func TestStoreMovesFromModeToModeWithAllThatWaits(t *testing.T) {
 		t.Fatalf("asked about %v: want the retry alone", asked)
 	}
 	testutil.Must(t, s.EndTransaction(ctx, asked[0], true))
-	if _, open := s.fsm.Transactions(0, 0); open > 0 {
+	if _, open := s.machines.Transactions.List(0, 0); open > 0 {
 		t.Errorf("%d are still open", open)
 	}
 	expectBodies(t, s, "Paid", "committed", "open")

@@ -120,7 +120,7 @@ func (s *Store) put(call *putCall, done pending.Done, isCopy bool, messages ...M
 	}
 	call.describe(messages[0].Topic, len(messages), len(*buf))
 	if messages[0].Half {
-		return s.appendHalf(*buf, done)
+		return s.transactions.appendHalf(*buf, done)
 	}
 	if !wait {
 		return s.write(s.mode.AppendNoWait, *buf, done)
@@ -178,7 +178,7 @@ func (s *Store) prepare(m *Message, batched bool) error {
 		return fmt.Errorf("a message for %s cannot wait", m.Topic)
 	}
 	if held {
-		if err := s.parkDeferred(m, level); err != nil {
+		if err := parkDeferred(m, level, s.opts.SegmentSize); err != nil {
 			return err
 		}
 	}

@@ -179,7 +179,7 @@ func (s *Store) deleteOldest(ctx context.Context, due, mayForce bool) (gone bool
 	if !expired && !force {
 		return false, err
 	}
-	if held := s.heldFrom(); held < next {
+	if held := s.fsm.Oldest(); held < next {
 		if force {
 			return false, fmt.Errorf("the disk is filling, but the delayed, timed or half message at pos %d is not delivered yet", held)
 		}
@@ -264,8 +264,8 @@ func (s *Store) trim(pos int64) error {
 	if s.log.Held() {
 		return nil
 	}
-	// Applied first: a delayed message that arrives after heldFrom has looked lies past it.
-	pos = min(pos, s.fsm.Applied(), s.heldFrom())
+	// Applied first: a delayed message that arrives after Oldest has looked lies past it.
+	pos = min(pos, s.fsm.Applied(), s.fsm.Oldest())
 	start := s.log.Start()
 	try := func() error { return s.fsm.Trim(pos, s.mode.Trim) }
 	// Only a checkpoint that is too old and has no room keeps a segment that could go.

@@ -58,7 +58,7 @@ func (s *Store) readers() policy.Readers {
 }
 
 // hasReaders is false for the topics that delayed, timed and half messages wait in.
-// heldFrom keeps those that still wait, and the others have been delivered as copies.
+// The machines keep those that still wait, and the others have been delivered as copies.
 func hasReaders(topic string) bool { return !ownTopic(topic) || topic == deferred.DiscardTopic }
 
 // oldestUnread returns the first of these messages in this node's log, and its position.
@@ -120,7 +120,7 @@ func (s *Store) holder() string {
 	case o.NeverForce:
 		return "cleanFileForciblyEnable=false keeps every message until it expires. Add disk space, or lower fileReservedTime"
 	}
-	waiting := s.heldFrom()
+	waiting := s.fsm.Oldest()
 	if !o.DeleteUnread {
 		oldest, pos, err := s.oldestUnread(s.readers().Unread())
 		if err != nil {

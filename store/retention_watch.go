@@ -29,7 +29,7 @@ func (s *Store) withoutBallast(work func() error) error {
 func (s *Store) measure() (d policy.Disks, err error) {
 	allocated := s.log.Allocated()
 	d = policy.Disks{LogBytes: allocated - s.log.Start(), Unwritten: allocated - s.log.End(), SegmentSize: s.opts.SegmentSize}
-	d.Held = s.heldFrom() < s.log.Start()+d.SegmentSize
+	d.Held = s.fsm.Oldest() < s.log.Start()+d.SegmentSize
 	d.Root, err = disk.For(s.opts.Dir).Usage(s.opts.Dir)
 	for _, dir := range s.log.Dirs() {
 		u, dirErr := disk.For(dir).Usage(dir)

@@ -117,7 +117,7 @@ func (s *Store) RuntimeInfo() map[string]string {
 		info[key] = strconv.FormatInt(n, 10)
 	}
 	for queue := range int32(maxDelayLevels) {
-		if from, to := s.fsm.Undelivered(queue); to > 0 {
+		if from, to := s.machines.Delays.Undelivered(queue); to > 0 {
 			info[fmt.Sprint("scheduleMessageOffset_", queue+1)] = fmt.Sprintf("%d,%d", from, to)
 		}
 	}

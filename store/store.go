@@ -22,6 +22,7 @@ import (
 	"dlnode/fsm"
 	"dlnode/internal/base/pending"
 	"dlnode/internal/base/sysinfo"
+	"dlnode/internal/storage/deferred"
 )
 
 var (
@@ -55,14 +56,15 @@ func (s source) Replay(from, to int64, visit func(pos int64, records []byte) err
 
 // Store is an open message store.
 type Store struct {
-	opts      Options
-	log       *commitlog.Log
-	fsm       *fsm.FSM
-	mode      mode
-	retention retention
-	mending   mending
-	stats     stats
-	halves    halves
+	opts         Options
+	log          *commitlog.Log
+	fsm          *fsm.FSM
+	mode         mode
+	retention    retention
+	mending      mending
+	stats        stats
+	machines     deferred.Machines
+	transactions *transactions
 
 	destinations destinations
 	java         javaState
@@ -111,7 +113,7 @@ func Open(opts Options) (*Store, error) {
 	s.log.EvictWhile(s.follows)
 	s.startMending()
 	s.wg.Go(s.watch)
-	s.wg.Go(s.deliverDelayed)
+	s.startDelivery()
 	s.wg.Go(s.sampleStats)
 	s.wg.Go(s.tendJava)
 	s.startRetention()
@@ -140,10 +142,9 @@ func (s *Store) openParts(readOnly bool) error {
 	}
 	s.parts = append(s.parts, lock)
 
-	if s.fsm, err = fsm.Open(s.fsmOptions()); err != nil { // until it starts it holds nothing
+	if err := s.openFSM(); err != nil { // until it starts it holds nothing
 		return err
 	}
-	s.destinations.meta = s.fsm.Meta
 	if !readOnly {
 		if err := s.mendLogFiles(); err != nil {
 			return err

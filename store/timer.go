@@ -19,24 +19,29 @@ func parkTimer(m *Message) {
 	divert(m, deferred.TimerTopic, 0)
 }
 
-// deliverTimers sends the timed messages that are due. It returns when there is more to do.
-func (c *courier) deliverTimers(now time.Time) time.Time {
-	s := c.s
-	timers, next, err := s.fsm.DueTimers(now.UnixMilli(), roundTimers)
+// timerDelivery delivers the messages that wait for a time.
+type timerDelivery struct {
+	waitingLog
+	machine *deferred.TimerMachine
+}
+
+// round sends those that are due. It returns when there is more to do.
+func (d *timerDelivery) round(writes *writeGroup, now time.Time) time.Time {
+	timers, next, err := d.machine.Due(now.UnixMilli(), roundTimers)
 	if err != nil {
-		c.writes.note(nil, err)
+		writes.note(nil, err)
 		return now
 	}
 	size := 0
 	for _, t := range timers {
-		m, err := s.readWaiting(deferred.Timers, t.Offset, cq.Unit{Pos: t.Pos, Size: t.Size})
+		m, err := d.read(deferred.Timers, t.Offset, cq.Unit{Pos: t.Pos, Size: t.Size})
 		if err != nil {
-			c.writes.note(nil, errors.Join(err, s.fsm.CheckQueue(deferred.Timers)))
+			writes.note(nil, errors.Join(err, d.checkQueue(deferred.Timers)))
 			return now
 		}
 		times := Properties("").With(deferred.EnqueueTime, strconv.FormatInt(m.StoreTime.UnixMilli(), 10)).
 			With(deferred.DequeueTime, strconv.FormatInt(now.UnixMilli(), 10))
-		if size += int(t.Size); !c.send(&m, t.Before(""), times) || size > 2*roundBytes {
+		if size += int(t.Size); !d.deliver(writes, &m, t.Before(""), times) || size > 2*roundBytes {
 			return now
 		}
 	}

@@ -48,7 +48,7 @@ func BenchmarkMillionTimers(b *testing.B) {
 
 		restarted := time.Now()
 		s = ns.open()
-		_, _, err = s.fsm.DueTimers(0, 1)
+		_, _, err = s.machines.Timers.Due(0, 1)
 		testutil.Must(b, err)
 		b.ReportMetric(time.Since(restarted).Seconds(), "restart-s")
 		b.ReportMetric(heapMiB()-empty, "waiting-heap-MiB")

@@ -1,6 +1,7 @@
 package deferred
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"math"
@@ -13,11 +14,13 @@ import (
 
 	"dlnode/cq"
 	"dlnode/internal/base/record"
+	"dlnode/internal/base/wire"
 )
 
-// replica is a log in memory, with its queues and its ledger.
+// replica is a log in memory, with its queues and its machines.
 type replica struct {
-	*Ledger
+	*Survey
+	limits limits
 	log    []record.Record // a record's position is its index
 	start  int
 	units  map[cq.ID][]cq.Unit
@@ -25,8 +28,10 @@ type replica struct {
 	unread int             // how many more units may be read
 }
 
-func newReplica() *replica {
-	return &replica{Ledger: new(Ledger), units: map[cq.ID][]cq.Unit{}, shown: map[cq.ID]int64{}, unread: math.MaxInt}
+func newReplica(l limits) *replica {
+	r := &replica{limits: l, units: map[cq.ID][]cq.Unit{}, shown: map[cq.ID]int64{}, unread: math.MaxInt}
+	r.Survey = newSurvey(r, l)
+	return r
 }
 
 func (r *replica) Offsets(id cq.ID) (first, end int64) {
@@ -49,12 +54,12 @@ func (r *replica) append(f record.Fields) record.Record {
 		r.units[id] = append(r.units[id], cq.Unit{Pos: rec.Pos(), TagCode: Due(rec)})
 		r.shown[id]++
 	}
-	r.Apply(rec, r)
+	r.Apply(rec)
 	return rec
 }
 
 func (r *replica) rebuild() {
-	r.Ledger = new(Ledger)
+	r.Survey = newSurvey(r, r.limits)
 	for id := range r.shown {
 		r.shown[id], _ = r.Offsets(id)
 	}
@@ -62,14 +67,25 @@ func (r *replica) rebuild() {
 		if topic, _ := rec.Tail(); rec.Queued() {
 			r.shown[cq.ID{Topic: string(topic)}]++
 		}
-		r.Apply(rec, r)
+		r.Apply(rec)
 	}
 }
 
+func (r *replica) snapshot() []byte {
+	b, _ := r.Timers.Snapshot(nil, r.view.LockView())
+	b, _ = r.Transactions.Snapshot(b, r.view.LockView())
+	return b
+}
+
+func (r *replica) restore(snapshot []byte) bool {
+	r.Survey = newSurvey(r, r.limits)
+	from, v := wire.NewReader(snapshot), r.view.LockView()
+	return errors.Join(r.Timers.Restore(from, v), r.Transactions.Restore(from, v), from.Err()) == nil
+}
+
 func (r *replica) restart() bool {
-	saved := r.Encode(7)
-	r.Ledger = new(Ledger)
-	return !r.Decode(saved, 8) && !r.Decode(saved[:len(saved)-1], 7) && r.Decode(saved, 7)
+	saved := r.snapshot()
+	return !r.restore(saved[:len(saved)-1]) && r.restore(saved)
 }
 
 func properties(pairs ...any) (text string) {
@@ -85,24 +101,18 @@ func (r *replica) putTimer(due int64) record.Record {
 
 // deliver does what the log's writer does with a delivery.
 func (r *replica) deliver(t Timer) bool {
-	turn, waits := r.Turn(r, t.Mark)
-	if waits = waits && turn == t.Turn; waits {
-		r.append(record.Fields{Topic: "T", Properties: t.Before("")})
+	delivery := record.Fields{Topic: "T", Properties: t.Before("")}
+	admitted := r.Timers.Admit(record.Append(nil, &delivery), int64(len(r.log)), r.view.LockView()) == 0
+	if admitted {
+		r.append(delivery)
 	}
-	return waits
-}
-
-func scale(t *testing.T, chunk int64, soon int) {
-	oldChunk, oldSoon := chunkTimers, soonTimers
-	chunkTimers, soonTimers = chunk, soon
-	t.Cleanup(func() { chunkTimers, soonTimers = oldChunk, oldSoon })
+	return admitted
 }
 
 // The clock goes anywhere, and rounds of deliveries reach the log late, in part, twice or between each other's.
 func TestTimersAgainstASet(t *testing.T) {
-	scale(t, 4, 2)
 	rapid.Check(t, func(t *rapid.T) {
-		r, waiting := newReplica(), map[int64]record.Record{}
+		r, waiting := newReplica(limits{chunkTimers: 4, soonTimers: 2}), map[int64]record.Record{}
 		var rounds [][]Timer
 		t.Repeat(map[string]func(*rapid.T){
 			"put": func(t *rapid.T) {
@@ -113,7 +123,7 @@ func TestTimersAgainstASet(t *testing.T) {
 			},
 			"plan": func(t *rapid.T) {
 				now := rapid.Int64Range(0, 13).Draw(t, "now")
-				round, next, err := r.DueTimers(r, now, 5)
+				round, next, err := r.Timers.Due(now, 5)
 				want := slices.SortedFunc(maps.Values(waiting), func(a, b record.Record) int {
 					return key{Due(a), a.QueueOffset()}.compare(key{Due(b), b.QueueOffset()})
 				})
@@ -148,7 +158,7 @@ func TestTimersAgainstASet(t *testing.T) {
 				}
 			},
 			"trim": func(t *rapid.T) {
-				held, _ := r.OldestTimer(r)
+				held, _ := r.Timers.Oldest(r.view.LockView())
 				r.start = rapid.IntRange(r.start, int(min(held, int64(len(r.log))))).Draw(t, "start")
 			},
 			"rebuild": func(*rapid.T) { r.rebuild() },
@@ -162,12 +172,12 @@ func TestTimersAgainstASet(t *testing.T) {
 				for _, rec := range waiting {
 					oldest = min(oldest, rec.Pos())
 				}
-				if held, err := r.OldestTimer(r); err != nil || held != oldest || r.PendingTimers() != int64(len(waiting)) {
-					t.Fatalf("%d wait from pos %d, want %d from %d, %v", r.PendingTimers(), held, len(waiting), oldest, err)
+				if held, err := r.Timers.Oldest(r.view.LockView()); err != nil || held != oldest || r.Timers.Pending() != int64(len(waiting)) {
+					t.Fatalf("%d wait from pos %d, want %d from %d, %v", r.Timers.Pending(), held, len(waiting), oldest, err)
 				}
 				for offset, unit := range r.units[Timers] {
-					if int(unit.Pos) >= r.start && r.timers.delivered(key{unit.TagCode, int64(offset)}) != (waiting[int64(offset)] == nil) {
-						t.Fatalf("the progress %+v is wrong about offset %d", r.timers, offset)
+					if int(unit.Pos) >= r.start && r.Timers.progress.delivered(key{unit.TagCode, int64(offset)}) != (waiting[int64(offset)] == nil) {
+						t.Fatalf("the progress %+v is wrong about offset %d", r.Timers.progress, offset)
 					}
 				}
 			},
@@ -177,12 +187,12 @@ func TestTimersAgainstASet(t *testing.T) {
 
 // The second round counted on a timer that the first never saw, so no part of it may follow the first.
 func TestRoundsDoNotMix(t *testing.T) {
-	r := newReplica()
+	r := newReplica(defaultLimits)
 	r.putTimer(2)
 	r.putTimer(3)
-	first, _, _ := r.DueTimers(r, 9, 9)
+	first, _, _ := r.Timers.Due(9, 9)
 	r.putTimer(1)
-	second, _, _ := r.DueTimers(r, 9, 9)
+	second, _, _ := r.Timers.Due(9, 9)
 	if !r.deliver(first[0]) || slices.ContainsFunc(second, r.deliver) {
 		t.Errorf("the rounds %v and %v were mixed", first, second)
 	}
@@ -190,7 +200,7 @@ func TestRoundsDoNotMix(t *testing.T) {
 
 // This is a million timers at a sixty-fourth of the size.
 func TestTimersTakeBoundedRoom(t *testing.T) {
-	scale(t, chunkTimers/64, soonTimers/64)
+	scaled := limits{chunkTimers: defaultLimits.chunkTimers / 64, soonTimers: defaultLimits.soonTimers / 64}
 	const count = 1_000_000 / 64
 	random := rand.New(rand.NewPCG(1, 2))
 	for name, due := range map[string]func(i int64) int64{
@@ -198,15 +208,15 @@ func TestTimersTakeBoundedRoom(t *testing.T) {
 		"at once":   func(int64) int64 { return 1000 },
 		"backwards": func(i int64) int64 { return count - i },
 	} {
-		r := newReplica()
+		r := newReplica(scaled)
 		for i := range int64(count) {
 			r.putTimer(due(i))
 		}
 		r.unread = 70 * count
 		for delivered, last := 0, int64(0); delivered < count; {
-			round, _, err := r.DueTimers(r, math.MaxInt64-1, 32)
-			if s := &r.schedule; err != nil || len(round) == 0 || cap(s.soon) > 3*soonTimers || len(s.chunks) > 245 || len(r.Encode(0)) > 32 {
-				t.Fatalf("%s, after %d: room for %d timers and %d chunks, a checkpoint of %d bytes, %v", name, delivered, cap(s.soon), len(s.chunks), len(r.Encode(0)), err)
+			round, _, err := r.Timers.Due(math.MaxInt64-1, 32)
+			if s := &r.Timers.schedule; err != nil || len(round) == 0 || cap(s.soon) > 3*scaled.soonTimers || len(s.chunks) > 245 || len(r.snapshot()) > 30 {
+				t.Fatalf("%s, after %d: room for %d timers and %d chunks, a checkpoint of %d bytes, %v", name, delivered, cap(s.soon), len(s.chunks), len(r.snapshot()), err)
 			}
 			for _, timer := range round {
 				if timer.Due < last || !r.deliver(timer) {
@@ -243,7 +253,7 @@ func (r *replica) op(format string, args ...any) {
 func TestCommitSettlesWhateverJavaWritesAroundIt(t *testing.T) {
 	var try func(steps string)
 	try = func(steps string) {
-		r := newReplica()
+		r := newReplica(defaultLimits)
 		r.half("other")
 		first := r.half("it")
 		latest, committed := first, record.Record(nil)
@@ -262,12 +272,12 @@ func TestCommitSettlesWhateverJavaWritesAroundIt(t *testing.T) {
 				}
 			case 'r':
 				if !r.restart() {
-					t.Fatalf("after %s the ledger does not come back", steps)
+					t.Fatalf("after %s the state does not come back", steps)
 				}
 			}
 		}
 		want := map[bool]int{true: 2, false: 1}[committed == nil]
-		if open, count := r.Transactions(r, 0, 9); count != want || open[0].Offset != 0 {
+		if open, count := r.Transactions.List(0, 9); count != want || open[0].Offset != 0 {
 			t.Fatalf("after %s, %+v are open: want %d", steps, open, want)
 		}
 		for _, step := range "kiflor" {
@@ -280,9 +290,8 @@ func TestCommitSettlesWhateverJavaWritesAroundIt(t *testing.T) {
 }
 
 func TestCommitWithoutAnOpOutlastsThoseWithOne(t *testing.T) {
-	defer func(was int) { maxCommits = was }(maxCommits)
-	maxCommits = 4
-	r := newReplica()
+	const maxCommits = 4
+	r := newReplica(limits{javaCommits: maxCommits})
 	r.commit("no op", r.half("no op"))
 	for i := range 20 {
 		half := r.half(fmt.Sprint(i))
@@ -293,13 +302,13 @@ func TestCommitWithoutAnOpOutlastsThoseWithOne(t *testing.T) {
 	r.commit("began before the log", r.log[0])
 	r.half("began before the log", CheckTimes, 3)
 	waits := r.half("began before the log, and waits", CheckTimes, 3)
-	if open, _ := r.Transactions(r, 0, 9); len(open) != 1 || open[0].Pos != waits.Pos() || len(r.transactions.java.withOp) > maxCommits {
-		t.Errorf("%+v are open, and the commits are %+v", open, r.transactions.java)
+	if open, _ := r.Transactions.List(0, 9); len(open) != 1 || open[0].Pos != waits.Pos() || len(r.Transactions.open.java.withOp) > maxCommits {
+		t.Errorf("%+v are open, and the commits are %+v", open, r.Transactions.open.java)
 	}
 }
 
 func TestJavasRecordsSettleTransactions(t *testing.T) {
-	r := newReplica()
+	r := newReplica(defaultLimits)
 	half, commit, op := r.half, r.commit, r.op
 	half("open")
 	op("%d", half("rolled back by 4.9").QueueOffset())
@@ -322,7 +331,7 @@ func TestJavasRecordsSettleTransactions(t *testing.T) {
 
 	for _, change := range []func(){func() {}, func() { r.restart() }, r.rebuild} {
 		change()
-		open, count := r.Transactions(r, 0, 99)
+		open, count := r.Transactions.List(0, 99)
 		var got []string
 		for _, t := range open {
 			got = append(got, fmt.Sprintf("%s:%d", r.log[t.Pos].Body(), t.Checks))
@@ -334,14 +343,14 @@ func TestJavasRecordsSettleTransactions(t *testing.T) {
 }
 
 func TestClosedTransactionsTakeBoundedRoom(t *testing.T) {
-	r := newReplica()
+	r := newReplica(defaultLimits)
 	half := record.Fields{Topic: HalfTopic, Properties: properties(RealTopic, "T", Group, "p")}
 	r.append(half) // which stays open
 	for range 1000 {
 		rec := r.append(half)
 		r.append(record.Fields{Topic: "T", PreparedPos: rec.Pos(), Properties: Mark{Kind: Outcome, Offset: rec.QueueOffset()}.Before("")})
 	}
-	if open, _ := r.Transactions(r, 0, 9); len(open) != 1 || cap(r.transactions.list) > 8 {
-		t.Errorf("%d are open, in room for %d", len(open), cap(r.transactions.list))
+	if open, _ := r.Transactions.List(0, 9); len(open) != 1 || cap(r.Transactions.open.list) > 8 {
+		t.Errorf("%d are open, in room for %d", len(open), cap(r.Transactions.open.list))
 	}
 }

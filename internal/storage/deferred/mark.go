@@ -1,10 +1,3 @@
-// Package deferred keeps track of the messages that wait in the log for an
-// outcome or for a time: transactions and timers.
-//
-//   - One record is both a delivery and its progress: it carries a Mark.
-//   - A Ledger follows from the retained log alone, since whatever settles a
-//     message lies after it. Base states need not hold it, and a rebuild restores it.
-//   - Nothing here reads a clock.
 package deferred
 
 import (
@@ -13,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 
+	"dlnode/fsm"
 	"dlnode/internal/base/record"
 	"dlnode/internal/base/wire"
 )
@@ -56,10 +50,8 @@ const (
 	// Sender is on a half that was sent under access control. It stands for the sender's account.
 	Sender  = "DLN_SENDER"
 	DueTime = "TIMER_OUT_MS"
-	// MarkProperty counts only as a record's first. Delay levels use it too, with
-	// a value that begins with a digit. Every release removes it from what
-	// clients send, so no member of a half-upgraded group lets a forgery in.
-	MarkProperty = "DLN_DELAY"
+	// MarkProperty has a Mark, or a DelayMark. It counts only as a record's first.
+	MarkProperty = fsm.MarkProperty
 )
 
 // Tags of the records on OpTopic, whose body lists offsets of HalfTopic.
@@ -85,7 +77,7 @@ const (
 	Delivery Kind = 't' // of the timer at Offset
 )
 
-// Mark says which waiting message a record settles.
+// Mark says which half or timed message a record settles.
 type Mark struct {
 	Kind   Kind
 	Offset int64
@@ -117,14 +109,15 @@ func (m Mark) Before(properties string) string {
 	return string(b) + record.ValueEnd + properties
 }
 
-// MarkOf returns a record's mark. One that was made void has none.
-func MarkOf(r record.Record) Mark {
+// markText returns the value of a record's MarkProperty. One that was made void has none.
+func markText(r record.Record) string {
 	_, properties := r.Tail()
 	text, ok := strings.CutPrefix(record.Text(properties), MarkProperty+record.NameEnd)
 	if !ok || !r.Queued() {
-		return Mark{}
+		return ""
 	}
-	return parseMark(text)
+	text, _, _ = strings.Cut(text, record.ValueEnd)
+	return text
 }
 
 // HideMarks changes well-formed records that are about to go to a client, so that it finds no
@@ -139,9 +132,9 @@ func HideMarks(records []byte) {
 	}
 }
 
-func parseMark(text string) Mark {
-	text, _, _ = strings.Cut(text, record.ValueEnd)
-	kind, text, _ := strings.Cut(text, ":")
+// MarkOf returns a record's mark. Its Kind is Unmarked if it has none, or a DelayMark.
+func MarkOf(r record.Record) Mark {
+	kind, text, _ := strings.Cut(markText(r), ":")
 	if kind != string(Outcome) && kind != string(Delivery) {
 		return Mark{}
 	}

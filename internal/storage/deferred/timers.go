@@ -2,217 +2,39 @@ package deferred
 
 import (
 	"cmp"
-	"maps"
+	"fmt"
 	"math"
 	"slices"
+	"sync"
 
 	"dlnode/cq"
+	"dlnode/fsm"
+	"dlnode/internal/base/record"
+	"dlnode/internal/base/wire"
 )
 
-// key orders timers.
-type key struct{ due, offset int64 }
+var errLostTimers = fmt.Errorf("timers are held until the log is repaired: %w", fsm.ErrCorrupt)
 
-var never = key{math.MaxInt64, math.MaxInt64}
+// TimerMachine knows which timed messages wait. They are not in memory: their
+// queue's units have their times. Locks are taken in the order of the fields.
+type TimerMachine struct {
+	views  views
+	limits limits
 
-func (k key) compare(o key) int {
-	if k.due != o.due {
-		return cmp.Compare(k.due, o.due)
-	}
-	return cmp.Compare(k.offset, o.offset)
-}
+	// stampedTurn is the Turn after the last delivery that was stamped, at stampedAt. That is 0 once it is applied.
+	stampedTurn, stampedAt int64
+	// lost says that a timer which waits lies in damage. Its time is then unknown, so
+	// any delivery might stand for it, and none is made. Only Restore writes it.
+	lost bool
 
-func (k key) after(o key) bool { return k.compare(o) > 0 }
+	scanMu   sync.Mutex // held while the queue is read, so Apply never takes it
+	schedule schedule
+	oldest   int64 // no timer below this offset waits
+	scanned  int64 // the value of resets that the two above belong to
 
-// progress says which timers were delivered, in a size that does not depend on their number.
-//
-// Each delivery is the soonest of the timers that its writer had seen, so it
-// stands for all of those up to its key: that is a step. A timer that the writer
-// had not seen is not covered, however early it is due. So one that was on its way
-// into the log is safe, and so is one that was put after the clock went back.
-// Its delivery adds a lower step, and the steps merge once time passes the higher.
-type progress struct {
-	steps   []step // seen rises, last falls
-	pending int64
-	turn    int64 // what the next delivery must bear
-}
-
-type step struct {
-	seen int64
-	last key
-}
-
-func (p *progress) delivered(k key) bool {
-	for _, s := range p.steps {
-		if k.offset < s.seen {
-			return !k.after(s.last)
-		}
-	}
-	return false
-}
-
-func (p *progress) deliver(m Mark) {
-	k := key{m.Due, m.Offset}
-	if p.delivered(k) { // a copy, made by a broker that knows no marks
-		return
-	}
-	p.steps = append(slices.DeleteFunc(p.steps, func(s step) bool { return k.after(s.last) }), step{m.Seen, k})
-	p.pending, p.turn = p.pending-1, m.NextTurn()
-}
-
-// PendingTimers is how many wait.
-func (l *Ledger) PendingTimers() int64 {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.timers.pending
-}
-
-// Turn returns the Turn of the next delivery, and whether the timer that m names still waits.
-func (l *Ledger) Turn(queues Queues, m Mark) (turn int64, waits bool) {
-	first, end := queues.Offsets(Timers)
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.timers.turn, first <= m.Offset && m.Seen <= end && !l.timers.delivered(key{m.Due, m.Offset})
-}
-
-// beginScan copies the progress. The caller holds scanMu.
-func (l *Ledger) beginScan() progress {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.scanned != l.drops {
-		l.schedule, l.oldest, l.scanned = schedule{}, 0, l.drops
-	}
-	p := l.timers
-	p.steps = slices.Clone(p.steps)
-	return p
-}
-
-// These are variables for tests.
-var (
-	// chunkTimers is how many units are read at once, and share an entry of a schedule's chunks.
-	chunkTimers int64 = 4096
-	// soonTimers is how many timers a schedule keeps in order. It holds up to twice as many.
-	soonTimers = 16 << 10
-)
-
-// eachWaiting visits the timers between two offsets that are not delivered, until visit returns false.
-func eachWaiting(queues Queues, p *progress, from, to int64, visit func(timer) bool) error {
-	units := make([]cq.Unit, max(min(to-from, chunkTimers), 0))
-	for from < to {
-		n, err := queues.Read(Timers, from, units[:min(to-from, chunkTimers)])
-		if err != nil {
-			return err
-		}
-		for i, u := range units[:n] {
-			if t := (timer{key{u.TagCode, from + int64(i)}, u.Pos, u.Size}); !p.delivered(t.key) && !visit(t) {
-				return nil
-			}
-		}
-		first, end := queues.Offsets(Timers) // it may have been trimmed, or dropped
-		from, to = max(from+int64(n), first), min(to, end)
-	}
-	return nil
-}
-
-// OldestTimer returns the position of the first in the log that waits, or math.MaxInt64.
-func (l *Ledger) OldestTimer(queues Queues) (int64, error) {
-	l.scanMu.Lock()
-	defer l.scanMu.Unlock()
-	first, end := queues.Offsets(Timers)
-	p := l.beginScan()
-	pos, oldest := int64(math.MaxInt64), end-1 // the last may be in the queue, and not counted yet
-	if p.pending > 0 {
-		err := eachWaiting(queues, &p, max(l.oldest, first), end, func(t timer) bool {
-			pos, oldest = t.pos, t.offset
-			return false
-		})
-		if err != nil {
-			return 0, err
-		}
-	}
-	l.oldest = oldest
-	return pos, nil
-}
-
-// HasLostTimers reports whether one that waits has a unit of size zero, as a rebuild
-// gives to a damaged record. Its time is then unknown, so any delivery might stand for it.
-func (l *Ledger) HasLostTimers(queues Queues) (bool, error) {
-	l.scanMu.Lock()
-	defer l.scanMu.Unlock()
-	first, end := queues.Offsets(Timers)
-	p, sound := l.beginScan(), int64(0)
-	err := eachWaiting(queues, &p, first, end, func(t timer) bool {
-		if t.size > 0 {
-			sound++
-		}
-		return true
-	})
-	return sound < p.pending, err
-}
-
-// schedule finds the soonest timers without holding them all. The queue's units
-// have the due times; it remembers the soonest few, and where to look for more.
-type schedule struct {
-	seen int64 // the offset that it has read up to
-	// chunks has, for each run of chunkTimers in which some may wait, a key that none is before.
-	chunks map[int64]key
-	// soon has every waiting timer below seen whose key is not after horizon.
-	soon     []timer
-	horizon  key
-	unsorted bool
-}
-
-type timer struct {
-	key
-	pos  int64
-	size int32
-}
-
-func (s *schedule) add(t timer) bool {
-	if least, ok := s.chunks[t.offset/chunkTimers]; !ok || least.after(t.key) {
-		s.chunks[t.offset/chunkTimers] = t.key
-	}
-	if !t.after(s.horizon) {
-		if s.soon, s.unsorted = append(s.soon, t), true; len(s.soon) >= 2*soonTimers {
-			s.sort()
-			s.soon, s.horizon = s.soon[:soonTimers], s.soon[soonTimers-1].key
-		}
-	}
-	return true
-}
-
-func (s *schedule) sort() {
-	if s.unsorted {
-		slices.SortFunc(s.soon, func(a, b timer) int { return a.compare(b.key) })
-	}
-	s.unsorted = false
-}
-
-// update reads the new units, and leaves soon in order, beginning with the next timer if there is one.
-func (s *schedule) update(queues Queues, p *progress) error {
-	if s.chunks == nil {
-		*s = schedule{chunks: map[int64]key{}, horizon: never}
-	}
-	first, end := queues.Offsets(Timers)
-	if err := eachWaiting(queues, p, max(s.seen, first), end, s.add); err != nil {
-		return err
-	}
-	s.seen = end
-	s.soon = slices.DeleteFunc(s.soon, func(t timer) bool { return t.offset < first || p.delivered(t.key) })
-	maps.DeleteFunc(s.chunks, func(chunk int64, _ key) bool { return (chunk+1)*chunkTimers <= first })
-	if len(s.soon) == 0 && s.horizon != never {
-		s.horizon = never
-		for _, chunk := range slices.SortedFunc(maps.Keys(s.chunks), func(a, b int64) int { return s.chunks[a].compare(s.chunks[b]) }) {
-			if s.chunks[chunk].after(s.horizon) {
-				break
-			}
-			delete(s.chunks, chunk)
-			if err := eachWaiting(queues, p, max(chunk*chunkTimers, first), min((chunk+1)*chunkTimers, end), s.add); err != nil {
-				return err
-			}
-		}
-	}
-	s.sort()
-	return nil
+	mu       sync.Mutex
+	progress progress
+	resets   int64 // counts the times that the progress was replaced
 }
 
 // Timer is one that waits, with the mark that its delivery must bear.
@@ -222,13 +44,67 @@ type Timer struct {
 	Size int32
 }
 
-// DueTimers returns up to limit of the timers that are due by a time, in the order
+// Pending is how many timers wait.
+func (m *TimerMachine) Pending() int64 {
+	m.views.LockView()
+	defer m.views.UnlockView()
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.progress.pending
+}
+
+// Waits reports whether a record of TimerTopic is still to be delivered.
+func (m *TimerMachine) Waits(r record.Record) bool {
+	v := m.views.LockView()
+	defer m.views.UnlockView()
+	_, waits := m.turn(Mark{Offset: r.QueueOffset(), Due: Due(r)}, v)
+	return waits
+}
+
+// turn returns the Turn of the next delivery, and whether the timer that a mark names still waits.
+func (m *TimerMachine) turn(mark Mark, v fsm.View) (turn int64, waits bool) {
+	first, end := v.Offsets(Timers)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.progress.turn, first <= mark.Offset && mark.Seen <= end && !m.progress.delivered(key{mark.Due, mark.Offset})
+}
+
+// beginScan copies the progress. The caller holds scanMu.
+func (m *TimerMachine) beginScan() progress {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.scanned != m.resets {
+		m.schedule, m.oldest, m.scanned = schedule{}, 0, m.resets
+	}
+	m.schedule.limits = m.limits
+	p := m.progress
+	p.steps = slices.Clone(p.steps)
+	return p
+}
+
+// Due returns up to limit of the timers that are due by a time, in the order
 // in which they must be delivered, and when the next is due, or math.MaxInt64.
-func (l *Ledger) DueTimers(queues Queues, by int64, limit int) (due []Timer, next int64, err error) {
-	l.scanMu.Lock()
-	defer l.scanMu.Unlock()
-	p, s := l.beginScan(), &l.schedule
-	if err := s.update(queues, &p); err != nil {
+func (m *TimerMachine) Due(by int64, limit int) (due []Timer, next int64, err error) {
+	var unknown error // kept from ReadView, since no rebuild would help
+	err = m.views.ReadView(func(v fsm.View) (err error) {
+		switch {
+		case v.StateLost:
+			unknown = errStateLost
+		case m.lost:
+			unknown = errLostTimers
+		default:
+			due, next, err = m.plan(by, limit, v)
+		}
+		return err
+	})
+	return due, next, cmp.Or(err, unknown)
+}
+
+func (m *TimerMachine) plan(by int64, limit int, v fsm.View) (due []Timer, next int64, err error) {
+	m.scanMu.Lock()
+	defer m.scanMu.Unlock()
+	p, s := m.beginScan(), &m.schedule
+	if err := s.update(v.Queues, &p); err != nil {
 		*s = schedule{}
 		return nil, 0, err
 	}
@@ -236,8 +112,133 @@ func (l *Ledger) DueTimers(queues Queues, by int64, limit int) (due []Timer, nex
 		if t.due > by || len(due) == limit {
 			return due, t.due, nil
 		}
-		m := Mark{Delivery, t.offset, t.due, s.seen, p.turn}
-		due, p.turn = append(due, Timer{m, t.pos, t.size}), m.NextTurn()
+		mark := Mark{Delivery, t.offset, t.due, s.seen, p.turn}
+		due, p.turn = append(due, Timer{mark, t.pos, t.size}), mark.NextTurn()
 	}
 	return due, s.horizon.due, nil
+}
+
+// Topics gives each unit the time at which it is due.
+func (*TimerMachine) Topics() []fsm.Topic { return []fsm.Topic{{Name: TimerTopic, TagCode: Due}} }
+
+// Lead implements fsm.Machine.
+func (m *TimerMachine) Lead() { m.stampedAt = 0 }
+
+// Admit voids a delivery that is a repeat, or does not follow the deliveries that its writer counted on.
+func (m *TimerMachine) Admit(records []byte, applied int64, v fsm.View) (void int) {
+	r, _ := record.Cut(records)
+	mark := MarkOf(r)
+	if mark.Kind != Delivery {
+		return 0
+	}
+	turn, waits := m.turn(mark, v)
+	if m.stampedAt < applied {
+		m.stampedAt = 0
+	}
+	if m.stampedAt != 0 {
+		turn = m.stampedTurn
+	}
+	if v.StateLost || !waits || mark.Turn != turn {
+		return 1
+	}
+	return 0
+}
+
+// Stamped implements fsm.Machine.
+func (m *TimerMachine) Stamped(r record.Record) {
+	if mark := MarkOf(r); mark.Kind == Delivery {
+		m.stampedTurn, m.stampedAt = mark.NextTurn(), r.Pos()
+	}
+}
+
+// Apply counts a new timer, or notes a delivery.
+func (m *TimerMachine) Apply(r record.Record, v fsm.View) []fsm.Change {
+	topic, _ := r.Tail()
+	switch mark := MarkOf(r); {
+	case mark.Kind == Delivery:
+		if first, end := v.Offsets(Timers); first <= mark.Offset && mark.Offset < end {
+			m.mu.Lock()
+			defer m.mu.Unlock()
+			m.progress.deliver(mark)
+		}
+	case mark.Kind == Unmarked && string(topic) == TimerTopic && r.Queued() && r.QueueID() == 0:
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		m.progress.pending++
+	}
+	return nil
+}
+
+// Drop forgets all timers if their queue is deleted, which only a Java broker on the store brings about.
+func (m *TimerMachine) Drop(id cq.ID) {
+	if id == Timers {
+		m.reset(progress{})
+	}
+}
+
+func (m *TimerMachine) reset(p progress) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.progress = p
+	m.resets++
+}
+
+// Snapshot implements fsm.Machine.
+func (m *TimerMachine) Snapshot(b []byte, v fsm.View) (_ []byte, needed bool) {
+	needed = hasMessages(v.Queues, Timers)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	b = wire.AppendInt(b, m.progress.pending, m.progress.turn, int64(len(m.progress.steps)))
+	for _, s := range m.progress.steps {
+		b = wire.AppendInt(b, s.seen, s.last.due, s.last.offset)
+	}
+	return b, needed
+}
+
+// Restore also finds out whether a timer that waits lies in a hole: fewer units are then readable than timers wait.
+func (m *TimerMachine) Restore(r *wire.Reader, v fsm.View) error {
+	var p progress
+	if r != nil {
+		p = progress{pending: r.Int(), turn: r.Int()}
+		for range r.Count() {
+			p.steps = append(p.steps, step{r.Int(), key{r.Int(), r.Int()}})
+		}
+	}
+	m.reset(p)
+	if m.lost = false; !v.HasHoles {
+		return nil
+	}
+	first, end := v.Offsets(Timers)
+	s, readable := schedule{limits: m.limits}, int64(0)
+	err := s.eachWaiting(v.Queues, &p, first, end, func(t timer) bool {
+		if t.size > 0 {
+			readable++
+		}
+		return true
+	})
+	m.lost = readable < p.pending
+	return err
+}
+
+// Oldest returns the position of the first timer in the log that waits.
+func (m *TimerMachine) Oldest(v fsm.View) (int64, error) {
+	if m.lost {
+		return 0, nil
+	}
+	m.scanMu.Lock()
+	defer m.scanMu.Unlock()
+	first, end := v.Offsets(Timers)
+	p := m.beginScan()
+	pos, oldest := int64(math.MaxInt64), end-1 // the last may be in the queue, and not counted yet
+	if p.pending > 0 {
+		err := m.schedule.eachWaiting(v.Queues, &p, max(m.oldest, first), end, func(t timer) bool {
+			pos, oldest = t.pos, t.offset
+			return false
+		})
+		if err != nil {
+			return 0, err
+		}
+	}
+	m.oldest = oldest
+	return pos, nil
 }

@@ -2,162 +2,51 @@ package deferred
 
 import (
 	"cmp"
-	"fmt"
-	"hash/fnv"
+	"maps"
+	"math"
 	"slices"
-	"strconv"
-	"strings"
+	"sync"
 
+	"dlnode/cq"
+	"dlnode/fsm"
 	"dlnode/internal/base/record"
+	"dlnode/internal/base/wire"
 )
 
-// Transaction is a half message without an outcome.
-type Transaction struct {
-	Offset, Pos int64
-	Size        int32
-	// Checks is how often a producer was asked, last at the store time CheckedAt.
-	Checks    int32
-	CheckedAt int64
-	// Retry, unless zero, is the offset of a half that Repeats this one.
-	Retry int64
+// TransactionMachine knows which half messages have no outcome yet. It reads
+// the Java broker's records of transactions as well as its own.
+type TransactionMachine struct {
+	views views
 
-	identity uint64
-	closed   bool
+	// stamped has the position of each outcome that may not be applied yet, by its half's offset.
+	stamped  map[int64]int64
+	prunedAt int64 // the applied position when stamped was last pruned
+
+	mu   sync.Mutex
+	open transactions
 }
 
-// transactions are in the order of their offsets, and so of their positions.
-// The first is open, and at most half are closed.
-type transactions struct {
-	list   []Transaction
-	closed int
-	java   commits
+func newTransactionMachine(v views, l limits) *TransactionMachine {
+	return &TransactionMachine{views: v, open: transactions{java: javaCommits{limit: l.javaCommits}}}
 }
 
-func (ts *transactions) count() int { return len(ts.list) - ts.closed }
-
-// search returns the index of the open transaction whose field has that value, or -1.
-func (ts *transactions) search(value int64, field func(Transaction) int64) int {
-	i, found := slices.BinarySearchFunc(ts.list, value, func(t Transaction, value int64) int { return cmp.Compare(field(t), value) })
-	if !found || ts.list[i].closed {
-		return -1
+// Err returns an error while outcomes may lie in damaged parts of the log. A
+// half that seems open may then have been decided, so no outcome is admitted.
+func (m *TransactionMachine) Err() error {
+	v := m.views.LockView()
+	defer m.views.UnlockView()
+	if v.StateLost {
+		return errStateLost
 	}
-	return i
+	return nil
 }
 
-func offsetOf(t Transaction) int64 { return t.Offset }
-func posOf(t Transaction) int64    { return t.Pos }
-
-func (ts *transactions) find(offset, pos int64) int {
-	if i := ts.search(offset, offsetOf); i >= 0 && ts.list[i].Pos == pos {
-		return i
-	}
-	return -1
-}
-
-// original finds the half that the Java broker made r from. Java works from the oldest on, as this does.
-func (ts *transactions) original(r record.Record) int {
-	identity := identify(r)
-	return slices.IndexFunc(ts.list, func(t Transaction) bool { return t.identity == identity && !t.closed })
-}
-
-// identify sums up what a half and Java's copies of it have in common.
-func identify(r record.Record) uint64 {
-	h := fnv.New64a()
-	_, _ = fmt.Fprint(h, property(r, "UNIQ_KEY"), "/", property(r, RealTopic), "/", r.BornTime(), len(r.Body())) // a hash takes all
-	return h.Sum64()
-}
-
-// close ignores an index of -1.
-func (ts *transactions) close(i int) {
-	if i < 0 {
-		return
-	}
-	ts.list[i].closed = true
-	for ts.closed++; ts.closed > 0 && ts.list[0].closed; ts.closed-- {
-		ts.list = ts.list[1:]
-	}
-	if 2*ts.closed > len(ts.list) {
-		ts.list, ts.closed = slices.DeleteFunc(ts.list, func(t Transaction) bool { return t.closed }), 0
-	}
-}
-
-// apply takes a record without a mark, which may be the Java broker's.
-func (ts *transactions) apply(r record.Record, topic string) {
-	switch {
-	case topic == OpTopic:
-		ts.applyOp(r)
-	case !r.Queued():
-	case topic == HalfTopic:
-		ts.open(r)
-	case topic == DiscardTopic:
-		ts.close(ts.original(r))
-	case r.SysFlag()&record.TransactionMask == record.Committed && property(r, RealTopic) == topic && property(r, Group) != "":
-		// This is Java's commit. It writes the op later, or never if it stops first.
-		i, c := ts.search(r.PreparedPos(), posOf), commit{offset: -1, identity: identify(r)}
-		if i < 0 || ts.list[i].identity != c.identity {
-			i = ts.original(r)
-		}
-		if i >= 0 {
-			c.offset = ts.list[i].Offset
-		}
-		ts.java.add(c)
-		ts.close(i)
-	}
-}
-
-func (ts *transactions) open(r record.Record) {
-	topic := property(r, RealTopic)
-	if r.QueueID() != 0 || topic == "" || OwnTopic(topic) || property(r, Group) == "" {
-		return // nobody could decide it
-	}
-	// Java stores a half again for each check, and is then done with the one before.
-	checks, _ := strconv.ParseUint(property(r, CheckTimes), 10, 30)
-	if checks > 0 || property(r, FirstOffset) != "" {
-		i := ts.original(r)
-		if i < 0 && ts.java.follow(commit{r.QueueOffset(), identify(r)}) {
-			return
-		}
-		ts.close(i)
-	}
-	if pos, err := strconv.ParseInt(property(r, Repeats), 10, 64); err == nil {
-		if i := ts.search(pos, posOf); i >= 0 {
-			ts.list[i].Retry = r.QueueOffset()
-		}
-	}
-	ts.list = append(ts.list, Transaction{Offset: r.QueueOffset(), Pos: r.Pos(), Size: int32(len(r)), Checks: int32(checks), identity: identify(r)})
-}
-
-// applyOp reads one offset, as RocketMQ 4 writes, or several with commas, as 5 does.
-func (ts *transactions) applyOp(r record.Record) {
-	tag := property(r, "TAGS")
-	for word := range strings.SplitSeq(record.Text(r.Body()), ",") {
-		offset, err := strconv.ParseInt(word, 10, 64)
-		switch i := ts.search(offset, offsetOf); {
-		case err != nil:
-		case tag == DecidedTag && r.Queued():
-			ts.close(i)
-			ts.java.noteOp(offset)
-		case tag == CheckedTag && i >= 0:
-			ts.list[i].Checks++
-			ts.list[i].CheckedAt = r.StoreTime()
-		}
-	}
-}
-
-// lockTransactions first forgets those whose segments were deleted by hand.
-func (l *Ledger) lockTransactions(queues Queues) *transactions {
-	first, _ := queues.Offsets(Halves)
-	l.mu.Lock()
-	for ts := &l.transactions; len(ts.list) > 0 && ts.list[0].Offset < first; {
-		ts.close(0)
-	}
-	return &l.transactions
-}
-
-// Transactions returns up to limit of the open ones, from an offset on, and how many there are in all.
-func (l *Ledger) Transactions(queues Queues, from int64, limit int) (some []Transaction, all int) {
-	ts := l.lockTransactions(queues)
-	defer l.mu.Unlock()
+// List returns up to limit of the open transactions, from an offset on, and how many there are in all.
+func (m *TransactionMachine) List(from int64, limit int) (some []Transaction, all int) {
+	v := m.views.LockView()
+	defer m.views.UnlockView()
+	ts := m.lock(v)
+	defer m.mu.Unlock()
 	i, _ := slices.BinarySearchFunc(ts.list, from, func(t Transaction, from int64) int { return cmp.Compare(t.Offset, from) })
 	for ; i < len(ts.list) && len(some) < limit; i++ {
 		if !ts.list[i].closed {
@@ -167,9 +56,130 @@ func (l *Ledger) Transactions(queues Queues, from int64, limit int) (some []Tran
 	return some, ts.count()
 }
 
-// IsOpen reports whether a half has that offset and position, and no outcome.
-func (l *Ledger) IsOpen(queues Queues, offset, pos int64) bool {
-	ts := l.lockTransactions(queues)
-	defer l.mu.Unlock()
-	return ts.find(offset, pos) >= 0
+// Find returns the transaction whose half has that offset, if it is open.
+func (m *TransactionMachine) Find(offset int64) (t Transaction, open bool) {
+	v := m.views.LockView()
+	defer m.views.UnlockView()
+	ts := m.lock(v)
+	defer m.mu.Unlock()
+	if i := ts.search(offset, offsetOf); i >= 0 {
+		return ts.list[i], true
+	}
+	return t, false
+}
+
+// lock takes mu, and forgets the transactions whose segments were deleted by hand.
+func (m *TransactionMachine) lock(v fsm.View) *transactions {
+	first, _ := v.Offsets(Halves)
+	m.mu.Lock()
+	for len(m.open.list) > 0 && m.open.list[0].Offset < first {
+		m.open.close(0)
+	}
+	return &m.open
+}
+
+// Topics implements fsm.Machine.
+func (*TransactionMachine) Topics() []fsm.Topic {
+	return []fsm.Topic{{Name: HalfTopic}, {Name: OpTopic}, {Name: DiscardTopic}}
+}
+
+// Lead implements fsm.Machine.
+func (m *TransactionMachine) Lead() { m.stamped, m.prunedAt = map[int64]int64{}, 0 }
+
+// Admit voids every outcome of a transaction but the first, and with it the op
+// records that follow it to tell the Java broker.
+func (m *TransactionMachine) Admit(records []byte, applied int64, v fsm.View) (void int) {
+	r, rest := record.Cut(records)
+	mark := MarkOf(r)
+	if mark.Kind != Outcome {
+		return 0
+	}
+	if applied != m.prunedAt {
+		maps.DeleteFunc(m.stamped, func(_, pos int64) bool { return pos < applied })
+		m.prunedAt = applied
+	}
+	open := m.lock(v).find(mark.Offset, r.PreparedPos()) >= 0
+	m.mu.Unlock()
+	if _, decided := m.stamped[mark.Offset]; open && !decided && !v.StateLost {
+		return 0
+	}
+	for void = 1; len(rest) > 0; void++ {
+		r, rest = record.Cut(rest)
+		if topic, _ := r.Tail(); string(topic) != OpTopic || MarkOf(r).Kind != Unmarked {
+			break
+		}
+	}
+	return void
+}
+
+// Stamped implements fsm.Machine.
+func (m *TransactionMachine) Stamped(r record.Record) {
+	if mark := MarkOf(r); mark.Kind == Outcome {
+		m.stamped[mark.Offset] = r.Pos()
+	}
+}
+
+// Apply opens a transaction, counts its checks, or closes it.
+func (m *TransactionMachine) Apply(r record.Record, _ fsm.View) []fsm.Change {
+	name, _ := r.Tail()
+	topic, mark := record.Text(name), MarkOf(r)
+	if mark.Kind == Delivery || mark.Kind == Unmarked && topic == TimerTopic {
+		return nil
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if mark.Kind == Outcome {
+		m.open.close(m.open.find(mark.Offset, r.PreparedPos()))
+		m.open.java.withOp = nil // dlnode writes now, so Java's checker has stopped
+	} else {
+		m.open.apply(r, topic)
+	}
+	return nil
+}
+
+// Drop forgets all transactions if their queue is deleted, which only a Java broker on the store brings about.
+func (m *TransactionMachine) Drop(id cq.ID) {
+	if id == Halves {
+		_ = m.Restore(nil, fsm.View{}) // it cannot fail
+	}
+}
+
+// Snapshot implements fsm.Machine.
+func (m *TransactionMachine) Snapshot(b []byte, v fsm.View) (_ []byte, needed bool) {
+	needed = hasMessages(v.Queues, Halves)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	b = wire.AppendInt(b, int64(m.open.count()))
+	for _, t := range m.open.list {
+		if !t.closed {
+			b = wire.AppendUint(wire.AppendInt(b, t.Offset, t.Pos, int64(t.Size), int64(t.Checks), t.CheckedAt, t.Retry), t.identity)
+		}
+	}
+	return m.open.java.encode(b), needed
+}
+
+// Restore implements fsm.Machine.
+func (m *TransactionMachine) Restore(r *wire.Reader, _ fsm.View) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.open = (transactions{java: javaCommits{limit: m.open.java.limit}}); r == nil {
+		return nil
+	}
+	for range r.Count() {
+		m.open.list = append(m.open.list, Transaction{
+			Offset: r.Int(), Pos: r.Int(), Size: r.Int32(), Checks: r.Int32(), CheckedAt: r.Int(), Retry: r.Int(), identity: r.Uint(),
+		})
+	}
+	m.open.java.decode(r)
+	return nil
+}
+
+// Oldest returns the position of the first open half.
+func (m *TransactionMachine) Oldest(v fsm.View) (int64, error) {
+	ts := m.lock(v)
+	defer m.mu.Unlock()
+	if len(ts.list) == 0 {
+		return math.MaxInt64, nil
+	}
+	return ts.list[0].Pos, nil
 }

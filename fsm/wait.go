@@ -1,0 +1,85 @@
+package fsm
+
+import (
+	"context"
+	"strings"
+	"sync"
+
+	"dlnode/cq"
+)
+
+// waiters are the readers that wait for a queue's next message.
+type waiters struct {
+	offsets func(cq.ID) (minOffset, maxOffset int64)
+	failed  context.Context // once it ends, no message will come
+
+	mu      sync.Mutex
+	byQueue map[cq.ID]*waiter // has a queue only while someone waits on it
+}
+
+type waiter struct {
+	arrived chan struct{}
+	count   int
+}
+
+// Wait returns once the queue has a message at or past offset.
+func (ws *waiters) Wait(ctx context.Context, id cq.ID, offset int64) error {
+	for {
+		w := ws.join(id) // before looking, so that no arrival is missed
+		_, end := ws.offsets(id)
+		var err error
+		if end <= offset {
+			select {
+			case <-w.arrived:
+			case <-ctx.Done():
+				err = ctx.Err()
+			case <-ws.failed.Done():
+				err = context.Cause(ws.failed)
+			}
+		}
+		ws.leave(id, w)
+		if end > offset || err != nil {
+			return err
+		}
+	}
+}
+
+func (ws *waiters) join(id cq.ID) *waiter {
+	ws.mu.Lock()
+	defer ws.mu.Unlock()
+	w := ws.byQueue[id]
+	if w == nil {
+		id.Topic, w = strings.Clone(id.Topic), &waiter{arrived: make(chan struct{})}
+		ws.byQueue[id] = w
+	}
+	w.count++
+	return w
+}
+
+func (ws *waiters) leave(id cq.ID, w *waiter) {
+	ws.mu.Lock()
+	defer ws.mu.Unlock()
+	if w.count--; w.count == 0 && ws.byQueue[id] == w {
+		delete(ws.byQueue, id)
+	}
+}
+
+func (ws *waiters) wake(ids []cq.ID) {
+	ws.mu.Lock()
+	defer ws.mu.Unlock()
+	for _, id := range ids {
+		if w := ws.byQueue[id]; w != nil {
+			close(w.arrived)
+			delete(ws.byQueue, id)
+		}
+	}
+}
+
+func (ws *waiters) wakeAll() {
+	ws.mu.Lock()
+	defer ws.mu.Unlock()
+	for _, w := range ws.byQueue {
+		close(w.arrived)
+	}
+	clear(ws.byQueue)
+}
