@@ -28,10 +28,11 @@ func testOptions(dir string) Options {
 	return Options{Dir: dir, SegmentSize: 1 << 20, QueueFileSize: 100, IndexSlots: 7, IndexEntries: 10}
 }
 
-func start(t testutil.T, dir string, log *memLog) *FSM {
+func start(t testutil.T, dir string, log *memLog, machines ...Machine) *FSM {
 	t.Helper()
 	f, err := Open(testOptions(dir))
 	testutil.Must(t, err)
+	f.Register(machines...)
 	testutil.Must(t, f.Start(log))
 	t.Cleanup(func() { _ = f.Close() })
 	f.Lead()
