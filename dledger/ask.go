@@ -15,8 +15,7 @@ func (g *Group) Handle(subject string, answer func(from string, request []byte) 
 }
 
 // Ask sends a member a request of up to 64 KiB, and returns its answer of up to
-// 20 MiB. A request may arrive twice. A member of a release that takes none
-// gives errors.ErrUnsupported. Call it after Start.
+// 20 MiB. A request may arrive twice. Call it after Start.
 func (g *Group) Ask(ctx context.Context, id, subject string, request []byte) ([]byte, error) {
 	return g.transport.Ask(ctx, id, subject, request)
 }

@@ -89,11 +89,11 @@ func (w *identity) learn(c config) {
 	w.uid, w.epoch = cmp.Or(w.uid, c.uid), max(w.epoch, c.epoch)
 }
 
-func (w *identity) knows(id string) (known, earlierRelease bool) {
+func (w *identity) knows(id string) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	peer, known := w.met[id]
-	return known, peer.Earlier
+	_, known := w.met[id]
+	return known
 }
 
 // sign completes a configuration that this replica makes as leader.

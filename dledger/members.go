@@ -120,8 +120,6 @@ func (g *Group) askLeader(ctx context.Context, leader string, o order) (r report
 		err = json.Unmarshal(answer, &r)
 	}
 	switch {
-	case errors.Is(err, errors.ErrUnsupported):
-		return r, fmt.Errorf("the leader, %s, runs an earlier release: upgrade every member first: %w", leader, errors.ErrUnsupported)
 	case err != nil && o.Op == opList:
 		return r, fmt.Errorf("%w: %s", ErrNotLeader, err.Error())
 	case err != nil:
@@ -215,24 +213,11 @@ func (g *Group) vouch(ctx context.Context, id string) (report, error) {
 	return report{LastIndex: last.index, LastTerm: last.term, ConfigIndex: r.index}, nil
 }
 
-// mayChange refuses while a member could not follow a change.
-func (g *Group) mayChange(r *roster, except string) error {
-	for _, id := range r.ids(true) {
-		if _, earlier := g.who.knows(id); earlier && id != except {
-			return fmt.Errorf("%s runs an earlier release: upgrade every member first: %w", id, errors.ErrUnsupported)
-		}
-	}
-	return nil
-}
-
 func (g *Group) add(ctx context.Context, id, addr string) error {
 	if _, _, err := net.SplitHostPort(addr); err != nil || !transport.ValidID(id) || len(addr) > maxAddr {
 		return fmt.Errorf("member %.70q at %.70q: want an id of 1 to 64 letters, digits, dots and underscores, and a host:port", id, addr)
 	}
 	r := g.roster.Load()
-	if err := g.mayChange(r, ""); err != nil {
-		return err
-	}
 	for _, other := range r.ids(true) {
 		if s, _ := r.find(other); other != id && (string(s.Address) == addr || g.member(other).Addr == addr) {
 			return fmt.Errorf("%s is the address of %s", addr, other)
@@ -255,9 +240,6 @@ func (g *Group) remove(ctx context.Context, id string) error {
 	r := g.roster.Load()
 	if !r.has(id) {
 		return fmt.Errorf("%.70q is not a member: the group is %s", id, r.members)
-	}
-	if err := g.mayChange(r, id); err != nil {
-		return err
 	}
 	if r.votes(id) {
 		left, heard := slices.DeleteFunc(slices.Clone(r.voters), func(v string) bool { return v == id }), g.poll(ctx)

@@ -13,7 +13,7 @@ import (
 
 // config is a configuration entry. A member's address in it is its id, unless
 // AddMember gave one. The group's uid and epoch follow Raft's encoding, where
-// the library and earlier releases do not look; entry 1 has neither.
+// the library does not look; entry 1 has neither.
 type config struct {
 	index   uint64
 	servers []raft.Server

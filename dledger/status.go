@@ -40,7 +40,7 @@ type Member struct {
 	Voting  bool `json:"voting"`
 	// Sick means that its disk does not answer.
 	Sick bool `json:"sick"`
-	// End is the position where its log ends. An earlier release does not say.
+	// End is the position where its log ends.
 	End int64 `json:"end"`
 }
 

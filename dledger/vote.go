@@ -22,8 +22,6 @@ type vote struct {
 	// unsure is set while the log may lack entries that this replica acknowledged.
 	unsure bool
 
-	// The rest lies where an earlier release reads no more, and writes zeros.
-
 	outdated bool   // the store was rolled back, so the term and vote prove nothing
 	birth    uint64 // of the file itself: see disk.Birth
 	life     uint64

@@ -23,7 +23,7 @@ func everyone(map[string]transport.Status) bool { return false }
 
 // heard takes a peer's status, from a probe in either direction.
 func (g *Group) heard(id string, s transport.Status) {
-	if known, _ := g.who.knows(id); !known {
+	if !g.who.knows(id) {
 		return // its handshake was before a recovery
 	}
 	g.guard.hear(id, s)

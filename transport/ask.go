@@ -10,14 +10,9 @@ import (
 	"dlnode/internal/base/wire"
 )
 
-// askVersion is the first protocol version that has kindAsk.
-const askVersion = 2
-
-var errOldPeer = fmt.Errorf("it runs an earlier release: %w", errors.ErrUnsupported)
-
 // Ask has a peer's Options.Answer answer a request of up to 64 KiB with up to
 // 20 MiB. It takes a connection of its own, needs no Raft on either end, and
-// may be delivered twice. A peer of a release without it gives errors.ErrUnsupported.
+// may be delivered twice.
 func (t *Transport) Ask(ctx context.Context, id, subject string, request []byte) ([]byte, error) {
 	p, err := t.peer(id)
 	if err != nil {

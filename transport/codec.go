@@ -17,7 +17,7 @@ import (
 
 const (
 	helloMagic      = "DLNP"
-	protocolVersion = 2 // the highest spoken; the reply picks the lower of the two
+	protocolVersion = 2 // a peer with a higher version must fall back to this one
 	maxEntries      = 1024
 )
 
@@ -44,12 +44,11 @@ func decodeHello(payload []byte) (hello, error) {
 	}
 	r := wire.NewReader(payload)
 	h := hello{version: r.Uint(), segmentSize: r.Uint(), Identity: Identity{Group: r.Text()}, from: r.Text(), to: r.Text(), announce: r.Text()}
-	if h.Earlier = h.version < 2; !h.Earlier {
-		h.addr, h.refusal, h.UID = r.Text(), r.Text(), r.Text()
-		h.Epoch, h.Life, h.Held, h.Blank = r.Uint(), r.Uint(), r.Uint(), r.Bool()
-		optional := *r // a hello may end before it
-		h.nonce = optional.Text()
+	if r.Err() == nil && h.version < protocolVersion {
+		return h, fmt.Errorf("peer protocol version %d: want %d or later", h.version, protocolVersion)
 	}
+	h.addr, h.refusal, h.UID = r.Text(), r.Text(), r.Text()
+	h.Epoch, h.Life, h.Held, h.Blank, h.nonce = r.Uint(), r.Uint(), r.Uint(), r.Bool(), r.Text()
 	return h, r.Err()
 }
 
@@ -66,10 +65,9 @@ func readStatus(r *wire.Reader) Status {
 		Term: r.Uint(), FirstIndex: r.Uint(), CommitIndex: r.Uint(), LastIndex: r.Uint(), LastTerm: r.Uint(),
 		Leading: r.Bool(), Campaigning: r.Bool(), Voting: r.Bool(), Full: r.Bool(), Leader: r.Text(),
 	}
-	later := *r // version 1 ends here, and the rest reads as zero
-	s.Life, s.Held, s.ConfigIndex, s.End, s.Stall = later.Uint(), later.Uint(), later.Uint(), later.Int(), time.Duration(later.Int())
-	s.Learner, s.Sick, s.Silent, s.ConfigCommitted = later.Bool(), later.Bool(), later.Bool(), later.Bool()
-	s.Members, s.Counted, s.Prefers = later.Text(), later.Text(), later.Text()
+	s.Life, s.Held, s.ConfigIndex, s.End, s.Stall = r.Uint(), r.Uint(), r.Uint(), r.Int(), time.Duration(r.Int())
+	s.Learner, s.Sick, s.Silent, s.ConfigCommitted = r.Bool(), r.Bool(), r.Bool(), r.Bool()
+	s.Members, s.Counted, s.Prefers = r.Text(), r.Text(), r.Text()
 	return s
 }
 

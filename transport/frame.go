@@ -69,7 +69,6 @@ type conn struct {
 	*proof.Conn
 	outbound    bool
 	greeted     bool
-	version     uint64      // of the protocol, as the handshake settled it
 	interrupted atomic.Bool // set by Interrupt, from any goroutine
 	reader      *bufio.Reader
 	in, out     []byte

@@ -27,8 +27,6 @@ func (t *Transport) greeting(to string) hello {
 // checkGreeting returns the peer that sent h, if it belongs to this group.
 func (t *Transport) checkGreeting(h hello) (p *peer, err error) {
 	switch {
-	case h.version < 1:
-		return nil, fmt.Errorf("peer protocol version %d", h.version)
 	case t.opts.Meet == nil && h.Group != t.opts.Group:
 		return nil, fmt.Errorf("%q is of group %q, but %s is of group %q", h.from, h.Group, t.opts.ID, t.opts.Group)
 	case h.segmentSize != uint64(t.opts.SegmentSize):
@@ -70,11 +68,11 @@ func (t *Transport) greet(c *conn, k kind, payload []byte) (*peer, []byte, error
 		return nil, nil, badInput{err}
 	}
 	p, err := t.checkGreeting(h)
-	if err != nil && (h.Earlier || t.opts.Meet == nil || h.to != t.opts.ID || !ValidID(h.from)) {
+	if err != nil && (t.opts.Meet == nil || h.to != t.opts.ID || !ValidID(h.from)) {
 		return nil, nil, badInput{err}
 	}
 	answer := t.greeting(h.from)
-	if answer.version = min(answer.version, h.version); err != nil {
+	if err != nil {
 		answer.refusal = fmt.Sprintf("%.*s", maxRefusal, err)
 		err = badInput{err}
 	}
@@ -123,6 +121,6 @@ func (t *Transport) dialAddr(p *peer, addr string) (*conn, error) {
 		t.drop(c)
 		return nil, fmt.Errorf("handshake with %s: %w", addr, err)
 	}
-	c.greeted, c.version = true, h.version
+	c.greeted = true
 	return c, nil
 }

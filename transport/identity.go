@@ -14,8 +14,6 @@ type Identity struct {
 	Blank      bool
 	// Life and Held are the most that the sender has seen in the receiver's Status.
 	Life, Held uint64
-	// Earlier is set on receipt if the sender's release says nothing but Group.
-	Earlier bool
 }
 
 // Member is one replica of the group, as the transport reaches it.

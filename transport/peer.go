@@ -103,9 +103,6 @@ func (t *Transport) call(p *peer, k kind, encode func([]byte) ([]byte, error), d
 			reused = false
 		}
 		frame, err := encode(c.begin(k))
-		if k == kindAsk && c.version < askVersion {
-			err = errOldPeer
-		}
 		if err != nil {
 			t.release(p, c)
 			return localError{err}

@@ -49,8 +49,6 @@ type Status struct {
 	FirstIndex, CommitIndex uint64
 	LastIndex, LastTerm     uint64
 
-	// A peer of protocol version 1 leaves the rest zero.
-
 	End int64 // the position after its last entry
 	// Life grows with each start, and Held is an index that its log will always
 	// reach. A replica that comes back with less has been rolled back.

@@ -12,7 +12,7 @@ import (
 )
 
 func FuzzFrames(f *testing.F) {
-	f.Add(append(greeting{Identity{"n0", "127.0.0.1:10911"}, "c/b", 4096, 0, 7, 1, true, "L", false, []int64{3}, "nonce"}.frame(), appendHeader(nil, 7, 0)...))
+	f.Add(append(greeting{Identity{"n0", "127.0.0.1:10911"}, "c/b", 4096, 0, 7, 1, "L", false, []int64{3}, "nonce"}.frame(), appendHeader(nil, 7, 0)...))
 	f.Add(append(appendHeader(nil, posBase, 2), "ab"...))
 	f.Add(appendHeader(nil, 0, MaxFrame+1))
 	f.Fuzz(func(t *testing.T, input []byte) {

@@ -116,9 +116,6 @@ func (m *master) copyFrom(o offer, get func(request) ([]byte, error)) error {
 
 // giveTail offers a master that is behind the rest of this log.
 func (s *slave) giveTail(l *link, g greeting) error {
-	if !g.lends {
-		return ahead(s.log.End(), g.end)
-	}
 	err := s.lend(l, true)
 	if why, refused := errors.AsType[denial](err); refused {
 		return divergence(fmt.Sprintf("%s, and the master cannot take the rest: %s", string(ahead(s.log.End(), g.end)), why))

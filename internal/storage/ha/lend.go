@@ -203,9 +203,6 @@ func (n *Node) dialLender(ctx context.Context, addr string) (*link, greeting, er
 	if err == nil {
 		g, err = parseGreeting(body)
 	}
-	if err == nil && !g.lends {
-		err = errNoLender
-	}
 	if err != nil {
 		l.close()
 		return nil, g, err

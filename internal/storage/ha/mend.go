@@ -115,7 +115,7 @@ func (s *standby) serve(ctx context.Context, p *peer) {
 	// No slave must find itself ahead of a log that is only held.
 	g := greeting{
 		Identity: m.opts.Self, name: m.opts.Name, segmentSize: m.log.SegmentSize(), start: m.log.Start(), end: 1 << 62,
-		lends: true, lineage: m.pairState().Lineage, foreign: m.Foreign(),
+		lineage: m.pairState().Lineage, foreign: m.Foreign(),
 	}
 	switch kind, body, err := admitSlave(p.conn, in, g); {
 	case err != nil:

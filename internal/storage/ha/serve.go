@@ -117,7 +117,7 @@ func (m *master) greet(ctx context.Context, p *peer, reports *bufio.Reader) (fol
 func (m *master) greeting(start, end int64) (g greeting, err error) {
 	g = greeting{
 		Identity: m.opts.Self, name: m.opts.Name, segmentSize: m.log.SegmentSize(), start: start, end: end,
-		lends: true, lineage: m.lineage(), foreign: m.Foreign(),
+		lineage: m.lineage(), foreign: m.Foreign(),
 	}
 	if !m.waitsForSlave && !m.opts.SyncFlush { // in any other mode a slave keeps all that it has
 		g.resumptions = m.pairState().Resumptions

@@ -216,9 +216,7 @@ func (s *slave) followGreeting(ctx context.Context, l *link, g greeting) error {
 	if g.segmentSize != s.log.SegmentSize() {
 		return fmt.Errorf("mappedFileSizeCommitLog is %d on the master and %d here: they must be equal", g.segmentSize, s.log.SegmentSize())
 	}
-	if g.lends {
-		wait.Wake(s.borrower)
-	}
+	wait.Wake(s.borrower)
 	if g.foreign {
 		if err := s.markForeign(); err != nil {
 			return err

@@ -28,7 +28,7 @@ const (
 	posGreeting = -1
 	posHello    = -2
 	posBase     = -3
-	// In place of a hello, to a master whose greeting says that it lends.
+	// These three may come in place of a hello.
 	posOffer   = -4
 	posRequest = -5
 	posAnswer  = -6
@@ -133,8 +133,6 @@ type greeting struct {
 	segmentSize, start, end int64
 	firstTime               int64 // the store time of the record at start
 
-	// lends says that the master takes offers and requests. One that does not sends none of the rest.
-	lends       bool
 	lineage     string
 	foreign     bool
 	resumptions []int64
@@ -143,11 +141,9 @@ type greeting struct {
 
 func (g greeting) frame() []byte {
 	fields := wire.AppendInt(wire.AppendBytes(nil, g.name), g.segmentSize, g.start, g.end, g.firstTime)
-	if g.lends {
-		fields = wire.AppendBool(wire.AppendBytes(fields, g.lineage), g.foreign)
-		fields = wire.AppendInt(wire.AppendInt(fields, int64(len(g.resumptions))), g.resumptions...)
-		fields = wire.AppendBytes(fields, g.nonce)
-	}
+	fields = wire.AppendBool(wire.AppendBytes(fields, g.lineage), g.foreign)
+	fields = wire.AppendInt(wire.AppendInt(fields, int64(len(g.resumptions))), g.resumptions...)
+	fields = wire.AppendBytes(fields, g.nonce)
 	return g.introduce(posGreeting, fields)
 }
 
@@ -157,17 +153,13 @@ func parseGreeting(body []byte) (g greeting, err error) {
 		return g, err
 	}
 	g.name, g.segmentSize, g.start, g.end, g.firstTime = r.Text(), r.Int(), r.Int(), r.Int(), r.Int()
+	g.lineage, g.foreign = printable(r.Text()), r.Bool()
+	for range r.Count() {
+		g.resumptions = append(g.resumptions, r.Int())
+	}
+	g.nonce = r.Text()
 	if err := r.Err(); err != nil {
 		return g, fmt.Errorf("the master's greeting: %w", err)
-	}
-	more := g
-	more.lends, more.lineage, more.foreign = true, printable(r.Text()), r.Bool()
-	for range r.Count() {
-		more.resumptions = append(more.resumptions, r.Int())
-	}
-	if r.Err() == nil {
-		g = more
-		g.nonce = r.Text() // a greeting may end before it
 	}
 	return g, nil
 }
