@@ -74,5 +74,5 @@ func (s *Store) saveBuilt() error {
 	if err := s.fsm.Checkpoint(); err != nil {
 		return err
 	}
-	return s.mending.sums.Write(s.log.Durable())
+	return s.repair.WriteSums()
 }

@@ -7,12 +7,10 @@ import (
 	"fmt"
 	"math"
 	"net"
-	"slices"
 	"strconv"
 	"time"
 
 	"dlnode/cq"
-	"dlnode/internal/base/disk"
 	"dlnode/internal/storage/ha"
 )
 
@@ -193,18 +191,8 @@ func (s *Store) ResetWriteOffset(pos int64) error {
 	return s.classicOnly("reset of the write offset", func(n *ha.Node) error { return n.Rewind(pos) })
 }
 
-const localMetaFile = "state/local"
-
 // LocalMeta returns what SetLocalMeta last saved, or nil.
-func (s *Store) LocalMeta() ([]byte, error) {
-	s.mending.localMu.Lock()
-	defer s.mending.localMu.Unlock()
-	data, err := s.readSealed(localMetaFile)
-	if data != nil {
-		s.mending.local = disk.Seal(slices.Clone(data))
-	}
-	return data, err
-}
+func (s *Store) LocalMeta() ([]byte, error) { return s.localMeta.Read() }
 
 // SetLocalMeta durably replaces one value that belongs to this node alone: it is
 // not in the log, so a slave can write it, and it outlasts a reseed. The broker
@@ -213,13 +201,7 @@ func (s *Store) SetLocalMeta(data []byte) error {
 	if s.ctx.Err() != nil {
 		return context.Cause(s.ctx)
 	}
-	s.mending.localMu.Lock()
-	defer s.mending.localMu.Unlock()
-	if s.mending.local = nil; len(data) == 0 {
-		return disk.Remove(s.path(localMetaFile))
-	}
-	s.mending.local = disk.Seal(slices.Clone(data))
-	return disk.WriteFile(s.path(localMetaFile), s.mending.local)
+	return s.localMeta.Write(data)
 }
 
 // QueueGeneration changes whenever a queue is deleted, and is the same on every

@@ -124,7 +124,7 @@ func TestDamagedTagIsNotPassedOver(t *testing.T) {
 		s := ns.open()
 		r := fill(t, s, 0, 1)[0]
 		for _, s := range ns.settled() {
-			testutil.FlipBit(t, filepath.Join(s.opts.Dir, s.logDir(), disk.PosName(0)), r.Pos+91+300+1+int64(len("TAGS\x01标签")))
+			testutil.FlipBit(t, filepath.Join(s.opts.Dir, s.opts.logName(), disk.PosName(0)), r.Pos+91+300+1+int64(len("TAGS\x01标签")))
 		}
 		if res, err := s.Get(GetRequest{Topic: "T", Filter: Filter{Tags: []string{"标签0"}}}); !errors.Is(err, ErrCorrupt) {
 			t.Errorf("%v, next %d, %v", res.Status, res.NextOffset, err)
@@ -145,7 +145,7 @@ func TestStoreOpensWithADamagedBaseOrOldEntry(t *testing.T) {
 		}
 		if groupOf(s) != nil { // the header of an entry in the last segment
 			at := rs[48].Pos - 40
-			testutil.FlipBit(t, filepath.Join(s.opts.Dir, s.logDir(), disk.PosName(at/8192*8192)), at%8192)
+			testutil.FlipBit(t, filepath.Join(s.opts.Dir, s.opts.logName(), disk.PosName(at/8192*8192)), at%8192)
 		}
 		ns.open()
 		i := slices.IndexFunc(ns.opts, func(o Options) bool { return o.Dir == s.opts.Dir })

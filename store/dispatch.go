@@ -83,7 +83,7 @@ func (s *Store) fsmOptions() fsm.Options {
 		// A rebuild holds up writes, so a leader lets another take them.
 		BeforeRebuild: func() { _ = s.Handover(s.ctx) },
 	}
-	opts.Sums, opts.Salvage = fsmSums{s}, s.salvage
+	opts.Sums, opts.Salvage = s.repair, s.repair.Salvage
 	opts.Foreign = s.mode.Foreign
 	if d.Bitmap != nil {
 		opts.Bitmap = func(r []byte) []byte { return d.Bitmap(new(decode(r))) }

@@ -18,16 +18,20 @@ const (
 	raftDirPrefix = "dledger-"
 	classicLogDir = "commitlog"
 	// layoutFile says where the log is, if that is not in its usual place.
-	layoutFile  = "state/logdirs"
-	ballastFile = "state/ballast"
+	layoutFile    = "state/logdirs"
+	ballastFile   = "state/ballast"
+	sumsDir       = "state/sums"
+	localMetaFile = "state/local"
 	// versionFile lies among the segments of a Raft log.
 	versionFile = "version"
+	// versionFile and layoutFile have no checksum, since they are the operator's to read and to move.
+	// A twin of each has one, and so tells damage from a file that was made to say something else.
+	versionCopy = "state/version.twin"
+	layoutCopy  = layoutFile + ".twin"
 )
 
-// logDir is the usual place of this node's log, relative to the root. It also
+// logName is the usual place of this node's log, relative to the root. It also
 // names the log wherever it is, since it tells the mode and the member.
-func (s *Store) logDir() string { return s.opts.logName() }
-
 func (o Options) logName() string {
 	if len(o.Peers) == 0 {
 		return classicLogDir
@@ -125,12 +129,12 @@ func readLayout(root string) (l layout, err error) {
 
 // recordLayout brings layoutFile up to date, before any segment is written. It
 // reports whether it has replaced a file that said something else.
-func (s *Store) recordLayout() (replaced bool, err error) {
-	want, err := s.opts.layout()
+func (o Options) recordLayout() (replaced bool, err error) {
+	want, err := o.layout()
 	if err != nil {
 		return false, err
 	}
-	path, twin := filepath.Join(s.opts.Dir, layoutFile), filepath.Join(s.opts.Dir, layoutCopy)
+	path, twin := filepath.Join(o.Dir, layoutFile), filepath.Join(o.Dir, layoutCopy)
 	if slices.Equal(want.Dirs, []string{want.Log}) {
 		return false, errors.Join(disk.Remove(path), disk.Remove(twin))
 	}
@@ -151,7 +155,7 @@ func (s *Store) recordLayout() (replaced bool, err error) {
 
 // place is a directory that holds segments.
 type place struct {
-	log         string // see logDir
+	log         string // see logName
 	dir         string // portable
 	segmentSize int64
 }
@@ -204,9 +208,9 @@ func survey(dir string) (segmentSize int64, raft bool, err error) {
 // checkMode refuses a store that another mode or member wrote, or whose log
 // lies outside the directories that are set. Its queues would be taken for
 // damaged, and its messages would seem to be gone.
-func (s *Store) checkMode() error {
-	root := s.opts.Dir
-	want, err := s.opts.layout()
+func (o Options) checkMode() error {
+	root := o.Dir
+	want, err := o.layout()
 	if err != nil {
 		return err
 	}

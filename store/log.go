@@ -22,7 +22,7 @@ func (s *Store) ReadLog(pos int64, maxBytes int) ([]byte, error) {
 	var err error
 	if pos < end {
 		var sound int64
-		sound, err = s.vouch(s.ctx, pos, end, false, false)
+		sound, err = s.repair.Readable(s.ctx, pos, end)
 		end = min(end, max(sound, pos))
 	}
 	data := make([]byte, end-pos)

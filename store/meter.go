@@ -5,33 +5,46 @@ import (
 	"math"
 	"time"
 
+	"dlnode/commitlog"
 	"dlnode/cq"
+	"dlnode/fsm"
 	"dlnode/internal/base/disk"
 	"dlnode/internal/base/meter"
 	"dlnode/internal/storage/deferred"
+	"dlnode/internal/storage/retention"
+	"dlnode/internal/storage/stats"
 )
 
 // Meter returns the store as monitoring sees it.
-func (s *Store) Meter() meter.Store { return metered{s} }
+func (s *Store) Meter() meter.Store {
+	return metered{s.opts.Dir, s.log, s.fsm, s.machines, s.stats, &s.disks, s.cleaner.Deleted, s.mode.MemberEnds, s.Locate}
+}
 
-type metered struct{ s *Store }
+type metered struct {
+	dir        string
+	log        *commitlog.Log
+	fsm        *fsm.FSM
+	machines   deferred.Machines
+	stats      *stats.Recorder
+	disks      *retention.DiskState
+	deleted    func() retention.Deleted
+	memberEnds func() map[string]int64
+	locate     func(topic string, queue int32, offset int64) (Location, error)
+}
 
 func (m metered) Traffic() meter.Traffic {
-	st := &m.s.stats
-	return meter.Traffic{
-		MessagesIn: st.totals[messagesPut].Load(), BytesIn: st.bytesPut.Load(), Failed: st.putsFailed.Load(),
-		MessagesOut: st.messagesOut.Load(), BytesOut: st.bytesOut.Load(),
-		Send: st.putTimes.Read(), Sync: m.s.log.Syncs(),
-	}
+	t := m.stats.Traffic()
+	t.Sync = m.log.Syncs()
+	return t
 }
 
 func (m metered) Health() meter.Health {
-	return meter.Health{Ends: m.s.mode.MemberEnds(), DiskFull: m.s.diskFull(), UnreadDeleted: m.s.retention.lost.Load()}
+	return meter.Health{Ends: m.memberEnds(), DiskFull: m.disks.Full(), UnreadDeleted: m.deleted().ForcedUnread}
 }
 
 func (m metered) Disks() (_ map[string]disk.Usage, failures error) {
 	all := map[string]disk.Usage{}
-	for _, dir := range append(m.s.log.Dirs(), m.s.opts.Dir) {
+	for _, dir := range append(m.log.Dirs(), m.dir) {
 		u, err := disk.For(dir).Usage(dir)
 		if failures = errors.Join(failures, err); err == nil {
 			all[dir] = u
@@ -42,7 +55,7 @@ func (m metered) Disks() (_ map[string]disk.Usage, failures error) {
 
 func (m metered) Pos(topic string, queue int32, offset int64) (int64, error) {
 	var unit [1]cq.Unit
-	if n, err := m.s.fsm.Units(cq.ID{Topic: topic, Queue: queue}, offset, unit[:]); n == 0 {
+	if n, err := m.fsm.Units(cq.ID{Topic: topic, Queue: queue}, offset, unit[:]); n == 0 {
 		return -1, err
 	}
 	return unit[0].Pos, nil
@@ -50,7 +63,7 @@ func (m metered) Pos(topic string, queue int32, offset int64) (int64, error) {
 
 // noteDue has w due no later than a delay after a message was stored, if that is still in its queue.
 func (m metered) noteDue(w *meter.Waiting, id cq.ID, offset int64, delay time.Duration) error {
-	at, err := m.s.Locate(id.Topic, id.Queue, offset)
+	at, err := m.locate(id.Topic, id.Queue, offset)
 	if errors.Is(err, ErrNotFound) {
 		return nil
 	}
@@ -62,19 +75,19 @@ func (m metered) noteDue(w *meter.Waiting, id cq.ID, offset int64, delay time.Du
 
 func (m metered) Levels() (w meter.Waiting, err error) {
 	for queue := range int32(maxDelayLevels) {
-		if from, to := m.s.machines.Delays.Undelivered(queue); from < to {
+		if from, to := m.machines.Delays.Undelivered(queue); from < to {
 			w.Count += to - from
-			err = errors.Join(err, m.noteDue(&w, cq.ID{Topic: ScheduleTopic, Queue: queue}, from, m.s.machines.Delays.Delay(queue)))
+			err = errors.Join(err, m.noteDue(&w, cq.ID{Topic: ScheduleTopic, Queue: queue}, from, m.machines.Delays.Delay(queue)))
 		}
 	}
 	return w, err
 }
 
 func (m metered) Timers() (w meter.Waiting, err error) {
-	if w.Count = m.s.machines.Timers.Pending(); w.Count == 0 {
+	if w.Count = m.machines.Timers.Pending(); w.Count == 0 {
 		return w, nil
 	}
-	_, next, err := m.s.machines.Timers.Due(0, 0)
+	_, next, err := m.machines.Timers.Due(0, 0)
 	if err == nil && next != math.MaxInt64 {
 		w.Due = time.UnixMilli(next)
 	}
@@ -82,7 +95,7 @@ func (m metered) Timers() (w meter.Waiting, err error) {
 }
 
 func (m metered) Transactions() (w meter.Waiting, err error) {
-	oldest, open := m.s.machines.Transactions.List(0, 1)
+	oldest, open := m.machines.Transactions.List(0, 1)
 	if w.Count = int64(open); len(oldest) > 0 {
 		err = m.noteDue(&w, deferred.Halves, oldest[0].Offset, 0)
 	}

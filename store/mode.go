@@ -18,6 +18,7 @@ import (
 	"dlnode/internal/base/wait"
 	"dlnode/internal/storage/ha"
 	"dlnode/internal/storage/repair"
+	"dlnode/internal/storage/retention"
 )
 
 // A mode is all that differs between Raft and classic replication. newMode is
@@ -27,6 +28,7 @@ type mode interface {
 	modeRoles
 	modeCopies
 	repair.Mode
+	retention.Mode
 
 	// RestoreFiles comes before the log is opened. It recreates the log's files that
 	// are missing or short, and returns their paths. Their content is then repaired like other damage.
@@ -70,16 +72,12 @@ type modeRoles interface {
 	LeaderAddr() (clientAddr string, self, ok bool)
 	WaitLeader(ctx context.Context) (leader Member, self bool, err error)
 	ConfirmLeader(ctx context.Context) error
-	Handover(ctx context.Context) error
 	LeadTerm() uint64
 	SlaveLag() int64
 	// Describe adds the roles and the members to a status.
 	Describe(st *Status)
 	// MemberEnds returns where each member's log ended when it was last heard.
 	MemberEnds() map[string]int64
-	// FullVoters returns the other voters whose disks are full, and whether the
-	// reachable voters with room, this one included, are a majority.
-	FullVoters() (ids []string, majorityHasRoom bool)
 }
 
 // modeCopies is a mode's part in backups, restores and migrations.
@@ -102,14 +100,10 @@ type modeEnv struct {
 	log      *commitlog.Log
 	state    *fsm.FSM
 	readOnly bool
-
-	// answer serves another replica's repair request, and suspect has a stretch of the log checked soon.
-	answer  func(request []byte) ([]byte, error)
-	suspect func(from, to int64)
-	// standingOf asks another replica about its log.
-	standingOf func(ctx context.Context, id string) (repair.Standing, error)
-	repairer   ha.Repairer
-	diskFull   func() bool
+	repair   *repair.Service
+	// ctx ends when the store fails or closes.
+	ctx      context.Context
+	diskFull func() bool
 	// takeOver prepares a store that the Java broker may have written, and adds what the classic node must know of that.
 	takeOver func(*ha.Options) error
 }

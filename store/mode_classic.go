@@ -51,7 +51,7 @@ func (m *classicMode) Open(env modeEnv) (err error) {
 	o, c := m.opts, m.opts.Classic
 	m.modeEnv = env
 	opts := ha.Options{
-		Dir: o.Dir, Log: env.log, StateMachine: env.state, ReadOnly: env.readOnly, Logger: o.Logger, Repair: env.repairer, Answer: env.answer,
+		Dir: o.Dir, Log: env.log, StateMachine: env.state, ReadOnly: env.readOnly, Logger: o.Logger, Repair: env.repair.ForPair(env.ctx), Answer: env.repair.Answer,
 		Name: c.Name, Self: ha.Identity{ID: o.ID, ClientAddr: o.Advertise}, Role: ha.Role(c.Role), Listen: c.Listen, MasterAddr: c.MasterAddr,
 		SyncFlush: o.Flush == SyncFlush, ManualConfirm: c.ManualConfirm, TLS: o.PeerTLS, NodeKeys: o.NodeKeys,
 		Heartbeat: c.HeartbeatInterval, Housekeeping: c.HousekeepingInterval, FlushTimeout: o.SyncFlushTimeout, SlaveTimeout: c.SlaveTimeout,
@@ -157,7 +157,7 @@ func (m *classicMode) Offer(ctx context.Context) (o image.Offer, _ error) {
 	}
 	_, isMaster, hasMaster := m.Leader()
 	o.Current = isMaster || hasMaster && catchUp(ctx, m.state.Applied, func(ctx context.Context) (int64, bool) {
-		master, err := m.standingOf(ctx, otherNode)
+		master, err := m.repair.StandingOf(ctx, otherNode)
 		return master.Agreed, err == nil && master.Leading
 	})
 	o.Mode, o.Group, o.Foreign = image.Classic, m.opts.Classic.Name, m.Foreign()

@@ -61,10 +61,10 @@ func (m *raftMode) Open(env modeEnv) (err error) {
 		ID: o.ID, Peers: peers, Group: o.Group, Announce: o.Advertise, TLS: o.PeerTLS, NodeKeys: o.NodeKeys,
 		Join: o.Join, FoundingWait: o.FoundingWait, PreferredLeader: o.PreferredLeader, ElectionTimeout: o.ElectionTimeout,
 		AsyncFlush: o.Flush == AsyncFlush, WriteTimeout: o.SyncFlushTimeout,
-		Full: env.diskFull, Damaged: func(pos int64) { env.suspect(pos, pos+1) },
+		Full: env.diskFull, Damaged: func(pos int64) { env.repair.Suspect(pos, pos+1) },
 	})
 	if err == nil {
-		m.Handle(repairSubject, func(_ string, request []byte) ([]byte, error) { return env.answer(request) })
+		m.Handle(repairSubject, func(_ string, request []byte) ([]byte, error) { return env.repair.Answer(request) })
 	}
 	return err
 }

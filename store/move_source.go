@@ -134,7 +134,7 @@ func (src *origin) open() (err error) {
 	if exists(src.path(adoptionFile)) || exists(src.path(overlayFile)) && src.fsm.Applied()%src.opts.SegmentSize == 0 {
 		return fmt.Errorf("%s has metadata from the Java broker that it has yet to take in: start and stop dlnode on it first", src.opts.Dir)
 	}
-	src.openMender(true)
+	src.repair.Attach(src.log, src.fsm, nil)
 	if src.plan.Source = move.Classic; len(src.opts.Peers) > 0 {
 		src.plan.Source = move.Raft
 	}

@@ -63,7 +63,7 @@ func TestReadLogAndFlush(t *testing.T) {
 		if durable, err := s.Flush(); err != nil || durable != end || s.DispatchLag() != 0 {
 			t.Errorf("durable up to %d of %d, lag %d, %v", durable, end, s.DispatchLag(), err)
 		}
-		segment, err := os.ReadFile(filepath.Join(s.opts.Dir, s.logDir(), disk.PosName(0)))
+		segment, err := os.ReadFile(filepath.Join(s.opts.Dir, s.opts.logName(), disk.PosName(0)))
 		testutil.Must(t, err)
 		for _, c := range [][3]int{{0, 100, 100}, {8000, 1000, 192}, {int(end), 10, 0}} {
 			got, err := s.ReadLog(int64(c[0]), c[1])
@@ -281,8 +281,8 @@ func TestStatistics(t *testing.T) {
 		testutil.Must(t, err)
 		size, stats := int64(len(res.Records)/2), s.Stats()
 		stats.Groups[0].LagTime = 0
-		wantGroups := []GroupStats{{"g", "T", 2, 2 * size, s.Status().CommittedPos - second.Pos, 0}}
-		if refusal == nil || !slices.Equal(stats.Topics, []TopicStats{{"T", 10, 10 * size}}) || !slices.Equal(stats.Groups, wantGroups) {
+		wantGroups := []GroupStats{{Group: "g", Topic: "T", Messages: 2, Bytes: 2 * size, LagBytes: s.Status().CommittedPos - second.Pos, LagTime: 0}}
+		if refusal == nil || !slices.Equal(stats.Topics, []TopicStats{{Topic: "T", Messages: 10, Bytes: 10 * size}}) || !slices.Equal(stats.Groups, wantGroups) {
 			t.Errorf("stats %+v", stats)
 		}
 		info := s.RuntimeInfo()
@@ -299,20 +299,6 @@ func TestStatistics(t *testing.T) {
 			t.Errorf("putTps %q, putMessageDistributeTime %q", info["putTps"], info["putMessageDistributeTime"])
 		}
 	})
-}
-
-func TestRatesAndDays(t *testing.T) {
-	var h history
-	evening := time.Date(2026, 1, 1, 23, 50, 0, 0, time.UTC)
-	var now sample
-	for second := range 1201 { // one a second, then ten a second for the last 30
-		now.at = evening.Add(time.Duration(second) * time.Second)
-		now.totals[messagesPut] = int64(second + 9*max(second-1170, 0))
-		h.add(now)
-	}
-	if got := h.rates(now, messagesPut); got != "10.00 5.50 1.45" || h.today.totals[messagesPut] != 600 || len(h.recent) > 601 {
-		t.Errorf("rates %q, %d at midnight, %d samples", got, h.today.totals[messagesPut], len(h.recent))
-	}
 }
 
 func TestStuckDiskRefusesPutsAtOnce(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 
 	"dlnode/internal/base/pending"
 	"dlnode/internal/base/record"
+	"dlnode/internal/storage/stats"
 )
 
 // stamp is what the log's writer gave a record.
@@ -77,7 +78,7 @@ type asyncPut struct {
 	done   pending.Done
 	store  *Store
 	caller func(Receipt, error)
-	call   putCall
+	call   stats.Put
 }
 
 var asyncPuts sync.Pool
@@ -95,7 +96,7 @@ func (p *asyncPut) finish(stamped []byte, err error) {
 	if stamped != nil {
 		r = p.store.receipt(stampOf(stamped))
 	}
-	p.call.end(err)
+	p.call.End(err)
 	p.caller(r, err)
 	p.release()
 }

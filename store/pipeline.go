@@ -84,7 +84,8 @@ func (s *Store) logOptions(readOnly bool) commitlog.Options {
 	o, p := &s.opts, s.opts.Pipeline
 	writable, readOnlyDirs := o.logDirs()
 	opts := commitlog.Options{
-		Dir: writable[0], MoreDirs: writable[1:], ReadOnlyDirs: readOnlyDirs, Crowded: s.crowded,
+		Dir: writable[0], MoreDirs: writable[1:], ReadOnlyDirs: readOnlyDirs,
+		Crowded:     func(dir string) bool { return s.disks.Crowded(dir, o.Retention.policy().Watermarks) },
 		SegmentSize: o.SegmentSize, MarkFile: filepath.Join(o.Dir, "state", "durable"),
 		Buffered: o.WritePath != WriteMapped, ReadOnly: readOnly,
 	}
@@ -124,7 +125,7 @@ func (s *Store) openLog(readOnly bool) (err error) {
 	if opts.PoolSize > 0 {
 		s.opts.Logger.Warn("the transient pool acknowledges messages before they are written: a killed process loses the newest")
 	}
-	_, err = s.recordLayout()
+	_, err = s.opts.recordLayout()
 	return err
 }
 
@@ -133,18 +134,18 @@ func (s *Store) PoolDeficient() bool { return s.log.PoolEmpty() }
 
 var errNoBuffer = fmt.Errorf("%w: every buffer of the transient pool is full (fastFailIfNoBufferInStorePool)", ErrBusy)
 
-func isHandedBack(topic string) bool {
+func isSentBack(topic string) bool {
 	return strings.HasPrefix(topic, record.RetryPrefix) || strings.HasPrefix(topic, record.DeadLetterPrefix)
 }
 
 // admitMessages returns why messages are refused just now, if they are.
 // Metadata and the delivery of delayed messages go on regardless: consumers and
 // retention need them to drain the store. So do retries and dead letters, until the log is
-// nearly out of room: a consumer cannot pass a message that it may not hand back.
+// nearly out of room: a consumer cannot pass a message that it may not send back.
 func (s *Store) admitMessages(topic string) error {
-	if refusal := s.retention.refusal.Load(); refusal != nil && (!isHandedBack(topic) || s.retention.starved.Load()) {
+	if refusal := s.disks.Refusal(); refusal != nil && (!isSentBack(topic) || s.disks.NearlyExhausted()) {
 		if _, self, _ := s.Leader(); self { // or else the sender should hear that
-			return *refusal
+			return refusal
 		}
 	}
 	if s.opts.Pipeline.FastFailIfNoBuffer && s.PoolDeficient() {

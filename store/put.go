@@ -11,6 +11,7 @@ import (
 	"dlnode/internal/base/pending"
 	"dlnode/internal/base/record"
 	"dlnode/internal/storage/deferred"
+	"dlnode/internal/storage/stats"
 )
 
 // Put stores a message and waits for its acknowledgement. If ctx ends during
@@ -36,9 +37,9 @@ func (s *Store) SegmentSize() int64 { return s.opts.SegmentSize }
 
 func (s *Store) putAndWait(ctx context.Context, m *Message, isCopy bool) (Receipt, error) {
 	w := waiters.Get().(*waiter)
-	var call putCall
+	var call stats.Put
 	answered, err := w.await(ctx, func() error { return s.put(&call, w.done, isCopy, *m) })
-	call.end(err)
+	call.End(err)
 	if !answered {
 		return Receipt{}, err
 	}
@@ -54,9 +55,9 @@ func (s *Store) putAndWait(ctx context.Context, m *Message, isCopy bool) (Receip
 // and WAIT=false counts only if every one has it.
 func (s *Store) PutBatch(ctx context.Context, messages []Message) ([]Receipt, error) {
 	w := newWaiter()
-	var call putCall
+	var call stats.Put
 	answered, err := w.await(ctx, func() error { return s.put(&call, w.done, false, messages...) })
-	if call.end(err); !answered {
+	if call.End(err); !answered {
 		return nil, err
 	}
 	return s.receipts(w.stamps), err
@@ -71,7 +72,7 @@ func (s *Store) PutAsync(m *Message, done func(Receipt, error)) error {
 	p.store, p.caller = s, done
 	err := s.put(&p.call, p.done, false, *m)
 	if err != nil {
-		p.call.end(err)
+		p.call.End(err)
 		p.release()
 	}
 	return err
@@ -79,21 +80,21 @@ func (s *Store) PutAsync(m *Message, done func(Receipt, error)) error {
 
 // PutBatchAsync is to PutBatch what PutAsync is to Put.
 func (s *Store) PutBatchAsync(messages []Message, done func([]Receipt, error)) error {
-	var call putCall
+	var call stats.Put
 	err := s.put(&call, func(stamped []byte, err error) {
-		call.end(err)
+		call.End(err)
 		done(s.receipts(appendStamps(nil, stamped)), err)
 	}, false, messages...)
 	if err != nil {
-		call.end(err)
+		call.End(err)
 	}
 	return err
 }
 
 var buffers = sync.Pool{New: func() any { return new([]byte) }}
 
-func (s *Store) put(call *putCall, done pending.Done, isCopy bool, messages ...Message) error {
-	*call = s.stats.beginPut()
+func (s *Store) put(call *stats.Put, done pending.Done, isCopy bool, messages ...Message) error {
+	*call = s.stats.BeginPut()
 	limit := s.opts.MaxMessageSize
 	if isCopy {
 		limit = maxMessageLimit
@@ -118,7 +119,7 @@ func (s *Store) put(call *putCall, done pending.Done, isCopy bool, messages ...M
 		*buf = s.appendRecord(*buf, &m)
 		wait = wait || !strings.Contains(string(m.Properties), "WAIT"+record.NameEnd) || !strings.EqualFold(m.Properties.Get("WAIT"), "false")
 	}
-	call.describe(messages[0].Topic, len(messages), len(*buf))
+	call.Describe(messages[0].Topic, len(messages), len(*buf))
 	if messages[0].Half {
 		return s.transactions.appendHalf(*buf, done)
 	}

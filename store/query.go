@@ -30,19 +30,19 @@ func (s *Store) readAt(pos int64) (record.Record, error) { return s.readOrMend(p
 func (s *Store) readOrMend(pos int64, expected bool) (record.Record, error) {
 	r, err := s.parseAt(pos)
 	switch {
-	case err == nil && s.checkRecord(pos, r) == nil:
+	case err == nil && s.repair.CheckRecord(pos, r) == nil:
 		return r, nil
 	case pos < s.log.Start() || pos >= s.log.End() || err != nil && !errors.Is(err, ErrNotFound) && !disk.IsDamage(err):
 		return nil, cmp.Or(err, ErrNotFound)
 	case pos >= s.fsm.Applied() && !expected: // it may yet be cut, and must not be patched
 		return nil, fmt.Errorf("pos %d: %w", pos, ErrNotFound)
-	case errors.Is(err, ErrNotFound) && !expected && !s.mending.sums.Near(pos) && s.mending.HoleAt(pos) == nil:
+	case errors.Is(err, ErrNotFound) && !expected && !s.repair.MayHaveRecord(pos):
 		return nil, err
 	}
-	if err := s.mend(pos); err != nil {
+	if err := s.repair.Mend(s.ctx, pos); err != nil {
 		return nil, err
 	}
-	if r, err = s.parseAt(pos); err == nil && s.checkRecord(pos, r) != nil { // the log is sound, so this is part of a body
+	if r, err = s.parseAt(pos); err == nil && s.repair.CheckRecord(pos, r) != nil { // the log is sound, so this is part of a body
 		return nil, fmt.Errorf("pos %d: %w", pos, ErrNotFound)
 	}
 	return r, err

@@ -132,8 +132,7 @@ func (s *Store) dropQueues(ctx context.Context, pick func(QueueInfo) (drop bool,
 	}
 	for _, d := range slices.CompactFunc(drops, func(a, b fsm.Drop) bool { return a.Queue.Topic == b.Queue.Topic }) {
 		if d.IfEnd == 0 {
-			s.stats.puts.forget(d.Queue.Topic)
-			s.stats.gets.forget(d.Queue.Topic)
+			s.stats.Forget(d.Queue.Topic)
 		}
 	}
 	return dropped, nil

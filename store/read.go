@@ -56,7 +56,7 @@ func (s *Store) readUnit(dst []byte, id cq.ID, offset int64, unit cq.Unit) ([]by
 	if !disk.IsDamage(err) || unit.Size == 0 || unit.Pos < s.log.Start() || unit.Pos >= s.log.End() {
 		return more, r, err
 	}
-	if mendErr := s.mend(unit.Pos); mendErr != nil {
+	if mendErr := s.repair.Mend(s.ctx, unit.Pos); mendErr != nil {
 		return nil, nil, fmt.Errorf("offset %d of queue %s: %w", offset, id, mendErr)
 	}
 	return s.tryUnit(dst, id, offset, unit)
@@ -90,7 +90,7 @@ func (s *Store) tryUnit(dst []byte, id cq.ID, offset int64, unit cq.Unit) ([]byt
 	if !ownTopic(id.Topic) && record.TagCode(record.Property(record.Text(properties), "TAGS")) != unit.TagCode {
 		return damaged(errors.New("it has another tag"), errWrongUnit)
 	}
-	if err := s.checkRecord(unit.Pos, r); err != nil {
+	if err := s.repair.CheckRecord(unit.Pos, r); err != nil {
 		return damaged(err, ErrCorrupt)
 	}
 	return dst, r, nil

@@ -63,7 +63,7 @@ func (p *patients) crash(which ...int) {
 		s := p.stores[i]
 		_, err := s.log.MendMark()
 		testutil.Must(p.t, err)
-		testutil.Must(p.t, lastSums{s}.Close())
+		testutil.Must(p.t, s.repair.Close())
 		p.disks[i].CutPowerAfter(0)
 	}
 	for _, i := range which {

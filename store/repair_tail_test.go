@@ -71,7 +71,7 @@ func TestEveryCopyBadPastTheCheckpointHoldsAllNodes(t *testing.T) {
 		for _, s := range p.stores {
 			testutil.Eventually(t, "the node says which message is lost", func() bool {
 				d := s.Status().Damage
-				return len(d) == 1 && d[0].Everywhere && slices.Equal(d[0].Messages, []MessageRun{{"T", 0, 10, 11}})
+				return len(d) == 1 && d[0].Everywhere && slices.Equal(d[0].Messages, []MessageRun{{Topic: "T", QueueID: 0, From: 10, To: 11}})
 			})
 			if _, err := s.Put(ctx, numbered(0)); !errors.Is(err, ErrNotLeader) {
 				t.Errorf("a put: %v", err)

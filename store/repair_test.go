@@ -168,7 +168,7 @@ func TestEveryHarmToEveryFileIsRepaired(t *testing.T) {
 						if when == "crashed" {
 							p.crash(i)
 						} else {
-							testutil.Must(t, lastSums{p.stores[i]}.Close())
+							testutil.Must(t, p.stores[i].repair.Close())
 						}
 						path, off := find(p, i, rs)
 						if spoil(t, path, off); when == "crashed" {
@@ -359,7 +359,7 @@ func TestStoresOfTheFirstReleaseAreCheckedToo(t *testing.T) {
 	s = released(t, "classic", 0).configure(func(o *Options) { o.Scrub.Interval = time.Millisecond }).open()
 	first, err := s.Locate("T", 0, 0)
 	testutil.Must(t, err)
-	testutil.Eventually(t, "the first message has its sum", func() bool { return s.mending.sums.Near(first.Pos) })
+	testutil.Eventually(t, "the first message has its sum", func() bool { return s.repair.MayHaveRecord(first.Pos) })
 	spoil(s.opts)
 	if _, err := s.Get(GetRequest{Topic: "T"}); !errors.Is(err, ErrCorrupt) {
 		t.Errorf("reading it: %v", err)
@@ -423,7 +423,7 @@ func TestRecordOfALostEntryIsStillRepaired(t *testing.T) {
 	for _, s := range p.stores {
 		testutil.Eventually(t, "one message of the entry is reported", func() bool {
 			d := s.Status().Damage
-			return len(d) == 1 && slices.Equal(d[0].Messages, []MessageRun{{"T", 0, 1, 2}})
+			return len(d) == 1 && slices.Equal(d[0].Messages, []MessageRun{{Topic: "T", QueueID: 0, From: 1, To: 2}})
 		})
 		if res, err := s.Get(GetRequest{Topic: "T", Offset: 2}); err != nil || !slices.Equal(numbers(t, res.Records), []int{4}) {
 			t.Errorf("the message after it: %+v, %v", res, err)

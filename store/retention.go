@@ -4,17 +4,11 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"path/filepath"
 	"slices"
-	"sync"
-	"sync/atomic"
 	"time"
 
-	"dlnode/internal/base/disk"
-	"dlnode/internal/base/fault"
-	"dlnode/internal/base/wait"
-	policy "dlnode/internal/storage/retention"
+	"dlnode/internal/storage/deferred"
+	"dlnode/internal/storage/retention"
 )
 
 // RetentionOptions say when old segments are deleted, and when the disk counts
@@ -75,174 +69,28 @@ func (o RetentionOptions) check() error {
 	return errors.Join(errs...)
 }
 
-func (o RetentionOptions) marks() policy.Marks {
-	return policy.Marks{Early: o.DiskPercent, Force: o.ForcePercent, Full: o.FullPercent}
-}
-
-// retention is the state of the cleaner and of the watch on the disks.
-type retention struct {
-	mu sync.Mutex // one deletion at a time, and none once the store has closed
-
-	watchMu sync.Mutex // orders the measurements, and guards the next three
-	ballast *policy.Ballast
-	// holder is what Store.holder last said. That reads every offset, so it is not asked again before holderUntil.
-	holder      string
-	holderUntil time.Time
-
-	full     atomic.Bool
-	starved  atomic.Bool            // less than two segments are left to write
-	refusal  atomic.Pointer[error]  // why messages are refused
-	problem  atomic.Pointer[string] // Status.Disk
-	logBytes atomic.Int64
-
-	readers                               atomic.Pointer[policy.Readers]
-	expired, forced, forcedMessages, lost atomic.Int64
-}
-
-// watchInterval is the longest that a full disk, or its end, goes unnoticed.
-const watchInterval = time.Second
-
-// startRetention measures the disks before the first put, and then keeps at it.
-func (s *Store) startRetention() {
-	disks, err := s.measure()
-	if err != nil {
-		s.opts.Logger.Warn("the disks cannot be measured, so the watermarks do not act", "error", err)
+func (o RetentionOptions) policy() retention.Policy {
+	return retention.Policy{
+		Watermarks: retention.Watermarks{Early: o.DiskPercent, Force: o.ForcePercent, Full: o.FullPercent},
+		Disabled:   o.Disabled, NeverForce: o.NeverForce, DeleteUnread: o.DeleteUnread,
+		Hours: o.Hours, Interval: o.Interval, MaxAge: max(o.MaxAge, 0), SegmentPause: o.SegmentPause,
 	}
-	s.retention.ballast = policy.NewBallast(filepath.Join(s.opts.Dir, ballastFile), s.opts.SegmentSize, disks.Root)
-	s.watchDisks()
-	unhurried := time.Now() // when this node last had no need of its ballast
-	s.every(min(watchInterval, s.opts.Retention.Interval), func() {
-		s.watchDisks()
-		s.yieldIfFull()
-		if !s.groupNeedsBallast() {
-			unhurried = time.Now()
-		} else if time.Since(unhurried) > 2*watchInterval { // by now the leader refuses messages, which would use the room up
-			_ = s.withoutBallast(s.fsm.Checkpoint) // the FSM reports what it cannot save
-		}
-	})
-	if !s.opts.Retention.Disabled {
-		var last string
-		s.every(s.opts.Retention.Interval, func() {
-			_, err := s.clean(s.ctx, slices.Contains(s.opts.Retention.Hours, fault.Now().Hour()), !s.opts.Retention.NeverForce)
-			if text := fmt.Sprint(err); text != last && s.ctx.Err() == nil {
-				if last = text; err != nil {
-					s.opts.Logger.Warn("retention cannot delete the oldest segment", "error", err)
-				}
-			}
-		})
-	}
-	s.wg.Go(func() { // Close waits for a deletion that a caller began
-		<-s.ctx.Done()
-		s.retention.mu.Lock()
-		defer s.retention.mu.Unlock()
-	})
 }
 
-// every calls work at that interval until the store closes.
-func (s *Store) every(interval time.Duration, work func()) {
-	s.wg.Go(func() {
-		for wait.Sleep(s.ctx, interval) {
-			work()
-		}
-	})
+// makeRetention connects the parts of retention, and starts none.
+func (s *Store) makeRetention() {
+	o := &s.opts
+	cfg := retention.Config{Policy: o.Retention.policy(), Dir: o.Dir, SegmentSize: o.SegmentSize, Log: s.log, State: s.fsm, Logger: o.Logger}
+	segments := retention.Segments{FirstStoreTime: s.firstStoreTime, Delete: func(pos int64) error { return s.fsm.Trim(pos, s.mode.Trim) }}
+	s.backlog = retention.NewBacklog(cfg, hasReaders, s.QueueGeneration)
+	s.watcher = retention.NewWatcher(cfg, s.mode, s.backlog, &s.disks, s.path(ballastFile))
+	s.cleaner = retention.NewCleaner(s.ctx, cfg, segments, s.watcher, s.backlog)
 }
 
 // DeleteExpired deletes this node's expired segments now, whatever the hour,
 // and returns how many there were.
-func (s *Store) DeleteExpired(ctx context.Context) (int, error) { return s.clean(ctx, true, false) }
-
-// clean deletes the oldest segment for as long as there is a reason to.
-func (s *Store) clean(ctx context.Context, due, mayForce bool) (deleted int, err error) {
-	for ; ctx.Err() == nil; wait.Sleep(ctx, s.opts.Retention.SegmentPause) {
-		if gone, err := s.deleteOldest(ctx, due, mayForce); err != nil || !gone {
-			return deleted, err
-		}
-		deleted++
-	}
-	return deleted, ctx.Err()
-}
-
-func (s *Store) deleteOldest(ctx context.Context, due, mayForce bool) (gone bool, err error) {
-	r := &s.retention
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if s.ctx.Err() != nil {
-		return false, context.Cause(s.ctx)
-	}
-	pressure := s.watchDisks()
-	start := s.log.Start()
-	next, force := start+s.opts.SegmentSize, mayForce && pressure.Force
-	if !due && !pressure.Early || next >= s.fsm.Applied() {
-		return false, nil
-	}
-	expired, err := s.expiredBefore(next)
-	if !expired && !force {
-		return false, err
-	}
-	if held := s.fsm.Oldest(); held < next {
-		if force {
-			return false, fmt.Errorf("the disk is filling, but the delayed, timed or half message at pos %d is not delivered yet", held)
-		}
-		return false, nil
-	}
-	switch {
-	case expired:
-		if err = s.trim(next); s.log.Start() > start {
-			r.expired.Add(1)
-			s.opts.Logger.Info("deleted an expired segment", "pos", start)
-		}
-	case s.opts.Retention.DeleteUnread:
-		err = s.deleteEarly(next, s.readers().Unread(), pressure)
-	default:
-		err = s.deleteIfRead(ctx, next, pressure)
-	}
-	return s.log.Start() > start, err
-}
-
-// deleteIfRead deletes the segment that ends at next, unless it has a message that is still to be read.
-// The caller has seen next applied, so no message that the readers' list misses can lie before it.
-func (s *Store) deleteIfRead(ctx context.Context, next int64, p policy.Pressure) (err error) {
-	unknown := s.readers().Decide(ctx, func(unread []policy.Unread) {
-		oldest, pos, lookErr := s.oldestUnread(unread)
-		if err = lookErr; err == nil && pos < next {
-			err = fmt.Errorf("the disk is filling, and %v", oldest)
-		}
-		if err == nil {
-			err = s.deleteEarly(next, unread, p)
-		}
-	})
-	if unknown != nil {
-		return fmt.Errorf("the disk is filling, but what consumers have read is unknown: %w", unknown)
-	}
-	return err
-}
-
-// deleteEarly deletes the unexpired segment that ends at next, and accounts for its messages.
-func (s *Store) deleteEarly(next int64, all []policy.Unread, p policy.Pressure) error {
-	r, start, before := &s.retention, s.log.Start(), s.firstOffsets()
-	err := s.trim(next)
-	if s.log.Start() == start {
-		return err
-	}
-	messages, unread := countDeleted(before, s.firstOffsets(), all)
-	r.forcedMessages.Add(messages)
-	r.lost.Add(unread)
-	r.forced.Add(1)
-	text := "deleted a segment before it expired, to free the disk"
-	if unread > 0 {
-		text += "; without cleanFileForciblyEnable=true sends would be refused instead"
-	}
-	s.opts.Logger.Warn(text, "pos", start, "messages", messages, "unread", unread, "disk_percent", p.Percent)
-	return err
-}
-
-// expiredBefore reports whether all that lies before a segment boundary has
-// expired. Store times never go back, so the first record after it tells, on
-// every replica and copy alike.
-func (s *Store) expiredBefore(boundary int64) (expired bool, err error) {
-	limit := fault.Now().Add(-max(s.opts.Retention.MaxAge, 0)).UnixMilli()
-	stored, found, err := s.firstStoreTime(boundary)
-	return found && stored <= limit, err
+func (s *Store) DeleteExpired(ctx context.Context) (int, error) {
+	return s.cleaner.Clean(ctx, true, false)
 }
 
 // Trim deletes the segments that end at or before pos, read or not, with their
@@ -250,30 +98,22 @@ func (s *Store) expiredBefore(boundary int64) (expired bool, err error) {
 // and so do those from the oldest delayed, timed or half message that waits.
 // In a group it acts on this member alone; one that turns out to need what the
 // leader has deleted starts again from the leader's oldest segment.
-func (s *Store) Trim(pos int64) error {
-	s.retention.mu.Lock()
-	defer s.retention.mu.Unlock()
-	if s.ctx.Err() != nil {
-		return context.Cause(s.ctx)
-	}
-	return s.trim(pos)
+func (s *Store) Trim(pos int64) error { return s.cleaner.Trim(pos) }
+
+// TrackReaders tells the store how far each queue has been read by its slowest reader. A filling
+// disk may then cost the messages before that offset, though they have not expired. A queue for
+// which next returns false has not been read at all, and neither has any without TrackReaders.
+// next must not call Trim or DeleteExpired.
+func (s *Store) TrackReaders(next func(topic string, queueID int32) (offset int64, ok bool)) {
+	s.backlog.Track(next)
 }
 
-// trim is Trim for a caller that holds retention.mu.
-func (s *Store) trim(pos int64) error {
-	if s.log.Held() {
-		return nil
-	}
-	// Applied first: a delayed message that arrives after Oldest has looked lies past it.
-	pos = min(pos, s.fsm.Applied(), s.fsm.Oldest())
-	start := s.log.Start()
-	try := func() error { return s.fsm.Trim(pos, s.mode.Trim) }
-	// Only a checkpoint that is too old and has no room keeps a segment that could go.
-	if err := try(); s.log.Start() > start || pos < start+s.opts.SegmentSize || !disk.IsFull(s.fsm.Checkpoint()) {
-		return err
-	}
-	if err := s.withoutBallast(try); err != nil || s.log.Start() > start {
-		return err
-	}
-	return s.fsm.Checkpoint()
-}
+// SetReaders is TrackReaders for the broker, whose readers have names and can be moved back.
+func (s *Store) SetReaders(r retention.Readers) { s.backlog.SetReaders(r) }
+
+// MaxAge is how long this node keeps a message that nothing forces out.
+func (s *Store) MaxAge() time.Duration { return max(s.opts.Retention.MaxAge, 0) }
+
+// hasReaders is false for the topics that delayed, timed and half messages wait in.
+// The machines keep those that still wait, and the others have been delivered as copies.
+func hasReaders(topic string) bool { return !ownTopic(topic) || topic == deferred.DiscardTopic }

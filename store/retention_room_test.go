@@ -42,7 +42,7 @@ func TestLastSegmentIsLeftToDelayedMessages(t *testing.T) {
 				waiting++
 			}
 			_ = s.log.Reserve(s.log.End() + tightSegment) // the spare, for as long as one fits
-			s.watchDisks()
+			s.watcher.Check()
 			_, err := s.Put(ctx, m)
 			if errors.Is(err, ErrDiskFull) {
 				break
@@ -60,7 +60,7 @@ func TestLastSegmentIsLeftToDelayedMessages(t *testing.T) {
 			return end == waiting
 		})
 		testutil.Eventually(t, "sends resume", func() bool {
-			_, err := s.clean(ctx, false, true)
+			_, err := s.cleaner.Clean(ctx, false, true)
 			return err == nil && s.admitMessages("T") == nil
 		})
 	})
@@ -84,7 +84,7 @@ func TestSpareSegmentCountsWhileItIsAllocated(t *testing.T) {
 			testutil.Must(t, err)
 		}
 		testutil.Eventually(t, "the last segment that fits has taken its room", allocating.Load)
-		if p := s.watchDisks(); p.Force || p.Full {
+		if p := s.watcher.Check(); p.Force || p.Full {
 			t.Errorf("with a spare segment on its way: %+v", p)
 		}
 	})

@@ -52,9 +52,7 @@ func fillTo(t *testing.T, d *simdisk.Disk, percent int64) {
 }
 
 func diskCount(s *Store, key string) (n int64) {
-	info := map[string]string{}
-	s.diskInfo(info)
-	_, _ = fmt.Sscan(info[key], &n)
+	_, _ = fmt.Sscan(s.RuntimeInfo()[key], &n)
 	return n
 }
 
@@ -69,10 +67,9 @@ func firstNumber(s *Store) int {
 func awaitOneSegment(t *testing.T, s *Store) {
 	t.Helper()
 	testutil.Eventually(t, "only the newest segment is left", func() bool {
-		s.retention.mu.Lock()
-		defer s.retention.mu.Unlock()
 		return s.fsm.Applied()-s.log.Start() <= s.opts.SegmentSize
 	})
+	testutil.Must(t, s.Trim(0)) // deletes nothing, but waits for the deletion that is under way
 }
 
 func awaitRefusal(t *testing.T, s *Store) {
@@ -167,7 +164,7 @@ func TestUndeliveredDelayHoldsEvenForcedDeletionBack(t *testing.T) {
 		fill(t, s, 50, 120)
 		for i, s := range ns.settled() {
 			fillTo(t, disks[i], 50)
-			_, err := s.clean(ctx, true, true)
+			_, err := s.cleaner.Clean(ctx, true, true)
 			testutil.Must(t, s.Trim(s.Status().MaxPos))
 			if start := s.Status().MinPos; start != held.Pos-held.Pos%8192 || !strings.Contains(fmt.Sprint(err), "not delivered yet") {
 				t.Errorf("the delayed message is at %d, and the log starts at %d: %v", held.Pos, start, err)
@@ -211,7 +208,7 @@ func TestNeverForceRefusesMessagesButNotMetadata(t *testing.T) {
 				if leads == (member == s) {
 					testutil.Must(t, member.fsm.Checkpoint())
 					fillTo(t, disks[i], 95)
-					testutil.Eventually(t, "the node is full", member.diskFull)
+					testutil.Eventually(t, "the node is full", member.disks.Full)
 				}
 			}
 			if leads || groupOf(s) != nil {
@@ -252,7 +249,7 @@ func TestFullDiskWithoutACheckpointStillDeletes(t *testing.T) {
 			expectNumbered(t, s, firstNumber(s), 71)
 			disks[i].SetFree(1 << 20)
 			testutil.Eventually(t, "the ballast is back", func() bool {
-				s.watchDisks()
+				s.watcher.Check()
 				return len(ballastOf(s)) == 4*8192
 			})
 		}
@@ -396,8 +393,8 @@ func TestOneFullDiskAndThenAll(t *testing.T) {
 		t.Errorf("with both followers full: %v", err)
 	}
 	disks[slices.Index(ns.stores, leader)].SetFree(0)
-	testutil.Eventually(t, "the leader is full", leader.diskFull)
-	leader.yieldIfFull()
+	testutil.Eventually(t, "the leader is full", leader.disks.Full)
+	leader.watcher.HandOverIfFull(ctx)
 	if st := leader.Status(); st.Role != RoleLeader || st.Term != term {
 		t.Errorf("full disks caused an election after term %d: %+v", term, st)
 	}

@@ -20,7 +20,7 @@ func TestFillingDiskCostsOnlyWhatHasBeenRead(t *testing.T) {
 			overfill(t, s, disks[0])
 			expectStart := func(want int64, holder string) {
 				t.Helper()
-				_, held := s.clean(ctx, false, true)
+				_, held := s.cleaner.Clean(ctx, false, true)
 				if got := s.Status().MinPos; got != want-want%8192 || held == nil || !strings.Contains(held.Error(), holder) {
 					t.Fatalf("the log starts at %d, and the first unread message at %d: %v", got, want, held)
 				}

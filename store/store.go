@@ -15,7 +15,6 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
-	"time"
 
 	"dlnode/commitlog"
 	"dlnode/dledger"
@@ -23,6 +22,9 @@ import (
 	"dlnode/internal/base/pending"
 	"dlnode/internal/base/sysinfo"
 	"dlnode/internal/storage/deferred"
+	"dlnode/internal/storage/repair"
+	"dlnode/internal/storage/retention"
+	"dlnode/internal/storage/stats"
 )
 
 var (
@@ -60,9 +62,13 @@ type Store struct {
 	log          *commitlog.Log
 	fsm          *fsm.FSM
 	mode         mode
-	retention    retention
-	mending      mending
-	stats        stats
+	repair       *repair.Service
+	disks        retention.DiskState
+	backlog      *retention.Backlog
+	watcher      *retention.Watcher
+	cleaner      *retention.Cleaner
+	stats        *stats.Recorder
+	localMeta    repair.CachedFile
 	machines     deferred.Machines
 	transactions *transactions
 
@@ -88,16 +94,16 @@ func Open(opts Options) (*Store, error) {
 	s := newStore(opts.withDefaults())
 	memory, err := sysinfo.Memory()
 	if s.hotBytes = memory / 100 * int64(max(s.opts.Read.HotMemoryPercent, 0)); err == nil {
-		err = s.checkMode()
+		err = s.opts.checkMode()
 	}
 	if err == nil {
 		err = s.openParts(false)
 	}
 	if err == nil && !s.log.Held() {
-		err = s.mending.Cut(s.log.End())
+		err = s.repair.Cut(s.log.End())
 	}
 	if err == nil {
-		s.startSavingSums()
+		s.wg.Go(func() { s.repair.SaveSums(s.ctx) })
 		err = s.fsm.Start(source{s.log, s.mode})
 	}
 	if err == nil {
@@ -111,12 +117,18 @@ func Open(opts Options) (*Store, error) {
 		s.opts.Logger.Warn("ASYNC_FLUSH acknowledges messages before they are on disk: a power cut can lose them")
 	}
 	s.log.EvictWhile(s.follows)
-	s.startMending()
+	s.repair.Start(s.ctx, &s.wg)
+	if scrub := s.opts.Scrub; !scrub.Disabled {
+		s.wg.Go(func() {
+			s.repair.Scrub(s.ctx, scrub.BytesPerSecond, scrub.Interval, s.opts.recordLayout, s.localMeta.Check)
+		})
+	}
 	s.wg.Go(s.watch)
 	s.startDelivery()
-	s.wg.Go(s.sampleStats)
+	s.wg.Go(func() { s.stats.Run(s.ctx) })
 	s.wg.Go(s.tendJava)
-	s.startRetention()
+	s.watcher.Start(s.ctx, &s.wg)
+	s.wg.Go(s.cleaner.Run)
 	return s, nil
 }
 
@@ -124,10 +136,8 @@ func newStore(opts Options) *Store {
 	opts.Dir, opts.Peers = filepath.Clean(opts.Dir), slices.Clone(opts.Peers)
 	s := &Store{opts: opts}
 	s.mode = newMode(&s.opts)
-	s.mending.wake = make(chan struct{}, 1)
+	s.repair, s.stats, s.localMeta.Path = repair.New(s.repairConfig()), stats.New(), s.path(localMetaFile)
 	s.java.wake = make(chan struct{}, 1)
-	s.stats.opened = time.Now()
-	s.stats.history.add(s.stats.sample(s.stats.opened))
 	s.ctx, s.cancel = context.WithCancelCause(context.Background())
 	s.closeErr = sync.OnceValue(s.close)
 	return s
@@ -145,15 +155,20 @@ func (s *Store) openParts(readOnly bool) error {
 	if err := s.openFSM(); err != nil { // until it starts it holds nothing
 		return err
 	}
+	var restored []string
 	if !readOnly {
-		if err := s.mendLogFiles(); err != nil {
+		if restored, err = s.mode.RestoreFiles(s.logOptions(false), s.fsm); err != nil {
 			return err
 		}
 	}
 	if err := s.openLog(readOnly); err != nil {
 		return err
 	}
-	s.openMender(readOnly)
+	s.repair.Attach(s.log, s.fsm, restored)
+	if !readOnly {
+		s.parts = append(s.parts, s.repair)
+	}
+	s.makeRetention()
 	s.parts = append(s.parts, s.fsm)
 	return s.openMode(readOnly)
 }
@@ -161,8 +176,7 @@ func (s *Store) openParts(readOnly bool) error {
 // openMode recovers the log, in the format of the store's mode.
 func (s *Store) openMode(readOnly bool) error {
 	err := s.mode.Open(modeEnv{
-		log: s.log, state: s.fsm, readOnly: readOnly, diskFull: s.diskFull,
-		answer: s.mending.Answer, suspect: s.suspect, standingOf: s.mending.StandingOf, repairer: classicRepair{s},
+		log: s.log, state: s.fsm, readOnly: readOnly, diskFull: s.disks.Full, repair: s.repair, ctx: s.ctx,
 		takeOver: s.takeOver,
 	})
 	if err == nil {

@@ -52,7 +52,7 @@ var breaks = []struct {
 	}},
 	{"no CRC check", threeSync, "damage to every replica, each elsewhere", history.Altered, []edit{
 		opening("internal/base/record/record.go", "func (r Record) CheckBody() error", "return nil"),
-		opening("internal/storage/sums/sums.go", "func (t *Table) Check(pos int64, r record.Record) Verdict", "return Sound"),
+		opening("internal/storage/repair/sums.go", "func (t *sumTable) Check(pos int64, r record.Record) sumVerdict", "return sumMatches"),
 		{"dledger/entry.go", "return crc32.Checksum(b, disk.Castagnoli)", "return 0"},
 	}},
 	{"offsets outside the log", threeSync, "kill of the leader", history.WentBack, []edit{

@@ -23,3 +23,10 @@ func Sleep(ctx context.Context, d time.Duration) bool {
 	}
 	return ctx.Err() == nil
 }
+
+// Every calls work after each interval, until ctx ends.
+func Every(ctx context.Context, interval time.Duration, work func()) {
+	for Sleep(ctx, interval) {
+		work()
+	}
+}

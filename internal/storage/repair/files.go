@@ -3,10 +3,14 @@ package repair
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"io/fs"
 	"math/bits"
 	"path/filepath"
+	"slices"
+	"sync"
 
+	"dlnode/commitlog"
 	"dlnode/internal/base/disk"
 )
 
@@ -41,4 +45,51 @@ func EnsureFile(path string, content []byte) (replaced bool, err error) {
 		return false, err
 	}
 	return !errors.Is(err, fs.ErrNotExist), disk.WriteFile(path, content)
+}
+
+// A CachedFile is a small file with a checksum. Its content is kept in memory too, so that damage to it can be repaired.
+type CachedFile struct {
+	Path string
+
+	mu     sync.Mutex
+	sealed []byte // what the file should hold; nil if that is unknown, or there is no file
+}
+
+// Read returns nil if there is no file.
+func (f *CachedFile) Read() ([]byte, error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	sealed, err := disk.ReadFile(f.Path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	data, ok := disk.Unseal(sealed)
+	if !ok {
+		return nil, fmt.Errorf("%s: bad checksum: %w", f.Path, commitlog.ErrCorrupt)
+	}
+	f.sealed = slices.Clone(sealed)
+	return data, nil
+}
+
+// Write durably replaces the content. Empty content removes the file.
+func (f *CachedFile) Write(data []byte) error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.sealed = nil; len(data) == 0 {
+		return disk.Remove(f.Path)
+	}
+	f.sealed = disk.Seal(slices.Clone(data))
+	return disk.WriteFile(f.Path, f.sealed)
+}
+
+// Check is the file's FileCheck.
+func (f *CachedFile) Check() (mended bool, err error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.sealed == nil {
+		return false, nil
+	}
+	return EnsureFile(f.Path, f.sealed)
 }

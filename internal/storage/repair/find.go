@@ -5,8 +5,6 @@ import (
 	"encoding/binary"
 	"iter"
 	"slices"
-
-	"dlnode/internal/storage/sums"
 )
 
 // peersAt returns the peers that answer, each with its standing.
@@ -64,9 +62,9 @@ func (p *pass) find(bad frame) (found frame, source string) {
 				versions = append(versions, data)
 			}
 		}
-		for blend := range blends(versions) {
+		for merged := range merges(versions) {
 			// A classic record's own CRC would let damaged properties through.
-			if found = p.parseBytes(bad.pos, blend); p.accepts(found, bad) && (p.opts.Format.Sealed || p.verdict(found) == sums.Sound) {
+			if found = p.parseBytes(bad.pos, merged); p.accepts(found, bad) && (p.opts.Format.Sealed || p.verdict(found) == sumMatches) {
 				return found, "pieces of several copies"
 			}
 		}
@@ -76,7 +74,7 @@ func (p *pass) find(bad frame) (found frame, source string) {
 
 // accepts compares a frame from a trusted copy with all that is still known of the damaged one.
 func (p *pass) accepts(found, bad frame) bool {
-	if found.err != nil || p.verdict(found) == sums.Damaged {
+	if found.err != nil || p.verdict(found) == sumDiffers {
 		return false
 	}
 	// An intact header names the entry, unless that is not committed and has been replaced.
@@ -160,7 +158,7 @@ func (p *pass) frameBefore(c *replica, pos int64) int64 {
 	needsSum := c == p.own && !p.opts.Format.Sealed && p.opts.Sums.Near(start)
 	for to, span := pos+1, int64(pageSize); to > start && c.err == nil; to, span = to-span, min(4*span, maxWindow) {
 		for _, head := range slices.Backward(slices.Collect(p.heads(c, max(start, to-span), to))) {
-			if f := p.parse(c, head.pos); f.err == nil && (!needsSum || p.verdict(f) == sums.Sound) {
+			if f := p.parse(c, head.pos); f.err == nil && (!needsSum || p.verdict(f) == sumMatches) {
 				return f.pos
 			}
 		}

@@ -16,8 +16,8 @@ const (
 	writeWeight, maxStretch = 4, 8
 )
 
-// Pace spreads the reads of any number of scrubs over time.
-type Pace struct {
+// pacer spreads the reads of any number of scrubs over time.
+type pacer struct {
 	BytesPerSecond int64
 	// Rest is the least time between two rounds of one scrub.
 	Rest time.Duration
@@ -30,7 +30,7 @@ type Pace struct {
 }
 
 // book returns how long a read must wait for its turn, and by how much it delays the next for the writers' sake.
-func (p *Pace) book(now time.Time, bytes int64) (turn, yielded time.Duration) {
+func (p *pacer) book(now time.Time, bytes int64) (turn, yielded time.Duration) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.Written != nil {
@@ -43,13 +43,13 @@ func (p *Pace) book(now time.Time, bytes int64) (turn, yielded time.Duration) {
 	return turn, yielded
 }
 
-func (p *Pace) cost(bytes int64) time.Duration {
+func (p *pacer) cost(bytes int64) time.Duration {
 	return time.Duration(float64(bytes) / float64(p.BytesPerSecond) * float64(time.Second))
 }
 
 // Scrub runs one round after another until ctx ends. A round calls spend before
 // each read, which waits for its turn.
-func (p *Pace) Scrub(ctx context.Context, round func(spend func(bytes int64) error)) {
+func (p *pacer) Scrub(ctx context.Context, round func(spend func(bytes int64) error)) {
 	for {
 		var rest time.Duration
 		round(func(bytes int64) error {
@@ -68,10 +68,10 @@ func (p *Pace) Scrub(ctx context.Context, round func(spend func(bytes int64) err
 // lull is how long the writers must take for one read's worth of bytes.
 const lull = 25 * time.Millisecond
 
-// InLulls is spend for a segment that may still be appended to, until written reaches its end.
+// inLulls is spend for a segment that may still be appended to, until written reaches its end.
 // A read past the page cache holds the file's lock while it waits for the disk, so it would
 // stall appends. It is put off while they outrun it, which fills the segment within minutes.
-func InLulls(ctx context.Context, written func() int64, end int64, spend func(bytes int64) error) func(int64) error {
+func inLulls(ctx context.Context, written func() int64, end int64, spend func(bytes int64) error) func(int64) error {
 	last := written()
 	return func(bytes int64) error {
 		if err := spend(bytes); err != nil {

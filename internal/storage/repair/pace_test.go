@@ -14,7 +14,7 @@ func TestScrubYieldsToWritersAndKeepsItsPeriod(t *testing.T) {
 			ctx, cancel := context.WithCancel(t.Context())
 			defer cancel()
 			began := time.Now()
-			p := Pace{BytesPerSecond: 1 << 20, Written: func() int64 { return time.Since(began).Milliseconds() * writeRate / 1000 }}
+			p := pacer{BytesPerSecond: 1 << 20, Written: func() int64 { return time.Since(began).Milliseconds() * writeRate / 1000 }}
 			var round, period time.Duration
 			p.Scrub(ctx, func(spend func(int64) error) {
 				if period = time.Since(began); round > 0 {
@@ -39,7 +39,7 @@ func TestScrubSparesASegmentWhileWritersFillIt(t *testing.T) {
 		testutil.Bubble(t, func(t *testing.T) {
 			began := time.Now()
 			written := func() int64 { return min(time.Since(began), busy).Milliseconds() * rate / 1000 }
-			spend := InLulls(t.Context(), written, end, func(int64) error { return nil })
+			spend := inLulls(t.Context(), written, end, func(int64) error { return nil })
 			time.Sleep(time.Second)
 			if err := spend(pacedRead); err != nil || (time.Since(began)-want).Abs() > 2*lull {
 				t.Errorf("with writers for %v the read comes after %v: want %v (%v)", busy, time.Since(began), want, err)

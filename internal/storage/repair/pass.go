@@ -9,7 +9,6 @@ import (
 	"slices"
 
 	"dlnode/internal/base/record"
-	"dlnode/internal/storage/sums"
 )
 
 const (
@@ -21,8 +20,8 @@ const (
 
 var (
 	errSum = errors.New("a record does not match its checksum")
-	// ErrCut ends a pass over a log that may no longer be the one it began on.
-	ErrCut = errors.New("the log was cut meanwhile")
+	// errCut ends a pass over a log that may no longer be the one it began on.
+	errCut = errors.New("the log was cut meanwhile")
 )
 
 // frame is what one copy has at a position.
@@ -38,8 +37,8 @@ func (f frame) head() []byte { return f.data[:min(len(f.data), headSize)] }
 
 // pass is one walk over a stretch of the log, by one goroutine.
 type pass struct {
-	*Mender
-	Walk
+	*mender
+	passOptions
 	ctx          context.Context
 	to, applied  int64
 	cutsAtStart  int
@@ -56,11 +55,11 @@ type pass struct {
 	patchAt int64
 	patched int64 // frames in patch
 	source  string
-	holes   []Hole
+	holes   []hole
 }
 
-func (m *Mender) newPass(ctx context.Context, to int64, w Walk) *pass {
-	p := &pass{Mender: m, Walk: w, ctx: ctx}
+func (m *mender) newPass(ctx context.Context, to int64, w passOptions) *pass {
+	p := &pass{mender: m, passOptions: w, ctx: ctx}
 	m.cutMu.RLock()
 	p.cutsAtStart, p.applied = m.cuts, m.opts.Applied()
 	p.to = min(to, m.log.Reach()) // it may have been cut since the caller looked
@@ -104,17 +103,17 @@ func (p *pass) parseBytes(pos int64, data []byte) frame {
 }
 
 // verdict is the worst that the sums say of a sound frame's records.
-func (p *pass) verdict(f frame) sums.Verdict {
-	pos, worst := f.pos+p.opts.Format.RecordsAt, sums.Sound
+func (p *pass) verdict(f frame) sumVerdict {
+	pos, worst := f.pos+p.opts.Format.RecordsAt, sumMatches
 	if f.blank && pos < f.pos+f.size && p.opts.Sums.Near(pos) {
-		return sums.Damaged // it is another segment's, and hides a record
+		return sumDiffers // it is another segment's, and hides a record
 	}
 	for rest := f.records; len(rest) > 0; {
 		var r record.Record
 		r, rest = record.Cut(rest)
-		if v := p.opts.Sums.Check(pos, r); v == sums.Damaged {
+		if v := p.opts.Sums.Check(pos, r); v == sumDiffers {
 			return v
-		} else if v == sums.Unknown {
+		} else if v == sumUnknown {
 			worst = v
 		}
 		pos += int64(len(r))
@@ -144,7 +143,7 @@ func (p *pass) unlessCut(do func() error) error {
 	p.cutMu.RLock()
 	defer p.cutMu.RUnlock()
 	if p.cuts != p.cutsAtStart {
-		return ErrCut
+		return errCut
 	}
 	return do()
 }
@@ -152,10 +151,10 @@ func (p *pass) unlessCut(do func() error) error {
 // step deals with the frame at pos, and returns where the next is.
 func (p *pass) step(pos int64) (next int64, err error) {
 	f := p.parse(p.own, pos)
-	verdict := sums.Damaged
+	verdict := sumDiffers
 	if f.err == nil {
 		// A sealed frame outranks the sums, which are only derived from it.
-		if verdict = p.verdict(f); verdict == sums.Damaged && (f.blank || !p.opts.Format.Sealed) {
+		if verdict = p.verdict(f); verdict == sumDiffers && (f.blank || !p.opts.Format.Sealed) {
 			f.err = errSum
 		}
 	}
@@ -171,7 +170,7 @@ func (p *pass) step(pos int64) (next int64, err error) {
 	if f.err != nil || dirty {
 		// Bytes behind a blank do no harm, but they may be a frame that it has overwritten.
 		if found, source := p.find(f); found.err == nil {
-			f, verdict, err = found, sums.Unknown, p.put(found, source)
+			f, verdict, err = found, sumUnknown, p.put(found, source)
 		} else if !dirty {
 			return p.skip(f)
 		}
@@ -180,13 +179,13 @@ func (p *pass) step(pos int64) (next int64, err error) {
 		return pos + f.size, err
 	}
 	p.last, p.gap = f, false
-	if !p.opts.Format.Sealed && f.from == p.own && verdict == sums.Unknown && p.log.Held() && pos == p.log.End() {
+	if !p.opts.Format.Sealed && f.from == p.own && verdict == sumUnknown && p.log.Held() && pos == p.log.End() {
 		return pos + f.size, p.mendBefore(pos + f.size) // recovery has stopped here, for what follows the record
 	}
 	at := pos + p.opts.Format.RecordsAt
-	if verdict != sums.Sound && pos+f.size <= p.applied {
+	if verdict != sumMatches && pos+f.size <= p.applied {
 		err = p.unlessCut(func() error {
-			p.Add(at, f.records)
+			p.opts.Sums.Add(at, f.records)
 			return nil
 		})
 	}
@@ -203,7 +202,7 @@ func (p *pass) mendBefore(pos int64) error {
 		return nil
 	}
 	own := p.parse(p.own, p.last.pos)
-	if own.err != nil || p.verdict(own) != sums.Unknown {
+	if own.err != nil || p.verdict(own) != sumUnknown {
 		return nil
 	}
 	own.data = bytes.Clone(own.data)
@@ -215,7 +214,7 @@ func (p *pass) mendBefore(pos int64) error {
 		var err error
 		if p.log.Held() && own.pos == p.log.End() { // with a sum, recovery no longer goes by what follows
 			err = p.unlessCut(func() error {
-				p.Add(own.pos, other.records)
+				p.opts.Sums.Add(own.pos, other.records)
 				return nil
 			})
 		}
@@ -249,16 +248,16 @@ func (p *pass) skip(bad frame) (next int64, err error) {
 	if err := cmp.Or(p.own.err, p.ctx.Err()); err != nil {
 		return 0, err
 	}
-	h := Hole{From: bad.pos, To: next, Everywhere: len(answering) == len(p.peers)}
+	h := hole{From: bad.pos, To: next, Everywhere: len(answering) == len(p.peers)}
 	h.Expired = h.Everywhere && p.deleted(h, answering)
 	h.Shared = h.Everywhere && len(answering) > 0 && !slices.ContainsFunc(answering, func(c *replica) bool { return c.reach < next })
-	if n := len(p.holes); n > 0 && p.holes[n-1] == (Hole{p.holes[n-1].From, h.From, h.Everywhere, h.Shared, h.Expired}) {
+	if n := len(p.holes); n > 0 && p.holes[n-1] == (hole{p.holes[n-1].From, h.From, h.Everywhere, h.Shared, h.Expired}) {
 		p.holes[n-1].To = h.To
 	} else {
 		p.holes = append(p.holes, h)
 	}
-	if p.gap = true; p.Hole != nil {
-		p.Hole(h.From, h.To)
+	if p.gap = true; p.OnHole != nil {
+		p.OnHole(h.From, h.To)
 	}
 	if !p.opts.Format.Sealed {
 		return next, nil
@@ -267,7 +266,7 @@ func (p *pass) skip(bad frame) (next int64, err error) {
 		return next, err
 	}
 	for pos := range p.stamps(p.own, h.From, h.To, recordStampAt) {
-		if raw, sound := p.record(p.own, pos); sound && p.opts.Sums.Check(pos, raw) == sums.Sound {
+		if raw, sound := p.record(p.own, pos); sound && p.opts.Sums.Check(pos, raw) == sumMatches {
 			if err := p.Records(pos, raw); err != nil {
 				return 0, err
 			}
@@ -278,7 +277,7 @@ func (p *pass) skip(bad frame) (next int64, err error) {
 
 // deleted reports whether no peer has a hole's segment any more. One that was
 // deleted by hand has been made anew at the start, and holds only zeros.
-func (p *pass) deleted(h Hole, peers []*replica) bool {
+func (p *pass) deleted(h hole, peers []*replica) bool {
 	empty := func(c *replica) bool {
 		for pos := h.From; pos < h.To; pos += maxWindow {
 			if !allZero(p.read(c, pos, min(h.To-pos, maxWindow))) {
@@ -293,11 +292,11 @@ func (p *pass) deleted(h Hole, peers []*replica) bool {
 }
 
 // salvage puts single records right, by their sums, in an entry that is lost as a whole.
-func (p *pass) salvage(h Hole, peers []*replica) error {
+func (p *pass) salvage(h hole, peers []*replica) error {
 	for _, c := range peers {
 		for pos := range p.stamps(c, h.From, h.To, recordStampAt) {
 			raw, sound := p.record(c, pos)
-			if !sound || p.opts.Sums.Check(pos, raw) != sums.Sound || bytes.Equal(raw, p.read(p.own, pos, int64(len(raw)))) {
+			if !sound || p.opts.Sums.Check(pos, raw) != sumMatches || bytes.Equal(raw, p.read(p.own, pos, int64(len(raw)))) {
 				continue
 			}
 			if err := p.put(frame{pos: pos, size: int64(len(raw)), data: raw}, c.name); err != nil {
@@ -317,7 +316,7 @@ func (p *pass) record(c *replica, pos int64) (raw []byte, sound bool) {
 	}
 	raw = p.read(c, pos, size)
 	_, _, err := parseRecord(pos, room, raw)
-	return raw, err == nil && p.opts.Sums.Check(pos, raw) != sums.Damaged
+	return raw, err == nil && p.opts.Sums.Check(pos, raw) != sumDiffers
 }
 
 // put adds a frame to the patch. Neighbours go in one write, so that it covers

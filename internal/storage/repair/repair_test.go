@@ -16,14 +16,13 @@ import (
 	"dlnode/internal/base/record"
 	"dlnode/internal/base/testutil"
 	"dlnode/internal/base/wire"
-	"dlnode/internal/storage/sums"
 )
 
 const recordSize = 200
 
 // node is a classic log of records of one size, each with a letter for its properties.
 type node struct {
-	*Mender
+	*mender
 	segment string
 	peer    *node
 	agreed  int64
@@ -36,8 +35,8 @@ func newNode(t *testing.T, letters string, summed bool) *node {
 	t.Cleanup(func() { testutil.Must(t, log.Close()) })
 	testutil.Must(t, log.Reset(0))
 	n := &node{segment: filepath.Join(root, "log", disk.PosName(0))}
-	n.Mender = New(Options{
-		Log: log, Sums: sums.New(filepath.Join(root, "sums"), 4096), Format: Classic, Logger: hclog.NewNullLogger(),
+	n.mender = newMender(menderOptions{
+		Log: log, Sums: newSumTable(filepath.Join(root, "sums"), 4096), Format: Classic, Logger: hclog.NewNullLogger(),
 		Applied: log.End, Standing: func() Standing { return Standing{Agreed: n.agreed} },
 		Peers: func() []string { return []string{"peer"} },
 		Ask:   func(_ context.Context, _ string, request []byte) ([]byte, error) { return n.peer.Answer(request) },
@@ -45,7 +44,7 @@ func newNode(t *testing.T, letters string, summed bool) *node {
 	for _, letter := range letters {
 		r := record.Record(record.Append(nil, &record.Fields{Topic: "T", BornTime: int64(letter), Properties: string(letter), Body: make([]byte, recordSize-93)}))
 		if r.Stamp(0, log.End(), 1); summed {
-			n.Add(log.End(), r)
+			n.opts.Sums.Add(log.End(), r)
 		}
 		testutil.Must(t, log.Append(r))
 	}
@@ -99,7 +98,7 @@ func TestAnswerRefusesBadRequests(t *testing.T) {
 	}
 }
 
-func TestBlendsFindTheOriginal(t *testing.T) {
+func TestMergesFindTheOriginal(t *testing.T) {
 	original := bytes.Repeat([]byte("0123456789"), 2000)
 	spoilt := func(from, to int, with byte) []byte {
 		v := bytes.Clone(original)
@@ -112,8 +111,8 @@ func TestBlendsFindTheOriginal(t *testing.T) {
 		"three, with garbage close": {spoilt(0, 512, 'x'), spoilt(512, 1024, 'y'), spoilt(1024, 1536, 'z')},
 	} {
 		found := false
-		for blend := range blends(versions) {
-			found = found || bytes.Equal(blend, original)
+		for merged := range merges(versions) {
+			found = found || bytes.Equal(merged, original)
 		}
 		if !found {
 			t.Errorf("%s: not found", name)
@@ -126,7 +125,7 @@ func TestScrubKeepsToItsRateAndRests(t *testing.T) {
 		testutil.Bubble(t, func(t *testing.T) {
 			ctx, cancel := context.WithCancel(t.Context())
 			var rounds []time.Time
-			(&Pace{BytesPerSecond: 64 << 20, Rest: 3 * time.Second}).Scrub(ctx, func(spend func(int64) error) {
+			(&pacer{BytesPerSecond: 64 << 20, Rest: 3 * time.Second}).Scrub(ctx, func(spend func(int64) error) {
 				if rounds = append(rounds, time.Now()); len(rounds) == 2 {
 					cancel()
 				}
@@ -145,7 +144,7 @@ func TestNothingPastTheEndIsDamage(t *testing.T) {
 	n := newNode(t, "ab", true)
 	n.peer = newNode(t, "ab", true)
 	// A caller has looked at the log before it was cut.
-	if end, err := n.Check(t.Context(), 0, 3*recordSize, Walk{}); err != nil || end != 2*recordSize || len(n.Holes()) > 0 {
+	if end, err := n.Check(t.Context(), 0, 3*recordSize, passOptions{}); err != nil || end != 2*recordSize || len(n.Holes()) > 0 {
 		t.Fatalf("ends at %d with holes %v: %v", end, n.Holes(), err)
 	}
 }

@@ -62,7 +62,7 @@ func (c *replica) read(pos, n, until int64) []byte {
 
 // readOwn reads this replica's log. What a file lacks reads as zeros, and what the
 // disk cannot give as unreadable: zeros would pass for sound where a body has them.
-func (m *Mender) readOwn(data []byte, pos int64, stored bool) error {
+func (m *mender) readOwn(data []byte, pos int64, stored bool) error {
 	err := m.log.ReadStored(data, pos, !stored)
 	if !disk.IsDamage(err) {
 		return err
@@ -84,7 +84,7 @@ func (m *Mender) readOwn(data []byte, pos int64, stored bool) error {
 
 // Answer answers a peer's request with this replica's standing, and with bytes
 // of its log, unchecked, or a base state.
-func (m *Mender) Answer(request []byte) ([]byte, error) {
+func (m *mender) Answer(request []byte) ([]byte, error) {
 	r := wire.NewReader(request)
 	kind, pos, n := r.Uint(), r.Int(), r.Int()
 	if r.Err() != nil || kind != askLog && kind != askBase || n > maxFrame {
@@ -107,7 +107,7 @@ func (m *Mender) Answer(request []byte) ([]byte, error) {
 	return wire.AppendBytes(wire.AppendBool(answer, s.Leading, s.held), data), err
 }
 
-func (m *Mender) ask(ctx context.Context, id string, kind, pos, n int64) (s Standing, data []byte, err error) {
+func (m *mender) ask(ctx context.Context, id string, kind, pos, n int64) (s Standing, data []byte, err error) {
 	ctx, cancel := context.WithTimeout(ctx, askTime+askTime*time.Duration(n)/askBytes)
 	defer cancel()
 	answer, err := m.opts.Ask(ctx, id, wire.AppendInt(nil, kind, pos, n))
@@ -121,12 +121,12 @@ func (m *Mender) ask(ctx context.Context, id string, kind, pos, n int64) (s Stan
 }
 
 // StandingOf asks a peer for its standing alone.
-func (m *Mender) StandingOf(ctx context.Context, id string) (Standing, error) {
+func (m *mender) StandingOf(ctx context.Context, id string) (Standing, error) {
 	s, _, err := m.ask(ctx, id, askLog, 0, 0)
 	return s, err
 }
 
-func (m *Mender) peer(ctx context.Context, id string) *replica {
+func (m *mender) peer(ctx context.Context, id string) *replica {
 	c := &replica{name: id}
 	c.fetch = func(pos, n int64) (data []byte, err error) {
 		c.Standing, data, err = m.ask(ctx, id, askLog, pos, n)
@@ -136,7 +136,7 @@ func (m *Mender) peer(ctx context.Context, id string) *replica {
 }
 
 // FetchBase offers take the base state at pos of one peer after another, until it accepts one.
-func (m *Mender) FetchBase(ctx context.Context, pos int64, take func(base []byte) error) error {
+func (m *mender) FetchBase(ctx context.Context, pos int64, take func(base []byte) error) error {
 	errs := []error{fmt.Errorf("no replica has the base state at pos %d: %w", pos, commitlog.ErrCorrupt)}
 	for _, id := range m.opts.Peers() {
 		s, base, err := m.ask(ctx, id, askBase, pos, maxFrame)

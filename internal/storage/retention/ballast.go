@@ -9,31 +9,31 @@ import (
 // maxBallast covers a checkpoint that rewrites all the slots of a default index file.
 const maxBallast = 32 << 20
 
-// Ballast is a file that only holds disk space. Segments can be deleted only
+// ballast is a file that only holds disk space. Segments can be deleted only
 // below a checkpoint, and a checkpoint needs room: giving the ballast up keeps
 // a full disk from staying full for good.
-type Ballast struct {
+type ballast struct {
 	path string
 	size int64
 	// Neither is set at first: the file may be there from an earlier run.
 	taken, released bool
 }
 
-// NewBallast returns the ballast at path, for a log of such segments on that
+// newBallast returns the ballast at path, for a log of such segments on that
 // volume. It is at most a twentieth of the volume, so that giving it up does not
 // take a disk with no byte left below the full mark, and admit messages.
-func NewBallast(path string, segmentSize int64, volume disk.Usage) *Ballast {
-	return &Ballast{path: path, size: min(4*segmentSize, maxBallast, volume.Used/20+volume.Available/20)}
+func newBallast(path string, segmentSize int64, volume disk.Usage) *ballast {
+	return &ballast{path: path, size: min(4*segmentSize, maxBallast, volume.Used/20+volume.Available/20)}
 }
 
 // Size is the room that the ballast holds.
-func (b *Ballast) Size() int64 { return b.size }
+func (b *ballast) Size() int64 { return b.size }
 
-// Held reports whether Release may free anything.
-func (b *Ballast) Held() bool { return !b.released }
+// MayExist reports whether Release may free anything.
+func (b *ballast) MayExist() bool { return !b.released }
 
 // Take reserves the space, unless it has already. It leaves no file if it fails.
-func (b *Ballast) Take() error {
+func (b *ballast) Take() error {
 	if b.taken {
 		return nil
 	}
@@ -45,7 +45,7 @@ func (b *Ballast) Take() error {
 }
 
 // Release frees the space.
-func (b *Ballast) Release() error {
+func (b *ballast) Release() error {
 	err := disk.Remove(b.path)
 	b.taken, b.released = false, err == nil
 	return err

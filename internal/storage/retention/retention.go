@@ -1,92 +1,70 @@
-// Package retention judges a store's disks: whether they call for early or
-// forced deletion, and whether they are full. It also describes the unread
-// messages that forced deletion must spare. It deletes nothing itself.
+// Package retention deletes old segments of the log, and refuses messages before the disk is full.
+//
+// A Watcher measures the disks and publishes what it finds in a DiskState. A Backlog
+// knows which messages are still to be read. A Cleaner deletes, going by both. Each
+// node goes by its own disks. At all times:
+//
+//   - Only the oldest segment is deleted, and never the one with the newest message.
+//   - Nothing at or past the floor is deleted: that is the oldest delayed, timed
+//     or half message that still waits.
+//   - A segment goes before it has expired only under disk pressure, and only
+//     if all its messages have been read, unless the policy says DeleteUnread.
+//   - Disks that cannot be measured are under no pressure, so nothing is deleted on a guess.
 package retention
 
 import (
-	"cmp"
-	"math"
-	"slices"
+	"context"
+	"time"
 
-	"dlnode/internal/base/disk"
+	"github.com/hashicorp/go-hclog"
+
+	"dlnode/cq"
 )
 
-// RocketMQ's watermarks, in percent.
-const (
-	defaultEarly = 75
-	defaultForce = 85
-	defaultFull  = 90
-)
-
-const (
-	// A volume is roomy while it has this much available, and this many times the log's size.
-	roomyBytes = 1 << 30
-	roomyLogs  = 4
-	// lastRoom is what messages leave to metadata and elections when no further segment fits.
-	lastRoom = 8 << 20
-)
-
-// Marks are watermarks in percent. Zero means the default.
-//
-// The default Force and Full marks are waived on a roomy volume. Others filled
-// it, as on a developer's machine: deleting the log would lose data and gain
-// next to nothing, and the log is far from running out of room.
-type Marks struct{ Early, Force, Full int }
-
-// Disks is what a store lies on.
-type Disks struct {
-	// Root holds the queues and the index. Log has an entry for each directory that gets new segments.
-	Root disk.Usage
-	Log  []disk.Usage
-	// LogBytes is the size of all segments, and Unwritten the part past the log's end.
-	LogBytes, Unwritten, SegmentSize int64
-	// Held says that the oldest segment cannot go before a delayed message in it is delivered.
-	Held bool
+// Policy is store.RetentionOptions, which describes the fields, with its defaults filled in.
+type Policy struct {
+	Watermarks
+	Disabled, NeverForce, DeleteUnread bool
+	Hours                              []int
+	Interval, MaxAge, SegmentPause     time.Duration
 }
 
-// SegmentFits reports whether there is room for one more segment.
-func (d Disks) SegmentFits() bool {
-	return slices.ContainsFunc(d.Log, func(u disk.Usage) bool { return u.Available >= d.SegmentSize })
+// Config is what the parts of retention share.
+type Config struct {
+	Policy
+	// Dir is the store's root.
+	Dir         string
+	SegmentSize int64
+	Log         Log
+	State       State
+	Logger      hclog.Logger
 }
 
-// Pressure is what the disks call for.
-type Pressure struct {
-	// Percent is the use of the volume that decides.
-	Percent int
-	// Early deletes expired segments at any hour, Force deletes unexpired ones, and Full refuses messages.
-	Early, Force, Full bool
+// Log is what retention needs of the log. Package commitlog describes the methods.
+type Log interface {
+	Start() int64
+	End() int64
+	Allocated() int64
+	Dirs() []string
+	Held() bool
 }
 
-// Judge goes by the root's volume and by the best of the log's: one with room is enough.
-func (m Marks) Judge(d Disks) Pressure {
-	root := m.Volume(d.Root, d.LogBytes)
-	log := Pressure{100, true, true, true}
-	for _, u := range d.Log {
-		p := m.Volume(u, d.LogBytes)
-		log = Pressure{min(log.Percent, p.Percent), log.Early && p.Early, log.Force && p.Force, log.Full && p.Full}
-	}
-	// A volume of few segments runs out of room for the next below any mark.
-	noOther := !d.SegmentFits()
-	starved := noOther && d.Unwritten < d.SegmentSize
-	reserve := min(lastRoom, d.SegmentSize/2)
-	if d.Held { // only delivery can make room, and it may have to write all of that segment again
-		reserve += d.SegmentSize
-	}
-	return Pressure{
-		Percent: max(root.Percent, log.Percent),
-		Early:   root.Early || log.Early || starved,
-		Force:   root.Force || log.Force || starved,
-		Full:    root.Full || log.Full || noOther && d.Unwritten < reserve,
-	}
+// State is what retention needs of the state machine. Package fsm describes the methods.
+type State interface {
+	Applied() int64
+	// Oldest is the floor, or math.MaxInt64 if nothing waits.
+	Oldest() int64
+	Queues() []cq.ID
+	Offsets(id cq.ID) (minOffset, maxOffset int64)
+	Units(id cq.ID, offset int64, units []cq.Unit) (n int, err error)
+	Checkpoint() error
 }
 
-// Volume judges one volume, under a log of that size.
-func (m Marks) Volume(u disk.Usage, logBytes int64) Pressure {
-	p := Pressure{Percent: int(math.Ceil(100 * float64(u.Used) / max(float64(u.Used)+float64(u.Available), 1)))}
-	roomy := u.Available >= max(roomyBytes, roomyLogs*logBytes)
-	above := func(mark, byDefault int) bool { return p.Percent > cmp.Or(mark, byDefault) && (mark != 0 || !roomy) }
-	p.Full = above(m.Full, defaultFull)
-	p.Force = above(m.Force, defaultForce)
-	p.Early = p.Percent > cmp.Or(m.Early, defaultEarly) || p.Force || p.Full
-	return p
+// Mode is what retention needs of a replication mode.
+type Mode interface {
+	// FullVoters returns the other voters whose disks are full, and whether the
+	// reachable voters with room, this one included, are a majority.
+	FullVoters() (ids []string, majorityHasRoom bool)
+	// Handover lets another member lead, if this one does and is not alone.
+	Handover(ctx context.Context) error
 }

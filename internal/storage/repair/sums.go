@@ -1,12 +1,4 @@
-// Package sums keeps a checksum for each record of the log. It covers all that
-// the record's own CRC does not, which is everything but the body.
-//
-//   - A record's position gives its slot, so there is no search.
-//   - Sums are derived. A missing or damaged page only makes its sums unknown,
-//     and a page can tell that it is damaged, so it never blames a sound record.
-//   - The files have sums of durable records only.
-//   - Add touches only memory.
-package sums
+package repair
 
 import (
 	"errors"
@@ -41,8 +33,15 @@ func sumOf(r record.Record) uint32 {
 	return max(crc32.Update(crc32.Checksum(before, disk.Castagnoli), disk.Castagnoli, after), 1)
 }
 
-// Table is the sums of one log. It needs no closing.
-type Table struct {
+// sumTable keeps a checksum for each record of one log. A sum covers all that the
+// record's own CRC does not, which is everything but the body. The table needs no closing.
+//
+//   - A record's position gives its slot, so there is no search.
+//   - Sums are derived. A missing or damaged page only makes its sums unknown,
+//     and a page can tell that it is damaged, so it never blames a sound record.
+//   - The files have sums of durable records only.
+//   - Add touches only memory.
+type sumTable struct {
 	dir         string
 	segmentSize int64
 
@@ -61,27 +60,27 @@ type run struct {
 	merged [runPages]page
 }
 
-// New returns the table whose files are in dir. It touches none.
-func New(dir string, segmentSize int64) *Table {
-	return &Table{dir: dir, segmentSize: segmentSize, unsynced: map[int64]bool{}}
+// newSumTable returns the table whose files are in dir. It touches none.
+func newSumTable(dir string, segmentSize int64) *sumTable {
+	return &sumTable{dir: dir, segmentSize: segmentSize, unsynced: map[int64]bool{}}
 }
 
 // place returns the position of the page for pos, and the slot in it.
-func (t *Table) place(pos int64) (start int64, slot int) {
+func (t *sumTable) place(pos int64) (start int64, slot int) {
 	in := pos % t.segmentSize % pageSpan
 	return pos - in, int(in / stride)
 }
 
-func (t *Table) segment(pos int64) int64 { return pos - pos%t.segmentSize }
-func (t *Table) path(pos int64) string   { return filepath.Join(t.dir, disk.PosName(t.segment(pos))) }
-func (t *Table) offset(pos int64) int64  { return pos % t.segmentSize / pageSpan * disk.SectorSize }
+func (t *sumTable) segment(pos int64) int64 { return pos - pos%t.segmentSize }
+func (t *sumTable) path(pos int64) string   { return filepath.Join(t.dir, disk.PosName(t.segment(pos))) }
+func (t *sumTable) offset(pos int64) int64  { return pos % t.segmentSize / pageSpan * disk.SectorSize }
 
-func (t *Table) cacheSlot(start int64) **page {
+func (t *sumTable) cacheSlot(start int64) **page {
 	return &t.cached[(start/pageSpan+start/t.segmentSize)%cachedPages]
 }
 
 // cacheRoom returns the cached page that the one at start is to replace. It needs mu.
-func (t *Table) cacheRoom(start int64) *page {
+func (t *sumTable) cacheRoom(start int64) *page {
 	slot := t.cacheSlot(start)
 	if *slot == nil {
 		*slot = new(page)
@@ -90,7 +89,7 @@ func (t *Table) cacheRoom(start int64) *page {
 }
 
 // Add takes the sums of well-formed records that lie at pos.
-func (t *Table) Add(pos int64, records []byte) {
+func (t *sumTable) Add(pos int64, records []byte) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	var p *page
@@ -106,31 +105,31 @@ func (t *Table) Add(pos int64, records []byte) {
 	}
 }
 
-// Verdict is what a sum says of a record.
-type Verdict int
+// sumVerdict is what a sum says of a record.
+type sumVerdict int
 
 // The verdicts.
 const (
-	Unknown Verdict = iota
-	Sound
-	Damaged
+	sumUnknown sumVerdict = iota
+	sumMatches
+	sumDiffers
 )
 
 // Check judges a well-formed record that was read at pos, except for its body.
-func (t *Table) Check(pos int64, r record.Record) Verdict {
+func (t *sumTable) Check(pos int64, r record.Record) sumVerdict {
 	switch t.get(pos) {
 	case 0:
-		return Unknown
+		return sumUnknown
 	case sumOf(r):
-		return Sound
+		return sumMatches
 	}
-	return Damaged
+	return sumDiffers
 }
 
 // Near reports whether a record is known to start in the same slot as pos.
-func (t *Table) Near(pos int64) bool { return t.get(pos) != 0 }
+func (t *sumTable) Near(pos int64) bool { return t.get(pos) != 0 }
 
-func (t *Table) get(pos int64) uint32 {
+func (t *sumTable) get(pos int64) uint32 {
 	start, slot := t.place(pos)
 	t.mu.RLock()
 	var sum uint32
@@ -152,7 +151,7 @@ func (t *Table) get(pos int64) uint32 {
 var loadBuffers = sync.Pool{New: func() any { return new([farAhead * disk.SectorSize]byte) }}
 
 // load reads a page into the cache, with those after it.
-func (t *Table) load(start int64) (p page) {
+func (t *sumTable) load(start int64) (p page) {
 	t.fileMu.RLock()
 	defer t.fileMu.RUnlock()
 	pages := int64(readAhead)
@@ -178,11 +177,11 @@ func (t *Table) load(start int64) (p page) {
 }
 
 // read returns the sectors of some pages, with zeros for what the file lacks.
-func (t *Table) read(start, pages int64, mode disk.Mode) ([]byte, error) {
+func (t *sumTable) read(start, pages int64, mode disk.Mode) ([]byte, error) {
 	return t.readInto(make([]byte, pages*disk.SectorSize), start, mode)
 }
 
-func (t *Table) readInto(raw []byte, start int64, mode disk.Mode) ([]byte, error) {
+func (t *sumTable) readInto(raw []byte, start int64, mode disk.Mode) ([]byte, error) {
 	clear(raw)
 	err := disk.With(t.path(start), mode, func(f disk.File) error {
 		_, err := f.ReadAt(raw, t.offset(start))
@@ -196,7 +195,7 @@ func (t *Table) readInto(raw []byte, start int64, mode disk.Mode) ([]byte, error
 
 // Write puts the sums of the records below durable into the files, where they
 // outlive the process. After an error the newest stay in memory, and the rest become unknown.
-func (t *Table) Write(durable int64) error {
+func (t *sumTable) Write(durable int64) error {
 	t.fileMu.Lock()
 	defer t.fileMu.Unlock()
 	t.mu.RLock()
@@ -221,7 +220,7 @@ func (t *Table) Write(durable int64) error {
 }
 
 // writeRun merges neighbouring fresh pages into their file. The caller holds fileMu.
-func (t *Table) writeRun(pages []placed, durable int64) error {
+func (t *sumTable) writeRun(pages []placed, durable int64) error {
 	if t.run == nil {
 		t.run = new(run)
 	}
@@ -261,7 +260,7 @@ func (t *Table) writeRun(pages []placed, durable int64) error {
 }
 
 // retire moves a run of pages that has been written into the cache.
-func (t *Table) retire(written []page) {
+func (t *sumTable) retire(written []page) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for i := range written {
@@ -272,7 +271,7 @@ func (t *Table) retire(written []page) {
 }
 
 // Sync makes what Write has written survive power loss.
-func (t *Table) Sync() (err error) {
+func (t *sumTable) Sync() (err error) {
 	t.fileMu.Lock()
 	segments := t.unsynced
 	t.unsynced = map[int64]bool{}
@@ -289,7 +288,7 @@ func (t *Table) Sync() (err error) {
 }
 
 // Cut durably forgets the records from pos on, where one starts or the last ends.
-func (t *Table) Cut(pos int64) error {
+func (t *sumTable) Cut(pos int64) error {
 	t.fileMu.Lock()
 	defer t.fileMu.Unlock()
 	start, slot := t.place(pos)
@@ -314,7 +313,7 @@ func (t *Table) Cut(pos int64) error {
 	return err
 }
 
-func (t *Table) cutFile(start int64, slot int, size int64) error {
+func (t *sumTable) cutFile(start int64, slot int, size int64) error {
 	sector, err := t.read(start, 1, disk.ReadOnly)
 	if err != nil && !disk.IsDamage(err) {
 		return err
@@ -334,7 +333,7 @@ func (t *Table) cutFile(start int64, slot int, size int64) error {
 }
 
 // Trim deletes the sums of the segments before start.
-func (t *Table) Trim(start int64) error {
+func (t *sumTable) Trim(start int64) error {
 	t.fileMu.Lock()
 	defer t.fileMu.Unlock()
 	t.mu.Lock()
@@ -349,7 +348,7 @@ func (t *Table) Trim(start int64) error {
 // Scrub reads the pages of the segment at pos, up to end, from the disk itself. Those that
 // have lost sums get what the cache has of them at the next Write, and the rest
 // stay unknown until they are added again. It reports whether there were any.
-func (t *Table) Scrub(pos, end int64) (damaged bool, err error) {
+func (t *sumTable) Scrub(pos, end int64) (damaged bool, err error) {
 	const chunk = 2048 // pages
 	for end = min(end, pos+t.segmentSize); pos < end && err == nil; pos += chunk * pageSpan {
 		var found bool
@@ -359,7 +358,7 @@ func (t *Table) Scrub(pos, end int64) (damaged bool, err error) {
 	return damaged, err
 }
 
-func (t *Table) scrubPages(start, pages int64) (damaged bool, err error) {
+func (t *sumTable) scrubPages(start, pages int64) (damaged bool, err error) {
 	t.fileMu.RLock()
 	defer t.fileMu.RUnlock()
 	raw, err := t.read(start, pages, disk.Direct)

@@ -1,13 +1,18 @@
-package store
+package stats
 
 import (
+	"context"
 	"fmt"
 	"math"
 	"math/bits"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
 	"time"
+
+	"dlnode/internal/base/disk"
+	"dlnode/internal/base/wait"
 )
 
 // sample is the totals at one moment.
@@ -25,7 +30,7 @@ type history struct {
 
 const historySpan = 10 * time.Minute
 
-func (st *stats) sample(now time.Time) sample {
+func (st *Recorder) sample(now time.Time) sample {
 	s := sample{at: now}
 	for kind := range s.totals {
 		s.totals[kind] = st.totals[kind].Load()
@@ -63,74 +68,68 @@ func (h *history) rates(now sample, kinds ...total) string {
 	return strings.Join(words, " ")
 }
 
-func (s *Store) sampleStats() {
-	tick := time.NewTicker(time.Second)
-	defer tick.Stop()
-	for {
-		select {
-		case <-s.ctx.Done():
-			return
-		case now := <-tick.C:
-			s.stats.history.add(s.stats.sample(now))
-		}
-	}
+// Run samples the totals every second, until ctx ends.
+func (st *Recorder) Run(ctx context.Context) {
+	wait.Every(ctx, time.Second, func() { st.history.add(st.sample(time.Now())) })
 }
 
-// RuntimeInfo returns the statistics of RocketMQ's getRuntimeInfo, under its keys and in its formats.
-func (s *Store) RuntimeInfo() map[string]string {
-	st, now := &s.stats, s.stats.sample(time.Now())
+// Info is statistics under the keys, and in the formats, of RocketMQ's getRuntimeInfo.
+type Info map[string]string
+
+// Info describes the puts and gets.
+func (st *Recorder) Info() Info {
+	now := st.sample(time.Now())
 	up := now.at.Sub(st.opened)
-	info := map[string]string{
+	info := Info{
 		"runtime": fmt.Sprintf("[ %d days, %d hours, %d minutes, %d seconds ]",
 			up/(24*time.Hour), up/time.Hour%24, up/time.Minute%60, up/time.Second%60),
 		"putMessageAverageSize": strconv.FormatFloat(float64(st.bytesPut.Load())/float64(max(now.totals[messagesPut], 1)), 'f', 2, 64),
 	}
-	earliest := int64(-1)
-	if t, err := s.EarliestTime(); err == nil {
-		earliest = t.UnixMilli()
-	}
+	info.SetNumbers(map[string]int64{
+		"bootTimestamp":        st.opened.UnixMilli(),
+		"putMessageTimesTotal": now.totals[messagesPut], "putMessageFailedTimes": st.putsFailed.Load(), "putMessageSizeTotal": st.bytesPut.Load(),
+		"putMessageEntireTimeMax": st.slowestPut.Load(), "getMessageEntireTimeMax": st.slowestGet.Load(),
+	})
+	st.describePutTimes(info)
 	h := &st.history
 	h.mu.Lock()
+	defer h.mu.Unlock()
 	for key, kinds := range map[string][]total{
 		"putTps": {messagesPut}, "getFoundTps": {getsFound}, "getMissTps": {getsMissed}, "getTotalTps": {getsFound, getsMissed},
 		"getTransferedTps": {messagesGot}, "getTransferredTps": {messagesGot}, // 4.9's key, and 5.x's
 	} {
 		info[key] = h.rates(now, kinds...)
 	}
-	numbers := map[string]int64{
-		"bootTimestamp": st.opened.UnixMilli(), "earliestMessageTimeStamp": earliest,
-		"putMessageTimesTotal": now.totals[messagesPut], "putMessageFailedTimes": st.putsFailed.Load(), "putMessageSizeTotal": st.bytesPut.Load(),
-		"putMessageEntireTimeMax": st.slowestPut.Load(), "getMessageEntireTimeMax": st.slowestGet.Load(),
-		"commitLogMinOffset": s.log.Start(), "commitLogMaxOffset": s.log.End(), "dispatchBehindBytes": s.DispatchLag(),
-		"dispatchMaxBuffer":               0,             // there is no such buffer, upstream either
-		"remainTransientStoreBufferNumbs": math.MaxInt32, // RocketMQ's word for enough
-		"pageCacheLockTimeMills":          s.log.Stalled().Milliseconds(),
-	}
-	if s.log.PoolEmpty() {
-		numbers["remainTransientStoreBufferNumbs"] = 0
-	}
 	for when, then := range map[string]sample{"YesterdayMorning": h.yesterday, "TodayMorning": h.today, "TodayNow": now} {
-		numbers["msgPutTotal"+when], numbers["msgGetTotal"+when] = then.totals[messagesPut], then.totals[messagesGot]
+		info.SetNumbers(map[string]int64{"msgPutTotal" + when: then.totals[messagesPut], "msgGetTotal" + when: then.totals[messagesGot]})
 	}
-	h.mu.Unlock()
-	for key, n := range numbers {
-		info[key] = strconv.FormatInt(n, 10)
-	}
-	for queue := range int32(maxDelayLevels) {
-		if from, to := s.machines.Delays.Undelivered(queue); to > 0 {
-			info[fmt.Sprint("scheduleMessageOffset_", queue+1)] = fmt.Sprintf("%d,%d", from, to)
-		}
-	}
-	s.deferredInfo(info)
-	info["remainHowManyDataToFlush"] = binarySize(max(s.log.End()-s.log.Durable(), 0))
-	st.describePutTimes(info)
-	s.diskInfo(info)
-	s.repairInfo(info)
 	return info
 }
 
-// binarySize is a size as RocketMQ's tools parse it.
-func binarySize(n int64) string {
+// SetNumbers adds whole numbers.
+func (info Info) SetNumbers(numbers map[string]int64) {
+	for key, n := range numbers {
+		info[key] = strconv.FormatInt(n, 10)
+	}
+}
+
+// SetDisks adds the use of the root's volume, and of the volume of each of the log's directories.
+func (info Info) SetDisks(root disk.Usage, logDirs []string, log []disk.Usage) {
+	ratio := func(r float64) string { return strconv.FormatFloat(r, 'f', 4, 64) }
+	best := math.Inf(1)
+	for i, dir := range logDirs {
+		best, info["commitLogDiskRatio_"+dir] = min(best, log[i].Ratio()), ratio(log[i].Ratio())
+	}
+	var total, free int64
+	for _, volume := range slices.Compact(slices.Clone(log)) { // directories on one volume have equal figures
+		total, free = total+volume.Used+volume.Available, free+volume.Available
+	}
+	info["commitLogDirCapacity"] = fmt.Sprintf("Total : %s, Free : %s.", BinarySize(total), BinarySize(free))
+	info["commitLogDiskRatio"], info["consumeQueueDiskRatio"] = ratio(best), ratio(root.Ratio())
+}
+
+// BinarySize is a size as RocketMQ's tools parse it.
+func BinarySize(n int64) string {
 	if n < 1024 {
 		return fmt.Sprintf("%d B", n)
 	}
@@ -146,7 +145,7 @@ var latencyLabels = [len(latencyBounds) + 1]string{
 }
 
 // describePutTimes adds the buckets, and percentiles interpolated within them.
-func (st *stats) describePutTimes(info map[string]string) {
+func (st *Recorder) describePutTimes(info Info) {
 	var counts [len(latencyLabels)]float64
 	var words []string
 	all, times := 0.0, st.putTimes.Read()

@@ -8,28 +8,28 @@ import (
 const (
 	// Differences that lie closer than this count as one piece of damage.
 	pieceGap = 16
-	// maxBlendBytes bounds the work of trying one choice of pieces after another.
-	maxBlendBytes = 64 << 20
-	maxBlends     = 1024
+	// maxMergeBytes bounds the work of trying one choice of pieces after another.
+	maxMergeBytes = 64 << 20
+	maxMerges     = 1024
 )
 
-// blends yields guesses at the original of versions that are all damaged, each
+// merges yields guesses at the original of versions that are all damaged, each
 // valid until the next. They have one length.
-func blends(versions [][]byte) iter.Seq[[]byte] {
+func merges(versions [][]byte) iter.Seq[[]byte] {
 	return func(yield func([]byte) bool) {
 		if len(versions) < 2 {
 			return
 		}
-		blend, pieces := vote(versions)
-		if !yield(blend) {
+		merged, pieces := vote(versions)
+		if !yield(merged) {
 			return
 		}
 		choices := make([]int, len(pieces))
-		for range min(maxBlends, maxBlendBytes/len(blend)) {
+		for range min(maxMerges, maxMergeBytes/len(merged)) {
 			for i, piece := range pieces {
-				copy(blend[piece.from:piece.to], versions[choices[i]][piece.from:])
+				copy(merged[piece.from:piece.to], versions[choices[i]][piece.from:])
 			}
-			if !yield(blend) {
+			if !yield(merged) {
 				return
 			}
 			i := 0
@@ -48,10 +48,10 @@ type piece struct{ from, to int }
 
 // vote takes each byte from most versions, and of equals one that is not zero,
 // since lost bytes often are. It also returns the pieces in which they differ.
-func vote(versions [][]byte) (blend []byte, pieces []piece) {
-	blend = slices.Clone(versions[0])
-	for at := range blend {
-		if !slices.ContainsFunc(versions[1:], func(v []byte) bool { return v[at] != blend[at] }) {
+func vote(versions [][]byte) (merged []byte, pieces []piece) {
+	merged = slices.Clone(versions[0])
+	for at := range merged {
+		if !slices.ContainsFunc(versions[1:], func(v []byte) bool { return v[at] != merged[at] }) {
 			continue
 		}
 		best := 0
@@ -63,7 +63,7 @@ func vote(versions [][]byte) (blend []byte, pieces []piece) {
 				}
 			}
 			if score > best {
-				best, blend[at] = score, v[at]
+				best, merged[at] = score, v[at]
 			}
 		}
 		if n := len(pieces); n > 0 && at-pieces[n-1].to < pieceGap {
@@ -72,5 +72,5 @@ func vote(versions [][]byte) (blend []byte, pieces []piece) {
 			pieces = append(pieces, piece{at, at + 1})
 		}
 	}
-	return blend, pieces
+	return merged, pieces
 }

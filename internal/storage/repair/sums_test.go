@@ -1,4 +1,4 @@
-package sums
+package repair
 
 import (
 	"path/filepath"
@@ -20,7 +20,7 @@ func TestSumsAgainstAModel(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		d := testutil.Disk(t)
 		dir := filepath.Join(d.Root(), "sums")
-		table := New(dir, testSegment)
+		table := newSumTable(dir, testSegment)
 		type stored struct {
 			record.Record
 			written, synced, lost bool
@@ -86,7 +86,7 @@ func TestSumsAgainstAModel(t *testing.T) {
 			},
 			"lose power": func(t *rapid.T) {
 				d.Reboot(rapid.Uint64().Draw(t, "seed"))
-				table = New(dir, testSegment)
+				table = newSumTable(dir, testSegment)
 				for _, r := range log {
 					if r.lost = r.lost || !r.synced; !r.written && table.Near(r.Pos()) {
 						t.Fatalf("the record at pos %d has a sum, though it was never durable", r.Pos())
@@ -98,7 +98,7 @@ func TestSumsAgainstAModel(t *testing.T) {
 					changed := slices.Clone(r.Record)
 					changed[16]++
 					own, other := table.Check(r.Pos(), r.Record), table.Check(r.Pos(), changed)
-					if (own != Sound || other != Damaged) && (!r.lost || own != Unknown || other != Unknown) {
+					if (own != sumMatches || other != sumDiffers) && (!r.lost || own != sumUnknown || other != sumUnknown) {
 						t.Fatalf("pos %d: verdicts %d and %d", r.Pos(), own, other)
 					}
 				}
@@ -109,7 +109,7 @@ func TestSumsAgainstAModel(t *testing.T) {
 
 func TestSumsThatCannotBeWrittenDoNotPileUp(t *testing.T) {
 	d := testutil.Disk(t)
-	table := New(filepath.Join(d.Root(), "sums"), 1<<30)
+	table := newSumTable(filepath.Join(d.Root(), "sums"), 1<<30)
 	d.SetFree(0)
 	r := record.Record(record.Append(nil, &record.Fields{Topic: "T"}))
 	for i := range int64(3 * cachedPages) {
@@ -120,7 +120,7 @@ func TestSumsThatCannotBeWrittenDoNotPileUp(t *testing.T) {
 	if n := len(table.fresh.list); n > cachedPages+1000 {
 		t.Errorf("%d pages wait in memory", n)
 	}
-	if v := table.Check((3*cachedPages-1)*pageSpan, r); v != Sound {
+	if v := table.Check((3*cachedPages-1)*pageSpan, r); v != sumMatches {
 		t.Errorf("the newest record: %v", v)
 	}
 }

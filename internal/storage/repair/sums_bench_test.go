@@ -1,4 +1,4 @@
-package sums
+package repair
 
 import (
 	"bytes"
@@ -10,7 +10,7 @@ import (
 
 // BenchmarkAdd takes runs of 256 records of 1 KiB, and includes the writes.
 func BenchmarkAdd(b *testing.B) {
-	table := New(b.TempDir(), 1<<40)
+	table := newSumTable(b.TempDir(), 1<<40)
 	records := bytes.Repeat(record.Append(nil, &record.Fields{Topic: "T", Body: make([]byte, 1024)}), 256)
 	b.ReportAllocs()
 	for i := int64(0); b.Loop(); i++ {

@@ -1,4 +1,4 @@
-package sums
+package repair
 
 import (
 	"encoding/binary"

@@ -1,0 +1,211 @@
+package retention
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"dlnode/commitlog"
+	"dlnode/internal/base/disk"
+	"dlnode/internal/base/wait"
+)
+
+// watchInterval is the longest that a full disk, or its end, goes unnoticed.
+const watchInterval = time.Second
+
+// DiskState is what a Watcher last found. Reading it takes no lock. The zero value has room.
+type DiskState struct {
+	full     atomic.Bool
+	lastTwo  atomic.Bool // less than two segments are left to write
+	refusal  atomic.Pointer[error]
+	problem  atomic.Pointer[string]
+	logBytes atomic.Int64
+}
+
+// Full reports whether this node's own disk is past the watermark at which messages are refused.
+func (d *DiskState) Full() bool { return d.full.Load() }
+
+// Refusal returns why messages are refused just now, or nil: this node is full, or so many others that no majority has room.
+func (d *DiskState) Refusal() error {
+	if err := d.refusal.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
+
+// NearlyExhausted reports whether less than two segments are left to write.
+func (d *DiskState) NearlyExhausted() bool { return d.lastTwo.Load() }
+
+// Problem says, while the disk is filling or full, what keeps the oldest segment and what to do.
+func (d *DiskState) Problem() string {
+	if problem := d.problem.Load(); problem != nil {
+		return *problem
+	}
+	return ""
+}
+
+// Crowded measures one of several log directories, and reports whether it is past the watermark for forced deletion.
+func (d *DiskState) Crowded(dir string, marks Watermarks) bool {
+	u, err := disk.For(dir).Usage(dir)
+	p := marks.judgeVolume(u, d.logBytes.Load())
+	return err != nil || p.Force || p.Full
+}
+
+// A Watcher measures the disks, has messages refused while they are full, and keeps the ballast.
+type Watcher struct {
+	cfg     Config
+	mode    Mode
+	backlog *Backlog
+	state   *DiskState
+
+	mu      sync.Mutex // orders the measurements, and guards the rest
+	ballast *ballast
+	// obstacle is what the backlog last said. Finding it reads every offset, so it is kept until obstacleUntil.
+	obstacle      string
+	obstacleUntil time.Time
+}
+
+// NewWatcher returns a watcher that publishes in state, and keeps its ballast at ballastPath.
+func NewWatcher(cfg Config, mode Mode, backlog *Backlog, state *DiskState, ballastPath string) *Watcher {
+	root, _ := disk.For(cfg.Dir).Usage(cfg.Dir) // Start reports a failure
+	return &Watcher{cfg: cfg, mode: mode, backlog: backlog, state: state, ballast: newBallast(ballastPath, cfg.SegmentSize, root)}
+}
+
+// Start checks the disks before it returns, and then in a goroutine of wg until ctx ends.
+func (w *Watcher) Start(ctx context.Context, wg *sync.WaitGroup) {
+	if _, err := w.Measure(); err != nil {
+		w.cfg.Logger.Warn("the disks cannot be measured, so the watermarks do not act", "error", err)
+	}
+	w.Check()
+	unneededAt := time.Now() // when this node last had no need of its ballast
+	wg.Go(func() {
+		wait.Every(ctx, min(watchInterval, w.cfg.Interval), func() {
+			w.Check()
+			w.HandOverIfFull(ctx)
+			if !w.groupNeedsBallast() {
+				unneededAt = time.Now()
+			} else if time.Since(unneededAt) > 2*watchInterval { // by now the leader refuses messages, which would use the room up
+				_ = w.withoutBallast(w.cfg.State.Checkpoint) // the state machine reports what it cannot save
+			}
+		})
+	})
+}
+
+// Measure looks at the disks now.
+func (w *Watcher) Measure() (d Disks, err error) {
+	allocated := w.cfg.Log.Allocated()
+	d = Disks{LogBytes: allocated - w.cfg.Log.Start(), Unwritten: allocated - w.cfg.Log.End(), SegmentSize: w.cfg.SegmentSize}
+	d.Pinned = w.cfg.State.Oldest() < w.cfg.Log.Start()+d.SegmentSize
+	d.Root, err = disk.For(w.cfg.Dir).Usage(w.cfg.Dir)
+	for _, dir := range w.cfg.Log.Dirs() {
+		u, dirErr := disk.For(dir).Usage(dir)
+		d.Log, err = append(d.Log, u), errors.Join(err, dirErr)
+		if d.Unwritten < d.SegmentSize && u.Available < d.SegmentSize && w.spareFits(dir, allocated, u) {
+			d.Unwritten += d.SegmentSize
+		}
+	}
+	return d, err
+}
+
+// spareFits reports whether the segment at pos is being made in dir, and has its
+// room. It uses the disk from the start, but joins the log only when it is synced and warm.
+func (w *Watcher) spareFits(dir string, pos int64, u disk.Usage) bool {
+	var size int64
+	err := disk.With(filepath.Join(dir, disk.PosName(pos)), disk.ReadOnly, func(f disk.File) (err error) {
+		size, err = f.Size()
+		return err
+	})
+	return err == nil && size+u.Available >= w.cfg.SegmentSize
+}
+
+// Check measures the disks, and refuses or admits messages accordingly. If they
+// cannot be measured it admits them: the log refuses by itself what it has no room for.
+func (w *Watcher) Check() (p Pressure) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if d, err := w.Measure(); err == nil {
+		p = w.cfg.judge(d)
+		w.state.logBytes.Store(d.LogBytes)
+		w.state.lastTwo.Store(!d.segmentFits() && d.Unwritten < 2*d.SegmentSize)
+	}
+	if !p.Full {
+		_ = w.ballast.Take() // or else the next time
+	}
+	w.state.full.Store(p.Full)
+	var refusal error
+	if p.Full {
+		refusal = fmt.Errorf("%w: %d%% is in use; messages are refused until there is room", commitlog.ErrFull, p.Percent)
+	} else if full, enough := w.mode.FullVoters(); len(full) > 0 && !enough { // a put would time out, with an unknown outcome
+		refusal = fmt.Errorf("%w on %s: messages are refused until a majority has room", commitlog.ErrFull, strings.Join(full, ", "))
+	}
+	w.publish(p, refusal)
+	return p
+}
+
+// publish adds to a refusal, or to the news of a filling disk, what is in the way. The caller holds mu.
+func (w *Watcher) publish(p Pressure, refusal error) {
+	before := w.obstacle
+	if began := time.Now(); refusal == nil && !p.Force {
+		w.obstacle, w.obstacleUntil = "", time.Time{}
+	} else if !began.Before(w.obstacleUntil) {
+		w.obstacle = w.backlog.obstacle()
+		w.obstacleUntil = began.Add(10 * time.Since(began))
+	}
+	var problem string
+	if refusal != nil {
+		refusal = fmt.Errorf("%w: %s", refusal, w.obstacle)
+		problem = refusal.Error()
+		if w.state.refusal.Swap(&refusal) == nil || w.obstacle != before {
+			w.cfg.Logger.Warn("out of disk space", "error", refusal)
+		}
+	} else {
+		if p.Force {
+			problem = fmt.Sprintf("%d%% is in use: %s", p.Percent, w.obstacle)
+		}
+		if w.state.refusal.Swap(nil) != nil {
+			w.cfg.Logger.Info("the disk has room again", "disk_percent", p.Percent)
+		}
+	}
+	w.state.problem.Store(&problem)
+}
+
+// HandOverIfFull lets a member with room lead, if the group could then take
+// messages. When it could not, a new leader would only cost an election.
+func (w *Watcher) HandOverIfFull(ctx context.Context) {
+	if _, enough := w.mode.FullVoters(); !w.state.Full() || !enough {
+		return
+	}
+	if err := w.mode.Handover(ctx); err != nil && ctx.Err() == nil {
+		w.cfg.Logger.Warn("the disk is full, and another member could not take over", "error", err)
+	}
+}
+
+// groupNeedsBallast reports whether a group is out of space, and this member out
+// of its last bytes. It must still store what the leader had appended before it
+// began to refuse: until a majority has, no leader can commit, and a member
+// that restarts serves nothing past its checkpoint.
+func (w *Watcher) groupNeedsBallast() bool {
+	if !w.state.Full() {
+		return false
+	}
+	_, enough := w.mode.FullVoters()
+	d, err := w.Measure()
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return !enough && err == nil && d.Root.Available < w.ballast.Size() && w.ballast.MayExist()
+}
+
+// withoutBallast gives the ballast's room to work. A later Check takes it back.
+func (w *Watcher) withoutBallast(work func() error) error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if err := w.ballast.Release(); err != nil {
+		return err
+	}
+	return work()
+}
