@@ -26,7 +26,7 @@ func TestRefillingFounderOfOneNeverLeadsAlone(t *testing.T) {
 			first.disk.SetFree(16 * testSegment) // the refill stops short of the newcomers
 			first.opts.Join = true
 			first.start(t)
-			testutil.Eventually(t, "the refill has begun", func() bool { return first.ledger.last().index > 1 })
+			testutil.Eventually(t, "the refill has begun", func() bool { return first.entries.last().index > 1 })
 			for _, n := range others {
 				n.leave(t)
 			}
@@ -36,11 +36,11 @@ func TestRefillingFounderOfOneNeverLeadsAlone(t *testing.T) {
 				first.start(t)
 			}
 			testutil.Eventually(t, "it has missed its leader", func() bool {
-				s := first.replicaStatus()
+				s := first.replica.Status()
 				return s.Campaigning || s.Leading
 			})
 			others[0].start(t)
-			if s := first.replicaStatus(); s.Leading || s.Voting && s.Members == "n0" {
+			if s := first.replica.Status(); s.Leading || s.Voting && s.Members == "n0" {
 				t.Fatalf("it takes itself for the group: %+v", s)
 			}
 			if kind == "restarted" { // it has to learn its floor again
@@ -71,7 +71,7 @@ func TestRefillingPairDoesNotForgetTheThird(t *testing.T) {
 		n.start(t)
 	}
 	for _, n := range pair {
-		testutil.Eventually(t, "the refill has begun", func() bool { return n.ledger.last().index > 1 })
+		testutil.Eventually(t, "the refill has begun", func() bool { return n.entries.last().index > 1 })
 	}
 	third.leave(t)
 	for _, n := range pair {
@@ -84,7 +84,7 @@ func TestRefillingPairDoesNotForgetTheThird(t *testing.T) {
 	for _, n := range pair {
 		testutil.Eventually(t, "it has heard the other", func() bool { return n.Status().Voting || strings.HasSuffix(n.Status().Problem, "from "+laterMember) })
 		if n.Status().Voting {
-			t.Fatalf("%s votes with %d entries", n.opts.ID, n.ledger.last().index)
+			t.Fatalf("%s votes with %d entries", n.opts.ID, n.entries.last().index)
 		}
 	}
 	third.start(t)
@@ -144,7 +144,7 @@ func TestOnlyVoterDoesNotWaitForALearner(t *testing.T) {
 	c := newCluster(t, 1).with(brisk).with(func(o *Options) { o.AsyncFlush = true }).start()
 	n, _ := c.leader()
 	testutil.Must(t, n.AddMember(t.Context(), "n1", testutil.Addr(t)))
-	testutil.Must(t, n.saveNotes(false))
+	testutil.Must(t, n.rejoiner.saveNotes(false))
 	n.crash()
 	n.disk.RebootLosingAll()
 	c.start().put(1, 10)
@@ -187,5 +187,5 @@ func TestHeldMemberDoesNotRecover(t *testing.T) {
 	if n.start(t); !n.held.Load() {
 		t.Fatal("it is not held")
 	}
-	expectError(t, n.Recover(t.Context(), n.ledger.last().end), "log is damaged")
+	expectError(t, n.Recover(t.Context(), n.entries.last().end), "log is damaged")
 }

@@ -4,13 +4,16 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
+	"path/filepath"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/raft"
 
 	"dlnode/commitlog"
-	"dlnode/internal/base/pending"
+	"dlnode/internal/base/disk"
 	"dlnode/internal/base/wait"
 	"dlnode/internal/base/wire"
 )
@@ -52,28 +55,44 @@ func checkConfiguration(encoded []byte) (err error) {
 	return nil
 }
 
-// applier is the raft.FSM. Raft only tells it how far the log is committed. It
-// follows the ledger up to there, since Raft would skip the no-ops and could
-// repeat entries after a restart.
+// applier is the raft.FSM, and the only caller of the state machine's Apply and Restore.
+//
+// Raft only tells it how far the log is committed. It reads the entries up to there
+// itself, since Raft would skip the no-ops and could repeat entries after a restart.
 type applier struct {
-	g            *Group
-	entry, saved []byte // buffers
+	local
+	sm           StateMachine
+	log          *commitlog.Log
+	entries      *entryLog
+	proposer     *proposer
+	members      *membership
+	learn        func(config) // tells the identity of a committed configuration
+	beginTerm    func(appliedTerm uint64)
+	raftStopping func() bool
+	busy         *meter
+	news         chan struct{} // wakes the rejoiner
+	dir          string
+	readOnly     bool
+	repairs      bool // damage that is reported gets repaired, so it is worth waiting for
+
+	applied      mark          // belongs to Raft's apply goroutine; others may use it only while Raft is stopped
+	appliedIndex atomic.Uint64 // applied.index, for any goroutine
+	entry, saved []byte        // buffers
 }
 
 func (a *applier) Apply(committed *raft.Log) any {
-	g := a.g
-	for g.applied.index < committed.Index && g.Err() == nil {
-		g.health.applying.begin()
+	for a.applied.index < committed.Index && a.Err() == nil {
+		a.busy.begin()
 		err := a.applyNext()
-		if g.health.applying.end(); errors.Is(err, errInterrupted) {
+		if a.busy.end(); errors.Is(err, errInterrupted) {
 			return nil
 		} else if err != nil {
-			g.fail(err)
+			a.fail(err)
 		}
 	}
-	g.ledger.release(g.applied.index)
-	if g.applied.term != g.leadTerm.Load() {
-		g.beginTerm(g.applied.term)
+	a.entries.release(a.applied.index)
+	if a.applied.term != a.proposer.leadTerm.Load() {
+		a.beginTerm(a.applied.term)
 	}
 	return nil
 }
@@ -84,42 +103,27 @@ func (a *applier) StoreConfiguration(index uint64, _ raft.Configuration) {
 }
 
 func (a *applier) applyNext() error {
-	g := a.g
-	h, err := g.ledger.header(g.applied.index + 1)
+	h, err := a.entries.header(a.applied.index + 1)
 	if err != nil {
-		return fmt.Errorf("committed entry %d: %w", g.applied.index+1, err)
+		return fmt.Errorf("committed entry %d: %w", a.applied.index+1, err)
 	}
-	var own *pending.Batch
-	settled := g.takeFlights(func(f flight) bool {
-		if f.index == h.index && f.term == h.term {
-			own = f.batch
-			g.gathering.expect(own.Writes(), time.Since(f.began), g.queue)
-		}
-		// Terms never fall along the log, so this entry also rules out later flights of earlier terms.
-		return f.index <= h.index || f.term < h.term
-	})
-	for _, f := range settled {
-		if f.batch != own {
-			g.finish(f.batch, ErrNotLeader)
-		}
-	}
+	own := a.proposer.committed(h)
 	if own == nil {
-		if a.entry, err = g.readCommitted(a.entry[:0], h); err != nil {
+		if a.entry, err = a.readCommitted(a.entry[:0], h); err != nil {
 			return err
 		}
 		return a.apply(h, a.entry[headerSize:])
 	}
 	if err := a.apply(h, own.Data); err != nil {
-		g.finish(own, fmt.Errorf("%w: %s", ErrUnknownOutcome, err.Error()))
+		a.proposer.finish(own, fmt.Errorf("%w: %s", ErrUnknownOutcome, err.Error()))
 		return err
 	}
-	g.finish(own, nil)
+	a.proposer.finish(own, nil)
 	return nil
 }
 
 func (a *applier) apply(h header, body []byte) error {
-	g := a.g
-	m := g.applied
+	m := a.applied
 	m.index, m.term = h.index, h.term
 	if h.kind == raft.LogConfiguration {
 		m.configIndex, m.config = h.index, slices.Clone(body)
@@ -128,26 +132,17 @@ func (a *applier) apply(h header, body []byte) error {
 		body = nil
 	}
 	a.saved = m.appendTo(a.saved[:0])
-	if err := g.sm.Apply(h.end()-int64(len(body)), body, a.saved); err != nil {
+	if err := a.sm.Apply(h.end()-int64(len(body)), body, a.saved); err != nil {
 		return err
 	}
-	g.setApplied(m)
+	a.setApplied(m)
 	if h.kind == raft.LogConfiguration {
-		c := g.roster.Load().applied
-		g.who.learn(c)
-		g.noteConfig(c.index, c.has(g.opts.ID))
-		wait.Wake(g.news)
+		c := a.members.current.Load().applied
+		a.learn(c)
+		a.members.noteConfig(c.index, c.has(a.id))
+		wait.Wake(a.news)
 	}
 	return nil
-}
-
-// setApplied is for the applier, or for others while Raft is stopped.
-func (g *Group) setApplied(m mark) {
-	if m.configIndex != g.applied.configIndex {
-		g.refreshRoster(new(parseConfig(m.configIndex, m.config)))
-	}
-	g.applied = m
-	g.appliedIndex.Store(m.index)
 }
 
 // Raft is set never to take a snapshot, and the transport keeps installs from it.
@@ -186,3 +181,84 @@ func (g *Group) Replay(from, to int64, visit func(pos int64, records []byte) err
 	}
 	return nil
 }
+
+// setApplied is for the applier, or for others while Raft is stopped.
+func (a *applier) setApplied(m mark) {
+	if m.configIndex != a.applied.configIndex {
+		a.members.refresh(new(parseConfig(m.configIndex, m.config)))
+	}
+	a.applied = m
+	a.appliedIndex.Store(m.index)
+}
+
+// readCommitted is ledger.read for the applier. It waits for damage to be repaired.
+func (a *applier) readCommitted(dst []byte, h header) ([]byte, error) {
+	for {
+		entry, err := a.entries.read(dst, h)
+		if !disk.IsDamage(err) || !a.repairs || len(a.members.current.Load().servers) < 2 {
+			return entry, err
+		}
+		a.entries.damaged(h.pos)
+		if a.raftStopping() || !wait.Sleep(a.ctx, rereadPause) {
+			return nil, errInterrupted
+		}
+	}
+}
+
+// base returns the state at the log's start.
+func (a *applier) base() ([]byte, mark, error) {
+	base, saved, err := a.sm.Base(a.log.Start())
+	if err != nil {
+		return nil, mark{}, err
+	}
+	m, err := parseMark(saved)
+	return base, m, err
+}
+
+func (a *applier) intentPath() string { return filepath.Join(a.dir, "installing") }
+
+// restore does the work of install. Once it has begun, an intent file makes
+// Open finish it after a crash.
+func (a *applier) restore(base []byte) (began bool, err error) {
+	err = a.sm.Restore(base, func(pos int64, saved []byte) error {
+		m, err := parseMark(saved)
+		if err == nil && (m.index == 0 || a.log.Room(pos) != a.log.SegmentSize()) {
+			err = fmt.Errorf("pos %d and entry %d are no segment boundary", pos, m.index)
+		}
+		if err != nil {
+			return err
+		}
+		if err := disk.WriteFile(a.intentPath(), base); err != nil {
+			began = disk.Remove(a.intentPath()) != nil
+			return err
+		}
+		began = true
+		a.entries.reset(m.at(pos), m.at(pos))
+		a.setApplied(m)
+		a.members.refresh(nil)
+		a.learn(a.members.current.Load().applied)
+		return a.log.Reset(pos)
+	})
+	if err != nil {
+		return began, err
+	}
+	return true, disk.Remove(a.intentPath())
+}
+
+func (a *applier) finishInstall() error {
+	base, err := disk.ReadFile(a.intentPath())
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if err == nil && a.readOnly {
+		err = errors.New("the node stopped while it took a base state from the leader; start it to finish that")
+	}
+	if err == nil {
+		_, err = a.restore(base)
+	}
+	return err
+}
+
+const rereadPause = 50 * time.Millisecond
+
+var errInterrupted = errors.New("raft has stopped")

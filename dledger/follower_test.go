@@ -47,13 +47,13 @@ func newScript(t *testing.T) *script {
 	s.follower.start(t)
 	var err error
 	s.tr, err = transport.Open(transport.Options{
-		ID: "n0", Peers: s.follower.opts.Peers, Group: s.follower.groupName(), SegmentSize: testSegment, Timeout: testutil.Patience, Replica: s,
+		ID: "n0", Peers: s.follower.opts.Peers, Group: s.follower.who.groupName(), SegmentSize: testSegment, Timeout: testutil.Patience, Replica: s,
 	})
 	testutil.Must(t, err)
 	t.Cleanup(s.tr.Stop)
 	s.tr.Probe(context.Background(), func(map[string]transport.Status) bool { return false })
 	testutil.Eventually(t, "the follower runs", func() bool { return s.follower.Status().Voting })
-	first, err := s.follower.ledger.header(1)
+	first, err := s.follower.entries.header(1)
 	testutil.Must(t, err)
 	s.log, s.encoded, s.offsets = []header{{}, first}, [][]byte{nil, nil}, []int64{0, 0}
 	return s
@@ -93,7 +93,7 @@ func (s *script) mustSend(from, to, commit uint64) {
 
 func (s *script) expect(applied uint64, bodies ...string) {
 	s.t.Helper()
-	testutil.Eventually(s.t, "the entries are applied", func() bool { return s.follower.appliedIndex.Load() >= applied })
+	testutil.Eventually(s.t, "the entries are applied", func() bool { return s.follower.applier.appliedIndex.Load() >= applied })
 	if got := s.follower.bodies(s.t); !slices.Equal(got, bodies) {
 		s.t.Fatalf("the follower holds %q, want %q", got, bodies)
 	}
@@ -106,7 +106,7 @@ func (s *script) baseAt() ([]byte, header) {
 	twin.log, twin.encoded = s.log, s.encoded
 	last := uint64(len(s.log) - 1)
 	twin.mustSend(2, last, last)
-	testutil.Eventually(s.t, "the twin has applied", func() bool { return twin.follower.appliedIndex.Load() == last })
+	testutil.Eventually(s.t, "the twin has applied", func() bool { return twin.follower.applier.appliedIndex.Load() == last })
 	testutil.Must(s.t, twin.follower.fsm.Checkpoint())
 	base, saved, err := twin.follower.fsm.Base(testSegment)
 	testutil.Must(s.t, err)
@@ -152,11 +152,11 @@ func TestDeleteRangeOnlyCutsTheTail(t *testing.T) {
 	s.rewrite(2, 2, "a", "b", "c")
 	s.mustSend(2, 4, 2)
 	s.expect(2, "a")
-	var store raft.LogStore = &logStore{g: s.follower.Group}
+	var store raft.LogStore = &s.follower.logStore
 	if _, monotonic := store.(raft.MonotonicLogStore); monotonic || s.follower.raftConfig().TrailingLogs < 1<<63 {
 		t.Error("Raft would compact this log")
 	}
-	if store.DeleteRange(1, 3) == nil || store.DeleteRange(2, 4) == nil || s.follower.ledger.last().index != 4 {
+	if store.DeleteRange(1, 3) == nil || store.DeleteRange(2, 4) == nil || s.follower.entries.last().index != 4 {
 		t.Error("committed entries were deleted")
 	}
 }
@@ -189,8 +189,8 @@ func TestInstallOverAStaleTailAndAgain(t *testing.T) {
 
 	s.install(base, at) // a duplicate
 	s.mustSend(2, 3, 5) // and a late request from before the log's start
-	if s.expect(5, "c", "d"); s.follower.installs.Load() != 1 || s.follower.ledger.last().index != 5 {
-		t.Errorf("%d installs, and the log ends at %d", s.follower.installs.Load(), s.follower.ledger.last().index)
+	if s.expect(5, "c", "d"); s.follower.installs.Load() != 1 || s.follower.entries.last().index != 5 {
+		t.Errorf("%d installs, and the log ends at %d", s.follower.installs.Load(), s.follower.entries.last().index)
 	}
 }
 
@@ -209,7 +209,7 @@ func TestInstallSurvivesAPowerCutAtEveryStep(t *testing.T) {
 			n := s.follower
 			testutil.Must(t, n.fsm.Checkpoint())
 			n.disk.CutPowerAfter(calls)
-			installErr := n.install(base)
+			installErr := n.replica.Install(base)
 			n.crash()
 			n.disk.Reboot(uint64(calls))
 			n.start(t)
@@ -260,7 +260,7 @@ func TestOldEntriesAreFoundWithoutAnIndex(t *testing.T) {
 	for i := range 700 {
 		c.write(n, 1, i%7*100)
 	}
-	want := slices.Clone(n.ledger.tail)
+	want := slices.Clone(n.entries.tail)
 	testutil.Must(t, n.stop())
 
 	// Start-up reads nothing from before the checkpoint.
@@ -275,10 +275,10 @@ func TestOldEntriesAreFoundWithoutAnIndex(t *testing.T) {
 	n.disk.SetHook(nil)
 
 	for _, step := range []int{1, 697, 389} { // forwards, backwards, and all over
-		n.ledger.old = newLocator(n.log)
+		n.entries.old = newLocator(n.log)
 		for i := range want {
 			h := want[i*step%len(want)]
-			if got, err := n.ledger.header(h.index); err != nil || got != h {
+			if got, err := n.entries.header(h.index); err != nil || got != h {
 				t.Fatalf("entry %d is %+v, %v; want %+v", h.index, got, err, h)
 			}
 		}
@@ -288,8 +288,8 @@ func TestOldEntriesAreFoundWithoutAnIndex(t *testing.T) {
 	victim := want[300]
 	for _, at := range []int64{headerSize + 100, 10} {
 		testutil.FlipBit(t, n.disk.Root()+"/raft/data/"+disk.PosName(victim.pos/testSegment*testSegment), victim.pos%testSegment+at)
-		n.ledger.old = newLocator(n.log)
-		if _, err := (replica{n.Group}).Encode(nil, &raft.Log{Index: victim.index, Term: victim.term}); !errors.Is(err, commitlog.ErrCorrupt) {
+		n.entries.old = newLocator(n.log)
+		if _, err := n.replica.Encode(nil, &raft.Log{Index: victim.index, Term: victim.term}); !errors.Is(err, commitlog.ErrCorrupt) {
 			t.Errorf("flip at byte %d of the entry: %v", at, err)
 		}
 	}

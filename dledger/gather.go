@@ -93,34 +93,3 @@ func (w *gathering) take(q *pending.Queue) *pending.Batch {
 	w.target = 0
 	return q.Take()
 }
-
-func (g *Group) startGathering() (err error) {
-	if g.gathering.timer, err = wait.NewTimer(g.stopExpecting); err == nil {
-		g.wg.Go(func() {
-			<-g.ctx.Done()
-			g.gathering.timer.Close()
-		})
-	}
-	return err
-}
-
-func (g *Group) stopExpecting() {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if g.gathering.runOut(g.queue) {
-		g.wakeProposer()
-	}
-}
-
-// wantsEntry reports whether Raft should be asked for another entry. The caller holds mu.
-func (g *Group) wantsEntry() bool {
-	if g.handovers > 0 || g.leadTerm.Load() == 0 {
-		return false
-	}
-	// A follower takes one request at a time, so only a full batch gains by not waiting its turn.
-	underWay, full := g.asked+len(g.flights), g.queue.Len()-1
-	if g.opts.AsyncFlush && g.asked == 0 && g.queue.Next() >= earlyBytes {
-		full = max(full, 1)
-	}
-	return g.asked < full && underWay < maxFlights || underWay == 0 && g.gathering.done(g.queue)
-}

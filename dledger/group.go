@@ -23,7 +23,6 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-hclog"
-	"github.com/hashicorp/raft"
 
 	"dlnode/commitlog"
 	"dlnode/internal/base/disk"
@@ -92,59 +91,56 @@ type Options struct {
 	NodeKeys proof.Source
 }
 
-// Group is one replica of a Raft group.
+// Group is one member of a Raft group. It opens and recovers the member, wires its parts
+// together, runs their loops, and closes it. The embedded parts supply the methods
+// for writes, leadership and changes of the group.
 type Group struct {
+	local
+	proposer
+	leadership
+	admin
+
 	opts      Options
 	log       *commitlog.Log
-	sm        StateMachine
-	ledger    ledger
+	entries   entryLog
+	logStore  logStore
+	applier   applier
+	raft      runner
 	votes     *voteFile
+	members   membership
 	who       identity
-	witness   witness
 	guard     guard
+	witness   witness
+	rejoiner  rejoiner
 	health    health
-	transport *transport.Transport
+	replica   replica
+	transport *network
 	handlers  map[string]handler
 
-	rosterMu sync.Mutex // held while roster is replaced
-	roster   atomic.Pointer[roster]
-	joined   atomic.Uint64 // see noteConfig
-	changing chan struct{} // full while the leader changes the group
-
-	guardMu sync.Mutex // held while the guard advances; taken before lifeMu
-	lifeMu  sync.Mutex // held while Raft starts or stops
-	raft    atomic.Pointer[raft.Raft]
-	stale   atomic.Bool // Raft's idea of the log is wrong until it restarts
-
-	held        atomic.Bool
+	held        atomic.Bool // the log is damaged: only Ask is served until Resume succeeds
 	resumptions chan resumption
-	unsendable  atomic.Pointer[unsendable]
 
-	applied      mark // see setApplied
-	appliedIndex atomic.Uint64
-
-	mu        sync.Mutex
-	leadTerm  atomic.Uint64 // written under mu; the term in which writes are taken, or 0
-	queue     *pending.Queue
-	asked     int // entries asked of Raft and not stored yet
-	flights   []flight
-	gathering gathering
-	finished  uint64 // batches
-	handovers int    // while there are any, writes wait
-	refusal   error  // why Append fails for good
-	leader    atomic.Pointer[leaderView]
-
-	proposals chan struct{}
-	changes   chan struct{}
-	news      chan struct{} // for keepGuard
-	reprobe   chan struct{}
-	rounds    chan map[string]transport.Status
-	// ctx ends, with the cause, when the replica fails or closes.
-	ctx      context.Context
-	cancel   context.CancelCauseFunc
+	reprobe  chan struct{} // wakes watchPeers
 	wg       sync.WaitGroup
 	closeErr func() error
 }
+
+// local is what every part knows of the member that it belongs to.
+type local struct {
+	id     string
+	logger hclog.Logger
+	ctx    context.Context         // ends when the member fails or closes
+	fail   context.CancelCauseFunc // stops the member for good; the first cause counts
+}
+
+// Done is closed when the member has failed or closed, as a context's is.
+func (l *local) Done() <-chan struct{} { return l.ctx.Done() }
+
+// Err returns why Done is closed, or nil.
+func (l *local) Err() error { return context.Cause(l.ctx) }
+
+// network holds the transport for the parts, which are made before it. It is empty until Start.
+type network struct{ *transport.Transport }
 
 // Open recovers the replica's log from the state machine's position on.
 func Open(opts Options) (*Group, error) {
@@ -152,28 +148,8 @@ func Open(opts Options) (*Group, error) {
 		opts.Logger = hclog.NewNullLogger()
 	}
 	opts.WriteTimeout = cmp.Or(opts.WriteTimeout, 5*time.Second)
-	g := &Group{
-		opts: opts, log: opts.Log, sm: opts.StateMachine,
-		ledger:    ledger{log: opts.Log},
-		guard:     guard{heard: map[string]transport.Status{}, heardAt: map[string]time.Time{}},
-		queue:     pending.NewQueue(opts.Log.SegmentSize()),
-		handlers:  map[string]handler{},
-		proposals: make(chan struct{}, 1),
-		changes:   make(chan struct{}, 1),
-		news:      make(chan struct{}, 1),
-		reprobe:   make(chan struct{}, 1),
-		changing:  make(chan struct{}, 1),
-		rounds:    make(chan map[string]transport.Status),
-	}
-	g.who = identity{founders: g.listedIDs(), met: map[string]transport.Identity{}, foreign: map[string]bool{}}
-	g.roster.Store(&roster{})
-	g.resumptions, g.ledger.damaged = make(chan resumption), g.noteDamage
-	g.Handle(orderSubject, g.answerOrder)
-	g.ctx, g.cancel = context.WithCancelCause(context.Background())
-	g.closeErr = sync.OnceValue(g.close)
-	g.votes = newVoteFile(opts.Dir, g.fail)
-	g.leader.Store(&leaderView{changed: make(chan struct{})})
-	if err := g.claimStore(); err != nil {
+	g := newGroup(opts)
+	if err := g.who.claimStore(); err != nil {
 		return nil, err
 	}
 	damage, err := g.votes.load()
@@ -192,15 +168,15 @@ func Open(opts Options) (*Group, error) {
 }
 
 func (g *Group) recover() error {
-	if err := g.finishInstall(); err != nil {
+	if err := g.applier.finishInstall(); err != nil {
 		return err
 	}
-	_, saved := g.sm.Position()
+	_, saved := g.opts.StateMachine.Position()
 	applied, err := parseMark(saved)
 	if err != nil {
 		return err
 	}
-	g.setApplied(applied)
+	g.applier.setApplied(applied)
 	if err := g.recoverLog(); err != nil {
 		return g.hold(err)
 	}
@@ -209,29 +185,29 @@ func (g *Group) recover() error {
 
 // takeStock decides, from the recovered log and the vote file, who this replica is and what it may have forgotten.
 func (g *Group) takeStock() error {
-	g.refreshRoster(nil)
+	g.members.refresh(nil)
 	if g.opts.ReadOnly {
 		return nil
 	}
-	if err := g.ledger.dropTrailingBlank(); err != nil {
+	if err := g.entries.dropTrailingBlank(); err != nil {
 		return err
 	}
 	v, known := g.votes.get()
-	empty, r := g.ledger.last().index == 0, g.roster.Load()
+	empty, r := g.entries.last().index == 0, g.members.current.Load()
 	if v.left != 0 && !empty {
 		return v.left
 	}
 	w := &g.who
 	w.mu.Lock()
 	if w.blank = empty; empty {
-		w.founders = g.listedIDs()
+		w.founders = g.who.listedIDs()
 	} else {
 		w.uid, w.epoch = cmp.Or(v.uid, r.applied.uid), max(v.epoch, r.epoch)
-		g.joined.Store(v.joined)
+		g.members.joined.Store(v.joined)
 	}
 	w.mu.Unlock()
 	if r.firm && r.has(g.opts.ID) {
-		g.noteConfig(r.index, true)
+		g.members.noteConfig(r.index, true)
 	}
 	birth := disk.Birth(g.votes.path)
 	copied := v.birth != 0 && birth != 0 && v.birth != birth
@@ -260,9 +236,9 @@ func (g *Group) Start() error {
 	if g.opts.ReadOnly {
 		return errors.New("a read-only replica cannot start")
 	}
-	g.lifeMu.Lock() // a peer's first request may need the transport
-	defer g.lifeMu.Unlock()
-	if err := g.startGathering(); err != nil {
+	g.raft.mu.Lock() // a peer's first request may need the transport
+	defer g.raft.mu.Unlock()
+	if err := g.proposer.startTimer(&g.wg); err != nil {
 		return err
 	}
 	if err := g.listen(); err != nil {
@@ -275,50 +251,32 @@ func (g *Group) Start() error {
 	return g.join()
 }
 
-func (g *Group) listen() (err error) {
-	g.rosterMu.Lock()
-	defer g.rosterMu.Unlock()
+func (g *Group) listen() error {
 	// Every exchange begins with a handshake, which thus keeps peers from finding g.transport unset.
 	opened := make(chan struct{})
 	defer close(opened)
 	introduce := func(to string) transport.Identity { <-opened; return g.introduce(to) }
 	meet := func(id string, peer transport.Identity) error { <-opened; return g.meet(id, peer) }
 	opts := transport.Options{
-		ID: g.opts.ID, Peers: g.opts.Peers, Group: g.groupName(), SegmentSize: g.log.SegmentSize(),
-		Announce: g.opts.Announce, Timeout: g.opts.ElectionTimeout, Replica: replica{g}, Logger: g.opts.Logger,
+		ID: g.opts.ID, Peers: g.opts.Peers, Group: g.who.groupName(), SegmentSize: g.log.SegmentSize(),
+		Announce: g.opts.Announce, Timeout: g.opts.ElectionTimeout, Replica: &g.replica, Logger: g.opts.Logger,
 		TLS: g.opts.TLS,
 	}
-	opts.Introduce, opts.Meet, opts.StartSync, opts.Answer, opts.Absent = introduce, meet, g.startSync, g.answer, g.held.Load
+	opts.Introduce, opts.Meet, opts.StartSync, opts.Answer, opts.Absent = introduce, meet, g.logStore.startSync, g.answer, g.held.Load
 	opts.NodeKeys = g.opts.NodeKeys
-	if g.transport, err = transport.Open(opts); err == nil {
-		g.tellTransport()
-	}
-	return err
+	return g.members.openTransport(opts)
 }
 
 // join starts all but the transport. The caller holds lifeMu.
 func (g *Group) join() (err error) {
 	if !g.guard.lostVote() {
-		err = g.startRaft()
+		err = g.raft.start()
 	}
-	for _, loop := range []func(){g.supervise, g.proposeLoop, g.keepGuard, g.watchPeers, g.watchDisk, g.tendGroup} {
+	for _, loop := range []func(){g.supervise, g.proposer.run, g.rejoiner.run, g.watchPeers, g.health.watch, g.admin.tendGroup} {
 		g.wg.Go(loop)
 	}
 	return err
 }
-
-// Done is closed when the replica has failed or closed, as a context's is.
-func (g *Group) Done() <-chan struct{} { return g.ctx.Done() }
-
-// Err returns why Done is closed, or nil.
-func (g *Group) Err() error {
-	if g.ctx.Err() == nil {
-		return nil
-	}
-	return context.Cause(g.ctx)
-}
-
-func (g *Group) fail(err error) { g.cancel(err) }
 
 // Close finishes the writes that were admitted, hands leadership over, and
 // leaves the group. It returns the error that stopped the replica, if one did.
@@ -326,25 +284,23 @@ func (g *Group) Close() error { return g.closeErr() }
 
 func (g *Group) close() (err error) {
 	defer func() { err = errors.Join(err, g.votes.close()) }()
-	g.mu.Lock()
-	g.refusal = commitlog.ErrClosed
-	g.mu.Unlock()
+	g.proposer.refuseNew(commitlog.ErrClosed)
 	ctx, cancel := context.WithTimeout(g.ctx, handoverTime)
 	defer cancel()
-	if g.drain(ctx, func() bool { return g.queue.Bytes() == 0 }) {
-		if err := g.Handover(ctx); err != nil {
+	if g.proposer.drain(ctx, g.proposer.allFinished) {
+		if err := g.leadership.Handover(ctx); err != nil {
 			g.opts.Logger.Debug("no handover", "error", err)
 		}
 	}
-	g.cancel(commitlog.ErrClosed)
+	g.fail(commitlog.ErrClosed)
 	g.wg.Wait()
 	if err := g.Err(); !errors.Is(err, commitlog.ErrClosed) {
 		return errors.Join(fmt.Errorf("replica had stopped: %w", err), g.saveDeparture())
 	}
-	if g.transport == nil || g.held.Load() {
+	if g.transport.Transport == nil || g.held.Load() {
 		return nil
 	}
-	if err := g.saveNotes(true); err != nil || !g.guard.sure() {
+	if err := g.rejoiner.saveNotes(true); err != nil || !g.guard.sure() {
 		return err
 	}
 	if err := g.log.Sync(g.log.End()); err != nil {

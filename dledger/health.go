@@ -4,6 +4,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"dlnode/commitlog"
 	"dlnode/internal/base/wait"
 	"dlnode/transport"
 )
@@ -52,38 +53,45 @@ func (w *gauge) tick() {
 	}
 }
 
-// health is how this replica's disk does. Raft's heartbeats need no disk, so a
-// leader whose disk hangs would lead for ever.
+// health notices a disk that hangs. Raft's heartbeats need no disk, so a leader
+// whose disk hangs would otherwise lead for ever.
 //
-// A replica is sick while a call has stalled and a majority's disks are far
+// A member is sick while a call has stalled and a majority's disks are far
 // quicker. It then gives up leading and does not campaign. Where all disks are
 // slow nobody is sick: another leader would be no better. A page fault that
 // hangs either shows as a stalled call, or stops the whole runtime at its next
 // collection, which the others take for silence.
 type health struct {
+	local
+	log             *commitlog.Log
+	votes           *voteFile
+	raft            *runner
+	config          func() *roster
+	status          func() transport.Status
+	electionTimeout time.Duration
+
 	reserving, storing, applying meter
 
-	stalled, lately atomic.Int64 // durations: of the longest call under way, and of recent ones too
-	sick            atomic.Bool
-	resigned        atomic.Uint64          // the term in which it gave up leading
-	leader          atomic.Pointer[string] // as the peers say, for a replica whose Raft is stuck
+	stalled atomic.Int64 // how long the slowest call under way has taken
+	lately  atomic.Int64 // the same, counting calls that ended within stallMemory
+	sick    atomic.Bool
+	leader  atomic.Pointer[string] // who leads according to the peers, for a member whose Raft is stuck
 }
 
-// reserveRoom is Log.Reserve, which may allocate a segment.
-func (g *Group) reserveRoom(end int64) error {
-	g.health.reserving.begin()
-	defer g.health.reserving.end()
-	return g.log.Reserve(end)
+// reserve is Log.Reserve, which may allocate a segment.
+func (h *health) reserve(end int64) error {
+	h.reserving.begin()
+	defer h.reserving.end()
+	return h.log.Reserve(end)
 }
 
-// watchDisk takes no lock that is held during a call to the disk.
-func (g *Group) watchDisk() {
-	h := &g.health
+// watch takes no lock that is held during a call to the disk.
+func (h *health) watch() {
 	gauges := []gauge{
-		{read: h.reserving.read}, {read: h.storing.read}, {read: h.applying.read}, {read: g.votes.writing.read},
-		{read: func() (bool, uint64) { return g.log.Syncing(), uint64(g.log.Durable()) }},
+		{read: h.reserving.read}, {read: h.storing.read}, {read: h.applying.read}, {read: h.votes.writing.read},
+		{read: func() (bool, uint64) { return h.log.Syncing(), uint64(h.log.Durable()) }},
 	}
-	for wait.Sleep(g.ctx, healthTick) {
+	for wait.Sleep(h.ctx, healthTick) {
 		var stalled, lately time.Duration
 		for i := range gauges {
 			gauges[i].tick()
@@ -91,28 +99,27 @@ func (g *Group) watchDisk() {
 		}
 		h.stalled.Store(int64(stalled))
 		h.lately.Store(int64(lately))
-		g.stretchElections()
+		h.stretchElections()
 	}
 }
 
 // stretchElections gives a candidate the time that slow disks need to vote.
-func (g *Group) stretchElections() {
-	r := g.raft.Load()
+func (h *health) stretchElections() {
+	r := h.raft.current.Load()
 	if r == nil {
 		return
 	}
-	want := max(g.opts.ElectionTimeout, min(writesPerElection*g.votes.pace(), maxStretch))
+	want := max(h.electionTimeout, min(writesPerElection*h.votes.pace(), maxStretch))
 	if c := r.ReloadableConfig(); c.ElectionTimeout != want {
 		c.ElectionTimeout = want
 		_ = r.ReloadConfig(c) // valid, since it is no shorter than the heartbeat timeout
 	}
 }
 
-// judgeDisk compares this replica's disk with the others', after a round of probes.
-func (g *Group) judgeDisk(heard map[string]transport.Status) {
-	h := &g.health
+// judge compares this replica's disk with the others', after a round of probes.
+func (h *health) judge(heard map[string]transport.Status) {
 	stalled := time.Duration(h.stalled.Load())
-	sick := stalled >= sickAfter && majority(g.roster.Load().voters, func(id string) bool {
+	sick := stalled >= sickAfter && majority(h.config().voters, func(id string) bool {
 		return heard[id].Voting && heard[id].Stall < stalled/2
 	})
 	leader, term := "", uint64(0)
@@ -124,15 +131,15 @@ func (g *Group) judgeDisk(heard map[string]transport.Status) {
 	h.leader.Store(&leader)
 	was := h.sick.Swap(sick)
 	if sick && !was {
-		g.opts.Logger.Warn("the disk does not answer: this node will not lead until it does", "stalled", stalled)
+		h.logger.Warn("the disk does not answer: this node will not lead until it does", "stalled", stalled)
 	} else if was && stalled < sickAfter {
-		g.opts.Logger.Info("the disk answers again")
+		h.logger.Info("the disk answers again")
 	}
 	// Its transport falls silent, so the others elect; Raft's loop may be stuck, and steps down later.
-	if own := g.replicaStatus(); sick && own.Leading {
-		h.resigned.Store(own.Term)
+	if own := h.status(); sick && own.Leading {
+		h.raft.resigned.Store(own.Term)
 	}
 	if sick || was {
-		wait.Wake(g.changes)
+		wait.Wake(h.raft.changed)
 	}
 }

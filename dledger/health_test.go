@@ -93,7 +93,7 @@ func TestSlowDisksEverywhereCauseNoEndlessElections(t *testing.T) {
 	slow(inLog(simdisk.Sync), sickAfter+time.Second)
 	c.put(2, 10)
 	for _, n := range c.nodes {
-		if n.health.resigned.Load() != 0 {
+		if n.raft.resigned.Load() != 0 {
 			t.Errorf("%s resigned, though no disk is quicker", n.opts.ID)
 		}
 	}

@@ -11,9 +11,11 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/hashicorp/raft"
 
+	"dlnode/commitlog"
 	"dlnode/internal/base/disk"
 	"dlnode/transport"
 )
@@ -47,28 +49,28 @@ func (d departure) Error() string {
 	return fmt.Sprintf("%v: it was removed; %s", ErrRemoved, howToRejoin)
 }
 
-// identity says which group a replica belongs to, and judges the others by it.
+// identity says which group a member belongs to, and accepts or refuses peers by it.
 //
-// The founders are the members of entry 1. The uid is drawn by the first leader
-// and binds once its configuration is committed. The epoch grows at a recovery.
-// A replica with an empty log is blank: it takes all three from the first
-// member that it meets, and founds a group only if every peer is blank too.
+// A member with an empty log is blank. It takes founders, uid and epoch from the first
+// peer that has a log, and founds a group only if every peer is blank too.
 type identity struct {
-	mu       sync.Mutex
-	founders string // ids in order, joined by commas
-	uid      string
-	epoch    uint64
-	blank    bool
-	adopted  bool                          // while blank: the values are a member's
-	met      map[string]transport.Identity // those who were accepted
-	foreign  map[string]bool               // those of another group with this name
-}
+	local
+	name     string
+	peers    map[string]string
+	log      *commitlog.Log
+	dir      string
+	readOnly bool
+	config   func() *roster
+	forget   func(match func(id string) bool) // drops the statuses that those peers have sent
 
-// groupName is the part of the identity that every release compares.
-func (g *Group) groupName() string {
-	g.who.mu.Lock()
-	defer g.who.mu.Unlock()
-	return fmt.Sprintf("%s(%s)", g.opts.Group, g.who.founders)
+	mu       sync.Mutex
+	founders string // the members of entry 1, sorted and joined by commas
+	uid      string // drawn by the first leader; final once its configuration is committed
+	epoch    uint64 // grows at each recovery; a member that meets a higher one stops for good
+	blank    bool
+	adopted  bool                          // while blank: the three values above are a peer's
+	met      map[string]transport.Identity // the peers that were accepted
+	foreign  map[string]bool               // the peers of another group with this name
 }
 
 func splitGroupName(full string) (name, founders string) {
@@ -96,57 +98,102 @@ func (w *identity) knows(id string) bool {
 	return known
 }
 
-// sign completes a configuration that this replica makes as leader.
-func (g *Group) sign(encoded []byte) []byte {
-	uid, epoch, _ := g.who.own()
-	return signConfig(encoded, cmp.Or(g.roster.Load().uid, uid, rand.Text()), epoch)
-}
-
 func (g *Group) introduce(to string) transport.Identity {
 	uid, epoch, blank := g.who.own()
 	seen := g.witness.recall(to)
-	return transport.Identity{Group: g.groupName(), UID: uid, Epoch: epoch, Blank: blank, Life: seen.life, Held: seen.held}
+	return transport.Identity{Group: g.who.groupName(), UID: uid, Epoch: epoch, Blank: blank, Life: seen.life, Held: seen.held}
 }
 
 // meet judges a handshake.
 func (g *Group) meet(id string, peer transport.Identity) error {
-	if err := g.compare(id, peer); err != nil {
+	if err := g.who.compare(id, peer); err != nil {
 		return err
 	}
 	if !g.held.Load() {
-		g.weigh(id, trace{peer.Life, peer.Held})
+		g.witness.weigh(id, trace{peer.Life, peer.Held})
 	}
 	return nil
 }
 
-func (g *Group) compare(id string, peer transport.Identity) error {
-	w := &g.who
+// votersOf is the configuration in which those ids vote, each with its id for an address.
+func votersOf(ids string) (c raft.Configuration) {
+	for _, id := range splitIDs(ids) {
+		c.Servers = append(c.Servers, raft.Server{ID: raft.ServerID(id), Address: raft.ServerAddress(id)})
+	}
+	return c
+}
+
+// commit ends the blank state, so that no handshake changes the identity any more.
+func (w *identity) commit() (wasBlank bool, founders, uid string, epoch uint64) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	wasBlank, w.blank = w.blank, false
+	return wasBlank, w.founders, w.uid, w.epoch
+}
+
+// awaitsStatus reports whether a peer that has a log has shaken hands, and is not among those heard yet.
+func (w *identity) awaitsStatus(heard map[string]transport.Status) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for id, peer := range w.met {
+		if _, ok := heard[id]; !ok && !peer.Blank {
+			return true
+		}
+	}
+	return false
+}
+
+// nextEpoch is a time, so that two members that are recovered apart do not pass for one group.
+func nextEpoch(epoch uint64) uint64 { return max(epoch+1, uint64(max(time.Now().UnixMilli(), 0))) }
+
+// raiseEpoch shuts out every peer that was accepted so far.
+func (w *identity) raiseEpoch() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.epoch = nextEpoch(w.epoch)
+	clear(w.met)
+}
+
+// groupName is the part of the identity that every release compares.
+func (w *identity) groupName() string {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return fmt.Sprintf("%s(%s)", w.name, w.founders)
+}
+
+// sign completes a configuration that this replica makes as leader.
+func (w *identity) sign(encoded []byte) []byte {
+	uid, epoch, _ := w.own()
+	return signConfig(encoded, cmp.Or(w.config().uid, uid, rand.Text()), epoch)
+}
+
+func (w *identity) compare(id string, peer transport.Identity) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	name, founders := splitGroupName(peer.Group)
 	foreign := founders != w.founders || w.uid != "" && peer.UID != "" && w.uid != peer.UID
 	delete(w.met, id)
 	switch {
-	case name != g.opts.Group:
-		return fmt.Errorf("%q is of group %q, but %s is of group %q", id, name, g.opts.ID, g.opts.Group)
+	case name != w.name:
+		return fmt.Errorf("%q is of group %q, but %s is of group %q", id, name, w.id, w.name)
 	case len(peer.UID) > maxUID || len(founders) > MaxMembers*65:
 		return fmt.Errorf("%q names no valid group", id)
-	case len(w.met)+len(w.foreign) >= maxAcquaintances && !g.roster.Load().has(id):
+	case len(w.met)+len(w.foreign) >= maxAcquaintances && !w.config().has(id):
 		return fmt.Errorf("%q is no member, and %d such nodes have connected already", id, maxAcquaintances)
 	case peer.Blank:
 	case w.blank && (!w.adopted || !foreign && peer.Epoch > w.epoch):
 		w.founders, w.uid, w.epoch, w.adopted = founders, peer.UID, peer.Epoch, true
 		maps.DeleteFunc(w.met, func(_ string, old transport.Identity) bool { return !old.Blank })
-		g.guard.forget(func(id string) bool { return !w.met[id].Blank })
+		w.forget(func(id string) bool { return !w.met[id].Blank })
 	case foreign:
 		w.foreign[id] = true
-		err := fmt.Errorf("the stores of %q and %s belong to different groups named %q: empty the one that is out of place", id, g.opts.ID, name)
-		if majority(g.roster.Load().voters, func(id string) bool { return w.foreign[id] }) {
-			g.fail(fmt.Errorf("the store belongs to another group than most of the members: %w", err))
+		err := fmt.Errorf("the stores of %q and %s belong to different groups named %q: empty the one that is out of place", id, w.id, name)
+		if majority(w.config().voters, func(id string) bool { return w.foreign[id] }) {
+			w.fail(fmt.Errorf("the store belongs to another group than most of the members: %w", err))
 		}
 		return err
 	case peer.Epoch > w.epoch:
-		g.fail(fenced)
+		w.fail(fenced)
 		return fenced
 	case peer.Epoch < w.epoch:
 		return fmt.Errorf("the group was recovered without %q: %s", id, howToRejoin)
@@ -158,27 +205,43 @@ func (g *Group) compare(id string, peer transport.Identity) error {
 	return nil
 }
 
+// whyNotFound says what keeps a blank replica, whose peers are all blank, from founding a group.
+func (w *identity) whyNotFound(mustWait bool) string {
+	own := w.groupName()
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if mustWait || w.adopted {
+		return "waiting to hear from a member of the group"
+	}
+	for id, peer := range w.met {
+		if _, listed := w.peers[id]; listed && peer.Blank && peer.Group != own {
+			return fmt.Sprintf("%s would found %q, and this node %q: give all founders the same peers", id, peer.Group, own)
+		}
+	}
+	return ""
+}
+
 // version is the content of the version file.
-func (g *Group) version() string {
-	return fmt.Sprintf("%sgroup %s\nsegment size %d\n", formatLine, g.groupName(), g.log.SegmentSize())
+func (w *identity) version() string {
+	return fmt.Sprintf("%sgroup %s\nsegment size %d\n", formatLine, w.groupName(), w.log.SegmentSize())
 }
 
 // claimStore checks the version file, and writes it if it is missing. It lies
 // among the segments because that keeps the Java broker, which would cut this
 // log, from starting on it. The founders are the file's: the peers may have changed.
-func (g *Group) claimStore() error {
+func (w *identity) claimStore() error {
 	var missing []string
 	found := false
-	for i, dir := range append(g.log.Dirs(), g.log.ReadOnlyDirs()...) {
+	for i, dir := range append(w.log.Dirs(), w.log.ReadOnlyDirs()...) {
 		path := filepath.Join(dir, "version")
 		data, err := disk.ReadFile(path)
 		text := string(data)
 		if line, _, _ := strings.Cut(strings.TrimPrefix(text, formatLine), "\nsegment size "); err == nil && !found {
-			_, g.who.founders = splitGroupName(line)
+			_, w.founders = splitGroupName(line)
 		}
-		switch want := g.version(); {
+		switch want := w.version(); {
 		case errors.Is(err, fs.ErrNotExist):
-			if i < len(g.log.Dirs()) {
+			if i < len(w.log.Dirs()) {
 				missing = append(missing, dir)
 			}
 			continue
@@ -186,27 +249,27 @@ func (g *Group) claimStore() error {
 			return err
 		case !strings.HasPrefix(text, formatLine):
 			return fmt.Errorf("%s says %.80q, but this release reads %q", path, text, formatLine)
-		case text != want && !g.opts.ReadOnly:
+		case text != want && !w.readOnly:
 			return fmt.Errorf("the store belongs to another group or configuration: %s says %.400q, but the settings make it %q",
 				path, strings.TrimPrefix(text, formatLine), strings.TrimPrefix(want, formatLine))
 		}
 		found = true
 	}
-	if !found && g.log.End() > 0 {
+	if !found && w.log.End() > 0 {
 		return fmt.Errorf("%s is missing: this log was not written by dlnode; if it is the Java broker's, run dlnode import", filepath.Join(missing[0], "version"))
 	}
-	if g.opts.ReadOnly {
+	if w.readOnly {
 		return nil
 	}
-	return errors.Join(g.writeVersion(missing), disk.MkdirAll(g.opts.Dir))
+	return errors.Join(w.writeVersion(missing), disk.MkdirAll(w.dir))
 }
 
-func (g *Group) writeVersion(dirs []string) error {
+func (w *identity) writeVersion(dirs []string) error {
 	for _, dir := range dirs {
 		if err := disk.MkdirAll(dir); err != nil {
 			return err
 		}
-		if err := disk.WriteFile(filepath.Join(dir, "version"), []byte(g.version())); err != nil {
+		if err := disk.WriteFile(filepath.Join(dir, "version"), []byte(w.version())); err != nil {
 			return err
 		}
 	}
@@ -214,31 +277,6 @@ func (g *Group) writeVersion(dirs []string) error {
 }
 
 // listedIDs are the founders that the options would give.
-func (g *Group) listedIDs() string {
-	return strings.Join(slices.Sorted(maps.Keys(g.opts.Peers)), ",")
-}
-
-// writeFirstEntry begins an empty log as every founder's begins.
-func (g *Group) writeFirstEntry(founders string) error {
-	return g.writeConfig(1, raft.EncodeConfiguration(votersOf(founders)))
-}
-
-// votersOf is the configuration in which those ids vote, each with its id for an address.
-func votersOf(ids string) (c raft.Configuration) {
-	for _, id := range splitIDs(ids) {
-		c.Servers = append(c.Servers, raft.Server{ID: raft.ServerID(id), Address: raft.ServerAddress(id)})
-	}
-	return c
-}
-
-// writeConfig appends a configuration durably, while Raft is stopped.
-func (g *Group) writeConfig(term uint64, body []byte) error {
-	last := g.ledger.last()
-	h := header{index: last.index + 1, term: term, kind: raft.LogConfiguration, pos: place(g.log, last.end, headerSize+int64(len(body)))}
-	encoded := appendEntry(nil, &h, body)
-	if err := g.ledger.append(h, encoded); err != nil {
-		return err
-	}
-	g.refreshRoster(nil)
-	return g.log.Sync(g.log.End())
+func (w *identity) listedIDs() string {
+	return strings.Join(slices.Sorted(maps.Keys(w.peers)), ",")
 }

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/raft"
@@ -25,51 +27,119 @@ type leaderView struct {
 	changed chan struct{}
 }
 
-// publishLeader is called with mu held.
-func (g *Group) publishLeader(id string, term uint64) {
-	old := g.leader.Load()
+// leadership follows who leads, opens and closes this member's terms for writes, and hands the lead over.
+type leadership struct {
+	local
+	raft      *runner
+	proposer  *proposer
+	health    *health
+	transport *network
+	config    func() *roster
+	status    func() transport.Status
+	lead      func() // tells the state machine to stamp from what it has applied
+	announce  string
+	reprobe   chan struct{} // wakes Group.watchPeers
+
+	// mu is the proposer's. A term opens or closes in one step with the change of
+	// view, so a writer that was refused never finds Leader still naming this member.
+	mu   *sync.Mutex
+	view atomic.Pointer[leaderView] // names this member only once it takes writes
+}
+
+// publish is called with mu held.
+func (l *leadership) publish(id string, term uint64) {
+	old := l.view.Load()
 	if old.id == id {
 		return
 	}
-	g.leader.Store(&leaderView{id, make(chan struct{})})
+	l.view.Store(&leaderView{id, make(chan struct{})})
 	close(old.changed)
-	wait.Wake(g.reprobe)
+	wait.Wake(l.reprobe)
 	switch {
-	case id == g.opts.ID:
-		g.opts.Logger.Info("leading", "term", term)
+	case id == l.id:
+		l.logger.Info("leading", "term", term)
 	case id != "":
-		g.opts.Logger.Info("following", "leader", id, "term", term)
-	case g.Err() == nil:
-		g.opts.Logger.Info("no leader", "term", term)
+		l.logger.Info("following", "leader", id, "term", term)
+	case l.Err() == nil:
+		l.logger.Info("no leader", "term", term)
 	}
+}
+
+// observe brings the leader view and the right to write in line with Raft's state.
+func (l *leadership) observe() (term uint64, leading, deposed bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	var leader string
+	if r := l.raft.current.Load(); r != nil {
+		var state raft.RaftState
+		term, state, leader = l.raft.state(r)
+		leading = state == raft.Leader
+	}
+	if led := l.proposer.leadTerm.Load(); led != 0 && (!leading || term != led) {
+		l.proposer.closeTerm()
+		deposed = true
+	}
+	if said := l.health.leader.Load(); l.health.sick.Load() && said != nil {
+		leader = *said // Raft's loop may be stuck, and the node's clients need to know
+	}
+	if leader == l.id && l.proposer.leadTerm.Load() == 0 {
+		leader = "" // not until it takes writes
+	}
+	l.publish(leader, term)
+	return term, leading, deposed
+}
+
+// beginTerm starts taking writes if this replica leads in the term of the
+// entry that was just applied. Nothing from an earlier term is left to apply
+// then, so the state machine's queue offsets are those to stamp from.
+func (l *leadership) beginTerm(appliedTerm uint64) {
+	r := l.raft.current.Load()
+	if r == nil || r.State() != raft.Leader {
+		return
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if term, state, _ := l.raft.state(r); state == raft.Leader && term == appliedTerm && l.Err() == nil {
+		l.lead()
+		l.proposer.openTerm(term)
+		l.publish(l.id, term)
+	}
+}
+
+// stepDown is for a member that has stopped.
+func (l *leadership) stepDown() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.proposer.closeTerm()
+	l.publish("", 0)
 }
 
 // Leader returns the id of the leader, or "", and what it has announced. This
 // replica's own id is returned only once it takes writes.
-func (g *Group) Leader() (id, announced string) {
-	id = g.leader.Load().id
-	return id, g.announced(id)
+func (l *leadership) Leader() (id, announced string) {
+	id = l.view.Load().id
+	return id, l.announced(id)
 }
 
-func (g *Group) announced(id string) (text string) {
-	if id == g.opts.ID {
-		return g.opts.Announce
+func (l *leadership) announced(id string) (text string) {
+	if id == l.id {
+		return l.announce
 	}
 	if id != "" {
-		text, _ = g.transport.Peer(id)
+		text, _ = l.transport.Peer(id)
 	}
 	return text
 }
 
 // WaitLeader is Leader once there is one.
-func (g *Group) WaitLeader(ctx context.Context) (id, announced string, err error) {
-	id, err = g.awaitLeader(ctx, func(id string) bool { return id != "" })
-	return id, g.announced(id), err
+func (l *leadership) WaitLeader(ctx context.Context) (id, announced string, err error) {
+	id, err = l.awaitLeader(ctx, func(id string) bool { return id != "" })
+	return id, l.announced(id), err
 }
 
-func (g *Group) awaitLeader(ctx context.Context, wanted func(id string) bool) (string, error) {
+func (l *leadership) awaitLeader(ctx context.Context, wanted func(id string) bool) (string, error) {
 	for {
-		view := g.leader.Load()
+		view := l.view.Load()
 		if wanted(view.id) {
 			return view.id, nil
 		}
@@ -77,8 +147,8 @@ func (g *Group) awaitLeader(ctx context.Context, wanted func(id string) bool) (s
 		case <-view.changed:
 		case <-ctx.Done():
 			return "", ctx.Err()
-		case <-g.ctx.Done():
-			return "", g.Err()
+		case <-l.ctx.Done():
+			return "", l.Err()
 		}
 	}
 }
@@ -86,17 +156,17 @@ func (g *Group) awaitLeader(ctx context.Context, wanted func(id string) bool) (s
 // ConfirmLeader returns nil if this replica led at some moment during the
 // call, so that it has applied every write acknowledged before. Raft's own
 // state can say Leader for a while after a successor has committed.
-func (g *Group) ConfirmLeader(ctx context.Context) error {
-	term := g.leadTerm.Load()
-	if term == 0 || g.leader.Load().id != g.opts.ID { // a term begins just before Leader says so
+func (l *leadership) ConfirmLeader(ctx context.Context) error {
+	term := l.proposer.leadTerm.Load()
+	if term == 0 || l.view.Load().id != l.id { // a term begins just before Leader says so
 		return ErrNotLeader
 	}
-	voters := g.roster.Load().voters
+	voters := l.config().voters
 	confirmed := func(heard map[string]transport.Status) bool {
-		return majority(voters, func(id string) bool { return id == g.opts.ID || heard[id].Term == term })
+		return majority(voters, func(id string) bool { return id == l.id || heard[id].Term == term })
 	}
 	// Its own term is checked last: it may have voted for another meanwhile.
-	if !confirmed(g.transport.Probe(ctx, confirmed)) || g.replicaStatus().Term != term {
+	if !confirmed(l.transport.Probe(ctx, confirmed)) || l.status().Term != term {
 		return errors.Join(ErrNotLeader, ctx.Err())
 	}
 	return nil
@@ -108,23 +178,23 @@ func (g *Group) ConfirmLeader(ctx context.Context) error {
 //
 // Raft's own transfer is not used: it refuses writes, and can leave the leader
 // refusing them for good if a replicator has stopped.
-func (g *Group) Handover(ctx context.Context) error { return g.handOver(ctx, "") }
+func (l *leadership) Handover(ctx context.Context) error { return l.handOver(ctx, "") }
 
 // handOver takes only that follower, unless to is empty.
-func (g *Group) handOver(ctx context.Context, to string) error {
-	if g.leadTerm.Load() == 0 || len(g.roster.Load().voters) == 1 {
+func (l *leadership) handOver(ctx context.Context, to string) error {
+	if l.proposer.leadTerm.Load() == 0 || len(l.config().voters) == 1 {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, handoverTime)
 	defer cancel()
-	g.holdWrites(1)
-	defer g.holdWrites(-1)
-	if !g.drain(ctx, func() bool { return g.asked == 0 && len(g.flights) == 0 }) {
+	l.proposer.pause(1)
+	defer l.proposer.pause(-1)
+	if !l.proposer.drain(ctx, l.proposer.noneInFlight) {
 		return errors.New("handover: the last writes were not committed in time")
 	}
-	for g.leadTerm.Load() != 0 {
+	for l.proposer.leadTerm.Load() != 0 {
 		var heir string
-		own := g.replicaStatus()
+		own := l.status()
 		// A follower with a full or slow disk is the last resort.
 		findHeir := func(heard map[string]transport.Status) (fit bool) {
 			for id, s := range heard {
@@ -136,37 +206,18 @@ func (g *Group) handOver(ctx context.Context, to string) error {
 			return fit
 		}
 		round, endRound := context.WithTimeout(ctx, handoverTime/8) // a silent member is not waited for
-		heard := g.transport.Probe(round, findHeir)
+		heard := l.transport.Probe(round, findHeir)
 		late := round.Err() != nil
 		endRound()
-		if findHeir(heard); heir != "" && g.transport.TimeoutNow(raft.ServerID(heir), "", nil, nil) == nil {
+		if findHeir(heard); heir != "" && l.transport.TimeoutNow(raft.ServerID(heir), "", nil, nil) == nil {
 			break
 		}
 		if len(heard) == 0 && !late || !wait.Sleep(ctx, drainPoll) {
 			return errors.New("handover: no follower is reachable and up to date")
 		}
 	}
-	if _, err := g.awaitLeader(ctx, func(id string) bool { return id != "" && id != g.opts.ID }); err != nil {
+	if _, err := l.awaitLeader(ctx, func(id string) bool { return id != "" && id != l.id }); err != nil {
 		return fmt.Errorf("%w: handover: no new leader yet: %w", ErrUnknownOutcome, err)
 	}
 	return nil
-}
-
-func (g *Group) holdWrites(delta int) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.handovers += delta
-	g.wakeProposer()
-}
-
-// drain waits until done, called under mu, holds or this replica no longer leads.
-func (g *Group) drain(ctx context.Context, done func() bool) bool {
-	for {
-		g.mu.Lock()
-		drained := done() || g.leadTerm.Load() == 0
-		g.mu.Unlock()
-		if drained || !wait.Sleep(ctx, drainPoll) {
-			return drained
-		}
-	}
 }

@@ -27,12 +27,12 @@ func TestWritesShareEntries(t *testing.T) {
 	}
 	before := leader.Status().LastIndex
 	var results []<-chan result
-	leader.holdWrites(1)
+	leader.proposer.pause(1)
 	for i := range 30 {
 		c.acked = append(c.acked, fmt.Sprint(i))
 		results = append(results, leader.send(c.acked[i]))
 	}
-	leader.holdWrites(-1)
+	leader.proposer.pause(-1)
 	for i, done := range results {
 		if r := testutil.Receive(t, "an acknowledgement", done); r.err != nil || r.offset != int64(i) {
 			t.Fatalf("write %d: %+v", i, r)
@@ -105,7 +105,7 @@ func TestDeposedLeader(t *testing.T) {
 	next, _ := c.leader(others...)
 	c.write(next, 3, 10)
 
-	if state := old.raft.Load().State(); state != raft.Leader {
+	if state := old.raft.current.Load().State(); state != raft.Leader {
 		t.Fatalf("the old leader is a %v already", state)
 	}
 	if err := old.ConfirmLeader(context.Background()); !errors.Is(err, ErrNotLeader) {
@@ -264,8 +264,8 @@ func TestNewGroupWaitsForAllItsMembers(t *testing.T) {
 	c := newCluster(t, 3)
 	c.nodes[0].start(t)
 	c.nodes[1].start(t)
-	testutil.Eventually(t, "the two have met", func() bool { return c.nodes[0].member("n1").Reachable })
-	if slices.ContainsFunc(c.nodes[:2], func(n *node) bool { return n.Status().Voting || n.raft.Load() != nil }) {
+	testutil.Eventually(t, "the two have met", func() bool { return c.nodes[0].members.member("n1").Reachable })
+	if slices.ContainsFunc(c.nodes[:2], func(n *node) bool { return n.Status().Voting || n.raft.current.Load() != nil }) {
 		t.Error("two empty stores formed a group, though the third may hold one")
 	}
 	c.nodes[2].start(t)
@@ -330,7 +330,7 @@ func TestGroupRecoversWhenTheBestLogShrinks(t *testing.T) {
 	end := best.log.End()
 	best.send("never acknowledged")
 	testutil.Eventually(t, "it is in the leader's log", func() bool { return best.log.End() > end })
-	told := best.replicaStatus()
+	told := best.replica.Status()
 	best.crash()
 	best.disk.RebootLosingAll()
 	c.with(func(o *Options) { o.ElectionTimeout = testutil.Patience / 100 })

@@ -12,22 +12,33 @@ import (
 	"dlnode/commitlog"
 )
 
-// logStore is the ledger as a raft.LogStore. Raft's main loop alone changes it.
+// logStore is the entryLog as a raft.LogStore. Raft's main loop alone changes it.
 //
 // Records never pass through Raft. GetLog leaves a command's Data empty: the
 // transport and the state machine read it from the segments, into buffers of
 // their own. And a leader's command arrives empty: StoreLogs fills it with the
 // writes that are waiting at that moment.
 type logStore struct {
-	g       *Group
-	scratch []byte
+	log            *commitlog.Log
+	entries        *entryLog
+	proposer       *proposer
+	members        *membership
+	stamp          func(pos int64, records []byte)
+	sign           func(config []byte) []byte // adds the group's uid and epoch
+	showConfig     func(config []byte) []byte // the form that Raft is to see
+	appliedIndex   func() uint64
+	requestRestart func(cause error)
+	busy           *meter
+	asyncFlush     bool
+
+	scratch []byte // the buffer for the leader's next entry
 }
 
-func (s *logStore) FirstIndex() (uint64, error) { return s.g.ledger.first(), nil }
-func (s *logStore) LastIndex() (uint64, error)  { return s.g.ledger.last().index, nil }
+func (s *logStore) FirstIndex() (uint64, error) { return s.entries.first(), nil }
+func (s *logStore) LastIndex() (uint64, error)  { return s.entries.last().index, nil }
 
 func (s *logStore) GetLog(index uint64, out *raft.Log) error {
-	l := &s.g.ledger
+	l := s.entries
 	// Raft asks for its last entry as it starts. After a clean stop that is the
 	// anchor, whose header would take a walk over a whole segment.
 	if anchor := l.upTo(0); index == anchor.index && index > 0 {
@@ -40,10 +51,7 @@ func (s *logStore) GetLog(index uint64, out *raft.Log) error {
 	}
 	*out = raft.Log{Index: h.index, Term: h.term, Type: h.kind}
 	if h.kind == raft.LogConfiguration {
-		l.mu.RLock()
-		body := l.configs[index] // Raft decodes only those that are not applied yet
-		l.mu.RUnlock()
-		out.Data = s.g.showConfig(body)
+		out.Data = s.showConfig(l.config(index)) // Raft decodes only those that are not applied yet
 	}
 	return nil
 }
@@ -54,9 +62,8 @@ func (s *logStore) StoreLog(entry *raft.Log) error { return s.StoreLogs([]*raft.
 // replicated entry is known by its Extensions, which hold its stored form, and
 // not by Raft's state, which can change beside this call.
 func (s *logStore) StoreLogs(entries []*raft.Log) error {
-	g := s.g
-	g.health.storing.begin()
-	defer g.health.storing.end()
+	s.busy.begin()
+	defer s.busy.end()
 	store := s.storeLeading
 	if len(entries[0].Extensions) > 0 {
 		store = s.storeReplicated
@@ -66,67 +73,59 @@ func (s *logStore) StoreLogs(entries []*raft.Log) error {
 		return err
 	}
 	// Whatever the flush mode, a configuration is on disk before it is in force.
-	g.refreshRoster(nil)
-	return cmp.Or(err, g.log.Sync(g.log.End()))
+	s.members.refresh(nil)
+	return cmp.Or(err, s.log.Sync(s.log.End()))
 }
 
 func (s *logStore) storeLeading(entries []*raft.Log) error {
-	g := s.g
 	for i, entry := range entries {
 		if err := s.storeOwn(entry); err != nil {
 			if i > 0 {
-				g.requestRestart(err)
+				s.requestRestart(err)
 			}
 			return err
 		}
 	}
 	// Where no follower's reply stands between this copy and the commit, it is synced here.
-	if len(g.roster.Load().voters) == 1 && !g.opts.AsyncFlush {
-		return g.log.Sync(g.log.End())
+	if len(s.members.current.Load().voters) == 1 && !s.asyncFlush {
+		return s.log.Sync(s.log.End())
 	}
-	g.startSync()
+	s.startSync()
 	return nil
 }
 
-func (g *Group) startSync() {
-	if !g.opts.AsyncFlush {
-		g.log.StartSync()
-	}
-}
-
 func (s *logStore) storeOwn(entry *raft.Log) error {
-	g := s.g
-	end, body := g.ledger.last().end, entry.Data
+	end, body := s.entries.last().end, entry.Data
 	h := header{index: entry.Index, term: entry.Term, kind: entry.Type}
 	f := flight{index: h.index, term: h.term, began: time.Now()}
 	switch entry.Type {
 	case raft.LogConfiguration:
-		body = g.sign(body)
+		body = s.sign(body)
 	case raft.LogCommand:
-		f.batch = g.takeBatch(h.term, end)
+		f.batch = s.proposer.takeBatch(h.term, end)
 		if f.batch != nil {
 			body = f.batch.Data
-			g.sm.Stamp(place(g.log, end, headerSize+int64(len(body)))+headerSize, body)
+			s.stamp(place(s.log, end, headerSize+int64(len(body)))+headerSize, body)
 		}
 	}
-	h.pos = place(g.log, end, headerSize+int64(len(body)))
+	h.pos = place(s.log, end, headerSize+int64(len(body)))
 	s.scratch = appendEntry(s.scratch[:0], &h, body)
 	if entry.Type == raft.LogCommand {
-		g.launch(f) // first, so that its writers get an outcome even if the disk hangs
+		s.proposer.launch(f) // first, so that its writers get an outcome even if the disk hangs
 	}
 	encoded := s.scratch
-	s.scratch = g.ledger.recent.keep(h, encoded) // only the next call can be given this buffer again
-	return g.ledger.append(h, encoded)
+	s.scratch = s.entries.recent.keep(h, encoded) // only the next call can be given this buffer again
+	return s.entries.append(h, encoded)
 }
 
 func (s *logStore) storeReplicated(entries []*raft.Log) error {
 	for _, entry := range entries {
 		h, err := parseHeader(entry.Extensions)
 		if err == nil {
-			err = s.g.ledger.append(h, entry.Extensions)
+			err = s.entries.append(h, entry.Extensions)
 		}
 		if err != nil {
-			s.g.requestRestart(err)
+			s.requestRestart(err)
 			return err
 		}
 	}
@@ -136,15 +135,20 @@ func (s *logStore) storeReplicated(entries []*raft.Log) error {
 // DeleteRange only ever cuts a conflicting tail. Raft would also call it to
 // compact, with the same arguments, but its settings rule that out.
 func (s *logStore) DeleteRange(from, to uint64) error {
-	g := s.g
-	if last, applied := g.ledger.last().index, g.appliedIndex.Load(); to < last || from <= applied {
+	if last, applied := s.entries.last().index, s.appliedIndex(); to < last || from <= applied {
 		return fmt.Errorf("cut entries %d to %d of a log that ends at %d and is applied up to %d: %w",
 			from, to, last, applied, errors.ErrUnsupported)
 	}
-	defer g.refreshRoster(nil)
-	return g.ledger.cut(from)
+	defer s.members.refresh(nil)
+	return s.entries.cut(from)
 }
 
 // reserve is the disk space that writes leave free for the entries of a new
 // term. Without it a full disk would depose one leader after another.
 func reserve(log *commitlog.Log) int64 { return min(64<<10, log.SegmentSize()/4) }
+
+func (s *logStore) startSync() {
+	if !s.asyncFlush {
+		s.log.StartSync()
+	}
+}

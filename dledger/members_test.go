@@ -51,7 +51,7 @@ func (c *cluster) grow(ids ...string) {
 		n := c.newcomer(id)
 		n.start(c.t)
 		c.change("adding "+id, func(ctx context.Context) error { return via.AddMember(ctx, id, n.addr()) })
-		testutil.Eventually(c.t, id+" is a voter", func() bool { return n.Status().Voting && n.roster.Load().firm })
+		testutil.Eventually(c.t, id+" is a voter", func() bool { return n.Status().Voting && n.members.current.Load().firm })
 	}
 }
 
@@ -94,7 +94,7 @@ func (c *cluster) expectMembers(want string) {
 	c.t.Helper()
 	for _, n := range c.nodes {
 		testutil.Eventually(c.t, n.opts.ID+" knows that the voters are "+want, func() bool {
-			return n.Group == nil || strings.Join(n.roster.Load().voters, ",") == want && n.roster.Load().firm
+			return n.Group == nil || strings.Join(n.members.current.Load().voters, ",") == want && n.members.current.Load().firm
 		})
 	}
 }
@@ -150,7 +150,7 @@ func TestNewcomerFoundsNothingAndCountsForNothing(t *testing.T) {
 		n.start(t)
 		testutil.Eventually(t, "it says what it waits for", func() bool { return strings.Contains(n.Status().Problem, "run dlnode member add") })
 	}
-	if a.raft.Load() != nil || b.ledger.last().index != 0 {
+	if a.raft.current.Load() != nil || b.entries.last().index != 0 {
 		t.Fatal("the newcomers have begun a group of their own")
 	}
 	testutil.Must(t, errors.Join(a.stop(), b.stop()))
@@ -232,10 +232,10 @@ func TestRemovedMemberGetsNoVote(t *testing.T) {
 	leader := c.converge()
 	_, others := c.leader()
 	gone, voter := others[0], others[1]
-	was := gone.replicaStatus()
+	was := gone.replica.Status()
 	c.remove(gone, leader)
 	c.converge()
-	s := scriptAs(t, gone, leader.groupName())
+	s := scriptAs(t, gone, leader.who.groupName())
 	var vote raft.RequestVoteResponse
 	req := &raft.RequestVoteRequest{Term: was.Term + 5, LastLogIndex: was.LastIndex, LastLogTerm: was.LastTerm, LeadershipTransfer: true}
 	testutil.Must(t, s.RequestVote(raft.ServerID(voter.opts.ID), "", req, &vote))

@@ -3,102 +3,144 @@ package dledger
 import (
 	"errors"
 	"fmt"
+	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/raft"
 
+	"dlnode/commitlog"
 	"dlnode/internal/base/disk"
+	"dlnode/internal/base/wait"
 	"dlnode/transport"
 )
 
 var errNotRunning = errors.New("raft is starting or stopping")
 
-// replica is the group as its transport sees it.
-type replica struct{ *Group }
+// replica answers the transport's questions about this member: it is the transport.Replica.
+type replica struct {
+	local
+	log            *commitlog.Log
+	entries        *entryLog
+	votes          *voteFile
+	raft           *runner
+	applier        *applier
+	members        *membership
+	who            *identity
+	guard          *guard
+	witness        *witness
+	health         *health
+	abandonFlights func(cause error, match func(flight) bool)
+	news           chan struct{} // wakes the rejoiner
+	full           func() bool
+	preferred      string
+	asyncFlush     bool
 
-// raftState reads Raft's term and state as of one moment. A leader that has resigned is a follower.
-func (g *Group) raftState(r *raft.Raft) (term uint64, state raft.RaftState, leader string) {
-	for {
-		term, state = r.CurrentTerm(), r.State()
-		if _, id := r.LeaderWithID(); term == r.CurrentTerm() {
-			if state == raft.Leader && term == g.health.resigned.Load() {
-				return term, raft.Follower, ""
-			}
-			return term, state, string(id)
-		}
-	}
+	unsendable atomic.Pointer[unsendable] // the first uncommitted entry that could not be read for a follower
 }
 
-// replicaStatus never waits for the disk. A replica that cannot trust its term reports none.
-func (g *Group) replicaStatus() transport.Status {
-	r, h := g.roster.Load(), &g.health
+// Status never waits for the disk. A replica that cannot trust its term reports none.
+func (r *replica) Status() transport.Status {
+	config, h := r.members.current.Load(), r.health
 	s := transport.Status{
-		FirstIndex: g.ledger.first(), Voting: g.guard.sure() && g.Err() == nil, Full: g.opts.Full != nil && g.opts.Full(),
-		Members: r.members, Counted: r.counted, ConfigIndex: r.index, ConfigCommitted: r.firm, Learner: !r.votes(g.opts.ID),
-		Stall: time.Duration(h.lately.Load()), Sick: h.sick.Load(), Prefers: g.opts.PreferredLeader,
+		FirstIndex: r.entries.first(), Voting: r.guard.sure() && r.Err() == nil, Full: r.full != nil && r.full(),
+		Members: config.members, Counted: config.counted, ConfigIndex: config.index, ConfigCommitted: config.firm, Learner: !config.votes(r.id),
+		Stall: time.Duration(h.lately.Load()), Sick: h.sick.Load(), Prefers: r.preferred,
 	}
-	switch lib := g.raft.Load(); {
-	case g.guard.lostVote():
+	switch lib := r.raft.current.Load(); {
+	case r.guard.lostVote():
 	case lib != nil:
 		var state raft.RaftState
-		s.Term, state, s.Leader = g.raftState(lib)
+		s.Term, state, s.Leader = r.raft.state(lib)
 		s.Leading, s.Campaigning, s.CommitIndex = state == raft.Leader, state == raft.Candidate, lib.CommitIndex()
 	default:
-		v, _ := g.votes.get()
+		v, _ := r.votes.get()
 		s.Term = v.term
 	}
-	held := g.ledger.upTo(s.CommitIndex)
-	if held.end > g.log.Durable() || held.index > s.CommitIndex {
+	held := r.entries.upTo(s.CommitIndex)
+	if held.end > r.log.Durable() || held.index > s.CommitIndex {
 		held.index = 0
 	}
-	own := g.witness.own(held.index)
-	last := g.ledger.last() // after the term: a leader's log is then at least what it was elected with
+	own := r.witness.own(held.index)
+	last := r.entries.last() // after the term: a leader's log is then at least what it was elected with
 	s.LastIndex, s.LastTerm, s.End, s.Life, s.Held = last.index, last.term, last.end, own.life, min(own.held, last.index)
 	return s
 }
 
-func (r replica) Status() transport.Status            { return r.replicaStatus() }
-func (r replica) Heard(id string, s transport.Status) { r.heard(id, s) }
-func (r replica) Install(base []byte) error           { return r.install(base) }
-
-func (r replica) MayVote(lastIndex, lastTerm uint64) bool {
-	return r.Err() == nil && !r.stale.Load() && r.witnessed() && r.guard.allows(point{index: lastIndex, term: lastTerm})
+// Heard takes a peer's status, from a probe in either direction.
+func (r *replica) Heard(id string, s transport.Status) {
+	if !r.who.knows(id) {
+		return // its handshake was before a recovery
+	}
+	r.guard.hear(id, s)
+	if _, _, blank := r.who.own(); !blank && s.ConfigCommitted {
+		r.members.noteConfig(s.ConfigIndex, slices.Contains(splitIDs(s.Members), r.id))
+	}
+	if r.witness.note(id, s) || !r.guard.sure() {
+		wait.Wake(r.news)
+	}
 }
 
-func (r replica) Holds(index, term uint64) bool {
-	if index <= r.appliedIndex.Load() {
+// Install replaces the log and the state with a base state from the leader.
+// Raft is started afresh around it: it would keep its cached last index, and
+// ask for the same snapshot for ever.
+func (r *replica) Install(base []byte) error {
+	r.raft.mu.Lock()
+	defer r.raft.mu.Unlock()
+	if r.raft.current.Load() == nil {
+		return errNotRunning
+	}
+	r.raft.stop()
+	r.abandonFlights(errors.New("the log was replaced"), func(flight) bool { return true })
+	began, err := r.applier.restore(base)
+	if err != nil && began {
+		r.fail(err)
+		return err
+	}
+	if err == nil {
+		r.logger.Info("this replica was behind the leader's oldest segment, and starts again from there", "pos", r.log.Start())
+	}
+	return errors.Join(err, r.raft.start())
+}
+
+func (r *replica) MayVote(lastIndex, lastTerm uint64) bool {
+	return r.Err() == nil && !r.raft.stale.Load() && r.witness.witnessed() && r.guard.allows(point{index: lastIndex, term: lastTerm})
+}
+
+func (r *replica) Holds(index, term uint64) bool {
+	if index <= r.applier.appliedIndex.Load() {
 		return true // committed, as every snapshot is; and a damaged copy must not pass for a missing one
 	}
-	h, err := r.ledger.header(index)
+	h, err := r.entries.header(index)
 	return err == nil && h.term == term
 }
 
 // Encode sends an entry as it is stored.
-func (r replica) Encode(dst []byte, entry *raft.Log) ([]byte, error) {
-	h, err := r.ledger.header(entry.Index)
+func (r *replica) Encode(dst []byte, entry *raft.Log) ([]byte, error) {
+	h, err := r.entries.header(entry.Index)
 	if err == nil && h.term != entry.Term {
 		return nil, raft.ErrLeadershipLost
 	}
 	kept := false
 	// Until it is synced, the log's copy is in memory too. After that a read shows whether it still counts toward a majority.
 	if err == nil && h.end() > r.log.Durable() {
-		dst, kept = r.ledger.recent.appendTo(dst, h)
+		dst, kept = r.entries.recent.appendTo(dst, h)
 	}
 	if err == nil && !kept {
 		// Only what is committed may be patched: the rest can be cut meanwhile.
-		if dst, err = r.ledger.read(dst, h); disk.IsDamage(err) && h.index <= max(r.appliedIndex.Load(), r.replicaStatus().CommitIndex) {
-			r.noteDamage(h.pos)
+		if dst, err = r.entries.read(dst, h); disk.IsDamage(err) && h.index <= max(r.applier.appliedIndex.Load(), r.Status().CommitIndex) {
+			r.entries.damaged(h.pos)
 		} else if disk.IsDamage(err) {
 			r.noteUnsendable(h, err)
 		}
 	}
-	if entry.Index < r.ledger.first() {
+	if entry.Index < r.entries.first() {
 		return nil, raft.ErrLogNotFound
 	}
 	return dst, err
 }
 
-func (r replica) Decode(encoded []byte) (*raft.Log, error) {
+func (r *replica) Decode(encoded []byte) (*raft.Log, error) {
 	h, err := parseEntry(encoded)
 	if err == nil && h.kind == raft.LogConfiguration {
 		err = checkConfiguration(encoded[headerSize:])
@@ -111,39 +153,59 @@ func (r replica) Decode(encoded []byte) (*raft.Log, error) {
 	}
 	body := encoded[headerSize:]
 	if h.kind == raft.LogConfiguration {
-		body = r.showConfig(body)
+		body = r.guard.showConfig(body)
 	}
 	return &raft.Log{Index: h.index, Term: h.term, Type: h.kind, Data: body, Extensions: encoded}, nil
 }
 
 // Admit finds the disk space before Raft cuts or stores anything.
-func (r replica) Admit(entries []*raft.Log) error {
+func (r *replica) Admit(entries []*raft.Log) error {
 	if err := r.Err(); err != nil {
 		return err
 	}
-	if r.stale.Load() || r.raft.Load() == nil || r.guard.lostVote() {
+	if r.raft.stale.Load() || r.raft.current.Load() == nil || r.guard.lostVote() {
 		return errNotRunning
 	}
-	if len(entries) == 0 || entries[0].Index > r.ledger.last().index+1 {
+	if len(entries) == 0 || entries[0].Index > r.entries.last().index+1 {
 		return nil // Raft stores nothing
 	}
-	end := r.ledger.upTo(entries[0].Index - 1).end
+	end := r.entries.upTo(entries[0].Index - 1).end
 	for _, entry := range entries {
-		if entry.Index > r.appliedIndex.Load() {
+		if entry.Index > r.applier.appliedIndex.Load() {
 			size := int64(len(entry.Extensions))
 			end = place(r.log, end, size) + size
 		} else {
-			end = r.ledger.upTo(entry.Index).end
+			end = r.entries.upTo(entry.Index).end
 		}
 	}
-	return r.reserveRoom(end)
+	return r.health.reserve(end)
 }
 
-func (r replica) Sync(index uint64) error {
-	if !r.opts.AsyncFlush {
-		if err := r.log.Sync(r.ledger.upTo(index).end); err != nil {
+func (r *replica) Sync(index uint64) error {
+	if !r.asyncFlush {
+		if err := r.log.Sync(r.entries.upTo(index).end); err != nil {
 			return err
 		}
 	}
 	return r.Err()
 }
+
+// noteUnsendable stops a leader that would otherwise keep its lead and never commit again.
+func (r *replica) noteUnsendable(h header, cause error) {
+	// Followers may be stuck at different entries, so one is watched for as long as it is in the way.
+	switch u := r.unsendable.Load(); {
+	case u == nil || h.index < u.index || u.index <= r.applier.appliedIndex.Load() || r.entries.upTo(u.index) != u.point():
+		r.unsendable.Store(&unsendable{h, time.Now()})
+	case u.header == h && time.Since(u.since) >= unsendableTime:
+		r.fail(fmt.Errorf("the leader cannot send an entry that is not committed: %w", cause))
+	}
+}
+
+// unsendable is an entry that is not committed, and could not be read.
+type unsendable struct {
+	header
+	since time.Time
+}
+
+// unsendableTime is long enough for a follower that has the entry to commit it, and for a cut to end.
+const unsendableTime = time.Second

@@ -18,7 +18,7 @@ func (g *Group) PlanRecovery(ctx context.Context) ([]Member, error) {
 		return nil, errors.New("this member's log is damaged: recover on another or, to give up the log from the damage on, " +
 			"stop this one, delete state/durable in its store, and start it again")
 	}
-	heard, r, last := g.poll(ctx), g.roster.Load(), g.ledger.last()
+	heard, r, last := g.admin.poll(ctx), g.members.current.Load(), g.entries.last()
 	for id, s := range g.guard.heardSince(time.Now().Add(-surveyTime)) {
 		if !r.has(id) { // one that joined while this replica was away is not probed, but calls
 			heard[id] = s
@@ -30,7 +30,7 @@ func (g *Group) PlanRecovery(ctx context.Context) ([]Member, error) {
 	if last.index == 0 {
 		return nil, errors.New("this store is empty: recover on a member that has the log")
 	}
-	if leader, _ := g.Leader(); leader != "" {
+	if leader, _ := g.leadership.Leader(); leader != "" {
 		return nil, fmt.Errorf("the group has a leader, %s, and needs no recovery", leader)
 	}
 	for id, s := range heard {
@@ -39,7 +39,7 @@ func (g *Group) PlanRecovery(ctx context.Context) ([]Member, error) {
 		}
 	}
 	// The guard lets no unsure replica elect itself, nor go by voters that it knows to be outdated.
-	all := r.votes(g.opts.ID) && (g.guard.sure() || !g.onlyVoter() && last.index >= g.joined.Load())
+	all := r.votes(g.opts.ID) && (g.guard.sure() || !g.members.onlyVoter() && last.index >= g.members.joined.Load())
 	for _, id := range splitIDs(r.counted) {
 		_, up := heard[id]
 		all = all && up
@@ -70,10 +70,10 @@ func (g *Group) Recover(ctx context.Context, end int64) error {
 	if err := g.beginEpoch(end); err != nil {
 		return err
 	}
-	wait.Wake(g.news)
-	for tried := false; g.leadTerm.Load() == 0; {
+	wait.Wake(g.rejoiner.news)
+	for tried := false; g.proposer.leadTerm.Load() == 0; {
 		if !tried {
-			tried = g.transport.Campaign(g.replicaStatus().Term) == nil
+			tried = g.transport.Campaign(g.replica.Status().Term) == nil
 		}
 		if !wait.Sleep(ctx, drainPoll) || g.Err() != nil {
 			return fmt.Errorf("%w: the node has recovered the group, but does not lead it yet", ErrUnknownOutcome)
@@ -85,51 +85,47 @@ func (g *Group) Recover(ctx context.Context, end int64) error {
 // beginEpoch appends a configuration of this replica alone. That one entry is
 // the recovery: a restart finds the epoch in it.
 func (g *Group) beginEpoch(end int64) error {
-	g.guardMu.Lock()
-	defer g.guardMu.Unlock()
-	g.lifeMu.Lock()
-	defer g.lifeMu.Unlock()
-	running := g.raft.Load() != nil
-	g.stopRaft()
-	err := g.reserveRoom(g.log.End() + reserve(g.log))
-	if now := g.ledger.last().end; now != end {
+	g.rejoiner.mu.Lock()
+	defer g.rejoiner.mu.Unlock()
+	g.raft.mu.Lock()
+	defer g.raft.mu.Unlock()
+	running := g.raft.current.Load() != nil
+	g.raft.stop()
+	err := g.health.reserve(g.log.End() + reserve(g.log))
+	if now := g.entries.last().end; now != end {
 		err = fmt.Errorf("the log ends at %d by now, not at %d: look at the plan again", now, end)
 	}
 	if err != nil {
 		if running {
-			err = errors.Join(err, g.startRaft())
+			err = errors.Join(err, g.raft.start())
 		}
 		return err
 	}
 	own, _ := g.votes.get()
-	term := max(own.term, g.ledger.last().term) + 1
+	term := max(own.term, g.entries.last().term) + 1
 	if err := g.votes.update(func(v *vote) {
 		v.term, v.votedTerm, v.votedFor, v.outdated = term, term, nobody, g.guard.lostVote()
 	}); err != nil {
 		return err
 	}
 	self := raft.Server{ID: raft.ServerID(g.opts.ID), Address: raft.ServerAddress(g.opts.ID)}
-	if s, ok := g.roster.Load().find(g.opts.ID); ok {
+	if s, ok := g.members.current.Load().find(g.opts.ID); ok {
 		self.Address = s.Address
 	}
-	g.who.mu.Lock()
-	// A time, so that two members that are recovered apart do not pass for one group.
-	g.who.epoch = max(g.who.epoch+1, uint64(max(time.Now().UnixMilli(), 0)))
-	clear(g.who.met)
-	g.who.mu.Unlock()
+	g.who.raiseEpoch()
 	g.transport.Disconnect()
 	g.guard.forget(func(string) bool { return true })
-	if err := g.writeConfig(term, g.sign(raft.EncodeConfiguration(raft.Configuration{Servers: []raft.Server{self}}))); err != nil {
+	if err := g.members.writeConfig(term, g.who.sign(raft.EncodeConfiguration(raft.Configuration{Servers: []raft.Server{self}}))); err != nil {
 		g.fail(err)
 		return fmt.Errorf("%w: %s", ErrUnknownOutcome, err.Error())
 	}
 	// Its tail may hold its own removal, and it may have heard of later configurations: both are void now.
-	joined := g.roster.Load().index
-	g.joined.Store(joined)
+	joined := g.members.current.Load().index
+	g.members.joined.Store(joined)
 	g.guard.trust()
 	if err := g.votes.update(func(v *vote) { v.joined, v.outdated, v.unsure = joined, false, g.opts.AsyncFlush }); err != nil {
 		return fmt.Errorf("%w: %s", ErrUnknownOutcome, err.Error())
 	}
 	g.opts.Logger.Warn("the group has been recovered: this node is its only member", "pos", end)
-	return g.startRaft()
+	return g.raft.start()
 }

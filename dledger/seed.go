@@ -2,7 +2,6 @@ package dledger
 
 import (
 	"crypto/rand"
-	"time"
 
 	"github.com/hashicorp/raft"
 
@@ -16,27 +15,30 @@ func (g *Group) UID() string {
 }
 
 // Seed is for a replica with an empty log, in place of Start.
-func (g *Group) Seed() image.Replica { return &seed{applier{g: g}} }
+func (g *Group) Seed() image.Replica { return &seed{&g.applier, &g.who, g.votes} }
 
-// seed fills a replica from a backup, without Raft: all of a backup was committed.
-type seed struct{ applier }
+// seed fills an empty member from a backup. It needs no Raft, since all of a backup was committed.
+type seed struct {
+	*applier
+	who   *identity
+	votes *voteFile
+}
 
 func (s *seed) Begin(base []byte) error {
-	_, err := s.g.restore(base)
+	_, err := s.restore(base)
 	return err
 }
 
 func (s *seed) Add(entry []byte) error {
-	g := s.g
 	h, err := parseHeader(entry)
 	if err == nil {
-		err = g.ledger.append(h, entry)
+		err = s.entries.append(h, entry)
 	}
 	if err != nil {
 		return err
 	}
-	g.joined.Store(0) // a member that the old group removed may have had this replica's id
-	defer g.ledger.release(h.index)
+	s.members.joined.Store(0) // a member that the old group removed may have had this replica's id
+	defer s.entries.release(h.index)
 	return s.apply(h, entry[headerSize:])
 }
 
@@ -45,17 +47,33 @@ func (s *seed) Add(entry []byte) error {
 // which may be alive and well. The other voters have empty stores, and such a
 // member votes only for the best log among all the others: this one.
 func (s *seed) Found() error {
-	g := s.g
-	_, epoch, _ := g.who.own()
+	_, epoch, _ := s.who.own()
 	// Whoever replays the old configurations keeps the highest epoch.
-	uid, epoch := rand.Text(), max(epoch+1, uint64(max(time.Now().UnixMilli(), 0)))
-	body := signConfig(raft.EncodeConfiguration(votersOf(g.listedIDs())), uid, epoch)
-	last := g.ledger.last()
-	h := header{index: last.index + 1, term: last.term + 1, kind: raft.LogConfiguration, pos: place(g.log, last.end, headerSize+int64(len(body)))}
+	uid, epoch := rand.Text(), nextEpoch(epoch)
+	body := signConfig(raft.EncodeConfiguration(votersOf(s.who.listedIDs())), uid, epoch)
+	last := s.entries.last()
+	h := header{index: last.index + 1, term: last.term + 1, kind: raft.LogConfiguration, pos: place(s.log, last.end, headerSize+int64(len(body)))}
 	if err := s.Add(appendEntry(nil, &h, body)); err != nil {
 		return err
 	}
-	return g.votes.update(func(v *vote) {
+	return s.votes.update(func(v *vote) {
 		*v = vote{term: h.term, votedTerm: h.term, votedFor: nobody, uid: uid, epoch: epoch, firmConfig: h.index, joined: h.index}
 	})
+}
+
+// BeginLoad starts the log of an empty replica at the base state that is made for
+// a mark, in place of Start. Each call of load then appends and applies an entry,
+// once stamp has told its records their position.
+func (g *Group) BeginLoad(base func(mark []byte) []byte) (load func(records []byte, stamp func(pos int64)) error, err error) {
+	s := g.Seed()
+	var entry []byte
+	// Entry 1 is every founder's, and has no uid.
+	m := mark{index: 2, term: 1, configIndex: 2, config: signConfig(raft.EncodeConfiguration(votersOf(g.who.listedIDs())), rand.Text(), 0)}
+	return func(records []byte, stamp func(pos int64)) error {
+		last := g.entries.last()
+		h := header{index: last.index + 1, term: last.term, kind: raft.LogCommand, pos: place(g.log, last.end, headerSize+int64(len(records)))}
+		stamp(h.pos + headerSize)
+		entry = appendEntry(entry[:0], &h, records)
+		return s.Add(entry)
+	}, s.Begin(base(m.appendTo(nil)))
 }

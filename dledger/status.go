@@ -1,9 +1,5 @@
 package dledger
 
-import (
-	"dlnode/transport"
-)
-
 // Status is a replica's view of itself and its group.
 type Status struct {
 	Term uint64
@@ -46,9 +42,9 @@ type Member struct {
 
 // Status never waits for the disk or the network.
 func (g *Group) Status() Status {
-	own, r := g.replicaStatus(), g.roster.Load()
+	own, r := g.replica.Status(), g.members.current.Load()
 	s := Status{
-		Term: own.Term, Leader: g.leader.Load().id, Voting: own.Voting && !own.Learner, Problem: g.guard.problem(),
+		Term: own.Term, Leader: g.leadership.view.Load().id, Voting: own.Voting && !own.Learner, Problem: g.guard.problem(),
 		FirstIndex: own.FirstIndex, LastIndex: own.LastIndex,
 	}
 	s.Campaigning = s.Leader == "" && s.Voting && (own.Campaigning || own.Leading)
@@ -58,34 +54,32 @@ func (g *Group) Status() Status {
 	case own.Learner && s.Problem == "":
 		s.Problem = "it is a learner, and votes once it has caught up"
 	}
-	for _, id := range g.knownIDs(r) {
-		said := own
+	for _, id := range g.members.knownIDs(r) {
+		m, said := g.members.member(id), own
 		if id != g.opts.ID {
 			said = g.guard.lastHeard(id)
 		}
-		s.Members = append(s.Members, g.describe(r, id, said))
+		m.Learner = !r.votes(id) && (r.has(id) || id == g.opts.ID)
+		m.Full, m.Leading, m.Voting, m.Sick, m.End = said.Full, said.Leading, said.Voting && r.votes(id), said.Sick, said.End
+		s.Members = append(s.Members, m)
 	}
 	return s
 }
 
-func (g *Group) describe(r *roster, id string, said transport.Status) Member {
-	m := g.member(id)
-	m.Learner = !r.votes(id) && (r.has(id) || id == g.opts.ID)
-	m.Full, m.Leading, m.Voting, m.Sick, m.End = said.Full, said.Leading, said.Voting && r.votes(id), said.Sick, said.End
-	return m
-}
-
-// member says where a member is.
-func (g *Group) member(id string) Member {
-	m := Member{ID: id, Addr: g.opts.Peers[id]}
-	if id == g.opts.ID {
-		m.Announced, m.Reachable = g.opts.Announce, true
-	} else if g.transport != nil {
-		m.Addr = g.transport.PeerAddr(id)
-		m.Announced, m.Reachable = g.transport.Peer(id)
-	}
-	return m
-}
-
 // PeerAddr returns the host:port at which a member is dialled, or "". It is cheap.
-func (g *Group) PeerAddr(id string) string { return g.member(id).Addr }
+func (g *Group) PeerAddr(id string) string { return g.members.member(id).Addr }
+
+// LastEntry returns the term and index of the log's last.
+func (g *Group) LastEntry() (term, index uint64) {
+	last := g.entries.last()
+	return last.term, last.index
+}
+
+// Terms returns the term that this replica last knew of, and that of its last entry.
+func (g *Group) Terms() (current, last uint64) {
+	v, known := g.votes.get()
+	if last = g.entries.last().term; !known {
+		return 0, last
+	}
+	return v.term, last
+}

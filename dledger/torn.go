@@ -13,7 +13,7 @@ const tornZeros = 32
 // spoilt reports whether the bad frame at pos was once written whole, and so may
 // have been acknowledged. The log is written over zeros, so a torn write leaves
 // zeros at the end of a sector, or at its own.
-func (l *ledger) spoilt(pos int64) bool {
+func (l *entryLog) spoilt(pos int64) bool {
 	room := l.log.Room(pos)
 	frame := make([]byte, min(headerSize, room))
 	if _, err := l.log.ReadAt(frame, pos); err != nil {

@@ -1,6 +1,7 @@
 package dledger
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -199,4 +200,35 @@ func (v *voteFile) Get(key []byte) ([]byte, error) {
 		return []byte(current.votedFor), nil
 	}
 	return nil, errNoKey
+}
+
+func (v *voteFile) mend() (mended bool, err error) {
+	if current, known := v.get(); !known || !differs(v.path, current.encode()) {
+		return false, nil
+	}
+	v.writeMu.Lock()
+	defer v.writeMu.Unlock()
+	if !differs(v.path, v.vote.encode()) { // it was being changed
+		return false, nil
+	}
+	if _, err := disk.ReadFile(v.path); !errors.Is(err, fs.ErrNotExist) {
+		return true, errors.Join(v.file.Resize(disk.SectorSize), v.write(v.vote.encode()))
+	}
+	v.mu.Lock()
+	v.vote.birth = 0 // of the file that is gone
+	v.mu.Unlock()
+	if err := errors.Join(disk.MkdirAll(filepath.Dir(v.path)), disk.WriteFile(v.path, v.vote.encode())); err != nil {
+		return false, err
+	}
+	lost := v.file
+	if err := v.open(); err != nil { // votes would go on into the file that is gone
+		v.file = lost
+		return false, errors.Join(err, disk.Remove(v.path))
+	}
+	return true, lost.Close()
+}
+
+func differs(path string, want []byte) bool {
+	have, err := disk.ReadStored(path)
+	return disk.IsDamage(err) || err == nil && !bytes.Equal(have, want)
 }

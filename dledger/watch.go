@@ -2,10 +2,8 @@ package dledger
 
 import (
 	"context"
-	"slices"
 	"time"
 
-	"dlnode/internal/base/wait"
 	"dlnode/transport"
 )
 
@@ -21,25 +19,11 @@ func probePause(age time.Duration) time.Duration { return min(idleProbes, eagerP
 
 func everyone(map[string]transport.Status) bool { return false }
 
-// heard takes a peer's status, from a probe in either direction.
-func (g *Group) heard(id string, s transport.Status) {
-	if !g.who.knows(id) {
-		return // its handshake was before a recovery
-	}
-	g.guard.hear(id, s)
-	if _, _, blank := g.who.own(); !blank && s.ConfigCommitted {
-		g.noteConfig(s.ConfigIndex, slices.Contains(splitIDs(s.Members), g.opts.ID))
-	}
-	if g.witness.note(id, s) || !g.guard.sure() {
-		wait.Wake(g.news)
-	}
-}
-
 // watchPeers probes the other members. It never waits for the disk.
 func (g *Group) watchPeers() {
 	began, elected := time.Now(), false
 	for {
-		leader, _ := g.Leader()
+		leader, _ := g.leadership.Leader()
 		elected = elected || leader != ""
 		pause := idleProbes
 		if !elected || !g.guard.sure() {
@@ -50,12 +34,12 @@ func (g *Group) watchPeers() {
 		}
 		ctx, cancel := context.WithTimeout(g.ctx, pause)
 		heard := g.transport.Probe(ctx, everyone)
-		g.judgeDisk(heard)
+		g.health.judge(heard)
 		if !elected && g.shouldLeadFirst(heard) {
-			elected = g.transport.Campaign(g.replicaStatus().Term) == nil
+			elected = g.transport.Campaign(g.replica.Status().Term) == nil
 		}
 		select {
-		case g.rounds <- heard:
+		case g.admin.rounds <- heard:
 		default:
 		}
 		select {
@@ -71,8 +55,8 @@ func (g *Group) watchPeers() {
 // shouldLeadFirst spares a group that has just started its election timeout.
 // When every voter answers and nobody leads, the best log campaigns.
 func (g *Group) shouldLeadFirst(heard map[string]transport.Status) bool {
-	own := g.replicaStatus()
-	for _, id := range g.roster.Load().voters {
+	own := g.replica.Status()
+	for _, id := range g.members.current.Load().voters {
 		s, tie := heard[id], lastOf(heard[id]) == lastOf(own)
 		if id != g.opts.ID && (!s.Voting || s.Leader != "" || s.Term > own.Term || lastOf(own).before(lastOf(s)) || tie && id < g.opts.ID) {
 			return false

@@ -7,7 +7,6 @@ import (
 	"sync"
 	"time"
 
-	"dlnode/internal/base/disk"
 	"dlnode/internal/base/wait"
 	"dlnode/internal/base/wire"
 	"dlnode/transport"
@@ -27,6 +26,12 @@ type trace struct{ life, held uint64 }
 // between them, and an ordinary restart waits for nobody whose vote it would not
 // need anyway. It begins a new life only after that, lest it hide the lost one.
 type witness struct {
+	local
+	config    func() *roster
+	lastEntry func() point
+	doubtVote func() bool
+	news      chan struct{} // wakes the rejoiner
+
 	mu      sync.Mutex
 	traces  map[uint32]trace // by the checksum of the id, to fit the vote's sector
 	urgent  bool             // a peer has begun a new life
@@ -93,76 +98,6 @@ func (w *witness) own(held uint64) trace {
 	return trace{w.life, w.held}
 }
 
-// witnessed reports whether a leader, or enough others to make a majority, have
-// said what they remember of this replica.
-func (g *Group) witnessed() bool {
-	w := &g.witness
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.led || len(w.asked) >= len(g.roster.Load().voters)/2
-}
-
-// weigh compares what a peer remembers of this replica with the store.
-func (g *Group) weigh(id string, remembered trace) {
-	w := &g.witness
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	lostLife := remembered.life > w.began && remembered.life != w.life
-	if (lostLife || remembered.held > g.ledger.last().index) && g.guard.doubtVote() {
-		g.opts.Logger.Warn("this store has been rolled back: a member remembers a later state of it", "member", id)
-	}
-	if !w.asked[id] || remembered.life > w.highest {
-		wait.Wake(g.news)
-	}
-	w.highest, w.asked[id] = max(w.highest, remembered.life), true
-}
-
-// nextLife returns the life that is due. Lives are times so that a rolled-back
-// store does not draw the one that it has lost; nothing rests on the clock being right.
-func (g *Group) nextLife() uint64 {
-	witnessed, w := g.witnessed(), &g.witness
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if !witnessed || w.life != w.began && w.life >= w.highest {
-		return w.life
-	}
-	return max(uint64(max(time.Now().UnixMilli(), 0)), w.life+1, w.highest+1)
-}
-
-// saveNotes brings the vote file up to date with what is not Raft's.
-func (g *Group) saveNotes(traces bool) error {
-	saved, known := g.votes.get()
-	uid, epoch, blank := g.who.own()
-	if !known || blank {
-		return nil
-	}
-	r, w := g.roster.Load(), &g.witness
-	life := g.nextLife() // before the guard is read: a life is never saved without the doubt that came before it
-	w.mu.Lock()
-	traces = traces || w.urgent
-	w.mu.Unlock()
-	if traces {
-		saved.traces = w.encode(r.ids(true))
-	}
-	birth := saved.birth
-	if birth == 0 {
-		birth = disk.Birth(g.votes.path)
-	}
-	err := g.votes.update(func(v *vote) {
-		v.uid, v.epoch, v.life, v.traces, v.birth = uid, epoch, life, saved.traces, birth
-		v.firmConfig, v.joined = max(v.firmConfig, r.applied.index), max(v.joined, g.joined.Load())
-		if g.guard.lostVote() {
-			v.unsure, v.outdated = true, true
-		}
-	})
-	if err == nil {
-		w.mu.Lock()
-		w.life = life
-		w.mu.Unlock()
-	}
-	return err
-}
-
 // saveDeparture keeps a replica that has left from starting again.
 func (g *Group) saveDeparture() error {
 	why, left := errors.AsType[departure](g.Err())
@@ -172,16 +107,48 @@ func (g *Group) saveDeparture() error {
 	return g.votes.update(func(v *vote) { v.left, v.unsure, v.outdated = why, true, true })
 }
 
-// noteConfig follows a configuration that is committed, here or on a peer. The
-// replica has been removed if one leaves it out that came after one that had it.
-func (g *Group) noteConfig(index uint64, listed bool) {
-	for {
-		joined := g.joined.Load()
-		if !listed && joined > 0 && index > joined {
-			g.fail(removed)
-		}
-		if !listed || index <= joined || g.joined.CompareAndSwap(joined, index) {
-			return
-		}
+func (w *witness) isUrgent() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.urgent
+}
+
+func (w *witness) setLife(saved uint64) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.life = saved
+}
+
+// witnessed reports whether a leader, or enough others to make a majority, have
+// said what they remember of this replica.
+func (w *witness) witnessed() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.led || len(w.asked) >= len(w.config().voters)/2
+}
+
+// weigh compares what a peer remembers of this replica with the store.
+func (w *witness) weigh(id string, remembered trace) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	lostLife := remembered.life > w.began && remembered.life != w.life
+	if (lostLife || remembered.held > w.lastEntry().index) && w.doubtVote() {
+		w.logger.Warn("this store has been rolled back: a member remembers a later state of it", "member", id)
 	}
+	if !w.asked[id] || remembered.life > w.highest {
+		wait.Wake(w.news)
+	}
+	w.highest, w.asked[id] = max(w.highest, remembered.life), true
+}
+
+// nextLife returns the life that is due. Lives are times so that a rolled-back
+// store does not draw the one that it has lost; nothing rests on the clock being right.
+func (w *witness) nextLife() uint64 {
+	witnessed := w.witnessed()
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if !witnessed || w.life != w.began && w.life >= w.highest {
+		return w.life
+	}
+	return max(uint64(max(time.Now().UnixMilli(), 0)), w.life+1, w.highest+1)
 }

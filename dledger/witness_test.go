@@ -58,8 +58,8 @@ func (n *node) awaitProblem(t *testing.T, want string) {
 // expectNoVote has a candidate ask with a log that would win.
 func expectNoVote(t *testing.T, from, voter *node) {
 	t.Helper()
-	testutil.Eventually(t, "the candidate may ask", from.witnessed)
-	own := from.replicaStatus()
+	testutil.Eventually(t, "the candidate may ask", from.witness.witnessed)
+	own := from.replica.Status()
 	var vote raft.RequestVoteResponse
 	req := &raft.RequestVoteRequest{Term: own.Term + 1, LastLogIndex: own.LastIndex + 100, LastLogTerm: own.LastTerm, LeadershipTransfer: true}
 	testutil.Must(t, from.transport.RequestVote(raft.ServerID(voter.opts.ID), "", req, &vote))
@@ -78,18 +78,18 @@ func TestRolledBackReplicaIsNoticedByAPeer(t *testing.T) {
 			a := c.converge()
 			_, others := c.leader()
 			b, away := others[0], others[1]
-			testutil.Eventually(t, "B has begun a life", func() bool { return b.replicaStatus().Life > 0 })
+			testutil.Eventually(t, "B has begun a life", func() bool { return b.replica.Status().Life > 0 })
 			testutil.Must(t, b.stop())
 			restore, vote := b.image(t), testutil.Tree(t, b.disk.Root())["raft/vote"]
 			b.start(t)
 			if kind == "running" { // the image has the life in which the writes follow
-				testutil.Eventually(t, "B has begun another", func() bool { return b.replicaStatus().Life > b.witness.began })
+				testutil.Eventually(t, "B has begun another", func() bool { return b.replica.Status().Life > b.witness.began })
 				vote = testutil.Tree(t, b.disk.Root())["raft/vote"]
 				c.write(a, 1, 10)
 			}
 			c.converge()
 			testutil.Eventually(t, "C has seen B since", func() bool {
-				seen, now := away.witness.recall(b.opts.ID), b.replicaStatus()
+				seen, now := away.witness.recall(b.opts.ID), b.replica.Status()
 				return seen.life > b.witness.began && (kind == "stopped" || seen.held == now.LastIndex)
 			})
 			testutil.Must(t, away.stop())
@@ -267,11 +267,11 @@ func TestRecoverVoidsTheSurvivorsUncommittedRemoval(t *testing.T) {
 	}
 	n := c.nodes[1]
 	n.start(t)
-	n.lifeMu.Lock()
-	n.stopRaft()
+	n.raft.mu.Lock()
+	n.raft.stop()
 	without := raft.Configuration{Servers: []raft.Server{{ID: "n0", Address: "n0"}, {ID: "n2", Address: "n2"}}}
-	err := errors.Join(n.writeConfig(n.ledger.last().term, n.sign(raft.EncodeConfiguration(without))), n.startRaft())
-	n.lifeMu.Unlock()
+	err := errors.Join(n.members.writeConfig(n.entries.last().term, n.who.sign(raft.EncodeConfiguration(without))), n.raft.start())
+	n.raft.mu.Unlock()
 	testutil.Must(t, err)
 	testutil.Must(t, n.Recover(t.Context(), n.log.End()))
 	c.put(1, 10)

@@ -41,11 +41,11 @@ var breaks = []struct {
 	edits []edit
 }{
 	{"no fsync", threeSync, "power cut of all", history.Lost, []edit{
-		opening("dledger/replica.go", "func (r replica) Sync(index uint64) error", "return nil"),
-		opening("dledger/logstore.go", "func (g *Group) startSync()", "return"),
+		opening("dledger/replica.go", "func (r *replica) Sync(index uint64) error", "return nil"),
+		opening("dledger/logstore.go", "func (s *logStore) startSync()", "return"),
 	}},
 	{"ack before quorum", threeSync, "crash in truncation", history.Lost, []edit{
-		{"dledger/logstore.go", "g.launch(f)", "if f.batch != nil { g.finish(f.batch, nil); f.batch = nil }; g.launch(f)"},
+		{"dledger/logstore.go", "s.proposer.launch(f)", "if f.batch != nil { s.proposer.finish(f.batch, nil); f.batch = nil }; s.proposer.launch(f)"},
 	}},
 	{"a forgetful voter", threeAsync, "forgetful voter", history.Lost, []edit{
 		opening("dledger/guard.go", "func (d *guard) allows(last point) bool", "return true"),

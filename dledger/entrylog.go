@@ -31,7 +31,7 @@ func (p point) before(q point) bool { return p.term < q.term || p.term == q.term
 // The headers of all entries not yet applied are in memory, so Raft's main
 // loop, which panics on a failed read, never waits for one. Older entries are
 // committed, so they never change; they are found by reading the segments.
-type ledger struct {
+type entryLog struct {
 	log     *commitlog.Log
 	damaged func(pos int64)
 	recent  recent
@@ -46,7 +46,7 @@ type ledger struct {
 
 // recover finds the entries after from, the last one that the state machine has saved.
 // It reports whether they end at damage, and not at a torn write.
-func (l *ledger) recover(base, from point) (spoilt bool, err error) {
+func (l *entryLog) recover(base, from point) (spoilt bool, err error) {
 	l.reset(base, from)
 	s := scanner{log: l.log}
 	err = l.log.Recover(from.end, func(pos int64) (_ int64, err error) {
@@ -70,14 +70,14 @@ func (l *ledger) recover(base, from point) (spoilt bool, err error) {
 }
 
 // dropTrailingBlank cuts a blank whose entry was lost: another entry may fit there.
-func (l *ledger) dropTrailingBlank() error {
+func (l *entryLog) dropTrailingBlank() error {
 	if end := l.last().end; end < l.log.End() {
 		return l.log.Truncate(end)
 	}
 	return nil
 }
 
-func (l *ledger) reset(base, last point) {
+func (l *entryLog) reset(base, last point) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.base, l.anchor, l.tail = base, last, nil
@@ -85,7 +85,7 @@ func (l *ledger) reset(base, last point) {
 	l.old.damaged = l.damaged
 }
 
-func (l *ledger) add(h header, body []byte) {
+func (l *entryLog) add(h header, body []byte) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.tail = append(l.tail, h)
@@ -95,7 +95,7 @@ func (l *ledger) add(h header, body []byte) {
 }
 
 // configsAfter returns the configurations in the log past an applied index, in order.
-func (l *ledger) configsAfter(index uint64) (configs []config) {
+func (l *entryLog) configsAfter(index uint64) (configs []config) {
 	l.mu.RLock()
 	defer l.mu.RUnlock()
 	for _, at := range slices.Sorted(maps.Keys(l.configs)) {
@@ -106,16 +106,16 @@ func (l *ledger) configsAfter(index uint64) (configs []config) {
 	return configs
 }
 
-func (l *ledger) first() uint64 {
+func (l *entryLog) first() uint64 {
 	l.mu.RLock()
 	defer l.mu.RUnlock()
 	return l.base.index + 1
 }
 
-func (l *ledger) last() point { return l.upTo(1<<64 - 1) }
+func (l *entryLog) last() point { return l.upTo(1<<64 - 1) }
 
 // upTo returns the point after the entry at index, or the nearest that is in memory.
-func (l *ledger) upTo(index uint64) point {
+func (l *entryLog) upTo(index uint64) point {
 	l.mu.RLock()
 	defer l.mu.RUnlock()
 	if index <= l.anchor.index || len(l.tail) == 0 {
@@ -126,7 +126,7 @@ func (l *ledger) upTo(index uint64) point {
 
 // header finds an entry. Of the one before the first, only the index and term
 // are known: Raft asks for it after it has sent a snapshot.
-func (l *ledger) header(index uint64) (header, error) {
+func (l *entryLog) header(index uint64) (header, error) {
 	l.mu.RLock()
 	base, anchor, old := l.base, l.anchor, l.old
 	if index > anchor.index && index-anchor.index <= uint64(len(l.tail)) {
@@ -148,7 +148,7 @@ func (l *ledger) header(index uint64) (header, error) {
 }
 
 // read appends an entry's stored bytes to dst, checked against its header.
-func (l *ledger) read(dst []byte, h header) ([]byte, error) {
+func (l *entryLog) read(dst []byte, h header) ([]byte, error) {
 	at := len(dst)
 	dst = slices.Grow(dst, int(h.size()))[:at+int(h.size())]
 	_, err := l.log.ReadAt(dst[at:], h.pos)
@@ -167,7 +167,7 @@ func (l *ledger) read(dst []byte, h header) ([]byte, error) {
 var errMisplaced = errors.New("the logs are laid out differently")
 
 // append stores an encoded entry after the last.
-func (l *ledger) append(h header, encoded []byte) error {
+func (l *entryLog) append(h header, encoded []byte) error {
 	last := l.last()
 	if pos := place(l.log, last.end, h.size()); h.index != last.index+1 || h.pos != pos {
 		return fmt.Errorf("entry %d at pos %d, but entry %d at pos %d comes next: %w", h.index, h.pos, last.index+1, pos, errMisplaced)
@@ -188,7 +188,7 @@ func (l *ledger) append(h header, encoded []byte) error {
 }
 
 // cut drops the entries from index on, which must not have been applied.
-func (l *ledger) cut(index uint64) error {
+func (l *entryLog) cut(index uint64) error {
 	l.mu.Lock()
 	l.tail = l.tail[:min(index-l.anchor.index-1, uint64(len(l.tail)))]
 	maps.DeleteFunc(l.configs, func(at uint64, _ []byte) bool { return at >= index })
@@ -197,7 +197,7 @@ func (l *ledger) cut(index uint64) error {
 }
 
 // release lets go of headers from well before the applied index.
-func (l *ledger) release(applied uint64) {
+func (l *entryLog) release(applied uint64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if n := applied - l.anchor.index; n > 2*keptHeaders {
@@ -207,7 +207,7 @@ func (l *ledger) release(applied uint64) {
 }
 
 // trim deletes the segments before start. The last entry in them is base.
-func (l *ledger) trim(start int64, base point) error {
+func (l *entryLog) trim(start int64, base point) error {
 	l.mu.Lock()
 	l.base = base
 	if base.index >= l.anchor.index {
@@ -215,4 +215,11 @@ func (l *ledger) trim(start int64, base point) error {
 	}
 	l.mu.Unlock()
 	return l.log.Trim(start)
+}
+
+// config returns the body of a configuration entry that was stored or recovered since the log was opened.
+func (l *entryLog) config(index uint64) []byte {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	return l.configs[index]
 }

@@ -4,9 +4,12 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 
 	"github.com/hashicorp/raft"
 
+	"dlnode/commitlog"
 	"dlnode/internal/base/wire"
 	"dlnode/transport"
 )
@@ -86,18 +89,46 @@ func splitIDs(list string) []string {
 	return strings.FieldsFunc(list, func(r rune) bool { return r == ',' })
 }
 
-// refreshRoster follows a configuration that has been stored, cut or, if it is given, applied.
-func (g *Group) refreshRoster(applied *config) {
-	g.rosterMu.Lock()
-	defer g.rosterMu.Unlock()
-	r := &roster{applied: g.roster.Load().applied}
+// membership follows the configurations in the log, and tells the transport whom to call.
+type membership struct {
+	local
+	log       *commitlog.Log
+	entries   *entryLog
+	votes     *voteFile
+	transport *network
+	identity  func() (uid string, epoch uint64, blank bool)
+	peers     map[string]string // from the options
+	announce  string
+
+	mu      sync.Mutex // held while current is replaced, so that the transport is told in the same order
+	current atomic.Pointer[roster]
+	// joined is the index of the latest committed configuration that is known to list this
+	// member, or 0. It may lie past the end of this log, since peers report theirs too.
+	joined atomic.Uint64
+}
+
+// openTransport opens the peer port, and gives it the members.
+func (ms *membership) openTransport(opts transport.Options) (err error) {
+	ms.mu.Lock()
+	defer ms.mu.Unlock()
+	if ms.transport.Transport, err = transport.Open(opts); err == nil {
+		ms.tellTransport()
+	}
+	return err
+}
+
+// refresh follows a configuration that has been stored, cut or, if it is given, applied.
+func (ms *membership) refresh(applied *config) {
+	ms.mu.Lock()
+	defer ms.mu.Unlock()
+	r := &roster{applied: ms.current.Load().applied}
 	if applied != nil {
 		r.applied = *applied
 	}
-	notes, _ := g.votes.get()
+	notes, _ := ms.votes.get()
 	// Until a configuration is known to be committed, the one before may elect a leader too.
 	var inForce []config
-	for i, c := range append([]config{r.applied}, g.ledger.configsAfter(r.applied.index)...) {
+	for i, c := range append([]config{r.applied}, ms.entries.configsAfter(r.applied.index)...) {
 		if r.firm = i == 0 || c.index == 1 || c.index == notes.firmConfig || c.epoch > r.epoch; r.firm {
 			inForce = nil
 		}
@@ -110,42 +141,89 @@ func (g *Group) refreshRoster(applied *config) {
 	}
 	slices.Sort(counted)
 	r.voters, r.members, r.counted = r.ids(false), strings.Join(r.ids(true), ","), strings.Join(slices.Compact(counted), ",")
-	g.roster.Store(r)
-	g.tellTransport()
+	ms.current.Store(r)
+	ms.tellTransport()
 }
 
 // tellTransport is called with rosterMu held.
-func (g *Group) tellTransport() {
-	if g.transport == nil {
+func (ms *membership) tellTransport() {
+	if ms.transport.Transport == nil {
 		return
 	}
-	r := g.roster.Load()
+	r := ms.current.Load()
 	var members []transport.Member
-	for _, id := range g.knownIDs(r) {
-		members = append(members, transport.Member{ID: id, Addrs: g.addresses(r, id), Voter: r.votes(id)})
+	for _, id := range ms.knownIDs(r) {
+		members = append(members, transport.Member{ID: id, Addrs: ms.addresses(r, id), Voter: r.votes(id)})
 	}
-	g.transport.SetMembers(members)
+	ms.transport.SetMembers(members)
 }
 
 // knownIDs returns the members. A newcomer, whose log has yet to reach its own
 // joining, also goes by its options.
-func (g *Group) knownIDs(r *roster) []string {
+func (ms *membership) knownIDs(r *roster) []string {
 	ids := r.ids(true)
-	if !r.has(g.opts.ID) {
-		ids = slices.Compact(slices.Sorted(slices.Values(slices.AppendSeq(ids, maps.Keys(g.opts.Peers)))))
+	if !r.has(ms.id) {
+		ids = slices.Compact(slices.Sorted(slices.Values(slices.AppendSeq(ids, maps.Keys(ms.peers)))))
 	}
 	return ids
 }
 
 // addresses returns the option's, then the log's: either may be outdated. A restored
 // log begins with another group's configurations, whose members must not be called.
-func (g *Group) addresses(r *roster, id string) (addrs []string) {
-	if addr := g.opts.Peers[id]; addr != "" {
+func (ms *membership) addresses(r *roster, id string) (addrs []string) {
+	if addr := ms.peers[id]; addr != "" {
 		addrs = append(addrs, addr)
 	}
-	uid, _, _ := g.who.own()
+	uid, _, _ := ms.identity()
 	if s, ok := r.find(id); ok && string(s.Address) != id && (uid == "" || uid == r.uid) {
 		addrs = append(addrs, string(s.Address))
 	}
 	return slices.Compact(addrs)
+}
+
+// member says where a member is.
+func (ms *membership) member(id string) Member {
+	m := Member{ID: id, Addr: ms.peers[id]}
+	if id == ms.id {
+		m.Announced, m.Reachable = ms.announce, true
+	} else if ms.transport.Transport != nil {
+		m.Addr = ms.transport.PeerAddr(id)
+		m.Announced, m.Reachable = ms.transport.Peer(id)
+	}
+	return m
+}
+
+func (ms *membership) onlyVoter() bool {
+	return slices.Equal(ms.current.Load().voters, []string{ms.id})
+}
+
+// noteConfig follows a configuration that is committed, here or on a peer. The
+// replica has been removed if one leaves it out that came after one that had it.
+func (ms *membership) noteConfig(index uint64, listed bool) {
+	for {
+		joined := ms.joined.Load()
+		if !listed && joined > 0 && index > joined {
+			ms.fail(removed)
+		}
+		if !listed || index <= joined || ms.joined.CompareAndSwap(joined, index) {
+			return
+		}
+	}
+}
+
+// writeFirstEntry begins an empty log as every founder's begins.
+func (ms *membership) writeFirstEntry(founders string) error {
+	return ms.writeConfig(1, raft.EncodeConfiguration(votersOf(founders)))
+}
+
+// writeConfig appends a configuration durably, while Raft is stopped.
+func (ms *membership) writeConfig(term uint64, body []byte) error {
+	last := ms.entries.last()
+	h := header{index: last.index + 1, term: term, kind: raft.LogConfiguration, pos: place(ms.log, last.end, headerSize+int64(len(body)))}
+	encoded := appendEntry(nil, &h, body)
+	if err := ms.entries.append(h, encoded); err != nil {
+		return err
+	}
+	ms.refresh(nil)
+	return ms.log.Sync(ms.log.End())
 }
