@@ -158,3 +158,16 @@ func TestConsumerDoesNotWaitForMessagesThatHaveExpired(t *testing.T) {
 		c.want(remoting.PullOffsetMoved, pullReq("T", 0), "nextBeginOffset", leader.firstOffset("T"))
 	})
 }
+
+func TestReplicasServeEachOtherUnderAccessControl(t *testing.T) {
+	eachReplication(t, newPolicy(t, accountsFile).on, func(t *testing.T, leader *node, others []*node, _ smallDisks) {
+		c := dial(t, leader).as("user")
+		c.sendNumbered("T", 0, 100)
+		others[0].await("T", 100)
+		for _, n := range append(others[1:], leader) {
+			n.trimTo(99)
+		}
+		c.expectNumbered("T", 0, 100)
+		dial(t, leader).as("other").denied(pullReq("T", 0))
+	})
+}
