@@ -166,7 +166,7 @@ func TestEveryRequestIsRefusedWithoutTheRight(t *testing.T) {
 				continue
 			case remoting.ProveNode: // see TestOnlyANodeIsBelievedAboutAnAddress
 				continue
-			case remoting.Forward, remoting.HandOver, remoting.GetPulse, remoting.GetUnread, remoting.GetHoldings, remoting.ReadReplica:
+			case remoting.Forward, remoting.HandOver, remoting.GetPulse, remoting.GetUnread, remoting.GetHoldings, remoting.ReadReplica, remoting.LookUpReplica:
 			default:
 				c.to += " root"
 			}

@@ -22,6 +22,10 @@ func init() {
 			}
 			return f.err
 		},
+		remoting.LookUpReplica: onThisNode(func(f *fields) int64 { return f.intIn("pos", 0, math.MaxInt64) }, func(b *Broker, pos int64) (*remoting.Command, error) {
+			records, err := b.store.Lookup(pos)
+			return &remoting.Command{Body: records}, err
+		}),
 		remoting.ReadReplica: onThisNode(parseReplicaSearch, func(b *Broker, q replicas.Search) (*remoting.Command, error) {
 			return b.replicas.Answer(b.serving, q)
 		}),

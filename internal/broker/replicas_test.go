@@ -94,6 +94,10 @@ func TestConsumerGetsWhatOnlyAnotherReplicaHas(t *testing.T) {
 		if got := strings.Fields(bodies(t, c.ok(pullReq("T", 40, "maxMsgNums", 4, "subscription", "t1"), "nextBeginOffset", 44))); strings.Join(got, " ") != "41 43" {
 			t.Errorf("the filter has passed %v", got)
 		}
+		c.ok(request(remoting.SendBack, "group", "g", "offset", messages(t, c.ok(pullReq("T", 40)))[0].Pos, "delayLevel", -1))
+		if dead := bodies(t, c.ok(pullReq("%DLQ%g", 0))); strings.TrimSpace(dead) != "40" {
+			t.Errorf("the dead letter is %.10q", dead)
+		}
 		admin := dial(t, leader)
 		c.Close()
 		eventually(t, "the group is reset", func() bool { return admin.call(resetReq()).Code == remoting.Success })

@@ -49,7 +49,7 @@ func (c *conn) sendBack(s sendBack) (*remoting.Command, error) {
 	if err != nil {
 		return nil, err
 	}
-	records, err := b.store.Lookup(s.pos)
+	records, err := b.replicas.Lookup(b.serving, s.pos)
 	if errors.Is(err, store.ErrNotFound) || errors.Is(err, store.ErrCorrupt) {
 		return nil, refuse(remoting.SystemError, "%v", err)
 	} else if err != nil {

@@ -137,9 +137,10 @@ var rules = map[int32]rule{
 	remoting.HandOver: {who: nodes},
 	remoting.GetPulse: {who: nodes},
 
-	remoting.GetUnread:   {who: nodes},
-	remoting.GetHoldings: {who: nodes},
-	remoting.ReadReplica: {who: nodes},
+	remoting.GetUnread:     {who: nodes},
+	remoting.GetHoldings:   {who: nodes},
+	remoting.LookUpReplica: {who: nodes},
+	remoting.ReadReplica:   {who: nodes},
 }
 
 // named needs the group and the topic that are in these fields, of which either may be "".

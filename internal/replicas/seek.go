@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"dlnode/internal/inside"
+	"dlnode/internal/record"
 	"dlnode/internal/remoting"
 	"dlnode/store"
 )
@@ -119,15 +120,19 @@ func (s *Set) searchOthers(ctx context.Context, q Search, best hit) (hit, error)
 	return best, nil
 }
 
-// searchAt does not wait again for a replica whose last poll has timed out.
-func (s *Set) searchAt(ctx context.Context, p *peer, q Search) (hit, error) {
+// ask is call, but does not wait again for a replica whose last poll has timed out.
+func (s *Set) ask(ctx context.Context, p *peer, req *remoting.Command) (*remoting.Command, error) {
 	s.mu.Lock()
 	silence := p.silence
 	s.mu.Unlock()
 	if errors.Is(silence, context.DeadlineExceeded) {
-		return hit{}, silence
+		return nil, silence
 	}
-	resp, err := s.call(ctx, p, q.request())
+	return s.call(ctx, p, req)
+}
+
+func (s *Set) searchAt(ctx context.Context, p *peer, q Search) (hit, error) {
+	resp, err := s.ask(ctx, p, q.request())
 	if err != nil {
 		return hit{}, err
 	}
@@ -173,4 +178,22 @@ func (s *Set) Get(ctx context.Context, req store.GetRequest) (store.GetResult, e
 	}
 	res.MinOffset, res.MaxOffset = s.Bounds(req.Topic, req.QueueID)
 	return res, err
+}
+
+// Lookup is the store's, over the replicas that answer. A consumer may hand back a message that Get has fetched.
+func (s *Set) Lookup(ctx context.Context, pos int64) (store.Records, error) {
+	records, err := s.store.Lookup(pos)
+	if err == nil || pos >= s.store.Status().MinPos {
+		return records, err
+	}
+	for _, p := range s.list() {
+		req := &remoting.Command{Code: remoting.LookUpReplica}
+		req.AddInt("pos", pos)
+		if resp, err := s.ask(ctx, p, req); err == nil {
+			if r, rest, err := record.Parse(resp.Body); err == nil && len(rest) == 0 && r.Pos() == pos {
+				return resp.Body, nil
+			}
+		}
+	}
+	return nil, err
 }
