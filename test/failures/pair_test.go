@@ -26,6 +26,7 @@ func TestClassicPairHealsAfterItsMasterLosesPower(t *testing.T) {
 	defer cancel()
 	c, err := cluster.New(cluster.Options{Binary: binary, Dir: t.TempDir(), Size: 2, Master: "SYNC_MASTER", Set: []string{
 		"mappedFileSizeCommitLog=1048576", "mappedFileSizeConsumeQueue=6000", "maxHashSlotNum=100", "maxIndexNum=1000", "maxMessageSize=65536",
+		"flushDiskType=ASYNC_FLUSH",
 		"flushIntervalCommitLog=3600000", "flushCommitLogThoroughInterval=3600000", "flushIntervalConsumeQueue=3600000", "slaveTimeout=30000",
 	}})
 	must(err)
