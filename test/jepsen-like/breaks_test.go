@@ -74,6 +74,9 @@ var breaks = []struct {
 	{"locks outside the log", threeSync, "leader transfer", history.TwoHolders, []edit{
 		opening("internal/broker/locks.go", "func (k *lockKeeper) save() error", "k.changes = nil; return nil"),
 	}},
+	{"a full disk costs unread messages", threeSync, "disk full behind a stopped group", history.Skipped, []edit{
+		opening("internal/broker/slowest.go", "func (s slowestReaders) Unread() []retention.Unread", "return nil"),
+	}},
 	{"an added queue is new to every group", threeSync, "queue added behind a stopped group", history.Skipped, []edit{
 		opening("internal/broker/start.go", "func (b *Broker) readsFromFirst(q queueOfGroup) bool", "return b.isYoung(q)"),
 	}},

@@ -31,7 +31,7 @@ const (
 var settings = []string{
 	"maxMessageSize=16384", fmt.Sprint("mappedFileSizeCommitLog=", segmentSize), "mappedFileSizeConsumeQueue=4000",
 	"maxHashSlotNum=500", "maxIndexNum=1000", "flushIntervalConsumeQueue=700",
-	"cleanFileForciblyEnable=false", "deleteWhen=", "deleteCommitLogFilesInterval=0", fmt.Sprint("cleanResourceInterval=", cleanInterval.Milliseconds()),
+	"deleteWhen=", "deleteCommitLogFilesInterval=0", fmt.Sprint("cleanResourceInterval=", cleanInterval.Milliseconds()),
 	"scrubInterval=500", "messageDelayLevel=1s", "transactionTimeOut=300", "transactionCheckInterval=300", "transactionCheckMax=100000",
 }
 
