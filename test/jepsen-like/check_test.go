@@ -120,17 +120,6 @@ func callOnce(ctx context.Context, n *cluster.Node, req *remoting.Command) (*rem
 	return conn.Call(ctx, req)
 }
 
-func firstOffset(ctx context.Context, n *cluster.Node, q history.Queue) (int64, error) {
-	req := &remoting.Command{Code: remoting.GetMinOffset}
-	req.Add("topic", q.Topic)
-	req.AddInt("queueId", int64(q.ID))
-	resp, err := callOnce(ctx, n, req)
-	if err != nil {
-		return 0, err
-	}
-	return resp.Int("offset")
-}
-
 // readReplicas reads all nodes at one log position, which it returns. A write
 // that its client gave up on may still land meanwhile, and then it starts over.
 func (r *round) readReplicas() (replicas []history.Replica, end int64) {
@@ -156,20 +145,21 @@ func (r *round) readReplicas() (replicas []history.Replica, end int64) {
 	return nil, 0
 }
 
-// readQueue returns what n holds, behind the archive of what has expired there.
+// readQueue returns what n serves. Where n moves it past what has been deleted, it takes the archive's messages.
 func (r *round) readQueue(n *cluster.Node, q history.Queue) (held []history.Message) {
+	archive := r.archive[q]
 	r.await(fmt.Sprint("read ", q, " on ", n.ID), func(ctx context.Context) error {
-		first, err := firstOffset(ctx, n, q)
-		held = slices.Clone(r.archive[q][:min(first, int64(len(r.archive[q])))])
-		for offset := first; err == nil; {
-			var messages []history.Message
-			var next int64
-			if messages, next, err = r.pull(ctx, n.Client, n.ID, q, offset, 0); next <= offset {
-				break
+		held = nil
+		for offset := int64(0); ; {
+			messages, next, err := r.pull(ctx, n.Client, n.ID, q, offset, 0)
+			if err != nil || next <= offset {
+				return err
+			}
+			if end := int64(len(archive)); len(messages) == 0 {
+				messages = archive[min(offset, end):min(next, end)]
 			}
 			held, offset = append(held, messages...), next
 		}
-		return err
 	})
 	return held
 }
