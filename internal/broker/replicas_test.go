@@ -94,6 +94,10 @@ func TestConsumerGetsWhatOnlyAnotherReplicaHas(t *testing.T) {
 		if got := strings.Fields(bodies(t, c.ok(pullReq("T", 40, "maxMsgNums", 4, "subscription", "t1"), "nextBeginOffset", 44))); strings.Join(got, " ") != "41 43" {
 			t.Errorf("the filter has passed %v", got)
 		}
+		c.ok(request(remoting.SendBack, "group", "g", "offset", messages(t, c.ok(pullReq("T", 40)))[0].Pos, "delayLevel", -1))
+		if dead := bodies(t, c.ok(pullReq("%DLQ%g", 0))); strings.TrimSpace(dead) != "40" {
+			t.Errorf("the dead letter is %.10q", dead)
+		}
 		admin := dial(t, leader)
 		c.Close()
 		eventually(t, "the group is reset", func() bool { return admin.call(resetReq()).Code == remoting.Success })
@@ -156,5 +160,18 @@ func TestConsumerDoesNotWaitForMessagesThatHaveExpired(t *testing.T) {
 			n.trimTo(99)
 		}
 		c.want(remoting.PullOffsetMoved, pullReq("T", 0), "nextBeginOffset", leader.firstOffset("T"))
+	})
+}
+
+func TestReplicasServeEachOtherUnderAccessControl(t *testing.T) {
+	eachReplication(t, newPolicy(t, accountsFile).on, func(t *testing.T, leader *node, others []*node, _ smallDisks) {
+		c := dial(t, leader).as("user")
+		c.sendNumbered("T", 0, 100)
+		others[0].await("T", 100)
+		for _, n := range append(others[1:], leader) {
+			n.trimTo(99)
+		}
+		c.expectNumbered("T", 0, 100)
+		dial(t, leader).as("other").denied(pullReq("T", 0))
 	})
 }
