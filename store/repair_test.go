@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"os"
 	"path/filepath"
 	"slices"
 	"sync"
@@ -338,16 +339,17 @@ func TestDamageIsNotReplicated(t *testing.T) {
 	})
 }
 
-func TestStoresOfTheFirstReleaseAreCheckedToo(t *testing.T) {
+func TestRecordsWithoutChecksumsAreCheckedToo(t *testing.T) {
 	t.Parallel()
 	spoil := func(o Options) {
 		path := filepath.Join(o.Dir, o.logName(), disk.PosName(0))
 		data, err := disk.ReadFile(path)
 		testutil.Must(t, err)
-		testutil.FlipBit(t, path, int64(bytes.Index(data, []byte("UNIQ_KEY"))+12))
+		testutil.FlipBit(t, path, int64(bytes.Index(data, []byte("all 键0"))))
 	}
+	dropSums := func(o *Options) { testutil.Must(t, os.RemoveAll(filepath.Join(o.Dir, sumsDir))) }
 	// In a group the entry's CRC covers a record from the start.
-	ns := released(t, "group", 3).configure(func(o *Options) { o.Scrub.Disabled = true })
+	ns := released(t, "group", 3).configure(dropSums).configure(func(o *Options) { o.Scrub.Disabled = true })
 	spoil(ns.opts[0])
 	ns.open()
 	s := ns.settled()[0]
@@ -356,7 +358,7 @@ func TestStoresOfTheFirstReleaseAreCheckedToo(t *testing.T) {
 	}
 
 	// A classic record is covered once the scrub has seen it.
-	s = released(t, "classic", 0).configure(func(o *Options) { o.Scrub.Interval = time.Millisecond }).open()
+	s = released(t, "classic", 0).configure(dropSums).configure(func(o *Options) { o.Scrub.Interval = time.Millisecond }).open()
 	first, err := s.Locate("T", 0, 0)
 	testutil.Must(t, err)
 	testutil.Eventually(t, "the first message has its sum", func() bool { return s.repair.MayHaveRecord(first.Pos) })
