@@ -121,8 +121,10 @@ func (info Info) SetDisks(root disk.Usage, logDirs []string, log []disk.Usage) {
 		best, info["commitLogDiskRatio_"+dir] = min(best, log[i].Ratio()), ratio(log[i].Ratio())
 	}
 	var total, free int64
-	for _, volume := range slices.Compact(slices.Clone(log)) { // directories on one volume have equal figures
-		total, free = total+volume.Used+volume.Available, free+volume.Available
+	for i, volume := range log {
+		if !slices.Contains(log[:i], volume) { // directories on one volume have equal figures
+			total, free = total+volume.Used+volume.Available, free+volume.Available
+		}
 	}
 	info["commitLogDirCapacity"] = fmt.Sprintf("Total : %s, Free : %s.", BinarySize(total), BinarySize(free))
 	info["commitLogDiskRatio"], info["consumeQueueDiskRatio"] = ratio(best), ratio(root.Ratio())
