@@ -166,10 +166,7 @@ func (s *Store) Search(q Query) (res QueryResult, cut bool, err error) {
 	}
 	found, size := map[int64]record.Record{}, 0
 	var readErr error
-	lastTime, lastPos, err := s.fsm.Find(q.Topic, q.Key, begin, end, func(pos int64) bool {
-		if found[pos] != nil {
-			return true
-		}
+	lastTime, lastPos, err := s.findUnlocked(q, begin, end, func(pos int64) bool {
 		r, err := s.readOrMend(pos, true)
 		if pos < s.log.Start() {
 			return false // the rest is older still
@@ -209,6 +206,34 @@ func (s *Store) Search(q Query) (res QueryResult, cut bool, err error) {
 		res.Count++
 	}
 	return res, size > maxQueryBytes || len(found) == q.MaxCount, nil
+}
+
+// findUnlocked is the FSM's Find for a visit that reads the log. Such a read may wait for a repair over
+// the network, while Find keeps a rebuild, and with it every write, waiting. So positions are collected
+// first and visited after, each once. Most searches need one batch; the next is twice as large.
+func (s *Store) findUnlocked(q Query, begin, end int64, visit func(pos int64) bool) (lastTime, lastPos int64, err error) {
+	const maxFirstBatch = 256
+	seen := map[int64]bool{}
+	for size := min(max(q.MaxCount, 1), maxFirstBatch); ; size *= 2 {
+		var batch []int64
+		lastTime, lastPos, err = s.fsm.Find(q.Topic, q.Key, begin, end, func(pos int64) bool {
+			if !seen[pos] {
+				seen[pos], batch = true, append(batch, pos)
+			}
+			return len(batch) < size
+		})
+		if err != nil {
+			return 0, 0, err
+		}
+		for _, pos := range batch {
+			if !visit(pos) {
+				return lastTime, lastPos, nil
+			}
+		}
+		if len(batch) < size {
+			return lastTime, lastPos, nil
+		}
+	}
 }
 
 func hasKey(r record.Record, topic, key string) bool {

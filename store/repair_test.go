@@ -13,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/hashicorp/go-hclog"
 	"golang.org/x/sync/errgroup"
 
 	"dlnode/internal/base/disk"
@@ -517,5 +518,43 @@ func TestDamagedLocalMetaIsWrittenAnew(t *testing.T) {
 			have, _ := s.LocalMeta()
 			return bytes.Equal(have, want)
 		})
+	}
+}
+
+// pausingLogger calls pause, while that is set, in place of the next warning.
+type pausingLogger struct {
+	hclog.Logger
+	pause atomic.Pointer[func()]
+}
+
+func (l *pausingLogger) Warn(string, ...any) {
+	if pause := l.pause.Swap(nil); pause != nil {
+		(*pause)()
+	}
+}
+
+func TestQueryThatRepairsDoesNotHoldUpARebuild(t *testing.T) {
+	t.Parallel()
+	p := newPatients(t, pair).withoutScrub()
+	logger := &pausingLogger{Logger: hclog.NewNullLogger()}
+	p.opts[0].Logger = logger
+	s := p.open()
+	rs := fill(t, s, 0, 10)
+	p.checkpoint()
+	p.flip(0, rs[4].Pos+atKeys)
+	testutil.FlipBit(t, s.path("consumequeue/T/1/"+disk.PosName(0)), 7) // for the scrub below to find
+
+	var rebuilt atomic.Bool
+	var rebuild sync.WaitGroup
+	defer rebuild.Wait()
+	logger.pause.Store(new(func() { // a repair ends with a warning, on the reader's goroutine
+		rebuild.Go(func() {
+			err := s.fsm.ScrubDerived(func(int64) error { return nil })
+			rebuilt.Store(err == nil && s.Status().Repairs.Rebuilds == 1)
+		})
+		testutil.Eventually(t, "the rebuild has ended", rebuilt.Load)
+	}))
+	if res, err := s.Query(Query{Topic: "T", Key: "all"}); err != nil || res.Count != 10 || !rebuilt.Load() {
+		t.Errorf("%d messages, %v; rebuilt meanwhile: %v", res.Count, err, rebuilt.Load())
 	}
 }
