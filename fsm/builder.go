@@ -81,7 +81,7 @@ func (b *builder) replay(base *state, records func(from, to int64, visit func(in
 		}
 		return eachRecord(pos, records, func(r record.Record) error {
 			unwritten++
-			if isMeta(r) {
+			if IsMeta(r) {
 				drops, _, err := readDrops(r.Body())
 				d.applyDrops(drops)
 				return err

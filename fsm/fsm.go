@@ -266,7 +266,7 @@ func (f *FSM) Apply(pos int64, records, cursor []byte) error {
 }
 
 func (f *FSM) applyRecord(r record.Record) error {
-	if isMeta(r) {
+	if IsMeta(r) {
 		changes, drops, err := ParseChanges(r.Body())
 		if err != nil {
 			return err

@@ -60,7 +60,8 @@ func AppendChanges(dst []byte, changes []Change, drops ...Drop) []byte {
 	return record.Append(dst, &record.Fields{Topic: MetaTopic, SysFlag: record.RolledBack, Body: body})
 }
 
-func isMeta(r record.Record) bool {
+// IsMeta reports whether a record changes metadata.
+func IsMeta(r record.Record) bool {
 	if r.Indexed() {
 		return false
 	}

@@ -90,7 +90,7 @@ func (s *stamper) tellMachines(r record.Record) {
 
 // advance moves the queues' next offsets past a record as applying it will, and returns its offset.
 func (s *stamper) advance(r record.Record) int64 {
-	if isMeta(r) {
+	if IsMeta(r) {
 		drops, _, _ := readDrops(r.Body()) // Apply reports a bad one
 		for _, d := range drops {
 			if next := s.nextOffset(d.Queue); d.appliesAt(*next) {

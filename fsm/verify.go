@@ -51,7 +51,7 @@ func (f *FSM) Verify(ctx context.Context, log Log, end int64) (messages int64, q
 			if err := r.CheckBody(); err != nil {
 				return fmt.Errorf("%w: %w", err, ErrCorrupt)
 			}
-			if isMeta(r) {
+			if IsMeta(r) {
 				_, drops, err := ParseChanges(r.Body())
 				for _, drop := range drops {
 					if name := drop.Queue.String(); drop.appliesAt(next[name]) {

@@ -56,17 +56,12 @@ func (m *classicMode) Open(env modeEnv) (err error) {
 		SyncFlush: o.Flush == SyncFlush, ManualConfirm: c.ManualConfirm, TLS: o.PeerTLS, NodeKeys: o.NodeKeys,
 		Heartbeat: c.HeartbeatInterval, Housekeeping: c.HousekeepingInterval, FlushTimeout: o.SyncFlushTimeout, SlaveTimeout: c.SlaveTimeout,
 		FrameSize: c.TransferBatchSize, MaxSlaveLag: c.MaxSlaveLag, MaxRecordSize: maxRecordSize,
-		MetaTopic: metaTopic, CheckMeta: checkMetaBody, ErrSlave: errSlave, ErrHeld: errAwaitsSlave,
+		ErrSlave: errSlave, ErrHeld: errAwaitsSlave,
 	}
 	if err := env.takeOver(&opts); err != nil {
 		return err
 	}
 	m.Node, err = ha.Open(opts)
-	return err
-}
-
-func checkMetaBody(body []byte) error {
-	_, _, err := fsm.ParseChanges(body)
 	return err
 }
 

@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"dlnode/cq"
+	"dlnode/fsm"
 	"dlnode/internal/base/record"
 )
 
@@ -111,8 +112,8 @@ func (in *intake) check(b []byte) (sound int, fault error) {
 		}
 		if err == nil && r.Queued() {
 			err = in.checkOffset(r)
-		} else if err == nil && in.isMeta(r) {
-			err = in.opts.CheckMeta(r.Body())
+		} else if err == nil && fsm.IsMeta(r) {
+			_, _, err = fsm.ParseChanges(r.Body())
 		}
 		if err != nil {
 			return sound, err

@@ -28,6 +28,7 @@ import (
 
 	"dlnode/commitlog"
 	"dlnode/cq"
+	"dlnode/fsm"
 	"dlnode/internal/base/certs"
 	"dlnode/internal/base/disk"
 	"dlnode/internal/base/pending"
@@ -71,10 +72,6 @@ type Options struct {
 	Self Identity
 	// Name is the pair's. A slave follows no dlnode master that has another.
 	Name string
-	// MetaTopic marks the writes that are metadata: see waitMeta.
-	MetaTopic string
-	// CheckMeta says whether the state machine can apply a metadata record with that body.
-	CheckMeta func(body []byte) error
 	// CheckJava says why a record from a Java master could not be served, if it could not.
 	CheckJava func(r record.Record) error
 	// ErrSlave is what a slave refuses writes with.
@@ -303,18 +300,10 @@ func (n *Node) stopRole(cause error) {
 // done is called once, and never beside another write's. With ErrFlushTimeout,
 // ErrSlaveUnavailable or ErrSlaveTimeout it gets the stamped records too.
 func (n *Node) Append(records []byte, done pending.Done) error {
-	if len(records) > 0 && n.isMeta(records) {
+	if len(records) > 0 && fsm.IsMeta(records) {
 		return n.add(records, waitMeta, done)
 	}
 	return n.add(records, waitAll, done)
-}
-
-func (n *Node) isMeta(r record.Record) bool {
-	if r.Indexed() {
-		return false
-	}
-	topic, _ := r.Tail()
-	return string(topic) == n.opts.MetaTopic
 }
 
 // AppendNoWait is Append for a write that does not wait for a slave.
