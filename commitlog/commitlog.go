@@ -156,7 +156,7 @@ func Lock(dir string) (io.Closer, error) {
 	if errors.Is(err, disk.ErrLocked) {
 		return nil, fmt.Errorf("store %s is in use: %w", dir, disk.ErrLocked)
 	}
-	if errors.Is(err, syscall.EISDIR) { // see internal/storage/staging
+	if errors.Is(err, syscall.EISDIR) { // see internal/migrate/staging
 		return nil, fmt.Errorf("%s is no store: a restore, import or export into it is running or did not finish; run that again", dir)
 	}
 	return lock, err

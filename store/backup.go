@@ -6,6 +6,7 @@ import (
 	"errors"
 
 	"dlnode/internal/base/image"
+	"dlnode/internal/storage/javastore"
 )
 
 // maxTail is more than any record or entry has.
@@ -22,7 +23,7 @@ func (s *Store) OfferBackup(ctx context.Context) (o image.Offer, err error) {
 	if o, err = s.mode.Offer(ctx); err != nil {
 		return o, err
 	}
-	if exists(s.path(overlayFile)) {
+	if javastore.HasOverlay(s.opts.Dir) {
 		return o, errors.New("this slave has topics and offsets from a Java broker, which are not in its log until it is a master: " +
 			"back up a dlnode master, or promote this node")
 	}

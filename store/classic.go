@@ -97,22 +97,6 @@ func checkHAAddr(key, addr string) error {
 	return nil
 }
 
-// takeOver begins to adopt a store that the Java broker had last, and tells the classic node what that takes.
-func (s *Store) takeOver(o *ha.Options) (err error) {
-	var adopting *adoption
-	if !o.ReadOnly {
-		if adopting, err = s.beginAdoption(); err != nil {
-			return err
-		}
-	}
-	if adopting != nil {
-		o.Whole, o.Foreign = adopting.Whole, true
-	}
-	fromBase := s.fsm.Applied()%s.opts.SegmentSize == 0
-	o.Recovered, o.Inherit, o.CheckJava = func() error { return s.recovered(adopting, fromBase) }, s.inherit, checkJavaRecord
-	return nil
-}
-
 // cleanStop readies the store for the Java broker and removes the abort file, if it has closed with nothing left to recover.
 type cleanStop struct{ *Store }
 
@@ -120,10 +104,8 @@ func (c cleanStop) Close() error {
 	if c.fsm.Close() != nil || c.log.Close() != nil { // they repeat what they said
 		return nil
 	}
-	if c.java.ready {
-		if err := errors.Join(c.exportConfig(), c.exportExpiredQueues()); err != nil {
-			c.opts.Logger.Warn("the store is not ready for the Java broker", "error", err)
-		}
+	if c.java != nil {
+		c.java.Stopped()
 	}
 	return c.mode.MarkStopped()
 }

@@ -3,26 +3,28 @@ package store
 import (
 	"testing"
 
+	"dlnode/internal/storage/javastore/javatest"
+
 	"dlnode/internal/base/record"
 	"dlnode/internal/base/testutil"
 	"dlnode/internal/storage/deferred"
 )
 
 // addUnconfirmedCommit has Java commit one of two halves, write no op, and so check both.
-func (j *javaFiles) addUnconfirmedCommit() {
+func addUnconfirmedCommit(j *javatest.Store) {
 	properties := func(name string) Properties {
 		return Properties("").With("UNIQ_KEY", name).With(deferred.Group, "p").With(deferred.RealTopic, "Ledger").With(deferred.RealQueue, "0")
 	}
-	half := j.add(deferred.HalfTopic, "committed", string(properties("committed")))
-	j.add(deferred.HalfTopic, "open", string(properties("open")))
-	pos := j.add("Ledger", "committed", string(properties("committed")))
+	half := j.Add(deferred.HalfTopic, "committed", string(properties("committed")))
+	j.Add(deferred.HalfTopic, "open", string(properties("open")))
+	pos := j.Add("Ledger", "committed", string(properties("committed")))
 	copied := record.Record(record.Append(nil, &record.Fields{
-		Topic: "Ledger", Body: record.Record(j.log[pos:]).Body(), Properties: string(properties("committed")), SysFlag: record.Committed, PreparedPos: half,
+		Topic: "Ledger", Body: record.Record(j.Log[pos:]).Body(), Properties: string(properties("committed")), SysFlag: record.Committed, PreparedPos: half,
 	}))
-	copied.Stamp(0, pos, j.time)
-	copy(j.log[pos:], copied)
+	copied.Stamp(0, pos, j.Time)
+	copy(j.Log[pos:], copied)
 	for _, name := range []string{"committed", "open"} {
-		j.add(deferred.HalfTopic, name, string(properties(name).With(deferred.CheckTimes, "1")))
+		j.Add(deferred.HalfTopic, name, string(properties(name).With(deferred.CheckTimes, "1")))
 	}
 }
 
@@ -39,17 +41,17 @@ func expectOnlyTheOpenOneChecked(t *testing.T, s *Store) {
 }
 
 func TestJavasCommitWithoutAnOpSurvivesATakeOver(t *testing.T) {
-	j, o := javaStore(), classicOptions(t, ClassicOptions{})
-	j.addUnconfirmedCommit()
-	j.write(t, o.Dir)
+	j, o := javatest.Sample(), classicOptions(t, ClassicOptions{})
+	addUnconfirmedCommit(j)
+	j.Write(t, o.Dir)
 	expectOnlyTheOpenOneChecked(t, mustOpen(t, o))
 }
 
 func TestJavasCommitWithoutAnOpSurvivesAPromotion(t *testing.T) {
-	j := &javaFiles{next: map[string]int64{}, files: map[string]string{}}
-	j.addUnconfirmedCommit()
+	j := &javatest.Store{Next: map[string]int64{}, Files: map[string]string{}}
+	addUnconfirmedCommit(j)
 	slave := mustOpen(t, classicOptions(t, ClassicOptions{Role: Slave}))
-	testutil.Must(t, slave.SetMasterAddr(startJavaMaster(t, j.log, 0).addr))
+	testutil.Must(t, slave.SetMasterAddr(startJavaMaster(t, j.Log, 0).addr))
 	testutil.Eventually(t, "the slave has every half", func() bool {
 		_, end := slave.Offsets(deferred.HalfTopic, 0)
 		return end == 4

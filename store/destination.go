@@ -11,6 +11,7 @@ import (
 	"dlnode/internal/base/record"
 	"dlnode/internal/base/schema"
 	"dlnode/internal/storage/deferred"
+	"dlnode/internal/storage/javameta"
 )
 
 // destinations decides where a message goes when it has waited: its topic may have
@@ -92,7 +93,7 @@ func (s *Store) dropWaiting(ctx context.Context, topics []string) error {
 // Deleted reports whether a message that was read has gone with its topic since, or
 // would if it waits. The log keeps its bytes until retention deletes them.
 func (s *Store) Deleted(m *Message) bool {
-	if waitsOn(m.Topic) {
+	if javameta.WaitsOn(m.Topic) {
 		return s.destinations.orphaned(m)
 	}
 	return s.destinations.deleted(m.Topic, m.Properties, m.Pos)

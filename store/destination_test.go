@@ -8,34 +8,7 @@ import (
 
 	"dlnode/internal/base/record"
 	"dlnode/internal/base/testutil"
-	"dlnode/internal/storage/move"
 )
-
-func TestWhatWaitedForADeletedTopicStaysGoneAfterARebuildAndAMove(t *testing.T) {
-	t.Parallel()
-	o := small(t.TempDir())
-	o.DelayLevels = []time.Duration{time.Hour}
-	s := mustOpen(t, o)
-	tx := mustPut(t, s, half(0))
-	mustPut(t, s, timed(1, 500*time.Millisecond))
-	mustPut(t, s, delayed(2, 1))
-	testutil.Must(t, s.DeleteTopic(ctx, "T"))
-	if err := s.EndTransaction(ctx, tx, true); !errors.Is(err, ErrNoTransaction) {
-		t.Errorf("the commit: %v", err)
-	}
-	mustPut(t, s, delayed(3, 1))
-	testutil.Must(t, s.Close())
-
-	ns, _ := moved(t, 0, move.Job{From: o.Dir})
-	testutil.Wipe(t, o.Dir+"/consumequeue")
-	for _, o := range []Options{o, ns.opts[0]} {
-		o.DelayLevels = []time.Duration{time.Millisecond}
-		s := mustOpen(t, o)
-		awaitDelivery(t, s)
-		testutil.Eventually(t, "no timer waits", func() bool { return s.RuntimeInfo()["pendingTimers"] == "0" })
-		expectQueued(t, s, 3)
-	}
-}
 
 func TestADeliveryFitsWhereverItsMessageWaited(t *testing.T) {
 	t.Parallel()

@@ -8,26 +8,30 @@ import (
 	"testing"
 	"time"
 
+	"dlnode/fsm"
+	"dlnode/internal/storage/javameta"
+	"dlnode/internal/storage/javastore"
+	"dlnode/internal/storage/javastore/javatest"
+
 	"dlnode/internal/base/disk"
 	"dlnode/internal/base/record"
 	"dlnode/internal/base/testutil"
-	"dlnode/internal/storage/javameta"
 )
 
-func slaveOfJava(t *testing.T, j *javaFiles) *Store {
-	return mustOpen(t, classicOptions(t, ClassicOptions{Role: Slave, MasterAddr: startJavaMaster(t, j.log, 0).addr}))
+func slaveOfJava(t *testing.T, j *javatest.Store) *Store {
+	return mustOpen(t, classicOptions(t, ClassicOptions{Role: Slave, MasterAddr: startJavaMaster(t, j.Log, 0).addr}))
 }
 
 func TestSlaveOfAJavaMasterStopsAtWhatItCannotServe(t *testing.T) {
-	for want, add := range map[string]func(*javaFiles) int64{
-		"(LMQ)": func(j *javaFiles) int64 { return j.add("T", "", "INNER_MULTI_QUEUE_OFFSET\x010") },
-		"batch queue": func(j *javaFiles) int64 {
-			pos := j.add("T", "", "")
-			j.log[pos+39] |= innerBatchFlag
+	for want, add := range map[string]func(*javatest.Store) int64{
+		"(LMQ)": func(j *javatest.Store) int64 { return j.Add("T", "", "INNER_MULTI_QUEUE_OFFSET\x010") },
+		"batch queue": func(j *javatest.Store) int64 {
+			pos := j.Add("T", "", "")
+			j.Log[pos+39] |= javastore.InnerBatchFlag
 			return pos
 		},
 	} {
-		j := javaStore()
+		j := javatest.Sample()
 		pos := add(j)
 		slave := slaveOfJava(t, j)
 		testutil.Eventually(t, "the slave refuses or takes the record", func() bool {
@@ -42,27 +46,27 @@ func TestSlaveOfAJavaMasterStopsAtWhatItCannotServe(t *testing.T) {
 
 func TestPromotedSlaveOfAJavaMasterDeliversItsTimers(t *testing.T) {
 	t.Parallel()
-	j, now := javaStore(), time.Now()
+	j, now := javatest.Sample(), time.Now()
 	timer := func(topic, key string, after time.Duration, more string) {
 		due := now.Add(after).UnixMilli()
-		j.add(topic, key, fmt.Sprintf("REAL_TOPIC\x01Timed\x02REAL_QID\x010\x02UNIQ_KEY\x01%s\x02TIMER_OUT_MS\x01%d\x02%s", key, due, more))
+		j.Add(topic, key, fmt.Sprintf("REAL_TOPIC\x01Timed\x02REAL_QID\x010\x02UNIQ_KEY\x01%s\x02TIMER_OUT_MS\x01%d\x02%s", key, due, more))
 	}
 	for _, key := range []string{"fired", "overdue", "rolled", "recalled"} {
-		timer(javaTimerTopic, key, -time.Minute, "")
+		timer(javameta.TimerTopic, key, -time.Minute, "")
 	}
-	timer(javaTimerTopic, "soon", time.Second, "")
-	timer(javaTimerTopic, "far", time.Hour, "")
+	timer(javameta.TimerTopic, "soon", time.Second, "")
+	timer(javameta.TimerTopic, "far", time.Hour, "")
 	timer("Timed", "fired", -time.Minute, "")
-	timer(javaTimerTopic, "rolled", -time.Minute, "TIMER_ROLL_TIMES\x011")
-	timer(javaTimerTopic, "recall", -time.Minute, "TIMER_DEL_UNIQKEY\x01Timed+recalled")
+	timer(javameta.TimerTopic, "rolled", -time.Minute, "TIMER_ROLL_TIMES\x011")
+	timer(javameta.TimerTopic, "recall", -time.Minute, "TIMER_DEL_UNIQKEY\x01Timed+recalled")
 	s := slaveOfJava(t, j)
-	awaitPos(t, s, int64(len(j.log)))
+	awaitPos(t, s, int64(len(j.Log)))
 	testutil.Must(t, s.Promote(SyncMaster))
 	o := s.opts
 	o.Classic = ClassicOptions{}
 	for range 2 {
 		testutil.Eventually(t, "only the far timer waits", func() bool {
-			return s.MetaCount(javaTimersTable) == 1 && s.machines.Timers.Pending() == 1
+			return s.MetaCount(javastore.TimersTable) == 1 && s.machines.Timers.Pending() == 1
 		})
 		var got []string
 		testutil.Must(t, s.mode.Replay(0, s.fsm.Applied(), func(_ int64, r []byte) error {
@@ -75,7 +79,7 @@ func TestPromotedSlaveOfAJavaMasterDeliversItsTimers(t *testing.T) {
 			t.Fatalf("delivered %v, want %v", got, want)
 		}
 		// As if a crash had come before the last step.
-		err := s.UpdateMeta(ctx, MetaChange{Table: javaTimersTable, Key: javaTimersKey, Delete: true})
+		err := s.UpdateMeta(ctx, MetaChange{Table: javastore.TimersTable, Key: javastore.TimersKey, Delete: true})
 		testutil.Must(t, errors.Join(err, s.Close()))
 		s = mustOpen(t, o)
 	}
@@ -83,17 +87,17 @@ func TestPromotedSlaveOfAJavaMasterDeliversItsTimers(t *testing.T) {
 
 // runJava leaves a stopped store as the Java broker would that saved these files of config/.
 func runJava(t *testing.T, s *Store, files map[string]string) {
-	testutil.Must(t, errors.Join(s.Close(), s.writeState(javaCheckpoint, nil)))
+	testutil.Must(t, errors.Join(s.Close(), disk.WriteFile(s.path("checkpoint"), nil)))
 	for name, content := range files {
-		testutil.Must(t, s.writeState("config/"+name, []byte(content)))
+		testutil.Must(t, disk.WriteFileAll(s.path("config/"+name), []byte(content)))
 	}
 }
 
 func TestMirroredMetadataOutlastsAJavaBrokerThatSavedNone(t *testing.T) {
-	j := javaStore()
+	j := javatest.Sample()
 	s := slaveOfJava(t, j)
-	awaitPos(t, s, int64(len(j.log)))
-	testutil.Must(t, s.MirrorJavaConfig("consumerOffset.json", []byte(j.files["config/consumerOffset.json"])))
+	awaitPos(t, s, int64(len(j.Log)))
+	testutil.Must(t, s.MirrorJavaConfig("consumerOffset.json", []byte(j.Files["config/consumerOffset.json"])))
 	runJava(t, s, nil)
 	o := s.opts
 	o.Classic = ClassicOptions{}
@@ -117,7 +121,7 @@ func TestJavaSlavesOlderFilesDoNotUndoItsMastersLog(t *testing.T) {
 	o.Classic.Role = Slave
 	s = mustOpen(t, o)
 	for _, c := range append(logged, MetaChange{Table: "offsets", Key: "g/T/1", Value: `{"offset":2}`},
-		MetaChange{Table: "offsets", Key: "g/T/2", Value: `{"offset":3}`}, MetaChange{Table: deletedTopics, Key: "New"}) {
+		MetaChange{Table: "offsets", Key: "g/T/2", Value: `{"offset":3}`}, MetaChange{Table: "deletedTopics", Key: "New"}) {
 		if got, _ := s.Meta(c.Table, c.Key); got != c.Value {
 			t.Errorf("%s %s is %q, want %q", c.Table, c.Key, got, c.Value)
 		}
@@ -128,17 +132,17 @@ func TestWhatJavaCouldNotMakeUpForIsExportedAtOnce(t *testing.T) {
 	t.Parallel()
 	s := mustOpen(t, classicOptions(t, ClassicOptions{}))
 	for f, key := range map[*javameta.File]string{javameta.Topics: "T", javameta.Groups: "g", javameta.Offsets: "g/T/0"} {
-		change := []MetaChange{{Table: f.Table, Key: key, Value: "{}"}}
-		if !s.urgentForJava(change) {
+		change := []fsm.Change{{Table: f.Table, Key: key, Value: "{}"}}
+		if !s.java.Urgent(change) {
 			t.Errorf("a new key in %s waits for the period", f.Table)
 		}
-		testutil.Must(t, s.UpdateMeta(ctx, change...))
+		testutil.Must(t, s.UpdateMeta(ctx, MetaChange(change[0])))
 		testutil.Eventually(t, f.Name+" has the key", func() bool {
 			data, _ := disk.ReadFile(s.path("config/" + f.Name))
 			table, _, _ := f.Parse(data)
 			return table[key] != ""
 		})
-		if s.urgentForJava(change) == (f == javameta.Offsets) {
+		if s.java.Urgent(change) == (f == javameta.Offsets) {
 			t.Errorf("%s: only an offset that moves may wait", f.Table)
 		}
 	}
@@ -146,7 +150,7 @@ func TestWhatJavaCouldNotMakeUpForIsExportedAtOnce(t *testing.T) {
 
 func TestMetadataThatIsNotInTheLogOutlastsTheCheckpoint(t *testing.T) {
 	o := classicOptions(t, ClassicOptions{Role: Slave})
-	javaStore().write(t, o.Dir)
+	javatest.Sample().Write(t, o.Dir)
 	testutil.Must(t, errors.Join(mustOpen(t, o).Close(), disk.Remove(o.Dir+"/state/checkpoint")))
 	o.Classic.Role = AsyncMaster
 	s := mustOpen(t, o)

@@ -6,7 +6,6 @@ import (
 	"strings"
 
 	"dlnode/fsm"
-	"dlnode/internal/base/wait"
 )
 
 const (
@@ -40,8 +39,8 @@ func (s *Store) UpdateMeta(ctx context.Context, changes ...MetaChange) error {
 	if size > maxMetaUpdate {
 		return fmt.Errorf("%w metadata update: %d bytes, but the limit is %d", ErrInvalid, size, maxMetaUpdate)
 	}
-	if s.urgentForJava(changes) {
-		defer wait.Wake(s.java.wake)
+	if s.java != nil && s.java.Urgent(converted) {
+		defer s.java.Wake()
 	}
 	return s.commitMeta(ctx, converted)
 }

@@ -82,6 +82,8 @@ type modeRoles interface {
 
 // modeCopies is a mode's part in backups, restores and migrations.
 type modeCopies interface {
+	Format() repair.Format
+	Replay(from, to int64, visit func(pos int64, records []byte) error) error
 	// Offer waits briefly for this node to catch up, and says whose log it has.
 	Offer(ctx context.Context) (image.Offer, error)
 	// Seed fills an empty log with the frames of another, and CopyBlank with a blank that ends one of its segments.

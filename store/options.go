@@ -139,6 +139,9 @@ const (
 	maxMessageLimit = 16 << 20
 )
 
+// WithDefaults returns the options as Open uses them, with each default filled in.
+func (o Options) WithDefaults() Options { return o.withDefaults() }
+
 func (o Options) withDefaults() Options {
 	if o.Logger == nil {
 		o.Logger = hclog.NewNullLogger()

@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	maxRecordSize = maxMessageLimit + 2*recordAllowance
+	maxRecordSize = record.MaxSize
 	// maxQueryBytes keeps a result inside one frame of RocketMQ's protocol.
 	maxQueryBytes = 15 << 20
 )

@@ -170,7 +170,7 @@ func TestSumsLeaveMemoryDuringALongStart(t *testing.T) {
 	p.opts[0].Dispatch.Dispatchers = []func(*Message) error{func(*Message) error {
 		if !replayed.Swap(true) {
 			testutil.Eventually(t, "the sums are in their file", func() bool {
-				written.Store(exists(filepath.Join(dir, disk.PosName(rs[0].Pos/8192*8192))))
+				written.Store(disk.Exists(filepath.Join(dir, disk.PosName(rs[0].Pos/8192*8192))))
 				return written.Load()
 			})
 		}

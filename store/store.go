@@ -22,6 +22,7 @@ import (
 	"dlnode/internal/base/pending"
 	"dlnode/internal/base/sysinfo"
 	"dlnode/internal/storage/deferred"
+	"dlnode/internal/storage/javastore"
 	"dlnode/internal/storage/repair"
 	"dlnode/internal/storage/retention"
 	"dlnode/internal/storage/stats"
@@ -73,9 +74,9 @@ type Store struct {
 	transactions *transactions
 
 	destinations destinations
-	java         javaState
-	hotBytes     int64       // see ReadOptions
-	parts        []io.Closer // closed last to first
+	java         *javastore.Mirror // nil in a group
+	hotBytes     int64             // see ReadOptions
+	parts        []io.Closer       // closed last to first
 
 	ctx      context.Context // ends, with the cause, when the store fails or closes
 	cancel   context.CancelCauseFunc
@@ -126,7 +127,9 @@ func Open(opts Options) (*Store, error) {
 	s.wg.Go(s.watch)
 	s.startDelivery()
 	s.wg.Go(func() { s.stats.Run(s.ctx) })
-	s.wg.Go(s.tendJava)
+	if s.java != nil {
+		s.wg.Go(func() { s.java.Run(s.ctx) })
+	}
 	s.watcher.Start(s.ctx, &s.wg)
 	s.wg.Go(s.cleaner.Run)
 	return s, nil
@@ -137,11 +140,12 @@ func newStore(opts Options) *Store {
 	s := &Store{opts: opts}
 	s.mode = newMode(&s.opts)
 	s.repair, s.stats, s.localMeta.Path = repair.New(s.repairConfig()), stats.New(), s.path(localMetaFile)
-	s.java.wake = make(chan struct{}, 1)
 	s.ctx, s.cancel = context.WithCancelCause(context.Background())
 	s.closeErr = sync.OnceValue(s.close)
 	return s
 }
+
+func (s *Store) path(name string) string { return filepath.Join(s.opts.Dir, name) }
 
 // openParts locks the store and recovers its log.
 func (s *Store) openParts(readOnly bool) error {

@@ -7,9 +7,8 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"dlnode/internal/migrate"
 	"dlnode/internal/node/config"
-	"dlnode/internal/storage/move"
-	"dlnode/store"
 )
 
 func importCommand() *cli.Command {
@@ -73,9 +72,9 @@ func runMove(c *cli.Context, forJava bool) error {
 	defer writing.end()
 	var refusal error
 	approved := false
-	plan, err := store.Move(c.Context, cfg.Store, move.Job{
+	plan, err := migrate.Move(c.Context, cfg.Store, migrate.Job{
 		From: c.String("from"), FromLog: c.StringSlice("from-log"), ForJava: forJava, Reading: reading.set, Writing: writing.set,
-		Approve: func(plan *move.Plan) bool {
+		Approve: func(plan *migrate.Plan) bool {
 			if reading.end(); !c.Bool("json") {
 				_, refusal = fmt.Print(describeMove(plan))
 			}
@@ -98,7 +97,7 @@ func runMove(c *cli.Context, forJava bool) error {
 	}
 	if refusal == nil || c.Bool("json") {
 		err = printResult(c, struct {
-			*move.Plan
+			*migrate.Plan
 			Written bool `json:"written"`
 		}{plan, approved}, "%s", outcome)
 	}
@@ -108,7 +107,7 @@ func runMove(c *cli.Context, forJava bool) error {
 	return err
 }
 
-func describeMove(p *move.Plan) string {
+func describeMove(p *migrate.Plan) string {
 	var b strings.Builder
 	fmt.Fprintf(&b, "source    %s, %d bytes of log", p.Source, p.LogBytes)
 	if !p.Newest.IsZero() {

@@ -22,7 +22,7 @@ import (
 
 	"dlnode/internal/base/record"
 	"dlnode/internal/base/testutil"
-	"dlnode/internal/storage/move"
+	"dlnode/internal/migrate"
 	"dlnode/internal/tool/client"
 	"dlnode/store"
 	"dlnode/test/cluster"
@@ -51,7 +51,7 @@ func TestStoreMovesInFromJavaAndOutAgain(t *testing.T) {
 		p.must(j.Stop(p.ctx))
 
 		p.Log("a classic store")
-		group, leader := p.importGroup(j.Store, move.JavaClassic)
+		group, leader := p.importGroup(j.Store, migrate.JavaClassic)
 		p.awaitContents(leader.Client, want)
 		p.expectResumed(leader, 150, 200)
 		p.must(cluster.Kill(group.Nodes...))
@@ -87,7 +87,7 @@ func TestStoreMovesInFromJavaAndOutAgain(t *testing.T) {
 		j.Kill()
 
 		p.Log("a mixed store")
-		group, leader = p.importGroup(j.Store, move.JavaMixed)
+		group, leader = p.importGroup(j.Store, migrate.JavaMixed)
 		p.awaitContents(leader.Client, want)
 		p.expectResumed(leader, 333, 500)
 		p.must(cluster.Kill(group.Nodes...))
@@ -96,7 +96,7 @@ func TestStoreMovesInFromJavaAndOutAgain(t *testing.T) {
 		p.must(os.RemoveAll(filepath.Join(j.Store, "commitlog")))
 		want.Messages["PeerOrders"] = want.Messages["PeerOrders"][200:]
 		delete(want.Messages, "PeerQuiet")
-		group, leader = p.importGroup(j.Store, move.JavaDLedger)
+		group, leader = p.importGroup(j.Store, migrate.JavaDLedger)
 		c := leader.Client
 		p.awaitContents(c, want)
 		p.expectResumed(leader, 333, 500)
@@ -184,12 +184,12 @@ func (p peerTest) importGroup(from, kind string) (*cluster.Cluster, *cluster.Nod
 	p.Cleanup(func() { p.must(c.Close()) })
 	n, before := c.Nodes[0], testutil.Tree(p, from)
 	out, err := p.move("import", from, "--json", "--store", n.Store, "--id", n.ID, "--peers", n.Peers, "--set", levels)
-	var plan move.Plan
+	var plan migrate.Plan
 	if err != nil || json.Unmarshal([]byte(out), &plan) != nil || plan.Source != kind || !maps.Equal(before, testutil.Tree(p, from)) {
 		p.Fatalf("the source has changed, or the import of a %s store gives %v: %s", kind, err, out)
 	}
 	p.Log(out)
-	if kind != move.JavaClassic && (plan.Delayed != 4 || plan.Transactions == 0 || (plan.Timers > 0) != (p.version == java.V5)) {
+	if kind != migrate.JavaClassic && (plan.Delayed != 4 || plan.Transactions == 0 || (plan.Timers > 0) != (p.version == java.V5)) {
 		p.Errorf("not all that waits was found")
 	}
 	p.must(c.Heal())

@@ -17,6 +17,8 @@ const (
 
 	// MinSize is the size of a record with no body, topic or properties.
 	MinSize = 91
+	// MaxSize is more than that of any record that a store takes: a body of 16 MiB, and room for the rest.
+	MaxSize = 16<<20 + 128<<10
 	// BlankSize is the size of the marker that closes a classic segment.
 	BlankSize = 8
 	// maxTopic and MaxProperties are the limits of those fields, in bytes.

@@ -18,10 +18,15 @@ const TimerTopic = "rmq_sys_wheel_timer"
 // Internal reports whether a topic belongs to a broker's own workings.
 func Internal(topic string) bool {
 	switch topic {
-	case "TBW102", "SCHEDULE_TOPIC_XXXX", deferred.HalfTopic, deferred.OpTopic, "SELF_TEST_TOPIC", "OFFSET_MOVED_EVENT":
+	case "TBW102", deferred.ScheduleTopic, deferred.HalfTopic, deferred.OpTopic, "SELF_TEST_TOPIC", "OFFSET_MOVED_EVENT":
 		return true
 	}
 	return strings.HasPrefix(topic, "rmq_sys_")
+}
+
+// WaitsOn reports whether a topic holds delayed, timed or half messages, or their outcomes, in either broker.
+func WaitsOn(topic string) bool {
+	return topic == TimerTopic || topic == deferred.ScheduleTopic || topic != deferred.DiscardTopic && deferred.OwnTopic(topic)
 }
 
 type javaTopic struct {
@@ -102,11 +107,13 @@ type storedOffset struct {
 	Created int64 `json:"created,omitempty"`
 }
 
-// AddChecker adds to a table of offsets the one from which the Java broker is to
-// check transactions. It takes that from a store's runtime info.
+// CheckerKey names the offset from which the Java broker is to check transactions.
+const CheckerKey = "CID_RMQ_SYS_TRANS/" + deferred.HalfTopic + "/0"
+
+// AddChecker adds that offset to a table. It takes it from a store's runtime info.
 func AddChecker(offsets Table, info map[string]string) {
 	if offset, err := strconv.ParseInt(info["transactionHalfOffset"], 10, 64); err == nil {
-		offsets["CID_RMQ_SYS_TRANS/"+deferred.HalfTopic+"/0"] = Offset(offset)
+		offsets[CheckerKey] = Offset(offset)
 	}
 }
 

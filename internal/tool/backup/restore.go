@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"dlnode/internal/base/image"
+	"dlnode/internal/migrate"
 	"dlnode/store"
 )
 
@@ -54,7 +55,7 @@ func Restore(ctx context.Context, dir string, stop Stop, opts store.Options, pro
 	from.End = point.End
 	from.Bytes = &logReader{ctx: ctx, dir: dir, pieces: m.Pieces, progress: func(done int64) { progress(done, from.End-m.Start) }}
 	opts.SegmentSize = m.SegmentSize
-	made, err := store.Restore(opts, from)
+	made, err := migrate.Restore(opts, from)
 	if err != nil {
 		return Restored{}, err
 	}

@@ -1,12 +1,15 @@
-package store
+package migrate
 
 import (
 	"cmp"
 	"context"
-	"errors"
 	"math"
 	"slices"
 	"strconv"
+
+	"dlnode/internal/storage/javameta"
+	"dlnode/internal/storage/javastore"
+	"dlnode/store"
 
 	"dlnode/cq"
 	"dlnode/fsm"
@@ -29,8 +32,8 @@ const (
 // Of halves and timers it takes only those that wait, and no outcomes. They get new
 // offsets, past all that the marks of earlier commits and deliveries name.
 type copier struct {
-	*origin
-	to   *Store // never started
+	*source
+	to   *store.Unstarted
 	load func(records []byte, stamp func(pos int64)) error
 
 	next        map[cq.ID]int64 // each queue's first offset; for halves and timers, the next
@@ -44,17 +47,17 @@ type copier struct {
 	unsaved        struct{ records, bytes int }
 }
 
-func (src *origin) copyTo(ctx context.Context, to *Store) error {
-	c := &copier{origin: src, to: to, next: map[cq.ID]int64{}, timers: deferred.Timers, javaWaiting: src.javaTimers.waiting()}
+func (src *source) copyTo(ctx context.Context, to *store.Unstarted) error {
+	c := &copier{source: src, to: to, next: map[cq.ID]int64{}, timers: deferred.Timers, javaWaiting: src.javaTimers.Waiting()}
 	for id, q := range src.carried {
-		c.next[id] = q.low()
+		c.next[id] = q.Low()
 	}
 	c.open, _ = src.waiting.Transactions.List(0, math.MaxInt)
-	_, c.firstHalf = src.seen.queues.Offsets(deferred.Halves)
-	_, timers := src.seen.queues.Offsets(deferred.Timers)
+	_, c.firstHalf = src.queues.Offsets(deferred.Halves)
+	_, timers := src.queues.Offsets(deferred.Timers)
 	c.next[deferred.Halves], c.next[deferred.Timers] = c.firstHalf, max(timers, src.pastMarks)
 	if src.job.ForJava {
-		c.timers = javaTimers
+		c.timers = javastore.Timers
 	}
 	if err := c.begin(); err != nil {
 		return err
@@ -65,13 +68,10 @@ func (src *origin) copyTo(ctx context.Context, to *Store) error {
 	return c.finish()
 }
 
-// begin opens the new store at its base state.
+// begin starts the new store at its base state.
 func (c *copier) begin() (err error) {
 	s := c.to
-	if err := s.openParts(false); err != nil {
-		return err
-	}
-	start := c.end + s.log.Room(c.end)
+	start := c.end + s.Log.Room(c.end)
 	base := func(mark []byte) []byte {
 		ends := map[cq.ID]int64{}
 		for id, first := range c.next {
@@ -79,36 +79,36 @@ func (c *copier) begin() (err error) {
 				ends[id] = first
 			}
 		}
-		return c.fsm.Successor(start, mark, ends)
+		return c.State.Successor(start, mark, ends)
 	}
-	if c.load, err = s.mode.BeginLoad(base); err != nil {
+	if c.load, err = s.Mode.BeginLoad(base); err != nil {
 		return err
 	}
-	return s.fsm.Start(source{s.log, s.mode})
+	return s.StartApplying()
 }
 
 func (c *copier) copy(r record.Record) error {
 	name, _ := r.Tail()
 	id := cq.ID{Topic: record.Text(name), Queue: r.QueueID()}
-	if waitsOn(id.Topic) && r.Queued() {
+	if javameta.WaitsOn(id.Topic) && r.Queued() {
 		r = c.emptiedIfDeleted(r)
 	}
-	switch q := c.seen.queues[id]; {
+	switch q := c.queues.Spans[id]; {
 	case !r.Indexed() || c.leftOut[id.Topic] || record.CheckTopic(id.Topic) != nil: // metadata, and what is void
-	case !waitsOn(id.Topic) || id.Topic == ScheduleTopic:
-		if !r.Queued() || r.Pos() >= q.since {
+	case !javameta.WaitsOn(id.Topic) || id.Topic == deferred.ScheduleTopic:
+		if !r.Queued() || r.Pos() >= q.Since {
 			return c.add(r, r.QueueOffset())
 		}
-	case !r.Queued() || r.Pos() < q.since:
+	case !r.Queued() || r.Pos() < q.Since:
 	case id == deferred.Halves:
 		return c.copyHalf(r)
 	case id == deferred.Timers:
 		if c.waiting.Timers.Waits(r) {
 			return c.copyTimer(r, deferred.Due(r))
 		}
-	case id == javaTimers:
+	case id == javastore.Timers:
 		if _, waits := slices.BinarySearch(c.javaWaiting, r.Pos()); waits {
-			return c.copyTimer(r, javaFiresAt(deferred.Due(r)))
+			return c.copyTimer(r, javastore.FiresAt(r))
 		}
 	}
 	return nil
@@ -117,17 +117,21 @@ func (c *copier) copy(r record.Record) error {
 // emptiedIfDeleted points a waiting message whose topic was deleted at the topic that nobody
 // reads. In the new log it lies past the deletion's position, and would be delivered.
 func (c *copier) emptiedIfDeleted(r record.Record) record.Record {
-	p := propertiesOf(r)
-	if old := (destinations{meta: c.fsm.Meta}); !old.deleted(p.Get(deferred.RealTopic), p, r.Pos()) {
+	if !c.Deleted(r) {
 		return r
 	}
-	topic, _ := r.Tail()
-	m := Message{Topic: deferred.DroppedTopic}
-	m.Properties = m.Properties.With(deferred.Group, p.Get(deferred.Group)).With(deferred.DueTime, p.Get(deferred.DueTime))
-	divert(&m, string(topic), r.QueueID())
-	empty := record.Record(c.to.appendRecord(nil, &m))
+	topic, p := tailOf(r)
+	p = store.Properties("").With(deferred.Group, p.Get(deferred.Group)).With(deferred.DueTime, p.Get(deferred.DueTime)).
+		With(deferred.RealTopic, deferred.DroppedTopic).With(deferred.RealQueue, "0")
+	empty := record.Record(record.Append(nil, &record.Fields{Topic: topic, QueueID: r.QueueID(), Properties: string(p), StoreHost: c.to.Options.Host}))
 	empty.Stamp(r.QueueOffset(), r.Pos(), r.StoreTime())
 	return empty
+}
+
+// tailOf returns a record's topic and properties, in the record's memory.
+func tailOf(r record.Record) (string, store.Properties) {
+	topic, properties := r.Tail()
+	return record.Text(topic), store.Properties(record.Text(properties))
 }
 
 // findOpen returns the new offset of the open half at a position of the old log.
@@ -141,8 +145,8 @@ func (c *copier) copyHalf(r record.Record) error {
 	if !open {
 		return nil
 	}
-	m := decode(r)
-	pos, err := strconv.ParseInt(m.Properties.Get(deferred.Repeats), 10, 64)
+	topic, p := tailOf(r)
+	pos, err := strconv.ParseInt(p.Get(deferred.Repeats), 10, 64)
 	earlier, repeats := c.findOpen(pos)
 	if err != nil || !repeats || earlier >= offset {
 		return c.add(r, offset)
@@ -150,21 +154,21 @@ func (c *copier) copyHalf(r record.Record) error {
 	if err := c.flush(); err != nil {
 		return err
 	}
-	if moved, _ := c.to.machines.Transactions.List(earlier, 1); len(moved) > 0 && moved[0].Offset == earlier {
-		m.Properties = m.Properties.With(deferred.Repeats, strconv.FormatInt(moved[0].Pos, 10))
+	if moved, _ := c.to.State.Transactions.List(earlier, 1); len(moved) > 0 && moved[0].Offset == earlier {
+		p = p.With(deferred.Repeats, strconv.FormatInt(moved[0].Pos, 10))
 	}
-	return c.add(c.rewrite(r, m.Topic, m.Properties), offset)
+	return c.add(c.rewrite(r, topic, p), offset)
 }
 
 func (c *copier) copyTimer(r record.Record, due int64) error {
 	_, properties := r.Tail()
 	c.next[c.timers]++
-	c.foreign = c.foreign || c.timers == javaTimers
-	return c.add(c.rewrite(r, c.timers.Topic, Properties(properties).With(deferred.DueTime, strconv.FormatInt(due, 10))), c.next[c.timers]-1)
+	c.foreign = c.foreign || c.timers == javastore.Timers
+	return c.add(c.rewrite(r, c.timers.Topic, store.Properties(properties).With(deferred.DueTime, strconv.FormatInt(due, 10))), c.next[c.timers]-1)
 }
 
 // rewrite returns a record with another topic and properties. It is valid until the next call.
-func (c *copier) rewrite(r record.Record, topic string, properties Properties) record.Record {
+func (c *copier) rewrite(r record.Record, topic string, properties store.Properties) record.Record {
 	c.scratch = record.Append(c.scratch[:0], &record.Fields{
 		Topic: topic, Properties: string(properties), Body: r.Body(), Flag: r.Flag(), SysFlag: r.SysFlag(),
 		ReconsumeTimes: r.ReconsumeTimes(), BornTime: r.BornTime(), BornHost: r.BornHost(), StoreHost: r.StoreHost(),
@@ -174,7 +178,7 @@ func (c *copier) rewrite(r record.Record, topic string, properties Properties) r
 }
 
 func (c *copier) add(r record.Record, offset int64) error {
-	if int64(len(c.batch)+len(r)) > min(copyBatch, c.to.opts.SegmentSize/16) { // one that does not fit wastes the rest of a segment
+	if int64(len(c.batch)+len(r)) > min(copyBatch, c.to.Options.SegmentSize/16) { // one that does not fit wastes the rest of a segment
 		if err := c.flush(); err != nil {
 			return err
 		}
@@ -205,13 +209,13 @@ func (c *copier) flush() error {
 		return err
 	}
 	c.unsaved.records, c.unsaved.bytes = 0, 0
-	return c.to.saveBuilt()
+	return c.to.Save()
 }
 
 // logMeta writes a metadata record, even with no changes: a log must not be empty.
 func (c *copier) logMeta(changes []fsm.Change) error {
 	r := record.Record(fsm.AppendChanges(nil, changes))
-	r.Stamp(0, 0, c.seen.newest)
+	r.Stamp(0, 0, c.queues.Newest)
 	if err := c.add(r, 0); err != nil {
 		return err
 	}
@@ -224,7 +228,7 @@ func (c *copier) finish() error {
 		return err
 	}
 	if c.foreign {
-		if err := s.mode.MarkForeign(); err != nil {
+		if err := s.Mode.MarkForeign(); err != nil {
 			return err
 		}
 	}
@@ -232,14 +236,12 @@ func (c *copier) finish() error {
 		return err
 	}
 	c.plan.Delayed = 0
-	for queue := range int32(maxDelayLevels) {
-		from, to := s.machines.Delays.Undelivered(queue)
+	for queue := range int32(deferred.MaxDelayLevels) {
+		from, to := s.State.Delays.Undelivered(queue)
 		c.plan.Delayed += max(to-from, 0)
 	}
-	if err := s.saveBuilt(); err != nil || !s.mode.JavaReadable() {
+	if err := s.Save(); err != nil || !s.Mode.JavaReadable() {
 		return err
 	}
-	// A node that stops only warns if these fail.
-	s.java.ready, s.java.exported = true, map[string]uint32{}
-	return errors.Join(s.markTaken(), s.exportConfig(), s.exportExpiredQueues())
+	return javastore.NewExporter(s.Options.Dir, s.State, s.Options.QueueFileSize).Export()
 }

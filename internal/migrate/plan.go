@@ -1,6 +1,4 @@
-// Package move describes the copying of a stopped store into a new one, which
-// may be of another mode. Package store does the work.
-package move
+package migrate
 
 import (
 	"fmt"

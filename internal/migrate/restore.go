@@ -1,4 +1,4 @@
-package store
+package migrate
 
 import (
 	"bufio"
@@ -7,6 +7,8 @@ import (
 	"io"
 	"slices"
 	"time"
+
+	"dlnode/store"
 
 	"dlnode/internal/base/image"
 	"dlnode/internal/base/record"
@@ -21,12 +23,12 @@ const (
 
 // Restore makes the store that opts describe. It writes the log and applies it
 // in one pass, so the store starts from a checkpoint.
-func Restore(opts Options, from image.Source) (image.Made, error) {
+func Restore(opts store.Options, from image.Source) (image.Made, error) {
 	if err := opts.Validate(); err != nil {
 		return image.Made{}, err
 	}
-	span := restoredSpan{until: from.Until, expiry: time.Now().Add(-max(opts.withDefaults().Retention.MaxAge, 0))}
-	err := build(opts, func(s *Store) error { return s.restoreFrom(from, &span) })
+	span := restoredSpan{until: from.Until, expiry: time.Now().Add(-max(opts.WithDefaults().Retention.MaxAge, 0))}
+	err := build(opts, func(s *store.Unstarted) error { return restoreInto(s, from, &span) })
 	return span.Made, err
 }
 
@@ -59,30 +61,27 @@ func (r *restoredSpan) admit(records []byte) (bool, error) {
 	return false, nil
 }
 
-func (s *Store) restoreFrom(from image.Source, span *restoredSpan) error {
+func restoreInto(s *store.Unstarted, from image.Source, span *restoredSpan) error {
 	if from.Foreign {
-		if err := s.writeState("state/foreign", nil); err != nil {
+		if err := s.Mode.MarkForeign(); err != nil {
 			return err
 		}
 	}
-	if err := s.openParts(false); err != nil {
-		return err
-	}
-	into, parse := s.mode.Seed(), s.mode.Format().Parse
+	into, parse := s.Mode.Seed(), s.Mode.Format().Parse
 	if from.Start > 0 {
 		if err := into.Begin(from.Base); err != nil {
 			return err
 		}
 	}
-	if s.log.End() != from.Start {
-		return fmt.Errorf("the base state is of pos %d, but the log starts at %d: %w", s.log.End(), from.Start, ErrCorrupt)
+	if s.Log.End() != from.Start {
+		return fmt.Errorf("the base state is of pos %d, but the log starts at %d: %w", s.Log.End(), from.Start, store.ErrCorrupt)
 	}
-	if err := s.fsm.Start(source{s.log, s.mode}); err != nil {
+	if err := s.StartApplying(); err != nil {
 		return err
 	}
 	in, pos, saved := frameReader{in: bufio.NewReader(from.Bytes), parse: parse}, from.Start, from.Start
 	for pos < from.End {
-		room := s.log.Room(pos)
+		room := s.Log.Room(pos)
 		size, frame, records, err := in.next(pos, room, from.End-pos)
 		if err != nil {
 			return fmt.Errorf("restore pos %d: %w", pos, err)
@@ -95,10 +94,10 @@ func (s *Store) restoreFrom(from image.Source, span *restoredSpan) error {
 		if size < room {
 			err = into.Add(frame)
 		} else {
-			err = s.mode.CopyBlank(frame)
+			err = s.Mode.CopyBlank(frame)
 		}
 		if err == nil && pos-saved >= restoreStretch {
-			saved, err = pos, s.saveBuilt()
+			saved, err = pos, s.Save()
 		}
 		if err != nil {
 			return fmt.Errorf("restore pos %d: %w", pos, err)
@@ -109,7 +108,7 @@ func (s *Store) restoreFrom(from image.Source, span *restoredSpan) error {
 	if err := into.Found(); err != nil {
 		return err
 	}
-	return s.saveBuilt()
+	return s.Save()
 }
 
 // A frameReader cuts a log into frames: records or entries, and the blanks that end segments.
@@ -128,7 +127,7 @@ func (r *frameReader) next(pos, room, left int64) (size int64, frame, records []
 	}
 	size, _, err = r.parse(pos, room, head)
 	if size > left || err != nil && !errors.Is(err, io.ErrUnexpectedEOF) {
-		return 0, nil, nil, fmt.Errorf("no whole record or entry is there: %w", errors.Join(err, ErrCorrupt))
+		return 0, nil, nil, fmt.Errorf("no whole record or entry is there: %w", errors.Join(err, store.ErrCorrupt))
 	}
 	if size == room {
 		r.buf = append(r.buf[:0], head[:record.BlankSize]...)

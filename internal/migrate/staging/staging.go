@@ -102,13 +102,16 @@ func Check(target string) error {
 	return err
 }
 
+// IsBarrier reports whether an entry of a directory shows that a Build has begun there and not finished.
+func IsBarrier(e disk.Entry) bool { return e.Name == barrier && e.IsDir }
+
 // leftovers returns what an earlier Build may have moved to the target, or an error if that holds anything else.
 func leftovers(target string) (moved []string, err error) {
 	entries, err := disk.List(target)
 	if err != nil {
 		return nil, err
 	}
-	barred := slices.ContainsFunc(entries, func(e disk.Entry) bool { return e.Name == barrier && e.IsDir })
+	barred := slices.ContainsFunc(entries, IsBarrier)
 	if barred {
 		inside, err := disk.List(filepath.Join(target, barrier))
 		if err != nil {

@@ -1,0 +1,179 @@
+package javastore
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"dlnode/cq"
+	"dlnode/fsm"
+	"dlnode/internal/base/pending"
+	"dlnode/internal/base/record"
+	"dlnode/internal/base/wait"
+	"dlnode/internal/storage/deferred"
+	"dlnode/internal/storage/javameta"
+)
+
+const (
+	// TimersTable has, under TimersKey, the offset in Timers below which no timer waits.
+	TimersTable = "javaTimers"
+	TimersKey   = "settled"
+	// RevivePrefix begins the topic on which RocketMQ 5 notes what POP consumers have taken.
+	RevivePrefix = "rmq_sys_REVIVE_LOG_"
+
+	// busyPause is the wait before a write that the log was too busy for is tried again.
+	busyPause = 100 * time.Millisecond
+)
+
+// Timers is the queue of RocketMQ 5's timer messages.
+var Timers = cq.ID{Topic: javameta.TimerTopic}
+
+// SettledTimers returns the offset in Timers below which no timer waits.
+func SettledTimers(state State) int64 {
+	text, _ := state.Meta(TimersTable, TimersKey)
+	offset, _ := strconv.ParseInt(text, 10, 64) // 0 if there is none
+	return offset
+}
+
+func timersSettled(end int64) fsm.Change {
+	return fsm.Change{Table: TimersTable, Key: TimersKey, Value: strconv.FormatInt(end, 10)}
+}
+
+// FiresAt returns when the Java broker delivers a timer message, in milliseconds.
+// It rounds the time down to a second, and fires at that second's end.
+func FiresAt(r record.Record) int64 {
+	due := deferred.Due(r)
+	return due - due%1000 + 999
+}
+
+// takeTimers is for a new master. As the slave of a Java 5 master it got the timer messages, but
+// not the wheel that says which have fired. So it looks for their copies in the log, and stores a
+// timer of its own for each that has none. That counts as a copy too, so a crash repeats nothing.
+func takeTimers(ctx context.Context, o *Options) error {
+	settled := SettledTimers(o.State)
+	if low, end := o.State.Offsets(Timers); max(low, settled) >= end {
+		return nil
+	}
+	if err := o.Writable(ctx); err != nil { // the log may grow meanwhile
+		return err
+	}
+	low, end := o.State.Offsets(Timers)
+	first := make([]cq.Unit, 1)
+	if n, err := o.State.Units(Timers, max(low, settled), first); n == 0 {
+		return err
+	}
+	var search TimerSearch
+	err := o.Replay.Each(first[0].Pos, o.State.Applied(), func(r record.Record) error {
+		search.Visit(r)
+		return context.Cause(ctx)
+	})
+	if err != nil {
+		return err
+	}
+	waiting := search.Waiting()
+	for some := range slices.Chunk(waiting, 256) {
+		if err := storeTimers(ctx, o, some); err != nil {
+			return err
+		}
+	}
+	o.Logger.Info("took over the Java broker's timer messages", "waiting", len(waiting))
+	return o.Commit(ctx, timersSettled(end))
+}
+
+// storeTimers stores the timers at some positions as the store's own, and waits.
+func storeTimers(ctx context.Context, o *Options, positions []int64) error {
+	var puts sync.WaitGroup
+	defer puts.Wait()
+	outcomes := make([]error, len(positions))
+	for i, pos := range positions {
+		r := recordAt(o.Log, pos)
+		if r == nil || r.CheckBody() != nil {
+			return fmt.Errorf("the timer message at pos %d has expired or is damaged", pos)
+		}
+		for {
+			puts.Add(1)
+			err := o.Append(o.TimerRecord(r, time.UnixMilli(FiresAt(r))), func(stamped []byte, err error) {
+				if len(stamped) == 0 { // otherwise it is in the log
+					outcomes[i] = err
+				}
+				puts.Done()
+			})
+			if err == nil {
+				break
+			}
+			if puts.Done(); !errors.Is(err, pending.ErrBusy) || !wait.Sleep(ctx, busyPause) {
+				return err
+			}
+		}
+	}
+	puts.Wait()
+	return cmp.Or(outcomes...)
+}
+
+// timerKey is what a timer message shares with its copies.
+type timerKey struct {
+	topic, uniqueKey string
+	second, born     int64
+	reconsumed       int32
+	body             uint32
+}
+
+// recall names the timer that a message cancels, by its key with or without the topic.
+type recall struct {
+	key    string
+	second int64
+}
+
+// A TimerSearch follows the Java broker's timers through a log. The zero value is ready.
+type TimerSearch struct {
+	uncopied map[timerKey][]int64 // positions
+	recalled map[recall]bool
+}
+
+// Visit takes the log's next record.
+func (t *TimerSearch) Visit(r record.Record) {
+	topic, _ := r.Tail()
+	wheel := string(topic) == Timers.Topic
+	if !r.Queued() || !wheel && len(t.uncopied) == 0 || property(r, deferred.DueTime) == "" {
+		return
+	}
+	if t.uncopied == nil {
+		t.uncopied, t.recalled = map[timerKey][]int64{}, map[recall]bool{}
+	}
+	key := timerKey{string(topic), strings.Clone(property(r, "UNIQ_KEY")), deferred.Due(r) / 1000, r.BornTime(), r.ReconsumeTimes(), checksum(r.Body())}
+	if wheel || key.topic == deferred.TimerTopic {
+		key.topic = strings.Clone(property(r, deferred.RealTopic))
+	}
+	if strings.HasPrefix(key.topic, RevivePrefix) { // the broker's own note
+		return
+	}
+	if recalled := property(r, "TIMER_DEL_UNIQKEY"); wheel && recalled != "" {
+		t.recalled[recall{strings.Clone(recalled), key.second}] = true
+		return
+	}
+	same := t.uncopied[key]
+	if len(same) > 0 && (!wheel || property(r, "TIMER_ROLL_TIMES") != "") { // the broker stores a distant one anew from time to time
+		same = same[1:]
+	}
+	if wheel {
+		same = append(same, r.Pos())
+	}
+	if t.uncopied[key] = same; len(same) == 0 {
+		delete(t.uncopied, key)
+	}
+}
+
+// Waiting returns, in order, the positions of the timers that have neither a copy nor a recall.
+func (t *TimerSearch) Waiting() []int64 {
+	maps.DeleteFunc(t.uncopied, func(k timerKey, _ []int64) bool {
+		return t.recalled[recall{k.uniqueKey, k.second}] || t.recalled[recall{k.topic + "+" + k.uniqueKey, k.second}]
+	})
+	return slices.Sorted(slices.Values(slices.Concat(slices.Collect(maps.Values(t.uncopied))...)))
+}

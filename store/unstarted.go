@@ -1,0 +1,149 @@
+package store
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"dlnode/commitlog"
+	"dlnode/internal/base/disk"
+	"dlnode/internal/base/record"
+	"dlnode/internal/storage/javastore"
+)
+
+// Unstarted is a store whose files are open but which does not run: the source or the
+// target of an import, an export or a restore. It is for dlnode's own use, and has no stable API.
+type Unstarted struct {
+	Options Options // with their defaults
+	Log     *commitlog.Log
+	State   javastore.State
+	// Mode is nil in a source that the Java broker had last.
+	Mode modeCopies
+
+	s *Store
+}
+
+func (s *Store) unstarted(mode modeCopies, err error) (*Unstarted, error) {
+	if err != nil {
+		_ = s.Close() // it would only repeat err
+		return nil, err
+	}
+	return &Unstarted{s.opts, s.log, s.applied(), mode, s}, nil
+}
+
+// OpenTarget creates a store in an empty directory, to be filled through its Mode.
+func OpenTarget(opts Options) (*Unstarted, error) {
+	s := newStore(opts.withDefaults())
+	return s.unstarted(s.mode, s.openParts(false))
+}
+
+// OpenSource opens a stopped store, dlnode's or the Java broker's, and keeps brokers from starting on it. It writes
+// nothing, and its State has only the checkpoint. moreLogDirs are those that the store's files do not name.
+func OpenSource(dir string, moreLogDirs []string) (*Unstarted, error) {
+	opts, javaEntries, err := sourceOptions(dir, moreLogDirs)
+	if err != nil {
+		return nil, err
+	}
+	s := newStore(opts.withDefaults())
+	if err := s.openSourceFiles(); err != nil {
+		return s.unstarted(nil, err)
+	}
+	// A group's entries say whose they are. A classic log looks the same from both programs.
+	if applied := s.fsm.Applied(); javaEntries || len(opts.Peers) == 0 && (!disk.Exists(s.path("state")) || javastore.WasLast(dir, applied)) {
+		return s.unstarted(nil, nil)
+	} else if javastore.IsTakingOver(dir) || javastore.HasOverlay(dir) && applied%opts.SegmentSize == 0 {
+		return s.unstarted(nil, fmt.Errorf("%s has metadata from the Java broker that it has yet to take in: start and stop dlnode on it first", dir))
+	}
+	s.repair.Attach(s.log, s.fsm, nil)
+	return s.unstarted(s.mode, s.openMode(true))
+}
+
+func (s *Store) openSourceFiles() error {
+	switch lock, err := disk.Share(s.path("lock")); {
+	case err == nil:
+		s.parts = append(s.parts, lock)
+	case errors.Is(err, disk.ErrLocked):
+		return fmt.Errorf("store %s is in use: stop its broker first", s.opts.Dir)
+	case !errors.Is(err, fs.ErrNotExist): // a broker makes it as it starts
+		return err
+	}
+	if err := s.openFSM(); err != nil {
+		return err
+	}
+	return s.openLog(true)
+}
+
+// sourceOptions finds a stopped store's log, and reports whether some of it is the Java broker's DLedger.
+func sourceOptions(root string, moreDirs []string) (opts Options, javaEntries bool, err error) {
+	places, err := findLog(root)
+	if err != nil {
+		return opts, false, err
+	}
+	opts.Dir = root
+	var members []string
+	for _, p := range places {
+		opts.LogDirs = append(opts.LogDirs, resolve(root, p.dir))
+		if id, ok := strings.CutPrefix(filepath.Dir(p.log), raftDirPrefix); ok {
+			members = append(members, id)
+		}
+	}
+	if members = slices.Compact(members); len(members) > 1 {
+		return opts, false, fmt.Errorf("%s has the logs of the members %q: want one", root, members)
+	}
+	for _, dir := range moreDirs {
+		if size, _, err := survey(dir); err != nil || size < 0 {
+			return opts, false, errors.Join(fmt.Errorf("%s holds no segments", dir), err)
+		}
+		if !slices.ContainsFunc(opts.LogDirs, func(known string) bool { return disk.SameDir(known, dir) }) {
+			opts.LogDirs = append(opts.LogDirs, dir)
+		}
+	}
+	own := disk.Exists(filepath.Join(root, versionCopy))
+	for _, dir := range opts.LogDirs {
+		size, marked, err := survey(dir)
+		if err != nil {
+			return opts, false, err
+		}
+		opts.SegmentSize, own = max(opts.SegmentSize, size), own || marked
+	}
+	if opts.SegmentSize <= 0 {
+		return opts, false, fmt.Errorf("%s has no segments in commitlog or dledger-<id>/data: give a store's root (storePathRootDir), and --from-log if its log is elsewhere", root)
+	}
+	if own && len(members) > 0 {
+		opts.ID, opts.Peers = members[0], []Peer{{ID: members[0]}}
+	}
+	return opts, !own && len(members) > 0, nil
+}
+
+// LastEntry returns the term and the index at which a group's log ends. A classic log has none.
+func (u *Unstarted) LastEntry() (term, index uint64, ok bool) {
+	g, err := u.s.mode.group()
+	if err == nil {
+		term, index = g.LastEntry()
+	}
+	return term, index, err == nil
+}
+
+// Deleted is Store.Deleted for a record.
+func (u *Unstarted) Deleted(r record.Record) bool { return u.s.Deleted(new(decode(r))) }
+
+// JavaDelays searches the applied log for the Java broker's deliveries.
+func (u *Unstarted) JavaDelays() *javastore.DelaySearch { return new(u.s.delaySearch()) }
+
+// StartApplying makes a target apply the records that its Mode is given from now on.
+func (u *Unstarted) StartApplying() error { return u.State.Start(source{u.Log, u.s.mode}) }
+
+// Save writes what a target has derived from its log so far, which frees that memory.
+// It must be the last step too, since on a full disk Close does without a checkpoint.
+func (u *Unstarted) Save() error {
+	if err := u.State.Checkpoint(); err != nil {
+		return err
+	}
+	return u.s.repair.WriteSums()
+}
+
+// Close releases the store.
+func (u *Unstarted) Close() error { return u.s.Close() }
