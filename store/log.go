@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"dlnode/commitlog"
-	"dlnode/internal/base/record"
 )
 
 // ReadLog returns up to maxBytes of the raw log from pos on, all from one
@@ -40,7 +39,7 @@ func (s *Store) ReadLog(pos int64, maxBytes int) ([]byte, error) {
 // EarliestTime returns the store time of the log's first record, or ErrNotFound if it has none.
 func (s *Store) EarliestTime() (time.Time, error) {
 	start := s.log.Start()
-	earliest, found, err := s.firstStoreTime(start)
+	earliest, found, err := s.source().firstStoreTime(start)
 	switch {
 	case found:
 		return time.UnixMilli(earliest), nil
@@ -50,27 +49,6 @@ func (s *Store) EarliestTime() (time.Time, error) {
 		return s.EarliestTime() // trimmed meanwhile
 	}
 	return time.Time{}, err
-}
-
-var errEnough = errors.New("the first record will do")
-
-// firstStoreTime returns that of the first applied record from a segment boundary on.
-func (s *Store) firstStoreTime(boundary int64) (storeTime int64, found bool, err error) {
-	err = s.replayPastDamage(boundary, s.fsm.Applied(), func(_ int64, records []byte) error {
-		if len(records) == 0 {
-			return nil
-		}
-		r, _, err := record.Parse(records)
-		if err != nil {
-			return err
-		}
-		storeTime = r.StoreTime()
-		return errEnough
-	})
-	if errors.Is(err, errEnough) {
-		return storeTime, true, nil
-	}
-	return 0, false, err
 }
 
 // DispatchLag is how many bytes of the log are not in the queues yet, committed or not.

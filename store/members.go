@@ -3,12 +3,10 @@ package store
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
 	"dlnode/dledger"
-	"dlnode/internal/base/record"
 	"dlnode/transport"
 )
 
@@ -127,29 +125,8 @@ func (s *Store) PlanRecovery(ctx context.Context) (plan RecoveryPlan, err error)
 		}
 	}
 	plan.ID, plan.CommittedPos = s.opts.ID, s.fsm.Applied()
-	plan.NewestRecord, err = s.newestRecord(plan.MaxPos)
+	plan.NewestRecord, err = s.source().lastStoreTime(plan.MaxPos)
 	return plan, err
-}
-
-// newestRecord reads the segments before end, last to first, until one has a record.
-func (s *Store) newestRecord(end int64) (newest time.Time, err error) {
-	for err == nil && newest.IsZero() && end > s.log.Start() {
-		start := (end - 1) - (end-1)%s.opts.SegmentSize
-		err = s.mode.Replay(start, end, func(_ int64, records []byte) (err error) {
-			for len(records) > 0 && err == nil {
-				var r record.Record
-				if r, records, err = record.Parse(records); err == nil {
-					newest = time.UnixMilli(r.StoreTime())
-				}
-			}
-			return err
-		})
-		end = start
-	}
-	if errors.Is(err, ErrCorrupt) { // damage is no reason to leave a group dead
-		return time.Time{}, nil
-	}
-	return newest, err
 }
 
 // Recover revives a group that has lost its majority for good, with this node as

@@ -21,8 +21,8 @@ import (
 	"dlnode/internal/storage/retention"
 )
 
-// A mode is all that differs between Raft and classic replication. newMode is
-// the only place that asks which of the two a store has.
+// A mode is all that differs between Raft and classic replication. newMode
+// picks raftMode or classicMode, and the store never asks which it got.
 type mode interface {
 	modeLog
 	modeRoles

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"dlnode/cq"
-	"dlnode/internal/base/disk"
 	"dlnode/internal/storage/repair"
 )
 
@@ -79,13 +78,4 @@ func (s *Store) Digest(ctx context.Context, from, to int64) ([]byte, error) {
 		return nil, outside
 	}
 	return sum, err
-}
-
-// replayPastDamage is Replay for a caller that can do without the records in holes.
-func (s *Store) replayPastDamage(from, to int64, visit func(int64, []byte) error) error {
-	err := s.mode.Replay(from, to, visit)
-	if disk.IsDamage(err) {
-		err = s.repair.Salvage(from, to, visit, nil)
-	}
-	return err
 }

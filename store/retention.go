@@ -81,7 +81,7 @@ func (o RetentionOptions) policy() retention.Policy {
 func (s *Store) makeRetention() {
 	o := &s.opts
 	cfg := retention.Config{Policy: o.Retention.policy(), Dir: o.Dir, SegmentSize: o.SegmentSize, Log: s.log, State: s.fsm, Logger: o.Logger}
-	segments := retention.Segments{FirstStoreTime: s.firstStoreTime, Delete: func(pos int64) error { return s.fsm.Trim(pos, s.mode.Trim) }}
+	segments := retention.Segments{FirstStoreTime: s.source().firstStoreTime, Delete: func(pos int64) error { return s.fsm.Trim(pos, s.mode.Trim) }}
 	s.backlog = retention.NewBacklog(cfg, hasReaders, s.QueueGeneration)
 	s.watcher = retention.NewWatcher(cfg, s.mode, s.backlog, &s.disks, s.path(ballastFile))
 	s.cleaner = retention.NewCleaner(s.ctx, cfg, segments, s.watcher, s.backlog)

@@ -47,16 +47,6 @@ var (
 	ErrCorrupt = commitlog.ErrCorrupt
 )
 
-// source is the log as the FSM reads it: in the mode's framing.
-type source struct {
-	*commitlog.Log
-	mode modeLog
-}
-
-func (s source) Replay(from, to int64, visit func(pos int64, records []byte) error) error {
-	return s.mode.Replay(from, to, visit)
-}
-
 // Store is an open message store.
 type Store struct {
 	opts         Options
@@ -105,7 +95,7 @@ func Open(opts Options) (*Store, error) {
 	}
 	if err == nil {
 		s.wg.Go(func() { s.repair.SaveSums(s.ctx) })
-		err = s.fsm.Start(source{s.log, s.mode})
+		err = s.fsm.Start(s.source())
 	}
 	if err == nil {
 		err = s.mode.Start()

@@ -134,7 +134,7 @@ func (u *Unstarted) Deleted(r record.Record) bool { return u.s.Deleted(new(decod
 func (u *Unstarted) JavaDelays() *javastore.DelaySearch { return new(u.s.delaySearch()) }
 
 // StartApplying makes a target apply the records that its Mode is given from now on.
-func (u *Unstarted) StartApplying() error { return u.State.Start(source{u.Log, u.s.mode}) }
+func (u *Unstarted) StartApplying() error { return u.State.Start(u.s.source()) }
 
 // Save writes what a target has derived from its log so far, which frees that memory.
 // It must be the last step too, since on a full disk Close does without a checkpoint.

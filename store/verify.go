@@ -35,7 +35,7 @@ func VerifyWithProgress(ctx context.Context, dir string, progress func(done, tot
 	s.mode.Summarize(&report)
 	report.MinPos, report.MaxPos, report.CheckpointPos = s.log.Start(), s.log.End(), s.fsm.Applied()
 	report.Segments = int((report.MaxPos - report.MinPos + s.opts.SegmentSize - 1) / s.opts.SegmentSize)
-	report.Messages, report.Queues, err = s.fsm.Verify(ctx, watchedSource{source{s.log, s.mode}, progress}, report.MaxPos)
+	report.Messages, report.Queues, err = s.fsm.Verify(ctx, watchedSource{s.source(), progress}, report.MaxPos)
 	return report, err
 }
 

@@ -120,7 +120,8 @@ func (p *pass) anchorsFrom(pos int64) []frame {
 	return p.anchors
 }
 
-// stamps yields the positions, within one segment, that a copy has written stampAt bytes further on.
+// stamps yields the places in one segment where a frame may start. Every frame
+// states its own position, stampAt bytes from its start, so it looks for such a number.
 func (p *pass) stamps(c *replica, from, to, stampAt int64) iter.Seq[int64] {
 	return func(yield func(int64) bool) {
 		for from < to {

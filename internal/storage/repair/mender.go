@@ -47,7 +47,7 @@ type mender struct {
 	log  *commitlog.Log
 
 	frames, bytes atomic.Int64
-	urgent        sync.Mutex // readers who meet the same damage wait for one repair
+	readerMu      sync.Mutex // readers who meet the same damage wait for one repair
 
 	cutMu sync.RWMutex // no patch or sum of a pass that began before a Cut is written after it
 	cuts  int
@@ -148,8 +148,8 @@ func (m *mender) Mend(ctx context.Context, pos int64) error {
 	if err := m.HoleAt(pos); err != nil {
 		return err
 	}
-	m.urgent.Lock()
-	defer m.urgent.Unlock()
+	m.readerMu.Lock()
+	defer m.readerMu.Unlock()
 	if err := m.HoleAt(pos); err != nil {
 		return err
 	}
@@ -165,9 +165,10 @@ func (m *mender) TailIsElsewhere(ctx context.Context) bool {
 	from, to, own := m.log.End(), m.log.Reach(), m.opts.Standing()
 	p := m.newPass(ctx, to, passOptions{})
 	return slices.ContainsFunc(p.peersAt(from), func(c *replica) bool {
-		// A log that ends in this replica's term is a prefix of that term's leader's, as what this one acknowledged is.
+		// A current leader has everything. So has a peer whose log is as long and ends in this
+		// replica's term or later: both logs are then prefixes of one leader's log.
 		complete := c.Leading && c.Term >= own.Term || own.Term > 0 && c.LastTerm >= own.Term && c.reach >= to
-		if c.held || !complete {
+		if c.tailDamaged || !complete {
 			return false
 		}
 		pos, end := max(from, c.start), min(to, c.reach)

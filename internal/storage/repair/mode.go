@@ -31,5 +31,5 @@ type Standing struct {
 	Term, LastTerm uint64
 
 	start, reach int64
-	held         bool
+	tailDamaged  bool
 }

@@ -46,8 +46,9 @@ type pass struct {
 	peers        []*replica
 	borrowed     []*window
 
-	last    frame // the last that was sound and no blank
-	gap     bool  // a hole has come since
+	last frame // the last that was sound and no blank
+	gap  bool  // a hole has come since
+	// anchors are heads of this log's frames past the damage. A peer that has one of them has the same log before it.
 	anchors []frame
 	sought  int64 // how far anchors have been looked for
 
@@ -228,7 +229,7 @@ func (p *pass) mendBefore(pos int64) error {
 
 func allZero(b []byte) bool { return bytes.Count(b, []byte{0}) == len(b) }
 
-// skip notes a frame that nobody has as a hole, which ends at the next head in any copy.
+// skip records a hole at a frame that no replica can supply. The hole ends at the next head in any copy.
 func (p *pass) skip(bad frame) (next int64, err error) {
 	answering := p.peersAt(bad.pos)
 	next = min(bad.pos+p.log.Room(bad.pos), max(p.log.Reach(), bad.pos+1))

@@ -20,7 +20,7 @@ const (
 	// Reads start small, since most damage is, and grow to maxWindow.
 	minWindow, maxWindow = 16 << 10, 1 << 20
 	pageSize             = 4 << 10
-	// askTime is how long a peer has to answer, and as long again for each askBytes.
+	// A peer has askTime to answer, and that much more for each askBytes that are asked for.
 	askTime, askBytes = 3 * time.Second, 2 << 20
 
 	askLog, askBase = 1, 2
@@ -92,7 +92,7 @@ func (m *mender) Answer(request []byte) ([]byte, error) {
 	}
 	// Before the bytes: those that were agreed by then cannot change under the read.
 	s := m.opts.Standing()
-	s.start, s.reach, s.held = m.log.Start(), m.log.Reach(), m.log.Held()
+	s.start, s.reach, s.tailDamaged = m.log.Start(), m.log.Reach(), m.log.Held()
 	var data []byte
 	var err error
 	if n = min(n, s.reach-pos, m.log.Room(pos)); kind == askBase {
@@ -104,7 +104,7 @@ func (m *mender) Answer(request []byte) ([]byte, error) {
 		}
 	}
 	answer := wire.AppendUint(wire.AppendInt(nil, s.Agreed, s.start, s.reach), s.Term, s.LastTerm)
-	return wire.AppendBytes(wire.AppendBool(answer, s.Leading, s.held), data), err
+	return wire.AppendBytes(wire.AppendBool(answer, s.Leading, s.tailDamaged), data), err
 }
 
 func (m *mender) ask(ctx context.Context, id string, kind, pos, n int64) (s Standing, data []byte, err error) {
@@ -116,7 +116,7 @@ func (m *mender) ask(ctx context.Context, id string, kind, pos, n int64) (s Stan
 	}
 	r := wire.NewReader(answer)
 	s.Agreed, s.start, s.reach, s.Term, s.LastTerm = r.Int(), r.Int(), r.Int(), r.Uint(), r.Uint()
-	s.Leading, s.held, data = r.Bool(), r.Bool(), r.Bytes()
+	s.Leading, s.tailDamaged, data = r.Bool(), r.Bool(), r.Bytes()
 	return s, data, r.Err()
 }
 
@@ -135,7 +135,7 @@ func (m *mender) peer(ctx context.Context, id string) *replica {
 	return c
 }
 
-// FetchBase offers take the base state at pos of one peer after another, until it accepts one.
+// FetchBase asks one peer after another for the base state at pos, until take accepts one.
 func (m *mender) FetchBase(ctx context.Context, pos int64, take func(base []byte) error) error {
 	errs := []error{fmt.Errorf("no replica has the base state at pos %d: %w", pos, commitlog.ErrCorrupt)}
 	for _, id := range m.opts.Peers() {

@@ -1,6 +1,7 @@
 // Package repair finds damage in a store's files, and puts it right with bytes
-// from other replicas. It works on the log frame by frame; a frame is a Raft
-// entry or a classic record.
+// from other replicas. It works on the log frame by frame. A frame is a Raft
+// entry or a classic record, and its head is its first bytes, which tell it from
+// every other. A hole is a stretch of damage that could not be repaired.
 //
 // Service is what a store uses. Readers call it when they meet damage, and its
 // own loop retries the damage that is known. Scrub looks for damage that no reader has met.

@@ -21,7 +21,7 @@ type ballast struct {
 
 // newBallast returns the ballast at path, for a log of such segments on that
 // volume. It is at most a twentieth of the volume, so that giving it up does not
-// take a disk with no byte left below the full mark, and admit messages.
+// take a disk with no byte left below the Full watermark, and admit messages.
 func newBallast(path string, segmentSize int64, volume disk.Usage) *ballast {
 	return &ballast{path: path, size: min(4*segmentSize, maxBallast, volume.Used/20+volume.Available/20)}
 }

@@ -117,7 +117,7 @@ func (c *Cleaner) deleteOldest(ctx context.Context, due, mayForce bool) (gone bo
 }
 
 // deleteIfRead deletes the segment that ends at next, unless it has a message that is still to be read.
-// The caller has seen next applied, so no message that the readers' list misses can lie before it.
+// The segment was applied before the readers are asked, so their list covers every message in it.
 func (c *Cleaner) deleteIfRead(ctx context.Context, next int64, p Pressure) (err error) {
 	unknown := c.backlog.current().Decide(ctx, func(unread []Unread) {
 		oldest, pos, lookErr := c.backlog.oldestUnread(unread)
@@ -181,7 +181,8 @@ func (c *Cleaner) trim(pos int64) error {
 	pos = min(pos, c.cfg.State.Applied(), c.cfg.State.Oldest())
 	start := c.cfg.Log.Start()
 	try := func() error { return c.segments.Delete(pos) }
-	// Only a checkpoint that is too old and has no room keeps a segment that could go.
+	// Segments go only below a checkpoint. If one stayed because there was no room
+	// for a new checkpoint, give up the ballast and try again.
 	if err := try(); c.cfg.Log.Start() > start || pos < start+c.cfg.SegmentSize || !disk.IsFull(c.cfg.State.Checkpoint()) {
 		return err
 	}

@@ -25,12 +25,12 @@ const (
 
 // Watermarks are levels of disk use, in percent. Zero means the default.
 //
-// The default Force and Full marks are waived on a roomy volume. Others filled
+// The default Force and Full watermarks are waived on a roomy volume. Others filled
 // it, as on a developer's machine: deleting the log would lose data and gain
 // next to nothing, and the log is far from running out of room.
 type Watermarks struct{ Early, Force, Full int }
 
-// Disks is what a store lies on.
+// Disks is a measurement of a store's volumes.
 type Disks struct {
 	// Root holds the queues and the index. Log has an entry for each directory that gets new segments.
 	Root disk.Usage
@@ -62,7 +62,7 @@ func (m Watermarks) judge(d Disks) Pressure {
 		p := m.judgeVolume(u, d.LogBytes)
 		log = Pressure{min(log.Percent, p.Percent), log.Early && p.Early, log.Force && p.Force, log.Full && p.Full}
 	}
-	// A volume of few segments runs out of room for the next below any mark.
+	// A volume of few segments runs out of room for the next below any watermark.
 	noOther := !d.segmentFits()
 	starved := noOther && d.Unwritten < d.SegmentSize
 	reserve := min(lastRoom, d.SegmentSize/2)

@@ -22,7 +22,7 @@ func TestJudge(t *testing.T) {
 		d.Unwritten = unwritten
 		return d
 	}
-	held := func(d Disks) Disks {
+	pinned := func(d Disks) Disks {
 		d.Pinned = true
 		return d
 	}
@@ -45,9 +45,9 @@ func TestJudge(t *testing.T) {
 		"a spare segment is left":  {Watermarks{}, starved(gib), Pressure{70, false, false, false}},
 		"no other segment fits":    {Watermarks{}, starved(gib - 1), Pressure{70, true, true, false}},
 		"and this one is ending":   {Watermarks{}, starved(mib), Pressure{70, true, true, true}},
-		"a delay, and a spare":     {Watermarks{}, held(starved(gib + 8*mib)), Pressure{70, false, false, false}},
-		"a delay needs the spare":  {Watermarks{}, held(starved(gib)), Pressure{70, false, false, true}},
-		"a delay, and no spare":    {Watermarks{}, held(starved(gib - 1)), Pressure{70, true, true, true}},
+		"a delay, and a spare":     {Watermarks{}, pinned(starved(gib + 8*mib)), Pressure{70, false, false, false}},
+		"a delay needs the spare":  {Watermarks{}, pinned(starved(gib)), Pressure{70, false, false, true}},
+		"a delay, and no spare":    {Watermarks{}, pinned(starved(gib - 1)), Pressure{70, true, true, true}},
 	} {
 		if got := c.marks.judge(c.disks); got != c.want {
 			t.Errorf("%s: %+v, want %+v", name, got, c.want)
