@@ -4,8 +4,6 @@ import (
 	"crypto/rand"
 
 	"github.com/hashicorp/raft"
-
-	"dlnode/internal/base/image"
 )
 
 // UID returns the group's, or "" before its first leader has drawn one.
@@ -15,21 +13,23 @@ func (g *Group) UID() string {
 }
 
 // Seed is for a replica with an empty log, in place of Start.
-func (g *Group) Seed() image.Replica { return &seed{&g.applier, &g.who, g.votes} }
+func (g *Group) Seed() *Seed { return &Seed{&g.applier, &g.who, g.votes} }
 
-// seed fills an empty member from a backup. It needs no Raft, since all of a backup was committed.
-type seed struct {
+// A Seed fills an empty member from a backup. It needs no Raft, since all of a backup was committed.
+type Seed struct {
 	*applier
 	who   *identity
 	votes *voteFile
 }
 
-func (s *seed) Begin(base []byte) error {
+// Begin makes the log start at a base state.
+func (s *Seed) Begin(base []byte) error {
 	_, err := s.restore(base)
 	return err
 }
 
-func (s *seed) Add(entry []byte) error {
+// Add stores and applies the next entry of another group's log.
+func (s *Seed) Add(entry []byte) error {
 	h, err := parseHeader(entry)
 	if err == nil {
 		err = s.entries.append(h, entry)
@@ -46,7 +46,7 @@ func (s *seed) Add(entry []byte) error {
 // other's members. A recovery's higher epoch alone would fence the old group,
 // which may be alive and well. The other voters have empty stores, and such a
 // member votes only for the best log among all the others: this one.
-func (s *seed) Found() error {
+func (s *Seed) Found() error {
 	_, epoch, _ := s.who.own()
 	// Whoever replays the old configurations keeps the highest epoch.
 	uid, epoch := rand.Text(), nextEpoch(epoch)

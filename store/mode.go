@@ -13,7 +13,6 @@ import (
 	"dlnode/dledger"
 	"dlnode/fsm"
 	"dlnode/internal/base/disk"
-	"dlnode/internal/base/image"
 	"dlnode/internal/base/pending"
 	"dlnode/internal/base/wait"
 	"dlnode/internal/storage/ha"
@@ -85,9 +84,9 @@ type modeCopies interface {
 	Format() repair.Format
 	Replay(from, to int64, visit func(pos int64, records []byte) error) error
 	// Offer waits briefly for this node to catch up, and says whose log it has.
-	Offer(ctx context.Context) (image.Offer, error)
+	Offer(ctx context.Context) (BackupOffer, error)
 	// Seed fills an empty log with the frames of another, and CopyBlank with a blank that ends one of its segments.
-	Seed() image.Replica
+	Seed() seed
 	CopyBlank(blank []byte) error
 	// BeginLoad starts an empty log at a base state, and returns a function that appends and applies records.
 	BeginLoad(base func(mark []byte) []byte) (load func(records []byte, stamp func(pos int64)) error, err error)
@@ -95,6 +94,16 @@ type modeCopies interface {
 	JavaReadable() bool
 	Foreign() bool
 	MarkForeign() error
+}
+
+// A seed fills the empty log of a node that has not started.
+type seed interface {
+	// Begin makes the log start at a base state.
+	Begin(base []byte) error
+	// Add stores and applies the next frame of another log.
+	Add(frame []byte) error
+	// Found makes the log a new group's, whose voters are the node's peers.
+	Found() error
 }
 
 // modeEnv is what a mode is given of the other parts of a store.

@@ -12,7 +12,6 @@ import (
 	"dlnode/dledger"
 	"dlnode/fsm"
 	"dlnode/internal/base/disk"
-	"dlnode/internal/base/image"
 	"dlnode/internal/base/record"
 	"dlnode/internal/storage/ha"
 	"dlnode/internal/storage/repair"
@@ -146,7 +145,7 @@ func (m *classicMode) Describe(st *Status) {
 	}
 }
 
-func (m *classicMode) Offer(ctx context.Context) (o image.Offer, _ error) {
+func (m *classicMode) Offer(ctx context.Context) (o BackupOffer, _ error) {
 	if !m.Agrees() {
 		return o, errors.New("this slave has diverged from its master, or has never reached it: back up the master")
 	}
@@ -155,13 +154,13 @@ func (m *classicMode) Offer(ctx context.Context) (o image.Offer, _ error) {
 		master, err := m.repair.StandingOf(ctx, otherNode)
 		return master.Agreed, err == nil && master.Leading
 	})
-	o.Mode, o.Group, o.Foreign = image.Classic, m.opts.Classic.Name, m.Foreign()
+	o.Mode, o.Group, o.Foreign = BackupClassic, m.opts.Classic.Name, m.Foreign()
 	return o, nil
 }
 
 func (*classicMode) JavaReadable() bool             { return true }
 func (m *classicMode) Foreign() bool                { return m.Node != nil && m.Node.Foreign() }
-func (m *classicMode) Seed() image.Replica          { return classicSeed{m.log, m.state} }
+func (m *classicMode) Seed() seed                   { return classicSeed{m.log, m.state} }
 func (m *classicMode) CopyBlank(blank []byte) error { return m.log.Pad(blank) }
 
 func (m *classicMode) BeginLoad(base func(mark []byte) []byte) (func(records []byte, stamp func(pos int64)) error, error) {

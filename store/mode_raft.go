@@ -11,7 +11,6 @@ import (
 	"dlnode/dledger"
 	"dlnode/fsm"
 	"dlnode/internal/base/disk"
-	"dlnode/internal/base/image"
 	"dlnode/internal/base/pending"
 	"dlnode/internal/storage/ha"
 	"dlnode/internal/storage/repair"
@@ -97,6 +96,7 @@ func (m *raftMode) AppendNoWait(records []byte, done pending.Done) error {
 	return m.Append(records, done)
 }
 
+func (m *raftMode) Seed() seed       { return m.Group.Seed() }
 func (m *raftMode) RawEnd() int64    { return m.state.Applied() }
 func (m *raftMode) Confirmed() int64 { return m.state.Applied() }
 
@@ -170,7 +170,7 @@ func (m *raftMode) FullVoters() (ids []string, majorityHasRoom bool) {
 	return ids, withRoom > len(voters)/2
 }
 
-func (m *raftMode) Offer(ctx context.Context) (o image.Offer, _ error) {
+func (m *raftMode) Offer(ctx context.Context) (o BackupOffer, _ error) {
 	o.Current = catchUp(ctx, m.state.Applied, func(ctx context.Context) (int64, bool) {
 		members, _ := m.Members(ctx) // there are none without a leader
 		for _, member := range members {
@@ -180,7 +180,7 @@ func (m *raftMode) Offer(ctx context.Context) (o image.Offer, _ error) {
 		}
 		return 0, false
 	})
-	o.Mode, o.Group, o.UID = image.Raft, m.opts.Group, m.UID()
+	o.Mode, o.Group, o.UID = BackupRaft, m.opts.Group, m.UID()
 	return o, nil
 }
 

@@ -10,7 +10,6 @@ import (
 
 	"dlnode/store"
 
-	"dlnode/internal/base/image"
 	"dlnode/internal/base/record"
 )
 
@@ -21,20 +20,36 @@ const (
 	restoreStretch = 32 << 20
 )
 
+// A Backup is all that a restore makes a store from.
+type Backup struct {
+	store.BackupLog
+	Base  []byte    // the base state at Start
+	Bytes io.Reader // the log from Start to End
+	// Until, unless nil, ends the log before the first record that was stored after that time.
+	Until *time.Time
+}
+
+// Restored describes the store that was made from a Backup.
+type Restored struct {
+	End        int64      // of the part of the backup's log that it has
+	LastStored *time.Time // nil if it has no record
+	Expired    bool       // its retention will delete some of the records
+}
+
 // Restore makes the store that opts describe. It writes the log and applies it
 // in one pass, so the store starts from a checkpoint.
-func Restore(opts store.Options, from image.Source) (image.Made, error) {
+func Restore(opts store.Options, from Backup) (Restored, error) {
 	if err := opts.Validate(); err != nil {
-		return image.Made{}, err
+		return Restored{}, err
 	}
 	span := restoredSpan{until: from.Until, expiry: time.Now().Add(-max(opts.WithDefaults().Retention.MaxAge, 0))}
 	err := build(opts, func(s *store.Unstarted) error { return restoreInto(s, from, &span) })
-	return span.Made, err
+	return span.Restored, err
 }
 
 // A restoredSpan follows the store times of a log that is being restored, and tells where to stop.
 type restoredSpan struct {
-	image.Made
+	Restored
 	until  *time.Time // nil for no limit
 	expiry time.Time  // records from before it have expired
 }
@@ -61,7 +76,7 @@ func (r *restoredSpan) admit(records []byte) (bool, error) {
 	return false, nil
 }
 
-func restoreInto(s *store.Unstarted, from image.Source, span *restoredSpan) error {
+func restoreInto(s *store.Unstarted, from Backup, span *restoredSpan) error {
 	if from.Foreign {
 		if err := s.Mode.MarkForeign(); err != nil {
 			return err

@@ -11,7 +11,6 @@ import (
 	"testing"
 
 	"dlnode/internal/base/disk"
-	"dlnode/internal/base/image"
 	"dlnode/internal/base/testutil"
 	"dlnode/store"
 )
@@ -22,13 +21,13 @@ func quiet(_, _ int64) {}
 // Each is a full and an incremental run, of a log that had lost its first segment to retention. Queue 0
 // of Orders ends at offset 40, message n has the body and the key "m<n>", and one more message is delayed.
 func eachSample(t *testing.T, test func(t *testing.T, dir string, opts store.Options)) {
-	for _, mode := range []string{image.Classic, image.Raft} {
+	for _, mode := range []string{store.BackupClassic, store.BackupRaft} {
 		t.Run(mode, func(t *testing.T) {
 			dir := t.TempDir()
 			testutil.Must(t, os.CopyFS(dir, os.DirFS(filepath.Join("testdata", "v1-"+mode))))
 			opts := store.Options{Dir: filepath.Join(t.TempDir(), "store"), SegmentSize: 4096, QueueFileSize: 2000, IndexSlots: 16, IndexEntries: 400}
 			opts.Retention.MaxAge = math.MaxInt64
-			if mode == image.Raft {
+			if mode == store.BackupRaft {
 				opts.ID, opts.Peers = "a", []store.Peer{{ID: "a", Addr: testutil.Addr(t)}}
 			}
 			test(t, dir, opts)

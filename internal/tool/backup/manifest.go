@@ -24,7 +24,7 @@ import (
 	"time"
 
 	"dlnode/internal/base/disk"
-	"dlnode/internal/base/image"
+	"dlnode/store"
 )
 
 const (
@@ -45,7 +45,7 @@ var errDamaged = errors.New("the backup is damaged")
 
 type manifest struct {
 	Version int `json:"version"`
-	image.Log
+	store.BackupLog
 	Base file `json:"base"`
 	// Pieces are the log from Start to End, in order.
 	Pieces []file `json:"log"`
@@ -127,8 +127,8 @@ func parseManifest(path string, data []byte) (*manifest, error) {
 	return m, nil
 }
 
-func checkLog(l image.Log) error {
-	if l.Mode != image.Classic && l.Mode != image.Raft || l.SegmentSize <= 0 || l.SegmentSize > math.MaxInt32 ||
+func checkLog(l store.BackupLog) error {
+	if l.Mode != store.BackupClassic && l.Mode != store.BackupRaft || l.SegmentSize <= 0 || l.SegmentSize > math.MaxInt32 ||
 		l.Start < 0 || l.Start%l.SegmentSize != 0 || l.Tail < l.Start || l.End < l.Tail {
 		return fmt.Errorf("no log has mode %.20q, segments of %d bytes, and positions %d, %d and %d", l.Mode, l.SegmentSize, l.Start, l.Tail, l.End)
 	}
@@ -149,7 +149,7 @@ func (m *manifest) check() error {
 	if pos != m.End {
 		return fmt.Errorf("its files reach pos %d, not %d", pos, m.End)
 	}
-	return cmp.Or(checkLog(m.Log), m.checkPoints())
+	return cmp.Or(checkLog(m.BackupLog), m.checkPoints())
 }
 
 // readUpTo returns a file's content, in buf if it fits.

@@ -8,7 +8,6 @@ import (
 	"io"
 	"time"
 
-	"dlnode/internal/base/image"
 	"dlnode/internal/migrate"
 	"dlnode/store"
 )
@@ -48,7 +47,7 @@ func Restore(ctx context.Context, dir string, stop Stop, opts store.Options, pro
 		return Restored{}, err
 	}
 	point := m.Points[cmp.Or(stop.Point, len(m.Points))-1]
-	from := image.Source{Log: m.Log, Until: stop.Time}
+	from := migrate.Backup{BackupLog: m.BackupLog, Until: stop.Time}
 	if from.Base, err = m.Base.read(nil, dir); err != nil {
 		return Restored{}, err
 	}
@@ -69,9 +68,9 @@ func Restore(ctx context.Context, dir string, stop Stop, opts store.Options, pro
 func (m *manifest) suits(o store.Options) error {
 	const switchLater = "; export and import can change the mode afterwards"
 	switch {
-	case m.Mode == image.Raft && len(o.Peers) == 0:
+	case m.Mode == store.BackupRaft && len(o.Peers) == 0:
 		return errors.New("this is the backup of a Raft group: give the --peers and --id that the restored member will have" + switchLater)
-	case m.Mode == image.Classic && len(o.Peers) > 0:
+	case m.Mode == store.BackupClassic && len(o.Peers) > 0:
 		return errors.New("this is the backup of a classic node: restore it without --peers" + switchLater)
 	case o.SegmentSize != 0 && o.SegmentSize != m.SegmentSize:
 		return fmt.Errorf("mappedFileSizeCommitLog is %d, but a log keeps its segment size: set it to the backup's, %d", o.SegmentSize, m.SegmentSize)

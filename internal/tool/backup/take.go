@@ -10,10 +10,10 @@ import (
 	"time"
 
 	"dlnode/internal/base/disk"
-	"dlnode/internal/base/image"
 	"dlnode/internal/base/wait"
 	"dlnode/internal/server/remoting"
 	"dlnode/internal/tool/client"
+	"dlnode/store"
 )
 
 const (
@@ -107,7 +107,7 @@ type run struct {
 	free       time.Time // when the reads so far are paid for
 }
 
-func (r *run) offer(ctx context.Context) (image.Offer, error) {
+func (r *run) offer(ctx context.Context) (store.BackupOffer, error) {
 	ctx, cancel := context.WithTimeout(ctx, r.Timeout)
 	defer cancel()
 	r.asked = time.Now()
@@ -115,7 +115,7 @@ func (r *run) offer(ctx context.Context) (image.Offer, error) {
 	if err != nil {
 		return offer, err
 	}
-	return offer, checkLog(offer.Log)
+	return offer, checkLog(offer.BackupLog)
 }
 
 // isOurs reports whether a run may have made a file of that name.
@@ -173,8 +173,8 @@ func (r *run) sweep() error {
 }
 
 // attempt copies what was offered, and returns the manifest that is due.
-func (r *run) attempt(ctx context.Context, offer image.Offer) (m *manifest, err error) {
-	m = &manifest{Version: version, Log: offer.Log}
+func (r *run) attempt(ctx context.Context, offer store.BackupOffer) (m *manifest, err error) {
+	m = &manifest{Version: version, BackupLog: offer.BackupLog}
 	point := Point{End: offer.End, Taken: new(r.asked.UTC().Truncate(time.Millisecond)), Node: offer.Node, Current: &offer.Current}
 	if r.first = offer.Start; r.earlier != nil {
 		if err := r.checkHistory(ctx, offer); err != nil {
@@ -211,7 +211,7 @@ func (r *run) attempt(ctx context.Context, offer image.Offer) (m *manifest, err 
 		m.Pieces = append(m.Pieces, f)
 	}
 	// A classic log can be cut and written again under the reads.
-	if same, err := r.hasTail(ctx, offer.Log); err != nil {
+	if same, err := r.hasTail(ctx, offer.BackupLog); err != nil {
 		return nil, err
 	} else if !same {
 		return nil, errors.New("the node's log was cut while it was copied: run the backup again")
@@ -219,7 +219,7 @@ func (r *run) attempt(ctx context.Context, offer image.Offer) (m *manifest, err 
 	return m, nil
 }
 
-func (r *run) hasTail(ctx context.Context, l image.Log) (bool, error) {
+func (r *run) hasTail(ctx context.Context, l store.BackupLog) (bool, error) {
 	ctx, cancel := context.WithTimeout(ctx, r.Timeout)
 	defer cancel()
 	sum, err := r.Node.Digest(ctx, l.Tail, l.End)
@@ -227,18 +227,18 @@ func (r *run) hasTail(ctx context.Context, l image.Log) (bool, error) {
 }
 
 // checkHistory returns nil if the node's log goes on from where the earlier backup ends.
-func (r *run) checkHistory(ctx context.Context, offer image.Offer) error {
+func (r *run) checkHistory(ctx context.Context, offer store.BackupOffer) error {
 	m := r.earlier
 	switch {
 	case offer.Mode != m.Mode || offer.Group != m.Group || offer.SegmentSize != m.SegmentSize || offer.UID != m.UID && offer.UID != "" && m.UID != "":
-		return fmt.Errorf("%s is the backup of another group: of %s, but the node has %s; %s", r.Dir, describe(m.Log), describe(offer.Log), startAnew)
+		return fmt.Errorf("%s is the backup of another group: of %s, but the node has %s; %s", r.Dir, describe(m.BackupLog), describe(offer.BackupLog), startAnew)
 	case offer.Start > m.Tail:
 		return r.overtaken(offer)
 	case offer.End < m.End:
 		return fmt.Errorf("the backup reaches pos %d, but the node only %d. If the node lags, try another; if its history has diverged, by a recovery or a cut, %s",
 			m.End, offer.End, startAnew)
 	}
-	same, err := r.hasTail(ctx, m.Log)
+	same, err := r.hasTail(ctx, m.BackupLog)
 	if err != nil || same {
 		return err
 	}
@@ -248,11 +248,11 @@ func (r *run) checkHistory(ctx context.Context, offer image.Offer) error {
 	return fmt.Errorf("the node's history has diverged from the backup's before pos %d: it was recovered or cut since, or is another store; %s", m.End, startAnew)
 }
 
-func describe(l image.Log) string {
+func describe(l store.BackupLog) string {
 	return fmt.Sprintf("the %s log %q with uid %q and segments of %d bytes", l.Mode, l.Group, l.UID, l.SegmentSize)
 }
 
-func (r *run) overtaken(offer image.Offer) error {
+func (r *run) overtaken(offer store.BackupOffer) error {
 	return fmt.Errorf("%w: it ends at pos %d, and the node's log starts at %d. Another member may still have what lies between; if not, %s",
 		errOvertaken, r.earlier.End, offer.Start, startAnew)
 }

@@ -6,12 +6,12 @@ import (
 	"hash/crc32"
 
 	"dlnode/internal/base/disk"
-	"dlnode/internal/base/image"
 	"dlnode/internal/server/remoting"
+	"dlnode/store"
 )
 
 // OfferBackup asks the node what it has committed.
-func (c *Client) OfferBackup(ctx context.Context) (offer image.Offer, err error) {
+func (c *Client) OfferBackup(ctx context.Context) (offer store.BackupOffer, err error) {
 	err = c.readJSON(ctx, &remoting.Command{Code: remoting.OfferBackup}, &offer)
 	if HasCode(err, remoting.NotSupported) {
 		err = fmt.Errorf("%s gives no backups: it is an earlier release, or not dlnode: %w", c.addr, err)
