@@ -12,12 +12,8 @@ import (
 	"dlnode/internal/storage/deferred"
 )
 
-const (
-	// markRoom is kept free in the properties of a half or timer, and settleRoom in
-	// its segment, so that whatever settles it can be stored.
-	markRoom   = 128
-	settleRoom = 1024
-)
+// markRoom is kept free in the properties of a half or timer, so that whatever settles it can be stored.
+const markRoom = 128
 
 // ownTopic reports whether a topic's queues are the store's, which are never deleted, and get no
 // message that has waited. A program may still keep transactions on RocketMQ's topics as the Java broker does.
@@ -60,7 +56,7 @@ func parkDeferred(m *Message, level int, segmentSize int64) error {
 	if limit := record.MaxProperties - markRoom; len(m.Properties) > limit {
 		return fmt.Errorf("properties have %d bytes as they wait: want at most %d", len(m.Properties), limit)
 	}
-	if size := record.MinSize + len(m.Body) + len(m.Topic) + len(m.Properties); int64(size+settleRoom) > segmentSize {
+	if size := record.MinSize + len(m.Body) + len(m.Topic) + len(m.Properties); int64(size+deferred.SettleRoom) > segmentSize {
 		return fmt.Errorf("%d bytes and their delivery are %w of %d", size, pending.ErrTooLarge, segmentSize)
 	}
 	return nil

@@ -105,7 +105,7 @@ func (l waitingLog) putMark(m *Message, mark string, more Properties) {
 		m.Properties = m.Properties.With(name, value)
 	}
 	m.Properties = withMark(mark, m.Properties)
-	if len(m.Properties) > record.MaxProperties || int64(record.MinSize+len(m.Body)+len(m.Topic)+len(m.Properties)+settleRoom/2) > l.segmentSize {
+	if len(m.Properties) > record.MaxProperties || int64(record.MinSize+len(m.Body)+len(m.Topic)+len(m.Properties)+deferred.SettleRoom/2) > l.segmentSize {
 		m.Properties = withMark(mark, lean.Without(deferred.RealTopic).Without(deferred.RealQueue).Without("DELAY"))
 	}
 }

@@ -140,9 +140,7 @@ const (
 )
 
 // WithDefaults returns the options as Open uses them, with each default filled in.
-func (o Options) WithDefaults() Options { return o.withDefaults() }
-
-func (o Options) withDefaults() Options {
+func (o Options) WithDefaults() Options {
 	if o.Logger == nil {
 		o.Logger = hclog.NewNullLogger()
 	}
@@ -176,7 +174,7 @@ func inRange[N ~int | ~int64](name string, value, low, high N) error {
 
 // Validate reports what Open would refuse in the options themselves. It touches nothing.
 func (o Options) Validate() error {
-	o = o.withDefaults()
+	o = o.WithDefaults()
 	if o.Dir == "" {
 		return errors.New("no store directory is set")
 	}

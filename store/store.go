@@ -82,7 +82,7 @@ func Open(opts Options) (*Store, error) {
 	if err := opts.Validate(); err != nil {
 		return nil, err
 	}
-	s := newStore(opts.withDefaults())
+	s := newStore(opts)
 	memory, err := sysinfo.Memory()
 	if s.hotBytes = memory / 100 * int64(max(s.opts.Read.HotMemoryPercent, 0)); err == nil {
 		err = s.opts.checkMode()
@@ -126,6 +126,7 @@ func Open(opts Options) (*Store, error) {
 }
 
 func newStore(opts Options) *Store {
+	opts = opts.WithDefaults()
 	opts.Dir, opts.Peers = filepath.Clean(opts.Dir), slices.Clone(opts.Peers)
 	s := &Store{opts: opts}
 	s.mode = newMode(&s.opts)

@@ -36,7 +36,7 @@ func (s *Store) unstarted(mode modeCopies, err error) (*Unstarted, error) {
 
 // OpenTarget creates a store in an empty directory, to be filled through its Mode.
 func OpenTarget(opts Options) (*Unstarted, error) {
-	s := newStore(opts.withDefaults())
+	s := newStore(opts)
 	return s.unstarted(s.mode, s.openParts(false))
 }
 
@@ -47,7 +47,7 @@ func OpenSource(dir string, moreLogDirs []string) (*Unstarted, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := newStore(opts.withDefaults())
+	s := newStore(opts)
 	if err := s.openSourceFiles(); err != nil {
 		return s.unstarted(nil, err)
 	}

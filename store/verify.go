@@ -63,7 +63,7 @@ func openStopped(opts Options) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := newStore(opts.withDefaults())
+	s := newStore(opts)
 	if err := s.openParts(true); err != nil {
 		_ = s.Close() // it would only repeat err
 		return nil, err

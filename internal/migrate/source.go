@@ -22,10 +22,6 @@ import (
 	"dlnode/internal/storage/javameta"
 )
 
-const (
-	settleRoom = 1024
-)
-
 // source is the stopped store that a move reads. Its State never starts: it only holds the metadata.
 type source struct {
 	*store.Unstarted
@@ -146,7 +142,7 @@ func (src *source) note(r record.Record) error {
 	}
 	size := int64(len(r))
 	if javameta.WaitsOn(topic) {
-		if size += settleRoom; r.Queued() && r.QueueOffset() == 0 {
+		if size += deferred.SettleRoom; r.Queued() && r.QueueOffset() == 0 {
 			src.waiting.Drop(cq.ID{Topic: topic, Queue: r.QueueID()})
 		}
 	}

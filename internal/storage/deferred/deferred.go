@@ -43,6 +43,9 @@ type views interface {
 	ReadView(read func(fsm.View) error) error
 }
 
+// SettleRoom is how much smaller than a segment a waiting message must be, so that whatever settles it fits one.
+const SettleRoom = 1024
+
 // Machines are the three machines of one store.
 type Machines struct {
 	Delays       *DelayMachine
