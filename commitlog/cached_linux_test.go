@@ -9,10 +9,10 @@ import (
 
 func TestOnlyADenselyReadStretchThatIsInMemoryIsMapped(t *testing.T) {
 	opts := options(t.TempDir(), true)
-	opts.SegmentSize = 256 * stretchSize
+	opts.SegmentSize = 256 * blockSize
 	f := mustOpen(t, opts)
-	testutil.Must(t, f.add(string(make([]byte, stretchSize+100))))
-	s := f.segmentAt(0)
+	testutil.Must(t, f.add(string(make([]byte, blockSize+100))))
+	s := f.segments.at(0)
 	reads := func(pos, n int64) (mapped []bool) {
 		for range 4 * denseReads {
 			mapped = append(mapped, f.read.cached(s, pos, n))
@@ -22,10 +22,10 @@ func TestOnlyADenselyReadStretchThatIsInMemoryIsMapped(t *testing.T) {
 	if first := slices.Index(reads(100, 100), true); first < denseReads {
 		t.Errorf("the first mapped read of what was just written is number %d", first)
 	}
-	if slices.Contains(reads(stretchSize-50, 100), true) {
+	if slices.Contains(reads(blockSize-50, 100), true) {
 		t.Error("a read that leaves its stretch is mapped")
 	}
-	if slices.Contains(reads(3*int64(len(f.read))*stretchSize, 100), true) { // it takes the first one's place
+	if slices.Contains(reads(3*int64(len(f.read))*blockSize, 100), true) { // it takes the first one's place
 		t.Error("pages that were never touched are mapped")
 	}
 }

@@ -13,6 +13,7 @@
 package commitlog
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -75,43 +76,36 @@ type Options struct {
 
 // Log is an open commitlog.
 type Log struct {
-	opts Options
-	mark *mark
-	pool *pool // nil if appends go straight to the segments
-
-	// segments is contiguous and never empty in a writable log. It is replaced,
-	// never changed, under allocMu.
-	segments atomic.Pointer[[]*segment]
-	allocMu  sync.Mutex
-	allocErr error     // why the last allocation failed,
-	allocAt  time.Time // and when
+	opts       Options
+	segments   segmentSet
+	syncedFile *syncedFile // nil without a MarkFile, and until the log is writable
+	pool       *pool       // nil if appends go straight to the segments
 
 	end      atomic.Int64
-	durable  atomic.Int64
-	writable atomic.Bool
-	began    atomic.Int64 // when the append under way did, since epoch; or 0
+	durable  atomic.Int64 // moved only under flushLock, once the log is writable
+	writable atomic.Bool  // set by the first Recover or Reset that succeeds
+	began    atomic.Int64 // when the append under way started, since epoch; or 0
 
-	paving paving
+	repairUpTo atomic.Int64 // how far a log that awaits repair had been synced; otherwise 0
+	abandoned  bool         // the next Recover may cut at damage in what was synced
+	unmarked   bool         // Recover found content, but no record of how far it was synced
 
-	heldUpTo            atomic.Int64 // see Held
-	abandoned, unmarked bool
-
-	read     stretches
-	eviction eviction
-
-	flushMu   sync.Mutex
-	flushDone sync.Cond
-	flushing  bool // one goroutine at a time syncs or cuts
+	flushLock flushLock
 	syncs     meter.Histogram
+	zeroFill  zeroFill
+	read      cacheHints
+	eviction  eviction
 
-	failure  atomic.Pointer[error]
-	failed   chan struct{}
-	dirty    chan struct{}
-	rolled   chan struct{}
-	nudges   []chan struct{} // of the pacers that look after every append
-	stop     chan struct{}
-	wg       sync.WaitGroup
-	closeErr func() error
+	// ctx ends, with the cause, at the first failed write or sync, or at the end of Close.
+	ctx    context.Context
+	cancel context.CancelCauseFunc
+
+	dirty         chan struct{}   // asks the flusher for a sync
+	rolled        chan struct{}   // asks allocateLoop for a spare segment
+	appendWakeups []chan struct{} // of the pacers that look after every append
+	stop          chan struct{}   // ends the goroutines, before Close syncs
+	wg            sync.WaitGroup
+	closeErr      func() error
 }
 
 // Open maps the segments in opts.Dir. The log does not know yet where its
@@ -126,22 +120,25 @@ func Open(opts Options) (*Log, error) {
 	}
 	l := &Log{
 		opts:   opts,
-		pool:   newPool(opts),
-		failed: make(chan struct{}),
 		dirty:  make(chan struct{}, 1),
 		rolled: make(chan struct{}, 1),
 		stop:   make(chan struct{}),
 	}
-	l.flushDone.L, l.eviction.grew = &l.flushMu, make(chan struct{}, 1)
+	l.ctx, l.cancel = context.WithCancelCause(context.Background())
+	l.segments = segmentSet{opts: opts, fail: l.fail, stop: l.stop}
+	l.segments.set(nil)
+	l.pool = newPool(l.ctx, &l.segments)
+	l.flushLock.released.L, l.eviction.grew = &l.flushLock.mu, make(chan struct{}, 1)
 	l.closeErr = sync.OnceValue(l.close)
-	l.segments.Store(new([]*segment))
-	if err := l.load(); err != nil {
+	if err := l.segments.load(); err != nil {
 		return nil, errors.Join(err, l.Close())
 	}
+	l.end.Store(l.Allocated())
+	l.durable.Store(l.Start())
 	if !opts.ReadOnly {
 		l.startPacers()
 		l.wg.Go(l.allocateLoop)
-		l.wg.Go(l.shedLoop)
+		l.wg.Go(l.unmapLoop)
 	}
 	return l, nil
 }
@@ -164,7 +161,7 @@ func Lock(dir string) (io.Closer, error) {
 
 // Start is the position of the first segment.
 func (l *Log) Start() int64 {
-	if segments := *l.segments.Load(); len(segments) > 0 {
+	if segments := l.segments.all(); len(segments) > 0 {
 		return segments[0].pos
 	}
 	return l.End()
@@ -177,7 +174,7 @@ func (l *Log) End() int64 { return l.end.Load() }
 func (l *Log) Durable() int64 { return l.durable.Load() }
 
 // Dirs returns the directories that get new segments.
-func (l *Log) Dirs() []string { return append([]string{l.opts.Dir}, l.opts.MoreDirs...) }
+func (l *Log) Dirs() []string { return l.opts.dirs() }
 
 // ReadOnlyDirs returns the others.
 func (l *Log) ReadOnlyDirs() []string { return slices.Clone(l.opts.ReadOnlyDirs) }
@@ -218,19 +215,19 @@ func (l *Log) write(p []byte, advance int64) error {
 	}
 	var err error
 	if l.pool != nil {
-		err = l.gather(p, pos)
+		err = l.pool.gather(p, pos)
 	} else {
-		err = l.segmentAt(pos).write(p, pos, l.opts.Buffered)
+		err = l.segments.at(pos).write(p, pos, l.opts.Buffered)
 	}
 	if err == nil {
-		err = l.pave(pos + advance)
+		err = l.fillAhead(pos + advance)
 	}
 	if err != nil {
 		return l.fail(err)
 	}
 	l.end.Store(pos + advance)
-	for _, nudge := range l.nudges {
-		wait.Wake(nudge)
+	for _, appended := range l.appendWakeups {
+		wait.Wake(appended)
 	}
 	if pos/evictStep != (pos+advance)/evictStep {
 		wait.Wake(l.eviction.grew)
@@ -267,7 +264,7 @@ func (l *Log) ReadAt(p []byte, pos int64) (int, error) {
 	for done := 0; done < len(stored); {
 		n := int(min(int64(len(stored)-done), l.Room(pos)))
 		err := ErrOutOfRange
-		if s := l.segmentAt(pos); s != nil {
+		if s := l.segments.at(pos); s != nil {
 			err = s.read(p[done:done+n], pos, mappable && (end-pos < hotBytes || l.read.cached(s, pos, int64(n))))
 		}
 		if err != nil {
@@ -282,21 +279,14 @@ func (l *Log) ReadAt(p []byte, pos int64) (int, error) {
 }
 
 // Err returns the error that stopped the log from writing, if any.
-func (l *Log) Err() error {
-	if err := l.failure.Load(); err != nil {
-		return *err
-	}
-	return nil
-}
+func (l *Log) Err() error { return context.Cause(l.ctx) }
 
 // Done is closed when Err becomes non-nil, as a context's is.
-func (l *Log) Done() <-chan struct{} { return l.failed }
+func (l *Log) Done() <-chan struct{} { return l.ctx.Done() }
 
 // fail stops the log for good, and returns the first cause.
 func (l *Log) fail(err error) error {
-	if l.failure.CompareAndSwap(nil, &err) {
-		close(l.failed)
-	}
+	l.cancel(err)
 	return l.Err()
 }
 
@@ -314,8 +304,8 @@ func (l *Log) close() error {
 	}
 	_ = l.fail(ErrClosed)
 	defer l.exclude()()
-	for _, s := range *l.segments.Load() {
+	for _, s := range l.segments.all() {
 		err = errors.Join(err, s.close())
 	}
-	return errors.Join(err, l.mark.close())
+	return errors.Join(err, l.syncedFile.close())
 }

@@ -8,9 +8,9 @@ import (
 const (
 	// evictStep is the largest unit of the page cache, which frees only whole ones.
 	evictStep = 2 << 20
-	// Reading readerBytes behind hotBytes marks a reader, for whom the log stays cached for readerPatience.
-	readerBytes    = 4 << 20
-	readerPatience = time.Minute
+	// Once readerBytes of the older log have been read, somebody needs it, and it stays cached for readerGrace.
+	readerBytes = 4 << 20
+	readerGrace = time.Minute
 )
 
 // eviction gives back the page cache of a log that nobody reads, as a follower's, behind
@@ -49,14 +49,14 @@ func (l *Log) evictBefore(pos int64, standby bool) {
 	e := &l.eviction
 	if e.read.Load() >= readerBytes {
 		e.read.Store(0)
-		e.keepUntil = time.Now().Add(readerPatience)
+		e.keepUntil = time.Now().Add(readerGrace)
 	}
 	from, to := max(e.passed, l.Start()), min(pos, l.Durable())
 	if e.passed = to; !standby || time.Now().Before(e.keepUntil) {
 		return
 	}
 	for ; from < to; from += l.Room(from) {
-		if s := l.segmentAt(from); s != nil {
+		if s := l.segments.at(from); s != nil {
 			s.evict(from-(from-s.pos)%evictStep, min(to, from+l.Room(from)))
 		}
 	}

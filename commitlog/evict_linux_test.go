@@ -27,7 +27,7 @@ func TestOnlyAStandbyThatNobodyReadsEvicts(t *testing.T) {
 		_, err := l.ReadAt(read, pos) // which maps it
 		testutil.Must(t, err)
 		l.evictBefore(l.End(), standby)
-		s := l.segmentAt(pos)
+		s := l.segments.at(pos)
 		cached = s.cached(pos, 1)
 		if _, err = l.ReadAt(read, pos); err != nil || !bytes.Equal(read, content[:100]) {
 			t.Fatalf("pos %d reads as %q: %v", pos, read, err)
@@ -40,7 +40,7 @@ func TestOnlyAStandbyThatNobodyReadsEvicts(t *testing.T) {
 	if step(true) {
 		t.Error("a standby has not evicted")
 	}
-	if !l.segmentAt(0).cached(0, evictStep) {
+	if !l.segments.at(0).cached(0, evictStep) {
 		t.Error("it has evicted what it wrote as leader")
 	}
 	l.eviction.noteRead(readerBytes)

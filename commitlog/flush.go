@@ -1,8 +1,10 @@
 package commitlog
 
 import (
+	"sync"
 	"time"
 
+	"dlnode/internal/base/meter"
 	"dlnode/internal/base/wait"
 )
 
@@ -12,42 +14,25 @@ import (
 // all that has been appended, and those who come meanwhile wait for it. If it
 // did not cover them, one of them goes next.
 func (l *Log) Sync(pos int64) error {
-	l.flushMu.Lock()
+	l.flushLock.mu.Lock()
 	for {
 		if l.Durable() >= min(pos, l.End()) {
-			l.flushMu.Unlock()
+			l.flushLock.mu.Unlock()
 			return nil
 		}
-		if !l.flushing {
+		if !l.flushLock.locked {
 			break
 		}
-		l.flushDone.Wait()
+		l.flushLock.released.Wait()
 	}
-	l.flushing = true
-	l.flushMu.Unlock()
-	defer l.endFlush()
+	l.flushLock.locked = true
+	l.flushLock.mu.Unlock()
+	defer l.flushLock.unlock()
 	return l.flush()
 }
 
 // StartSync begins to sync what has been appended, and does not wait.
 func (l *Log) StartSync() { wait.Wake(l.dirty) }
-
-// beginFlush waits until the caller alone may move Durable.
-func (l *Log) beginFlush() {
-	l.flushMu.Lock()
-	defer l.flushMu.Unlock()
-	for l.flushing {
-		l.flushDone.Wait()
-	}
-	l.flushing = true
-}
-
-func (l *Log) endFlush() {
-	l.flushMu.Lock()
-	l.flushing = false
-	l.flushMu.Unlock()
-	l.flushDone.Broadcast()
-}
 
 func (l *Log) flush() error {
 	if err := l.Err(); err != nil {
@@ -60,16 +45,16 @@ func (l *Log) flush() error {
 	if err := l.WriteOut(end); err != nil {
 		return err
 	}
-	l.paving.noteSync(end - l.Durable())
+	l.zeroFill.noteSync(end - l.Durable())
 	for from := l.Durable(); from < end; {
 		to := min(end, from+l.Room(from))
-		if err := l.segmentAt(from).sync(from, to, l.opts.Buffered); err != nil {
+		if err := l.segments.at(from).sync(from, to, l.opts.Buffered); err != nil {
 			// No retry: the kernel may have dropped the pages.
 			return l.fail(err)
 		}
 		from = to
 	}
-	if err := l.mark.raise(end); err != nil {
+	if err := l.syncedFile.raise(end); err != nil {
 		return l.fail(err)
 	}
 	if l.durable.Swap(end) < end {
@@ -81,16 +66,50 @@ func (l *Log) flush() error {
 // exclude waits until no sync, write from the pool or allocation runs, and
 // keeps it so until release is called.
 func (l *Log) exclude() (release func()) {
-	l.beginFlush()
+	l.flushLock.lock()
 	if l.pool != nil {
 		l.pool.writeMu.Lock()
 	}
-	l.allocMu.Lock()
+	l.segments.mu.Lock()
 	return func() {
-		l.allocMu.Unlock()
+		l.segments.mu.Unlock()
 		if l.pool != nil {
 			l.pool.writeMu.Unlock()
 		}
-		l.endFlush()
+		l.flushLock.unlock()
 	}
+}
+
+// Syncing reports whether a sync or a cut is under way. It never waits for the disk.
+func (l *Log) Syncing() bool {
+	l.flushLock.mu.Lock()
+	defer l.flushLock.mu.Unlock()
+	return l.flushLock.locked
+}
+
+// Syncs has the times that syncs took.
+func (l *Log) Syncs() meter.Counts { return l.syncs.Read() }
+
+// flushLock lets one goroutine at a time sync or cut the log, and so move Durable. It is no
+// plain mutex because a waiter may find that the sync before it has done its work, and leave.
+type flushLock struct {
+	mu       sync.Mutex // never held during a call to the disk
+	released sync.Cond
+	locked   bool
+}
+
+func (f *flushLock) lock() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for f.locked {
+		f.released.Wait()
+	}
+	f.locked = true
+}
+
+func (f *flushLock) unlock() {
+	f.mu.Lock()
+	f.locked = false
+	f.mu.Unlock()
+	f.released.Broadcast()
 }

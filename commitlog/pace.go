@@ -25,10 +25,10 @@ func (l *Log) startPacers() {
 
 // startPacer has work bring done up to End, at that pace and whenever urgent says.
 func (l *Log) startPacer(p Pace, urgent <-chan struct{}, done func() int64, work func(pos int64) error) {
-	var nudge chan struct{}
+	var appended chan struct{}
 	if p.OnAppend {
-		nudge = make(chan struct{}, 1)
-		l.nudges = append(l.nudges, nudge)
+		appended = make(chan struct{}, 1)
+		l.appendWakeups = append(l.appendWakeups, appended)
 	}
 	l.wg.Go(func() {
 		look, thorough := time.Tick(p.Interval), time.Tick(p.Thorough) // nil for zero
@@ -38,7 +38,7 @@ func (l *Log) startPacer(p Pace, urgent <-chan struct{}, done func() int64, work
 			case <-l.stop:
 				return
 			case <-look:
-			case <-nudge:
+			case <-appended:
 			case <-thorough:
 				least = 0
 			case <-urgent:

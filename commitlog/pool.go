@@ -1,6 +1,7 @@
 package commitlog
 
 import (
+	"context"
 	"sync"
 	"sync/atomic"
 
@@ -15,6 +16,9 @@ const maxBufferSize = 4 << 20
 // Everything below written is in the files. Above it a byte is in a buffer, or
 // is padding and so zero. A buffer is reused only once written has passed it.
 type pool struct {
+	segments *segmentSet
+	ctx      context.Context // ends when the log has failed
+
 	writeMu sync.Mutex // one goroutine at a time writes buffers out; taken before mu
 	written atomic.Int64
 	starved atomic.Bool // an append is waiting for a buffer
@@ -35,11 +39,12 @@ type buffer struct {
 
 func (b *buffer) end() int64 { return b.pos + int64(len(b.data)) }
 
-func newPool(opts Options) *pool {
+func newPool(ctx context.Context, segments *segmentSet) *pool {
+	opts := segments.opts
 	if opts.PoolSize <= 0 || opts.ReadOnly {
 		return nil
 	}
-	return &pool{unmade: opts.PoolSize, size: int(min(opts.SegmentSize, maxBufferSize)), filled: make(chan struct{}, 1)}
+	return &pool{segments: segments, ctx: ctx, unmade: opts.PoolSize, size: int(min(opts.SegmentSize, maxBufferSize)), filled: make(chan struct{}, 1)}
 }
 
 // put copies as much of data as one buffer takes, and nothing if all are full.
@@ -112,15 +117,15 @@ func (p *pool) read(dst []byte, pos int64) []byte {
 
 // gather is an append's way into the pool. When no buffer is free it waits for
 // the committer, or does its work.
-func (l *Log) gather(data []byte, pos int64) error {
+func (p *pool) gather(data []byte, pos int64) error {
 	for len(data) > 0 {
-		n := l.pool.put(data, pos, pos%l.opts.SegmentSize == 0)
+		n := p.put(data, pos, pos%p.segments.opts.SegmentSize == 0)
 		if n == 0 {
-			l.pool.starved.Store(true)
-			l.pool.writeMu.Lock()
-			err := l.drain(pos)
-			l.pool.writeMu.Unlock()
-			l.pool.starved.Store(false)
+			p.starved.Store(true)
+			p.writeMu.Lock()
+			err := p.drain(pos)
+			p.writeMu.Unlock()
+			p.starved.Store(false)
 			if err != nil {
 				return err
 			}
@@ -138,24 +143,24 @@ func (l *Log) WriteOut(pos int64) error {
 	}
 	l.pool.writeMu.Lock()
 	defer l.pool.writeMu.Unlock()
-	return l.drain(min(pos, l.End())) // End again: a cut may have come first
+	return l.pool.drain(min(pos, l.End())) // End again: a cut may have come first
 }
 
 // drain writes out the buffers below a position that has been appended up to.
 // The caller holds writeMu.
-func (l *Log) drain(to int64) error {
-	for l.Err() == nil {
-		data, pos := l.pool.next()
+func (p *pool) drain(to int64) error {
+	for context.Cause(p.ctx) == nil {
+		data, pos := p.next()
 		if len(data) == 0 || pos >= to {
-			l.pool.advance(to)
+			p.advance(to)
 			return nil
 		}
-		if err := l.segmentAt(pos).write(data, pos, true); err != nil {
-			return l.fail(err)
+		if err := p.segments.at(pos).write(data, pos, true); err != nil {
+			return p.segments.fail(err)
 		}
-		l.pool.advance(pos + int64(len(data)))
+		p.advance(pos + int64(len(data)))
 	}
-	return l.Err()
+	return context.Cause(p.ctx)
 }
 
 // PoolEmpty reports whether an append is waiting for a buffer.

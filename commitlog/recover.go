@@ -1,92 +1,13 @@
 package commitlog
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
-	"io"
-	"io/fs"
-	"path/filepath"
 	"slices"
-	"strings"
 
 	"dlnode/internal/base/disk"
 	"dlnode/internal/base/wait"
 )
-
-// load opens the segments that are there. It changes no file, so a store that
-// is refused stays as it was.
-func (l *Log) load() error {
-	files, err := l.list()
-	if err != nil {
-		return err
-	}
-	for i, f := range files {
-		if i == len(files)-1 && f.size < l.opts.SegmentSize {
-			if empty, err := beginsWithZeros(f.path); err != nil {
-				return err
-			} else if empty {
-				break // its allocation was interrupted
-			}
-		}
-		switch {
-		case f.size != l.opts.SegmentSize || f.pos%l.opts.SegmentSize != 0:
-			return fmt.Errorf("segment %s has %d bytes, but the segment size (mappedFileSizeCommitLog) is %d",
-				f.path, f.size, l.opts.SegmentSize)
-		case i > 0 && f.pos == files[i-1].pos:
-			return fmt.Errorf("%s and %s are the same segment: remove the one that is a copy", files[i-1].path, f.path)
-		case i > 0 && f.pos != l.Allocated():
-			return fmt.Errorf("segment %s is missing from %s: %w", disk.PosName(l.Allocated()), l.where(), ErrCorrupt)
-		}
-		s, err := l.openSegment(f.pos, f.path)
-		if err != nil {
-			return err
-		}
-		l.appendSegment(s)
-	}
-	l.end.Store(l.Allocated())
-	l.durable.Store(l.Start())
-	return nil
-}
-
-type segmentFile struct {
-	path      string
-	pos, size int64
-}
-
-// list returns the segments of all the directories, by position.
-func (l *Log) list() (files []segmentFile, err error) {
-	for _, dir := range l.allDirs() {
-		entries, err := disk.List(dir)
-		if err != nil {
-			return nil, err
-		}
-		for _, e := range entries {
-			if pos, ok := disk.ParsePosName(e.Name); ok {
-				files = append(files, segmentFile{filepath.Join(dir, e.Name), pos, e.Size})
-			}
-		}
-	}
-	slices.SortStableFunc(files, func(a, b segmentFile) int { return cmp.Compare(a.pos, b.pos) })
-	return files, nil
-}
-
-func (l *Log) allDirs() []string { return append(l.Dirs(), l.opts.ReadOnlyDirs...) }
-
-// where names the log in an error.
-func (l *Log) where() string { return strings.Join(l.allDirs(), ",") }
-
-func beginsWithZeros(path string) (bool, error) {
-	var head [disk.SectorSize]byte
-	err := disk.With(path, disk.ReadOnly, func(f disk.File) error {
-		_, err := f.ReadAt(head[:], 0)
-		return err
-	})
-	if err != nil && !errors.Is(err, io.EOF) {
-		return false, err
-	}
-	return head == [disk.SectorSize]byte{}, nil
-}
 
 // Recover finds the end of the content, cuts off a torn tail, and makes the
 // rest durable. Call it once, after Open.
@@ -103,9 +24,9 @@ func (l *Log) Recover(from int64, measure func(pos int64) (int64, error)) error 
 	}
 	if from < l.Start() || from > l.End() {
 		return fmt.Errorf("%s holds positions %d to %d, but should reach %d: segments are missing: %w",
-			l.where(), l.Start(), l.End(), from, ErrCorrupt)
+			l.opts.where(), l.Start(), l.End(), from, ErrCorrupt)
 	}
-	synced, marked, err := readMark(l.opts.MarkFile)
+	synced, marked, err := readSynced(l.opts.MarkFile)
 	if err != nil {
 		return err
 	}
@@ -128,7 +49,7 @@ func (l *Log) Recover(from int64, measure func(pos int64) (int64, error)) error 
 		end += n
 	}
 	if end < synced && !l.abandoned {
-		return errors.Join(fmt.Errorf("%s was synced up to pos %d, so this is no torn tail: %w", l.where(), synced, cause), l.Hold(end))
+		return errors.Join(fmt.Errorf("%s was synced up to pos %d, so this is no torn tail: %w", l.opts.where(), synced, cause), l.Hold(end))
 	}
 	if l.opts.ReadOnly {
 		l.end.Store(end)
@@ -152,7 +73,7 @@ func (l *Log) rewrite(from, to int64) error {
 		if _, err := l.ReadAt(p, from); err != nil {
 			return err
 		}
-		if err := l.segmentAt(from).write(p, from, true); err != nil {
+		if err := l.segments.at(from).write(p, from, true); err != nil {
 			return err
 		}
 		from += int64(len(p))
@@ -167,16 +88,16 @@ func (l *Log) Truncate(pos int64) error {
 	}
 	return l.reshape(pos, func() error {
 		l.end.Store(pos)
-		// The mark first comes down to what stays durable whatever happens next.
+		// The recorded position first comes down to what stays durable whatever happens next.
 		l.durable.Store(min(pos, l.Durable()))
-		if err := l.mark.set(l.Durable()); err != nil {
+		if err := l.syncedFile.set(l.Durable()); err != nil {
 			return err
 		}
 		// One spare segment stays, so that a full disk need not allocate it again.
-		if err := l.removeFrom(pos + l.Room(pos) + l.opts.SegmentSize); err != nil {
+		if err := l.segments.removeFrom(pos + l.Room(pos) + l.opts.SegmentSize); err != nil {
 			return err
 		}
-		for _, s := range slices.Backward(*l.segments.Load()) {
+		for _, s := range slices.Backward(l.segments.all()) {
 			limit := s.pos + l.opts.SegmentSize
 			if limit <= l.Durable() {
 				break
@@ -196,10 +117,10 @@ func (l *Log) Reset(pos int64) error {
 		return fmt.Errorf("reset to pos %d: not the start of a segment", pos)
 	}
 	return l.reshape(pos, func() error {
-		if err := l.mark.set(0); err != nil {
+		if err := l.syncedFile.set(0); err != nil {
 			return err
 		}
-		if err := l.removeFrom(0); err != nil {
+		if err := l.segments.removeFrom(0); err != nil {
 			return err
 		}
 		l.end.Store(pos)
@@ -216,18 +137,20 @@ func (l *Log) reshape(end int64, cut func() error) error {
 	defer l.exclude()()
 	err := l.Err()
 	if err == nil && !l.writable.Load() {
-		err = l.prepareToWrite()
+		if err = l.segments.prepareToWrite(); err == nil {
+			l.syncedFile, err = openSynced(l.opts.MarkFile)
+		}
 	} else if err == nil && l.pool != nil {
-		err = l.drain(l.End()) // so that the cut finds everything in the files
+		err = l.pool.drain(l.End()) // so that the cut finds everything in the files
 	}
 	if err == nil {
 		err = cut()
 	}
-	if err == nil && len(*l.segments.Load()) == 0 {
-		err = l.addSegment(end) // its name is what records Start
+	if err == nil && len(l.segments.all()) == 0 {
+		err = l.segments.add(end) // its name is what records Start
 	}
 	if err == nil {
-		err = l.mark.raise(end)
+		err = l.syncedFile.raise(end)
 	}
 	if err != nil {
 		return l.fail(err)
@@ -235,51 +158,12 @@ func (l *Log) reshape(end int64, cut func() error) error {
 	if l.pool != nil {
 		l.pool.written.Store(end)
 	}
-	l.paving.upTo = 0
+	l.zeroFill.upTo = 0
 	l.durable.Store(end)
 	l.writable.Store(true)
-	l.heldUpTo.Store(0)
+	l.repairUpTo.Store(0)
 	if end%l.opts.SegmentSize != 0 || end > l.Start() {
 		wait.Wake(l.rolled)
-	}
-	return nil
-}
-
-func (l *Log) prepareToWrite() (err error) {
-	for _, dir := range l.Dirs() {
-		if err := disk.MkdirAll(dir); err != nil {
-			return err
-		}
-	}
-	for _, dir := range l.allDirs() {
-		err = disk.Prune(dir, func(e disk.Entry) bool {
-			pos, isSegment := disk.ParsePosName(e.Name)
-			s := l.segmentAt(pos)
-			return !isSegment || s != nil && s.path == filepath.Join(dir, e.Name)
-		})
-		if err != nil {
-			return err
-		}
-		// A killed process may have left names that are not durable yet.
-		if err := disk.For(dir).SyncDir(dir); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return err
-		}
-	}
-	l.mark, err = openMark(l.opts.MarkFile)
-	return err
-}
-
-// removeFrom deletes the segments that start at or after pos, newest first,
-// so that a crash leaves no gap.
-func (l *Log) removeFrom(pos int64) error {
-	for i, s := range slices.Backward(*l.segments.Load()) {
-		if s.pos < pos {
-			break
-		}
-		l.setSegments((*l.segments.Load())[:i])
-		if err := s.remove(); err != nil {
-			return err
-		}
 	}
 	return nil
 }
@@ -287,17 +171,17 @@ func (l *Log) removeFrom(pos int64) error {
 // Trim deletes the oldest segments, as long as they end at or before both pos
 // and Durable. The last segment stays. It is safe to call beside appends.
 func (l *Log) Trim(pos int64) error {
-	l.allocMu.Lock()
-	defer l.allocMu.Unlock()
+	l.segments.mu.Lock()
+	defer l.segments.mu.Unlock()
 	if err := l.Reserve(0); err != nil {
 		return err
 	}
 	for {
-		segments := *l.segments.Load()
+		segments := l.segments.all()
 		if len(segments) < 2 || segments[1].pos > min(pos, l.Durable()) {
 			return nil
 		}
-		l.setSegments(segments[1:])
+		l.segments.set(segments[1:])
 		if err := segments[0].remove(); err != nil {
 			return l.fail(err) // deleting a later one would leave a gap
 		}

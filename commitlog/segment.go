@@ -52,7 +52,7 @@ func (s *segment) evict(from, to int64) {
 	})
 }
 
-func (s *segment) shed() {
+func (s *segment) unmapIdle() {
 	_ = s.use(func() error { // a closed one has no pages
 		s.mapping.Shed()
 		return nil

@@ -20,17 +20,17 @@ func TestOnlySmallSyncsArePavedAndNoByteChanges(t *testing.T) {
 			want = append(want, data...)
 		}
 	}
-	expect := func(paved bool) {
+	expect := func(filled bool) {
 		t.Helper()
 		got := make([]byte, l.End())
 		if _, err := l.ReadAt(got, 0); err != nil || !bytes.Equal(got, want) {
 			t.Fatalf("the log has other bytes than were appended: %v", err)
 		}
-		if l.paving.upTo > l.End() != paved {
-			t.Fatalf("the log ends at %d and is paved up to %d", l.End(), l.paving.upTo)
+		if l.zeroFill.upTo > l.End() != filled {
+			t.Fatalf("the log ends at %d and is paved up to %d", l.End(), l.zeroFill.upTo)
 		}
 	}
-	write(paveAfter/2, 1001)
+	write(fillAfter/2, 1001)
 	expect(false)
 	write(200, 7001) // into the second segment
 	expect(true)

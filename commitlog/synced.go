@@ -9,16 +9,18 @@ import (
 	"dlnode/internal/base/disk"
 )
 
-// mark is a small file with a position that the log is durable up to. It is
-// raised after each sync but synced only now and then, so it may lag and never leads.
-// A missing or damaged one reads as zero. A nil mark records nothing.
-type mark struct {
+// syncedFile is Options.MarkFile: a position that the log is known to be durable up to. Recover
+// uses it to tell damage, which lies below it, from a torn write, which lies above.
+//
+// It is written after each sync but itself synced only now and then, so it may lag and never leads.
+// A missing or damaged file reads as zero. A nil syncedFile records nothing.
+type syncedFile struct {
 	mu   sync.Mutex // keeps sync, which runs beside the log's writer, from a closed file
 	file disk.File
 	buf  [12]byte // position, checksum
 }
 
-func readMark(path string) (pos int64, sound bool, err error) {
+func readSynced(path string) (pos int64, sound bool, err error) {
 	if path == "" {
 		return 0, true, nil
 	}
@@ -26,18 +28,18 @@ func readMark(path string) (pos int64, sound bool, err error) {
 	if disk.IsDamage(err) {
 		return 0, false, nil
 	}
-	pos, sound = parseMark(data)
+	pos, sound = parseSynced(data)
 	return pos, sound, err
 }
 
-func parseMark(data []byte) (pos int64, sound bool) {
+func parseSynced(data []byte) (pos int64, sound bool) {
 	if content, ok := disk.Unseal(data); ok && len(content) == 8 {
 		return int64(binary.BigEndian.Uint64(content)), true
 	}
 	return 0, false
 }
 
-func openMark(path string) (*mark, error) {
+func openSynced(path string) (*syncedFile, error) {
 	if path == "" {
 		return nil, nil
 	}
@@ -49,11 +51,11 @@ func openMark(path string) (*mark, error) {
 	if err != nil {
 		return nil, err
 	}
-	m := &mark{file: file}
+	m := &syncedFile{file: file}
 	return m, errors.Join(file.Resize(int64(len(m.buf))), disk.For(path).SyncDir(dir))
 }
 
-func (m *mark) raise(pos int64) error {
+func (m *syncedFile) raise(pos int64) error {
 	if m == nil {
 		return nil
 	}
@@ -61,23 +63,23 @@ func (m *mark) raise(pos int64) error {
 	return err
 }
 
-// set moves the mark durably. A log must do that before it cuts below the mark.
-func (m *mark) set(pos int64) error {
+// set records pos durably. The log must do that before it cuts below the recorded position.
+func (m *syncedFile) set(pos int64) error {
 	if err := m.raise(pos); err != nil || m == nil {
 		return err
 	}
 	return m.file.Sync()
 }
 
-func (m *mark) sync() error {
+func (m *syncedFile) sync() error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return m.file.Sync()
 }
 
-// reopen replaces the file. Nothing may raise the mark meanwhile.
-func (m *mark) reopen(path string, pos int64) error {
-	fresh, err := openMark(path)
+// reopen replaces the file. Nothing may call raise meanwhile.
+func (m *syncedFile) reopen(path string, pos int64) error {
+	fresh, err := openSynced(path)
 	if err == nil {
 		err = fresh.set(pos)
 	}
@@ -89,7 +91,7 @@ func (m *mark) reopen(path string, pos int64) error {
 	return errors.Join(err, fresh.close())
 }
 
-func (m *mark) close() error {
+func (m *syncedFile) close() error {
 	if m == nil {
 		return nil
 	}

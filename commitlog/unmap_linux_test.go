@@ -9,7 +9,7 @@ import (
 func TestWhatWasServedDoesNotStayMapped(t *testing.T) {
 	l := mustOpen(t, options(t.TempDir(), true))
 	testutil.Must(t, l.Append([]byte("served")))
-	path := l.segmentAt(0).path
+	path := l.segments.at(0).path
 	for range 2 {
 		testutil.Eventually(t, "a read maps the log", func() bool {
 			read := make([]byte, 6)

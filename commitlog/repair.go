@@ -1,7 +1,6 @@
 package commitlog
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -12,15 +11,15 @@ import (
 
 // Held reports whether Recover has met damage in what was synced. The log is
 // then read-only and ends at the damage, until Recover is called again and succeeds.
-func (l *Log) Held() bool { return l.heldUpTo.Load() > 0 }
+func (l *Log) Held() bool { return l.repairUpTo.Load() > 0 }
 
 // Reach is End or, while the log is held, how far it was synced.
-func (l *Log) Reach() int64 { return max(l.heldUpTo.Load(), l.End()) }
+func (l *Log) Reach() int64 { return max(l.repairUpTo.Load(), l.End()) }
 
 // Hold makes a log that is not recovered yet end at pos, as if there were damage there.
 func (l *Log) Hold(pos int64) error {
-	synced, _, err := readMark(l.opts.MarkFile)
-	l.heldUpTo.Store(max(synced, pos, 1))
+	synced, _, err := readSynced(l.opts.MarkFile)
+	l.repairUpTo.Store(max(synced, pos, 1))
 	l.end.Store(pos)
 	l.durable.Store(pos)
 	return err
@@ -29,13 +28,13 @@ func (l *Log) Hold(pos int64) error {
 // Abandon lets the next Recover cut a held log at its damage.
 func (l *Log) Abandon() { l.abandoned = true }
 
-// Unmarked reports whether Recover found content but no mark, and so could not tell damage from a torn tail.
+// Unmarked reports whether Recover found content but no sound MarkFile, and so could not tell damage from a torn tail.
 func (l *Log) Unmarked() bool { return l.unmarked }
 
 // ReadStored fills p, within one segment, from the disk itself, or from the
 // page cache if cached is set. It may read past End.
 func (l *Log) ReadStored(p []byte, pos int64, cached bool) error {
-	s := l.segmentAt(pos)
+	s := l.segments.at(pos)
 	if s == nil || int64(len(p)) > l.Room(pos) {
 		return fmt.Errorf("read of %d bytes at pos %d: %w", len(p), pos, ErrOutOfRange)
 	}
@@ -59,7 +58,7 @@ func (l *Log) Patch(p []byte, pos int64) error {
 	if err := l.Err(); err != nil {
 		return err
 	}
-	s := l.segmentAt(pos)
+	s := l.segments.at(pos)
 	if l.opts.ReadOnly || s == nil || int64(len(p)) > l.Room(pos) || !l.Held() && pos+int64(len(p)) > l.End() {
 		return fmt.Errorf("patch of %d bytes at pos %d: %w", len(p), pos, ErrOutOfRange)
 	}
@@ -75,7 +74,7 @@ func (l *Log) Patch(p []byte, pos int64) error {
 // MendFile gives the segment at pos its file and its length back, if it has
 // lost either while it was open. It reports whether it had to.
 func (l *Log) MendFile(pos int64) (mended bool, err error) {
-	s := l.segmentAt(pos)
+	s := l.segments.at(pos)
 	if s == nil {
 		return false, nil
 	}
@@ -89,7 +88,7 @@ func (l *Log) MendFile(pos int64) (mended bool, err error) {
 	}
 	missing := err != nil
 	defer l.exclude()()
-	if l.Err() != nil || l.segmentAt(pos) != s {
+	if l.Err() != nil || l.segments.at(pos) != s {
 		return false, l.Err()
 	}
 	if err := disk.MkdirAll(filepath.Dir(s.path)); err != nil {
@@ -101,90 +100,44 @@ func (l *Log) MendFile(pos int64) (mended bool, err error) {
 		}
 		return err == nil, err
 	}
-	if err := l.relink(s); err != nil {
+	if err := l.segments.relink(s); err != nil {
 		return false, errors.Join(err, disk.Remove(s.path))
 	}
 	return true, nil
 }
 
-// relink copies a deleted segment, which its descriptor has kept, into the new file at its path.
-func (l *Log) relink(s *segment) error {
-	fresh, err := l.openSegment(s.pos, s.path)
-	if err != nil {
-		return err
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	buf := make([]byte, min(l.opts.SegmentSize, 1<<20))
-	for at := int64(0); at < l.opts.SegmentSize && err == nil; at += int64(len(buf)) {
-		p := buf[:min(int64(len(buf)), l.opts.SegmentSize-at)]
-		n, _ := s.file.ReadAt(p, at) // what is unreadable stays zero, which is damage like any other
-		if bytes.Count(p[:n], []byte{0}) < n {
-			_, err = fresh.file.WriteAt(p[:n], at)
-		}
-	}
-	if err == nil {
-		if err = fresh.file.Sync(); err == nil {
-			s.file, s.mapping, fresh.file, fresh.mapping = fresh.file, fresh.mapping, s.file, s.mapping
-		}
-	}
-	_ = fresh.close() // whichever file is left over
-	return err
-}
-
-// sizeSegment creates a segment's file if need be, and durably gives it its length.
-func sizeSegment(path string, size int64) error {
-	err := disk.With(path, disk.Create, func(f disk.File) error {
-		have, err := f.Size()
-		if err == nil && have > size {
-			err = f.Resize(size)
-		} else if err == nil {
-			err = f.Allocate(size)
-		}
-		if err != nil {
-			return err
-		}
-		return f.Sync()
-	})
-	if err != nil {
-		return err
-	}
-	return disk.For(path).SyncDir(filepath.Dir(path))
-}
-
-// MendMark syncs the mark, and writes its file anew if the disk has something
-// else. It reports whether it had to.
+// MendMark syncs the MarkFile, and writes it anew if the disk has something else.
+// It reports whether it had to.
 func (l *Log) MendMark() (mended bool, err error) {
 	if !l.writable.Load() || l.opts.MarkFile == "" {
 		return false, nil
 	}
-	// The mark changes under this read, so only its own checksum can tell.
+	// The file changes under this read, so only its own checksum can tell.
 	sound := func() bool {
 		data, err := disk.ReadStored(l.opts.MarkFile)
-		_, ok := parseMark(data)
+		_, ok := parseSynced(data)
 		return ok || err != nil && !disk.IsDamage(err)
 	}
 	if sound() {
-		return false, l.mark.sync()
+		return false, l.syncedFile.sync()
 	}
 	defer l.exclude()()
 	if l.Err() != nil || sound() {
 		return false, l.Err()
 	}
-	return true, l.mark.reopen(l.opts.MarkFile, l.Durable())
+	return true, l.syncedFile.reopen(l.opts.MarkFile, l.Durable())
 }
 
 // MendFiles is for a log that is not open. It gives the segments that should
-// hold the positions from start to end, or to the mark, their files and their
+// hold the positions from start to end, or to the MarkFile's position, their files and their
 // length back, and returns the paths. What they have lost reads as zeros.
 //
 // It leaves alone a log that seems to have another segment size, unless sized
 // says that this one is right, and creates no file for a log in several
 // directories: one of those may not be mounted.
 func MendFiles(opts Options, start, end int64, sized bool) (mended []string, err error) {
-	l := &Log{opts: opts}
-	files, err := l.list()
-	synced, _, markErr := readMark(opts.MarkFile)
+	files, err := opts.list()
+	synced, _, markErr := readSynced(opts.MarkFile)
 	if err := errors.Join(err, markErr); err != nil {
 		return nil, err
 	}
@@ -208,7 +161,7 @@ func MendFiles(opts Options, start, end int64, sized bool) (mended []string, err
 	}
 	for pos := end - 1 - (end-1)%opts.SegmentSize; pos >= start; pos -= opts.SegmentSize {
 		f, there := found[pos]
-		if there && f.size == opts.SegmentSize || !there && len(l.allDirs()) > 1 {
+		if there && f.size == opts.SegmentSize || !there && len(opts.allDirs()) > 1 {
 			continue
 		}
 		if !there {
