@@ -101,7 +101,7 @@ func (w *identity) knows(id string) bool {
 func (g *Group) introduce(to string) transport.Identity {
 	uid, epoch, blank := g.who.own()
 	seen := g.witness.recall(to)
-	return transport.Identity{Group: g.who.groupName(), UID: uid, Epoch: epoch, Blank: blank, Life: seen.life, Held: seen.held}
+	return transport.Identity{Group: g.who.groupName(), UID: uid, Epoch: epoch, Blank: blank, Incarnation: seen.life, DurableIndex: seen.held}
 }
 
 // meet judges a handshake.
@@ -110,7 +110,7 @@ func (g *Group) meet(id string, peer transport.Identity) error {
 		return err
 	}
 	if !g.held.Load() {
-		g.witness.weigh(id, trace{peer.Life, peer.Held})
+		g.witness.weigh(id, trace{peer.Incarnation, peer.DurableIndex})
 	}
 	return nil
 }

@@ -63,7 +63,7 @@ func (r *replica) Status() transport.Status {
 	}
 	own := r.witness.own(held.index)
 	last := r.entries.last() // after the term: a leader's log is then at least what it was elected with
-	s.LastIndex, s.LastTerm, s.End, s.Life, s.Held = last.index, last.term, last.end, own.life, min(own.held, last.index)
+	s.LastIndex, s.LastTerm, s.End, s.Incarnation, s.DurableIndex = last.index, last.term, last.end, own.life, min(own.held, last.index)
 	return s
 }
 

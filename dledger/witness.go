@@ -82,10 +82,10 @@ func (w *witness) note(id string, s transport.Status) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.led = w.led || s.Leading
-	if old := w.traces[traceKey(id)]; s.Life > old.life {
-		w.traces[traceKey(id)], w.urgent = trace{s.Life, s.Held}, true
-	} else if s.Life == old.life && s.Held > old.held {
-		w.traces[traceKey(id)] = trace{s.Life, s.Held}
+	if old := w.traces[traceKey(id)]; s.Incarnation > old.life {
+		w.traces[traceKey(id)], w.urgent = trace{s.Incarnation, s.DurableIndex}, true
+	} else if s.Incarnation == old.life && s.DurableIndex > old.held {
+		w.traces[traceKey(id)] = trace{s.Incarnation, s.DurableIndex}
 	}
 	return w.urgent
 }

@@ -78,12 +78,12 @@ func TestRolledBackReplicaIsNoticedByAPeer(t *testing.T) {
 			a := c.converge()
 			_, others := c.leader()
 			b, away := others[0], others[1]
-			testutil.Eventually(t, "B has begun a life", func() bool { return b.replica.Status().Life > 0 })
+			testutil.Eventually(t, "B has begun a life", func() bool { return b.replica.Status().Incarnation > 0 })
 			testutil.Must(t, b.stop())
 			restore, vote := b.image(t), testutil.Tree(t, b.disk.Root())["raft/vote"]
 			b.start(t)
 			if kind == "running" { // the image has the life in which the writes follow
-				testutil.Eventually(t, "B has begun another", func() bool { return b.replica.Status().Life > b.witness.began })
+				testutil.Eventually(t, "B has begun another", func() bool { return b.replica.Status().Incarnation > b.witness.began })
 				vote = testutil.Tree(t, b.disk.Root())["raft/vote"]
 				c.write(a, 1, 10)
 			}

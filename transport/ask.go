@@ -25,7 +25,7 @@ func (t *Transport) Ask(ctx context.Context, id, subject string, request []byte)
 	if len(frame) > maxAskFrame {
 		return nil, fmt.Errorf("request of %d bytes: the limit is %d", len(frame), maxAskFrame)
 	}
-	if !t.spawn(func() {
+	if !t.sockets.spawn(func() {
 		done <- t.call(p, kindAsk,
 			func(b []byte) ([]byte, error) { return append(b, frame...), nil },
 			func(r *wire.Reader) { refused, answer = r.Text(), append([]byte(nil), r.Bytes()...) })

@@ -34,7 +34,7 @@ func (h hello) appendTo(b []byte) []byte {
 	for _, text := range [...]string{h.Group, h.from, h.to, h.announce, h.addr, h.refusal, h.UID} {
 		b = wire.AppendBytes(b, text)
 	}
-	return wire.AppendBytes(wire.AppendBool(wire.AppendUint(b, h.Epoch, h.Life, h.Held), h.Blank), h.nonce)
+	return wire.AppendBytes(wire.AppendBool(wire.AppendUint(b, h.Epoch, h.Incarnation, h.DurableIndex), h.Blank), h.nonce)
 }
 
 func decodeHello(payload []byte) (hello, error) {
@@ -48,14 +48,14 @@ func decodeHello(payload []byte) (hello, error) {
 		return h, fmt.Errorf("peer protocol version %d: want %d or later", h.version, protocolVersion)
 	}
 	h.addr, h.refusal, h.UID = r.Text(), r.Text(), r.Text()
-	h.Epoch, h.Life, h.Held, h.Blank, h.nonce = r.Uint(), r.Uint(), r.Uint(), r.Bool(), r.Text()
+	h.Epoch, h.Incarnation, h.DurableIndex, h.Blank, h.nonce = r.Uint(), r.Uint(), r.Uint(), r.Bool(), r.Text()
 	return h, r.Err()
 }
 
 func appendStatus(b []byte, s Status) []byte {
 	b = wire.AppendUint(b, s.Term, s.FirstIndex, s.CommitIndex, s.LastIndex, s.LastTerm)
 	b = wire.AppendBytes(wire.AppendBool(b, s.Leading, s.Campaigning, s.Voting, s.Full), s.Leader)
-	b = wire.AppendInt(wire.AppendUint(b, s.Life, s.Held, s.ConfigIndex), s.End, int64(s.Stall))
+	b = wire.AppendInt(wire.AppendUint(b, s.Incarnation, s.DurableIndex, s.ConfigIndex), s.End, int64(s.Stall))
 	b = wire.AppendBool(b, s.Learner, s.Sick, s.Silent, s.ConfigCommitted)
 	return wire.AppendBytes(wire.AppendBytes(wire.AppendBytes(b, s.Members), s.Counted), s.Prefers)
 }
@@ -65,7 +65,7 @@ func readStatus(r *wire.Reader) Status {
 		Term: r.Uint(), FirstIndex: r.Uint(), CommitIndex: r.Uint(), LastIndex: r.Uint(), LastTerm: r.Uint(),
 		Leading: r.Bool(), Campaigning: r.Bool(), Voting: r.Bool(), Full: r.Bool(), Leader: r.Text(),
 	}
-	s.Life, s.Held, s.ConfigIndex, s.End, s.Stall = r.Uint(), r.Uint(), r.Uint(), r.Int(), time.Duration(r.Int())
+	s.Incarnation, s.DurableIndex, s.ConfigIndex, s.End, s.Stall = r.Uint(), r.Uint(), r.Uint(), r.Int(), time.Duration(r.Int())
 	s.Learner, s.Sick, s.Silent, s.ConfigCommitted = r.Bool(), r.Bool(), r.Bool(), r.Bool()
 	s.Members, s.Counted, s.Prefers = r.Text(), r.Text(), r.Text()
 	return s
@@ -152,14 +152,16 @@ func (p reply) appendTo(b []byte) []byte {
 
 func (p *reply) read(r *wire.Reader) { *p = reply{r.Uint(), r.Uint(), r.Bool(), r.Bool()} }
 
-// ballot is a request for a vote or a pre-vote.
-type ballot struct {
+// voteRequest is a request for a vote or a pre-vote.
+type voteRequest struct {
 	term, lastIndex, lastTerm uint64
-	urgent                    bool // the voter is not to wait for its leader's lease
+	transfer                  bool // the voter is not to wait for its leader's lease
 }
 
-func (v ballot) appendTo(b []byte) []byte {
-	return wire.AppendBool(wire.AppendUint(b, v.term, v.lastIndex, v.lastTerm), v.urgent)
+func (v voteRequest) appendTo(b []byte) []byte {
+	return wire.AppendBool(wire.AppendUint(b, v.term, v.lastIndex, v.lastTerm), v.transfer)
 }
 
-func readBallot(r *wire.Reader) ballot { return ballot{r.Uint(), r.Uint(), r.Uint(), r.Bool()} }
+func readVoteRequest(r *wire.Reader) voteRequest {
+	return voteRequest{r.Uint(), r.Uint(), r.Uint(), r.Bool()}
+}

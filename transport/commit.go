@@ -19,12 +19,14 @@ const (
 
 // progress is how far a follower's log is known to match the leader's.
 type progress struct {
-	calls atomic.Int32 // Raft's appends under way
-	size  atomic.Int64 // of the last one
-	moved chan struct{}
+	calls atomic.Int32  // Raft's appends under way
+	size  atomic.Int64  // of the last one that had entries
+	moved chan struct{} // wakes announceCommits
 
-	mu    sync.Mutex
-	known raft.AppendEntriesRequest // empty: its previous entry is the match, its commit index what the follower has been told
+	mu sync.Mutex
+	// known is an empty request that the follower would accept: its previous entry is the
+	// last that matches, and its commit index is the highest that the follower has been told.
+	known raft.AppendEntriesRequest
 }
 
 func (g *progress) record(req *raft.AppendEntriesRequest) {

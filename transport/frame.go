@@ -45,15 +45,15 @@ const (
 )
 
 // limit is the largest payload of that kind. Until the handshake is done, all are small.
-func (k kind) limit(greeted bool) int {
+func (k kind) limit(shookHands bool) int {
 	switch {
-	case greeted && k == kindAppend:
+	case shookHands && k == kindAppend:
 		return maxAppendFrame
-	case greeted && k == kindInstall:
+	case shookHands && k == kindInstall:
 		return maxInstallFrame
-	case greeted && k == kindAsk:
+	case shookHands && k == kindAsk:
 		return maxAskFrame
-	case greeted && k == kindAnswer:
+	case shookHands && k == kindAnswer:
 		return maxAnswer + maxSmallFrame
 	}
 	return maxSmallFrame
@@ -68,7 +68,7 @@ func transferTime(size int) time.Duration {
 type conn struct {
 	*proof.Conn
 	outbound    bool
-	greeted     bool
+	shookHands  bool
 	interrupted atomic.Bool // set by Interrupt, from any goroutine
 	reader      *bufio.Reader
 	in, out     []byte
@@ -104,11 +104,11 @@ func (c *conn) receive() (kind, []byte, error) {
 	if k < kindHello || k > kindProof {
 		return 0, nil, badInput{fmt.Errorf("unknown frame kind %d: this is a dlnode peer port", k)}
 	}
-	if limit := k.limit(c.greeted && c.outbound == (k == kindAnswer)); size < 0 || size > limit {
+	if limit := k.limit(c.shookHands && c.outbound == (k == kindAnswer)); size < 0 || size > limit {
 		return 0, nil, badInput{fmt.Errorf("frame of %d bytes: the limit is %d", uint32(size), limit)}
 	}
 	_, _ = c.reader.Discard(frameHeaderSize)
-	if !c.outbound && c.greeted { // a peer may idle between frames, but not inside one
+	if !c.outbound && c.shookHands { // a peer may idle between frames, but not inside one
 		_ = c.SetDeadline(time.Now().Add(transferTime(size)))
 	}
 	// The buffer grows only as bytes arrive, so a lying length costs nothing.

@@ -13,7 +13,7 @@ import (
 // maxRefusal keeps a handshake that says why it is refused within a small frame.
 const maxRefusal = 350
 
-func (t *Transport) greeting(to string) hello {
+func (t *Transport) newHello(to string) hello {
 	h := hello{
 		version: protocolVersion, segmentSize: uint64(t.opts.SegmentSize), Identity: Identity{Group: t.opts.Group},
 		from: t.opts.ID, to: to, announce: t.opts.Announce, addr: t.opts.Peers[t.opts.ID],
@@ -24,8 +24,8 @@ func (t *Transport) greeting(to string) hello {
 	return h
 }
 
-// checkGreeting returns the peer that sent h, if it belongs to this group.
-func (t *Transport) checkGreeting(h hello) (p *peer, err error) {
+// checkHello returns the peer that sent h, if it belongs to this group.
+func (t *Transport) checkHello(h hello) (p *peer, err error) {
 	switch {
 	case t.opts.Meet == nil && h.Group != t.opts.Group:
 		return nil, fmt.Errorf("%q is of group %q, but %s is of group %q", h.from, h.Group, t.opts.ID, t.opts.Group)
@@ -38,7 +38,7 @@ func (t *Transport) checkGreeting(h hello) (p *peer, err error) {
 		p, err = t.peer(h.from)
 	default:
 		if err = t.opts.Meet(h.from, h.Identity); err == nil {
-			p = t.welcome(h.from)
+			p = t.addStranger(h.from)
 		}
 	}
 	if err == nil && h.refusal != "" {
@@ -49,13 +49,13 @@ func (t *Transport) checkGreeting(h hello) (p *peer, err error) {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.announced, p.told, p.reachable = h.announce, h.addr, true
+	p.announced, p.ownAddr, p.reachable = h.announce, h.addr, true
 	return p, nil
 }
 
-// greet answers the first frame of a connection. A peer that can read it is
-// refused in a greeting, from which it learns whether it has been fenced.
-func (t *Transport) greet(c *conn, k kind, payload []byte) (*peer, []byte, error) {
+// answerHello answers the first frame of a connection. A peer that can read it is
+// refused in a hello, from which it learns whether it has been fenced.
+func (t *Transport) answerHello(c *conn, k kind, payload []byte) (*peer, []byte, error) {
 	h, err := decodeHello(payload)
 	if k != kindHello {
 		err = errors.New("no dlnode handshake")
@@ -67,16 +67,16 @@ func (t *Transport) greet(c *conn, k kind, payload []byte) (*peer, []byte, error
 	if err != nil {
 		return nil, nil, badInput{err}
 	}
-	p, err := t.checkGreeting(h)
+	p, err := t.checkHello(h)
 	if err != nil && (t.opts.Meet == nil || h.to != t.opts.ID || !ValidID(h.from)) {
 		return nil, nil, badInput{err}
 	}
-	answer := t.greeting(h.from)
+	answer := t.newHello(h.from)
 	if err != nil {
 		answer.refusal = fmt.Sprintf("%.*s", maxRefusal, err)
 		err = badInput{err}
 	}
-	frame, sendErr := c.vouchFor(answer, challenge)
+	frame, sendErr := c.proveReply(answer, challenge)
 	return p, frame, cmp.Or(err, sendErr)
 }
 
@@ -102,25 +102,25 @@ func (t *Transport) dialAddr(p *peer, addr string) (*conn, error) {
 	if addr == "" {
 		return nil, fmt.Errorf("no address of %s is known: list it in dLegerPeers", p.id)
 	}
-	ctx, cancel := context.WithTimeout(t.ctx, t.shortCall())
+	ctx, cancel := context.WithTimeout(t.ctx, t.callTimeout())
 	defer cancel()
 	socket, err := certs.Dial(ctx, addr, t.opts.TLS)
 	if err != nil {
 		return nil, err
 	}
-	c, err := t.track(socket, true)
+	c, err := t.sockets.track(socket, true)
 	if err != nil {
 		return nil, err
 	}
-	_ = c.SetDeadline(time.Now().Add(t.shortCall()))
-	h, err := c.sayHello(t.greeting(p.id))
+	_ = c.SetDeadline(time.Now().Add(t.callTimeout()))
+	h, err := c.sayHello(t.newHello(p.id))
 	if err == nil {
-		_, err = t.checkGreeting(h)
+		_, err = t.checkHello(h)
 	}
 	if err != nil {
-		t.drop(c)
+		t.sockets.drop(c)
 		return nil, fmt.Errorf("handshake with %s: %w", addr, err)
 	}
-	c.greeted = true
+	c.shookHands = true
 	return c, nil
 }

@@ -12,8 +12,8 @@ type Identity struct {
 	Group, UID string
 	Epoch      uint64
 	Blank      bool
-	// Life and Held are the most that the sender has seen in the receiver's Status.
-	Life, Held uint64
+	// Incarnation and DurableIndex are the most that the sender has seen in the receiver's Status.
+	Incarnation, DurableIndex uint64
 }
 
 // Member is one replica of the group, as the transport reaches it.

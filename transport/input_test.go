@@ -27,12 +27,12 @@ func wellFramed(k kind, payload []byte) []byte { return frame(k, uint32(len(payl
 
 func TestBadInputIsToldWhyAndClosed(t *testing.T) {
 	a, b := openPair(t)
-	greeting := func(change func(*hello)) []byte {
-		h := a.greeting("b")
+	newHello := func(change func(*hello)) []byte {
+		h := a.newHello("b")
 		change(&h)
 		return wellFramed(kindHello, h.appendTo(nil))
 	}
-	good := greeting(func(*hello) {})
+	good := newHello(func(*hello) {})
 	head := wire.AppendUint(nil, 2, 4, 2, 0)
 	gap, err := encodeAppend(nil, entries(7, 7), a)
 	testutil.Must(t, err)
@@ -44,12 +44,12 @@ func TestBadInputIsToldWhyAndClosed(t *testing.T) {
 		"a client's frame":       {[]byte("\x00\x00\x00\x06\x00\x00\x00\x02{}"), "dlnode peer port"},
 		"over 16 MiB":            {frame(kindAppend, 16<<20+1, nil), "the limit is 2048"},
 		"negative length":        {frame(kindHello, 1<<32-1, nil), "the limit is 2048"},
-		"no handshake":           {wellFramed(kindVote, ballot{}.appendTo(nil)), "no dlnode handshake"},
+		"no handshake":           {wellFramed(kindVote, voteRequest{}.appendTo(nil)), "no dlnode handshake"},
 		"handshake cut short":    {wellFramed(kindHello, []byte(helloMagic+"\x01")), "cut short"},
-		"another group":          {greeting(func(h *hello) { h.Group = "other\n" }), `group "other\n"`},
-		"another segment size":   {greeting(func(h *hello) { h.segmentSize = 8192 }), "segments of 8192 bytes"},
-		"a stranger":             {greeting(func(h *hello) { h.from = "z" }), `"z" is not a peer`},
-		"meant for another":      {greeting(func(h *hello) { h.to = "c" }), `wants "c"`},
+		"another group":          {newHello(func(h *hello) { h.Group = "other\n" }), `group "other\n"`},
+		"another segment size":   {newHello(func(h *hello) { h.segmentSize = 8192 }), "segments of 8192 bytes"},
+		"a stranger":             {newHello(func(h *hello) { h.from = "z" }), `"z" is not a peer`},
+		"meant for another":      {newHello(func(h *hello) { h.to = "c" }), `wants "c"`},
 		"huge after handshake":   {slices.Concat(good, frame(kindAppend, 1<<30, nil)), "the limit is 20971520"},
 		"a huge vote":            {slices.Concat(good, frame(kindVote, 1<<20, nil)), "the limit is 2048"},
 		"missing fields":         {slices.Concat(good, wellFramed(kindVote, []byte{3})), "cut short"},
@@ -105,7 +105,7 @@ func FuzzReceive(f *testing.F) {
 	f.Add(wellFramed(kindProbe, appendStatus(nil, Status{Term: 1, Leader: "a"})))
 	f.Fuzz(func(t *testing.T, input []byte) {
 		socket := &countingSocket{input: bytes.NewReader(input)}
-		c := &conn{Conn: proof.NewConn(socket, nil), greeted: true, reader: bufio.NewReader(socket)}
+		c := &conn{Conn: proof.NewConn(socket, nil), shookHands: true, reader: bufio.NewReader(socket)}
 		_, payload, err := c.receive()
 		if err == nil && !bytes.HasPrefix(input[frameHeaderSize:], payload) || socket.largest > 2*len(input)+80<<10 {
 			t.Fatalf("%d bytes gave a payload of %d and a buffer of %d", len(input), len(payload), socket.largest)
@@ -132,7 +132,7 @@ func FuzzDecode(f *testing.F) {
 		if s := readStatus(wire.NewReader(payload)); readStatus(wire.NewReader(appendStatus(nil, s))) != s {
 			t.Fatalf("%+v does not survive encoding", s)
 		}
-		if v := readBallot(wire.NewReader(payload)); readBallot(wire.NewReader(v.appendTo(nil))) != v {
+		if v := readVoteRequest(wire.NewReader(payload)); readVoteRequest(wire.NewReader(v.appendTo(nil))) != v {
 			t.Fatalf("%+v does not survive encoding", v)
 		}
 	})

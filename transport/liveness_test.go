@@ -25,7 +25,7 @@ func TestLeaderKeepsDiallingInsideOneCall(t *testing.T) {
 		p := a.peers["b"]
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		return p.complaint != ""
+		return p.problem != ""
 	})
 	b.open(t)
 	select {

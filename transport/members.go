@@ -8,14 +8,14 @@ import (
 // maxStrangers bounds the peers that are remembered though they have never been members.
 const maxStrangers = 32
 
-// roster is the group's members at one time.
-type roster struct {
+// memberList is the group's members at one time.
+type memberList struct {
 	others []*peer
 	voters []string // this replica too, if it is one
 }
 
 // majority reports whether the voters for which counts holds are one.
-func (r *roster) majority(counts func(id string) bool) bool {
+func (r *memberList) majority(counts func(id string) bool) bool {
 	n := 0
 	for _, id := range r.voters {
 		if counts(id) {
@@ -30,7 +30,7 @@ func (r *roster) majority(counts func(id string) bool) bool {
 func (t *Transport) SetMembers(members []Member) {
 	t.peersMu.Lock()
 	defer t.peersMu.Unlock()
-	next := &roster{}
+	next := &memberList{}
 	for _, m := range members {
 		if m.Voter {
 			next.voters = append(next.voters, m.ID)
@@ -48,13 +48,13 @@ func (t *Transport) SetMembers(members []Member) {
 			p.addrs, p.lastGood = m.Addrs, ""
 		}
 		p.mu.Unlock()
-		if !p.served {
-			p.served = true
-			t.spawn(func() { t.announceCommits(p) })
+		if !p.wasMember {
+			p.wasMember = true
+			t.sockets.spawn(func() { t.announceCommits(p) })
 		}
 		next.others = append(next.others, p)
 	}
-	t.roster.Store(next)
+	t.memberList.Store(next)
 }
 
 // peer finds a member, or anyone else who has connected.
@@ -68,7 +68,7 @@ func (t *Transport) peer(id string) (*peer, error) {
 }
 
 func (t *Transport) member(id string) (*peer, error) {
-	for _, p := range t.roster.Load().others {
+	for _, p := range t.memberList.Load().others {
 		if p.id == id {
 			return p, nil
 		}
@@ -80,9 +80,9 @@ func (t *Transport) notPeer(id string) error {
 	return fmt.Errorf("%q is not a peer of %s", id, t.opts.ID)
 }
 
-// welcome is peer for an id that the hook Meet has accepted. A replica that has
-// been away may not know of its leader yet, and a removed one must be told.
-func (t *Transport) welcome(id string) *peer {
+// addStranger returns the peer for an id that Options.Meet has accepted, member or not. A replica
+// that has been away may not know of its leader yet, and a removed member must be told so.
+func (t *Transport) addStranger(id string) *peer {
 	t.peersMu.Lock()
 	defer t.peersMu.Unlock()
 	if p := t.peers[id]; p != nil {
@@ -90,13 +90,13 @@ func (t *Transport) welcome(id string) *peer {
 	}
 	var strangers []*peer
 	for _, p := range t.peers {
-		if !p.served {
+		if !p.wasMember {
 			strangers = append(strangers, p)
 		}
 	}
 	if len(strangers) >= maxStrangers {
 		delete(t.peers, strangers[0].id)
-		t.dropIdle(strangers[0])
+		t.sockets.dropIdle(strangers[0])
 	}
 	t.peers[id] = newPeer(id)
 	return t.peers[id]
@@ -111,4 +111,4 @@ func (t *Transport) PeerAddr(id string) string {
 }
 
 // Disconnect closes every connection, so that each peer has to shake hands again.
-func (t *Transport) Disconnect() { t.interrupt(true) }
+func (t *Transport) Disconnect() { t.sockets.interrupt(true) }

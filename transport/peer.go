@@ -7,9 +7,11 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"syscall"
 	"time"
 
 	"dlnode/internal/base/proof"
+	"dlnode/internal/base/wait"
 	"dlnode/internal/base/wire"
 )
 
@@ -21,19 +23,19 @@ const (
 // peer is another member. Each call has a connection to itself, so a heartbeat
 // never queues behind entries.
 type peer struct {
-	id       string
-	served   bool // it is or was a member; Transport.peersMu guards this
-	probes   chan struct{}
-	progress progress
+	id        string
+	wasMember bool          // announceCommits runs for it; Transport.peersMu guards this
+	probes    chan struct{} // a semaphore of maxProbes
+	progress  progress
 
 	mu        sync.Mutex
 	idle      []*conn
 	addrs     []string
-	lastGood  string // of addrs
-	told      string // its own word for its address
+	lastGood  string // the one of addrs that last worked
+	ownAddr   string // the address that it gave in its hello
 	announced string
 	reachable bool
-	complaint string // the last problem that was logged
+	problem   string // the last problem that was logged
 }
 
 func newPeer(id string) *peer {
@@ -45,7 +47,7 @@ func (p *peer) address() string {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if len(p.addrs) == 0 {
-		return p.told
+		return p.ownAddr
 	}
 	return p.addrs[max(slices.Index(p.addrs, p.lastGood), 0)]
 }
@@ -55,14 +57,14 @@ func (p *peer) addresses() []string {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if len(p.addrs) == 0 {
-		return []string{p.told}
+		return []string{p.ownAddr}
 	}
 	i := max(slices.Index(p.addrs, p.lastGood), 0)
 	return slices.Concat(p.addrs[i:], p.addrs[:i])
 }
 
-// shortCall is how long a call may take that moves no entries.
-func (t *Transport) shortCall() time.Duration { return max(time.Second, 2*t.opts.Timeout) }
+// callTimeout is how long a call may take that moves no entries.
+func (t *Transport) callTimeout() time.Duration { return max(time.Second, 2*t.opts.Timeout) }
 
 func (c *conn) exchange(frame []byte, timeout time.Duration) ([]byte, error) {
 	_ = c.SetDeadline(time.Now().Add(timeout))
@@ -98,16 +100,16 @@ func (t *Transport) call(p *peer, k kind, encode func([]byte) ([]byte, error), d
 		if c == nil {
 			var err error
 			if c, err = t.dial(p); err != nil {
-				return t.note(p, false, err)
+				return t.noteResult(p, false, err)
 			}
 			reused = false
 		}
 		frame, err := encode(c.begin(k))
 		if err != nil {
-			t.release(p, c)
+			t.sockets.release(p, c)
 			return localError{err}
 		}
-		timeout := t.shortCall()
+		timeout := t.callTimeout()
 		if k == kindInstall || k == kindAppend && len(frame) > 48 { // more than a heartbeat
 			timeout = transferTime(len(frame))
 		} else if k == kindAsk || k == kindVote { // a vote takes the voter two syncs
@@ -120,20 +122,14 @@ func (t *Transport) call(p *peer, k kind, encode func([]byte) ([]byte, error), d
 			err = r.Err()
 		}
 		if _, refused := errors.AsType[refusal](err); err == nil || refused {
-			t.release(p, c)
-			return t.note(p, true, err)
+			t.sockets.release(p, c)
+			return t.noteResult(p, true, err)
 		}
-		t.drop(c)
-		t.dropIdle(p) // they have most likely gone the same way
+		t.sockets.drop(c)
+		t.sockets.dropIdle(p) // they have most likely gone the same way
 		if !reused || errors.Is(err, os.ErrDeadlineExceeded) || errors.Is(err, net.ErrClosed) {
-			return t.note(p, false, err)
+			return t.noteResult(p, false, err)
 		}
-	}
-}
-
-func (t *Transport) dropIdle(p *peer) {
-	for c := p.takeIdle(); c != nil; c = p.takeIdle() {
-		t.drop(c)
 	}
 }
 
@@ -149,35 +145,23 @@ func (p *peer) takeIdle() *conn {
 	return nil
 }
 
-func (t *Transport) release(p *peer, c *conn) {
-	p.mu.Lock()
-	keep := len(p.idle) < maxIdleConns
-	if keep {
-		p.idle = append(p.idle, c)
-	}
-	p.mu.Unlock()
-	if !keep {
-		t.drop(c)
-	}
-}
-
-// note records how a call went, and logs each change once. It returns err.
-func (t *Transport) note(p *peer, reachable bool, err error) error {
-	var complaint string
+// noteResult records how a call went, and logs each change once. It returns err.
+func (t *Transport) noteResult(p *peer, reachable bool, err error) error {
+	var problem string
 	if r, ok := errors.AsType[refusal](err); ok {
-		complaint = string(r)
+		problem = string(r)
 	} else if errors.Is(err, proof.ErrUnproved) {
-		complaint = "unproved"
+		problem = "unproved"
 	} else if err != nil {
-		complaint = "unreachable"
+		problem = "unreachable"
 	}
 	p.mu.Lock()
-	before := p.complaint
+	before := p.problem
 	// A refusal stands until the connection breaks: heartbeats go on succeeding beside it.
 	if err != nil || before == "unreachable" || before == "unproved" {
-		p.complaint = complaint
+		p.problem = problem
 	}
-	changed := p.complaint != before
+	changed := p.problem != before
 	p.reachable = reachable
 	p.mu.Unlock()
 	switch {
@@ -188,4 +172,23 @@ func (t *Transport) note(p *peer, reachable bool, err error) error {
 		t.opts.Logger.Warn("call to peer failed", "peer", p.id, "error", err)
 	}
 	return err
+}
+
+// refuses reports whether a peer's port refuses connections, which shows that its process is gone.
+func (t *Transport) refuses(p *peer) bool {
+	// A dying process can accept a connection and then reset it.
+	for deadline := time.Now().Add(t.opts.Timeout); time.Now().Before(deadline); {
+		c, err := t.dial(p)
+		if err == nil {
+			t.sockets.release(p, c)
+			return false
+		}
+		if errors.Is(t.noteResult(p, false, err), syscall.ECONNREFUSED) {
+			return true
+		}
+		if !wait.Sleep(t.ctx, time.Millisecond) {
+			break
+		}
+	}
+	return false
 }

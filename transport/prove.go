@@ -30,8 +30,8 @@ func (c *conn) admitDialer(h hello, payload []byte) (challenge string, err error
 	return challenge, c.Admit(proof.PeerDialer, challenge, answer)
 }
 
-// vouchFor sends the listener's proof, if there is a challenge, and returns the frame of the reply that must follow it.
-func (c *conn) vouchFor(reply hello, challenge string) (frame []byte, err error) {
+// proveReply sends the listener's proof, if there is a challenge, and returns the frame of the reply that must follow it.
+func (c *conn) proveReply(reply hello, challenge string) (frame []byte, err error) {
 	payload := reply.appendTo(nil)
 	if challenge != "" {
 		err = c.sendProof(c.Prove(proof.PeerListener, proof.Challenge(payload, challenge)))

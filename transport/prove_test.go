@@ -44,7 +44,7 @@ func TestAProofFitsOneConnectionAndOneRole(t *testing.T) {
 	keys := b.withSecret("secret")
 	a.open(t)
 	b.open(t)
-	h := a.greeting("b")
+	h := a.newHello("b")
 	h.nonce = "always the same"
 	try := func(answer func(challenge string) string) error {
 		socket, err := net.Dial("tcp", b.opts.Peers["b"])
@@ -97,7 +97,7 @@ func TestAListenersProofCoversItsReply(t *testing.T) {
 	challenge, err := c.admitDialer(h, payload)
 	testutil.Must(t, err)
 	h.from, h.to, h.refusal = "b", "a", "it is of another group"
-	_, err = c.vouchFor(h, challenge)
+	_, err = c.proveReply(h, challenge)
 	testutil.Must(t, err)
 	h.refusal = ""
 	testutil.Must(t, c.send(h.appendTo(c.begin(kindReply))))

@@ -74,7 +74,7 @@ func (t *Transport) AppendEntries(id raft.ServerID, _ raft.ServerAddress, req *r
 	}
 	if err != nil {
 		if _, local := errors.AsType[localError](err); local && t.leads(req.Term) {
-			_ = t.note(p, true, refusal(err.Error())) // such as damage in the part of the log that it needs
+			_ = t.noteResult(p, true, refusal(err.Error())) // such as damage in the part of the log that it needs
 		}
 		return err
 	}
@@ -111,21 +111,21 @@ func (t *Transport) InstallSnapshot(id raft.ServerID, _ raft.ServerAddress, req 
 
 // RequestVote implements raft.Transport.
 func (t *Transport) RequestVote(id raft.ServerID, _ raft.ServerAddress, req *raft.RequestVoteRequest, resp *raft.RequestVoteResponse) error {
-	answer, err := t.askForVote(id, kindVote, ballot{req.Term, req.LastLogIndex, req.LastLogTerm, req.LeadershipTransfer})
+	answer, err := t.askForVote(id, kindVote, voteRequest{req.Term, req.LastLogIndex, req.LastLogTerm, req.LeadershipTransfer})
 	resp.Term, resp.Granted = answer.term, answer.ok
 	return err
 }
 
 // RequestPreVote implements raft.WithPreVote.
 func (t *Transport) RequestPreVote(id raft.ServerID, _ raft.ServerAddress, req *raft.RequestPreVoteRequest, resp *raft.RequestPreVoteResponse) error {
-	answer, err := t.askForVote(id, kindPreVote, ballot{term: req.Term, lastIndex: req.LastLogIndex, lastTerm: req.LastLogTerm})
+	answer, err := t.askForVote(id, kindPreVote, voteRequest{term: req.Term, lastIndex: req.LastLogIndex, lastTerm: req.LastLogTerm})
 	if err == nil { // Raft counts an error with the wrong words in it as a grant
 		resp.Term, resp.Granted = answer.term, answer.ok
 	}
 	return nil
 }
 
-func (t *Transport) askForVote(id raft.ServerID, k kind, v ballot) (answer reply, err error) {
+func (t *Transport) askForVote(id raft.ServerID, k kind, v voteRequest) (answer reply, err error) {
 	p, err := t.member(string(id))
 	if err != nil || !t.replica.MayVote(v.lastIndex, v.lastTerm) || t.replica.Status().Sick {
 		return reply{}, err
@@ -155,10 +155,10 @@ func (t *Transport) Probe(ctx context.Context, enough func(map[string]Status) bo
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	others := t.roster.Load().others
+	others := t.memberList.Load().others
 	answers := make(chan answer, len(others))
 	for _, p := range others {
-		started := t.spawn(func() {
+		started := t.sockets.spawn(func() {
 			s, err := t.probe(ctx, p)
 			answers <- answer{p.id, s, err}
 		})
@@ -183,16 +183,6 @@ func (t *Transport) Probe(ctx context.Context, enough func(map[string]Status) bo
 	return heard
 }
 
-// spawn runs work in a goroutine that Stop waits for, unless it is too late for that.
-func (t *Transport) spawn(work func()) bool {
-	t.connsMu.Lock()
-	defer t.connsMu.Unlock()
-	if t.conns != nil {
-		t.wg.Go(work)
-	}
-	return t.conns != nil
-}
-
 func (t *Transport) probe(ctx context.Context, p *peer) (s Status, err error) {
 	select {
 	case p.probes <- struct{}{}:
@@ -207,4 +197,19 @@ func (t *Transport) probe(ctx context.Context, p *peer) (s Status, err error) {
 		t.replica.Heard(p.id, s)
 	}
 	return s, err
+}
+
+// status is the replica's own, completed with what only the transport knows.
+func (t *Transport) status() Status {
+	s := t.replica.Status()
+	s.Silent = t.watch.silence() >= t.opts.Timeout
+	return s
+}
+
+// Campaign starts an election now, without a pre-vote, provided that the
+// replica is still in that term. It disturbs any leader, so the caller must
+// know that there is none.
+func (t *Transport) Campaign(term uint64) error {
+	_, err := t.failover.campaign(term)
+	return err
 }

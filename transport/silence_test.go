@@ -25,12 +25,12 @@ func TestHeirOfASilentLeaderNeedsAMajorityAndTheBestLog(t *testing.T) {
 	b, c := orphans(t, 10*testutil.Patience)
 	expect := func(when string, wantB, wantC bool) {
 		t.Helper()
-		if gotB, gotC := b.isHeir(b.Status()), c.isHeir(c.Status()); gotB != wantB || gotC != wantC {
+		if gotB, gotC := b.failover.shouldCampaign(b.Status()), c.failover.shouldCampaign(c.Status()); gotB != wantB || gotC != wantC {
 			t.Errorf("%s: b %v and c %v, want %v and %v", when, gotB, gotC, wantB, wantC)
 		}
 	}
 	b.watch.heardAt.Store(-int64(time.Hour))
-	if c.watch.hear(); b.isHeir(b.Status()) {
+	if c.watch.hear(); b.failover.shouldCampaign(b.Status()) {
 		t.Error("b would depose a leader that c hears")
 	}
 	c.watch.heardAt.Store(-int64(time.Hour))

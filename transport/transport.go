@@ -23,7 +23,6 @@ package transport
 import (
 	"context"
 	"crypto/tls"
-	"errors"
 	"fmt"
 	"net"
 	"sync"
@@ -50,9 +49,9 @@ type Status struct {
 	LastIndex, LastTerm     uint64
 
 	End int64 // the position after its last entry
-	// Life grows with each start, and Held is an index that its log will always
-	// reach. A replica that comes back with less has been rolled back.
-	Life, Held uint64
+	// Incarnation grows with each start. DurableIndex is committed and synced here, so this log
+	// will always reach it. A replica that comes back with less of either has been rolled back.
+	Incarnation, DurableIndex uint64
 	// Members are the ids in its latest configuration, and Counted those of them,
 	// or of the one before, whose votes may count. Both are joined by commas.
 	Members, Counted string
@@ -104,7 +103,7 @@ type Options struct {
 	// Group and SegmentSize must be the same on both ends of a connection.
 	Group       string
 	SegmentSize int64
-	// Announce is passed to every peer: see Peer.
+	// Announce is a text that every peer gets, and returns from Peer.
 	Announce string
 	// Timeout is Raft's election timeout. Those of the transport follow from it.
 	Timeout time.Duration
@@ -136,23 +135,19 @@ type Transport struct {
 	replica  Replica
 	listener net.Listener
 
-	peersMu sync.Mutex
-	peers   map[string]*peer // members, former ones and strangers; never this replica
-	roster  atomic.Pointer[roster]
+	peersMu    sync.Mutex
+	peers      map[string]*peer // members, former ones and strangers; never this replica
+	memberList atomic.Pointer[memberList]
 
-	rpcs       chan raft.RPC // unbuffered, so Raft answers whatever it takes
-	heartbeats chan *raft.AppendEntriesRequest
-	inboundMu  sync.Mutex   // a check of the log and the change it permits are one step
-	appending  atomic.Int32 // requests with entries that are not answered yet
-	watch      leaderWatch
+	sockets  sockets
+	inbox    inbox
+	watch    leaderWatch
+	failover failover
+
 	rejections atomic.Int64 // Unix second of the last rejection that was logged
-
-	connsMu sync.Mutex
-	conns   map[*conn]struct{} // nil after Close
 
 	ctx    context.Context
 	cancel context.CancelFunc
-	wg     sync.WaitGroup
 }
 
 var (
@@ -172,24 +167,25 @@ func Open(opts Options) (*Transport, error) {
 	if err != nil {
 		return nil, fmt.Errorf("peer port: %w", err)
 	}
-	t := &Transport{
-		opts:       opts,
-		replica:    opts.Replica,
-		listener:   listener,
-		peers:      map[string]*peer{},
-		rpcs:       make(chan raft.RPC),
-		heartbeats: make(chan *raft.AppendEntriesRequest, 1),
-		conns:      map[*conn]struct{}{},
-	}
+	t := &Transport{opts: opts, replica: opts.Replica, listener: listener, peers: map[string]*peer{}}
 	t.ctx, t.cancel = context.WithCancel(context.Background())
+	t.sockets = sockets{keys: opts.NodeKeys, conns: map[*conn]struct{}{}}
+	t.inbox = inbox{
+		ctx: t.ctx, timeout: opts.Timeout, replica: opts.Replica, startSync: opts.StartSync, memberList: t.memberList.Load, watch: &t.watch,
+		rpcs: make(chan raft.RPC), heartbeats: make(chan *raft.AppendEntriesRequest, 1),
+	}
+	t.failover = failover{
+		ctx: t.ctx, id: opts.ID, timeout: opts.Timeout, logger: opts.Logger, replica: opts.Replica, watch: &t.watch,
+		memberList: t.memberList.Load, refuses: t.refuses, probe: t.Probe, dispatch: t.inbox.dispatch,
+	}
 	var members []Member
 	for id, addr := range opts.Peers {
 		members = append(members, Member{ID: id, Addrs: []string{addr}, Voter: true})
 	}
 	t.SetMembers(members)
-	t.wg.Go(t.watchSilence)
-	t.wg.Go(t.relayHeartbeats)
-	t.wg.Go(t.accept)
+	t.sockets.wg.Go(t.failover.watchSilence)
+	t.sockets.wg.Go(t.inbox.relayHeartbeats)
+	t.sockets.wg.Go(t.accept)
 	return t, nil
 }
 
@@ -206,55 +202,18 @@ func (t *Transport) Peer(id string) (announced string, reachable bool) {
 
 // Interrupt breaks the calls in progress, so that a Raft instance that is
 // shutting down need not wait for a silent peer.
-func (t *Transport) Interrupt() { t.interrupt(false) }
-
-func (t *Transport) interrupt(inboundToo bool) {
-	t.connsMu.Lock()
-	defer t.connsMu.Unlock()
-	for c := range t.conns {
-		if c.outbound || inboundToo {
-			c.interrupted.Store(true)
-			_ = c.Close()
-			delete(t.conns, c)
-		}
-	}
-}
+func (t *Transport) Interrupt() { t.sockets.interrupt(false) }
 
 // Stop closes the port and every connection, and waits for their goroutines.
 // It is not named Close because Raft would call that whenever it shuts down.
 func (t *Transport) Stop() {
 	t.cancel()
 	_ = t.listener.Close() // first, so that followers who lose us find it refusing
-	t.connsMu.Lock()
-	for c := range t.conns {
-		_ = c.Close()
-	}
-	t.conns = nil
-	t.connsMu.Unlock()
-	t.wg.Wait()
-}
-
-// track wraps a socket so that Stop closes it.
-func (t *Transport) track(socket net.Conn, outbound bool) (*conn, error) {
-	t.connsMu.Lock()
-	defer t.connsMu.Unlock()
-	if t.conns == nil {
-		return nil, errors.Join(raft.ErrTransportShutdown, socket.Close())
-	}
-	c := newConn(proof.NewConn(socket, t.opts.NodeKeys), outbound)
-	t.conns[c] = struct{}{}
-	return c, nil
-}
-
-func (t *Transport) drop(c *conn) {
-	_ = c.Close()
-	t.connsMu.Lock()
-	defer t.connsMu.Unlock()
-	delete(t.conns, c)
+	t.sockets.closeAll()
 }
 
 // Consumer implements raft.Transport.
-func (t *Transport) Consumer() <-chan raft.RPC { return t.rpcs }
+func (t *Transport) Consumer() <-chan raft.RPC { return t.inbox.rpcs }
 
 // LocalAddr implements raft.Transport.
 func (t *Transport) LocalAddr() raft.ServerAddress { return raft.ServerAddress(t.opts.ID) }
