@@ -72,7 +72,7 @@ func (m *master) take(o offer, get func(request) ([]byte, error), write func([]b
 
 // copyFrom does as a slave does: it compares the end of its log, and stores checked records after it.
 func (m *master) copyFrom(o offer, get func(request) ([]byte, error)) error {
-	in := &intake{Node: m.Node, last: m.sm.Applied()}
+	in := &intake{localLog: m.localLog, last: m.sm.Applied()}
 	if in.restart(); !in.empty() && in.last <= o.start {
 		return divergence("the slave has deleted all that the master could compare")
 	}
@@ -91,7 +91,7 @@ func (m *master) copyFrom(o offer, get func(request) ([]byte, error)) error {
 	}
 	err := m.note(func(p *pairState) { p.Owed, p.Lineage = max(p.Owed, o.end), o.lineage })
 	if err == nil && o.foreign {
-		err = m.markForeign()
+		err = m.MarkForeign()
 	}
 	if err == nil {
 		err = m.finishReseed()

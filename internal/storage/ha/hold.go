@@ -46,11 +46,11 @@ type hold struct {
 }
 
 // holdAtStart is called before the master takes writes or connections.
-func (m *master) holdAtStart() error {
+func (m *master) holdAtStart(listens bool) error {
 	m.holdMu.Lock()
 	defer m.holdMu.Unlock()
 	switch p := m.pairState(); {
-	case m.listener == nil || m.written.Load():
+	case !listens || m.written.Load():
 		return m.resume()
 	case p.Slaves > 0 || p.Owed > m.log.End():
 		m.beginHold(roll{max(p.Slaves, 1), p.Names}, true, p.Owed > m.log.End() || p.Promised && m.waitsForSlave)

@@ -12,7 +12,7 @@ import (
 // the log. So a sync never ends inside a record, and nothing is stored that the
 // state machine would refuse at every start.
 type intake struct {
-	*Node
+	*localLog
 	last int64  // where the log's last record ends
 	pos  int64  // of the next byte to come; below the log's end only within a blank
 	buf  []byte // what has come past the log's end
@@ -76,7 +76,7 @@ func (in *intake) store(records []byte) error {
 		return err
 	}
 	in.last = r.end()
-	return in.Node.commit(r)
+	return in.localLog.commit(r)
 }
 
 // synced follows a write to the log.

@@ -71,33 +71,6 @@ func parseAnswer(body []byte) ([]byte, error) {
 	return nil, denial(printable(fmt.Sprintf("%.500s", bytes.TrimPrefix(body, []byte{0}))))
 }
 
-func (n *Node) answer(body []byte) []byte {
-	r := wire.NewReader(body)
-	q := request{r.Int(), r.Int(), r.Bool(), r.Bytes()}
-	switch {
-	case r.Err() != nil || q.size > MaxFrame:
-		return answerFrame(nil, fmt.Errorf("want a request for at most %d bytes", MaxFrame))
-	case len(q.question) > 0 && n.opts.Answer == nil:
-		return answerFrame(nil, errors.New("this node answers no questions"))
-	case len(q.question) > 0:
-		return answerFrame(n.opts.Answer(q.question))
-	case q.base:
-		base, _, err := n.sm.Base(q.pos)
-		return answerFrame(base, err)
-	}
-	if end := q.pos + q.size; q.size > 0 && q.pos >= n.log.Start() && end <= n.log.End() && end > 0 {
-		for pos := q.pos; pos < end; {
-			var err error
-			if pos, err = n.opts.Repair.Vouch(context.Background(), pos, end, pos > q.pos); err != nil {
-				return answerFrame(nil, err)
-			}
-		}
-	}
-	data := make([]byte, q.size)
-	_, err := n.log.ReadAt(data, q.pos)
-	return answerFrame(data, err)
-}
-
 // ask sends a request, and returns an answer that is the caller's own.
 func ask(write func([]byte) error, in io.Reader, q request) ([]byte, error) {
 	if err := write(q.frame()); err != nil {
@@ -192,36 +165,6 @@ func (m *master) borrow(ctx context.Context, p *peer, in io.Reader, o offer) err
 	}
 }
 
-// dialLender opens a connection to a master that lends and borrows.
-func (n *Node) dialLender(ctx context.Context, addr string) (*link, greeting, error) {
-	l, err := n.meet(ctx, addr, 0)
-	if err != nil {
-		return nil, greeting{}, err
-	}
-	var g greeting
-	body, err := l.nextAt(posGreeting)
-	if err == nil {
-		g, err = parseGreeting(body)
-	}
-	if err != nil {
-		l.close()
-		return nil, g, err
-	}
-	return l, g, nil
-}
-
-func (n *Node) askMaster(ctx context.Context, addr string, q request) ([]byte, error) {
-	l, g, err := n.dialLender(ctx, addr)
-	if err != nil {
-		return nil, err
-	}
-	defer l.close()
-	if n.unrelated(g.lineage) {
-		return nil, errNoLender
-	}
-	return ask(l.write, l.in, q)
-}
-
 // lend answers the master's requests until it gives its verdict or the connection ends.
 func (s *slave) lend(l *link, ahead bool) error {
 	if err := l.write(offer{s.opts.Self, s.pairState().Lineage, s.log.Start(), s.log.End(), s.Foreign(), ahead}.frame()); err != nil {
@@ -260,4 +203,61 @@ func (s *slave) lendLoop(ctx context.Context) {
 			wait.Wake(s.borrower)
 		}
 	}
+}
+
+func (e *endpoint) answer(body []byte) []byte {
+	r := wire.NewReader(body)
+	q := request{r.Int(), r.Int(), r.Bool(), r.Bytes()}
+	switch {
+	case r.Err() != nil || q.size > MaxFrame:
+		return answerFrame(nil, fmt.Errorf("want a request for at most %d bytes", MaxFrame))
+	case len(q.question) > 0 && e.opts.Answer == nil:
+		return answerFrame(nil, errors.New("this node answers no questions"))
+	case len(q.question) > 0:
+		return answerFrame(e.opts.Answer(q.question))
+	case q.base:
+		base, _, err := e.sm.Base(q.pos)
+		return answerFrame(base, err)
+	}
+	if end := q.pos + q.size; q.size > 0 && q.pos >= e.log.Start() && end <= e.log.End() && end > 0 {
+		for pos := q.pos; pos < end; {
+			var err error
+			if pos, err = e.opts.Repair.Vouch(context.Background(), pos, end, pos > q.pos); err != nil {
+				return answerFrame(nil, err)
+			}
+		}
+	}
+	data := make([]byte, q.size)
+	_, err := e.log.ReadAt(data, q.pos)
+	return answerFrame(data, err)
+}
+
+// dialLender opens a connection to a master that lends and borrows.
+func (e *endpoint) dialLender(ctx context.Context, addr string) (*link, greeting, error) {
+	l, err := e.meet(ctx, addr, 0)
+	if err != nil {
+		return nil, greeting{}, err
+	}
+	var g greeting
+	body, err := l.nextAt(posGreeting)
+	if err == nil {
+		g, err = parseGreeting(body)
+	}
+	if err != nil {
+		l.close()
+		return nil, g, err
+	}
+	return l, g, nil
+}
+
+func (e *endpoint) askMaster(ctx context.Context, addr string, q request) ([]byte, error) {
+	l, g, err := e.dialLender(ctx, addr)
+	if err != nil {
+		return nil, err
+	}
+	defer l.close()
+	if e.unrelated(g.lineage) {
+		return nil, errNoLender
+	}
+	return ask(l.write, l.in, q)
 }

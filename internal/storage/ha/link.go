@@ -9,10 +9,19 @@ import (
 	"io"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"dlnode/internal/base/certs"
 )
+
+// endpoint is what master and slave both need to talk to the other node:
+// it dials, proves itself, and answers reads of the local log.
+type endpoint struct {
+	*localLog
+	askAddr        atomic.Pointer[string] // where a slave's requests go: its master, or ""
+	strangerLogged atomic.Int64           // Unix second of the last refusal that was logged
+}
 
 // link is a slave's connection to its master. It repeats its last report as a heartbeat.
 type link struct {
@@ -27,51 +36,6 @@ type link struct {
 
 	cancel context.CancelFunc
 	wg     sync.WaitGroup
-}
-
-// dial connects, and opens with some reports.
-func (n *Node) dial(ctx context.Context, addr string, reports ...int64) (*link, error) {
-	dialing, stop := context.WithTimeout(ctx, n.opts.Heartbeat+time.Second)
-	defer stop()
-	conn, err := certs.Dial(dialing, addr, n.opts.TLS)
-	if err != nil {
-		return nil, err
-	}
-	l := &link{conn: n.connect(conn), reported: reportNothing}
-	l.in = bufio.NewReaderSize(l.conn, sendBytes)
-	var opening []byte
-	for _, pos := range reports {
-		opening = appendReport(opening, pos)
-	}
-	if err := l.write(opening); err != nil {
-		return nil, errors.Join(err, conn.Close())
-	}
-	ctx, l.cancel = context.WithCancel(ctx)
-	context.AfterFunc(ctx, func() { _ = conn.Close() })
-	l.wg.Go(func() {
-		for tick := time.Tick(n.opts.Heartbeat); ; {
-			select {
-			case <-ctx.Done():
-				return
-			case <-tick:
-				_ = l.report(reportNothing) // if it fails, so does the next read
-			}
-		}
-	})
-	return l, nil
-}
-
-// meet dials a master that may be a dlnode, and returns once the two have admitted each other.
-func (n *Node) meet(ctx context.Context, addr string, reports ...int64) (*link, error) {
-	l, err := n.dial(ctx, addr, append([]int64{reportNothing}, reports...)...)
-	if err != nil {
-		return nil, err
-	}
-	if err := n.admitMaster(l); err != nil {
-		l.close()
-		return nil, err
-	}
-	return l, nil
 }
 
 func (l *link) close() {
@@ -138,4 +102,49 @@ func (l *link) nextAt(pos int64) ([]byte, error) {
 		err = fmt.Errorf("the master sent a frame at pos %d where %d was due", f.pos, pos)
 	}
 	return f.data, err
+}
+
+// dial connects, and opens with some reports.
+func (e *endpoint) dial(ctx context.Context, addr string, reports ...int64) (*link, error) {
+	dialing, stop := context.WithTimeout(ctx, e.opts.Heartbeat+time.Second)
+	defer stop()
+	conn, err := certs.Dial(dialing, addr, e.opts.TLS)
+	if err != nil {
+		return nil, err
+	}
+	l := &link{conn: e.connect(conn), reported: reportNothing}
+	l.in = bufio.NewReaderSize(l.conn, sendBytes)
+	var opening []byte
+	for _, pos := range reports {
+		opening = appendReport(opening, pos)
+	}
+	if err := l.write(opening); err != nil {
+		return nil, errors.Join(err, conn.Close())
+	}
+	ctx, l.cancel = context.WithCancel(ctx)
+	context.AfterFunc(ctx, func() { _ = conn.Close() })
+	l.wg.Go(func() {
+		for tick := time.Tick(e.opts.Heartbeat); ; {
+			select {
+			case <-ctx.Done():
+				return
+			case <-tick:
+				_ = l.report(reportNothing) // if it fails, so does the next read
+			}
+		}
+	})
+	return l, nil
+}
+
+// meet dials a master that may be a dlnode, and returns once the two have admitted each other.
+func (e *endpoint) meet(ctx context.Context, addr string, reports ...int64) (*link, error) {
+	l, err := e.dial(ctx, addr, append([]int64{reportNothing}, reports...)...)
+	if err != nil {
+		return nil, err
+	}
+	if err := e.admitMaster(l); err != nil {
+		l.close()
+		return nil, err
+	}
+	return l, nil
 }

@@ -36,7 +36,8 @@ const (
 // reports the outcome. Under SyncFlush a slave is sent only what is synced, so that
 // no power cut leaves it ahead. Locks are taken in the order of the fields.
 type master struct {
-	*Node
+	*endpoint
+	*statusBoard
 	waitsForSlave bool
 
 	holdMu      sync.Mutex           // orders the changes of these, and of the pairState's Slaves
@@ -89,21 +90,21 @@ type flight struct {
 
 func (f *flight) end() int64 { return f.runs[len(f.runs)-1].end() }
 
-func startMaster(n *Node) *master {
+func startMaster(e *endpoint, status *statusBoard, role Role) *master {
 	m := &master{
-		Node: n, waitsForSlave: n.role == SyncMaster, queue: pending.NewQueue(n.log.SegmentSize()),
+		endpoint: e, statusBoard: status, waitsForSlave: role == SyncMaster, queue: pending.NewQueue(e.log.SegmentSize()),
 		appended: make(chan struct{}, 1), progress: make(chan struct{}, 1), errands: make(chan *errand),
 	}
 	taking, refuse := context.WithCancel(context.Background())
 	m.stopping, m.refuse = taking.Done(), refuse
 	m.work.L = &m.queueMu
-	m.offered.Store(n.log.End())
+	m.offered.Store(e.log.End())
 	m.ctx, m.cancel = context.WithCancel(context.Background())
 	m.writing.Go(m.writeLoop)
-	if n.opts.SyncFlush {
+	if e.opts.SyncFlush {
 		m.writing.Go(m.syncLoop)
 	}
-	if n.opts.SyncFlush || m.waitsForSlave {
+	if e.opts.SyncFlush || m.waitsForSlave {
 		m.serving.Go(m.expireLoop)
 	}
 	return m

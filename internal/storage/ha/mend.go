@@ -2,13 +2,10 @@ package ha
 
 import (
 	"bufio"
-	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"io/fs"
 	"net"
-	"reflect"
 	"sync"
 
 	"dlnode/commitlog"
@@ -56,7 +53,7 @@ func (n *Node) standBy() error {
 		if err := n.listen(); err != nil {
 			return err
 		}
-		s.lender, s.listener, n.listener = &master{Node: n, errands: make(chan *errand)}, n.listener, nil
+		s.lender, s.listener, n.listener = &master{endpoint: n.endpoint, errands: make(chan *errand)}, n.listener, nil
 		n.publishStatus(Status{Held: true})
 		s.running.Go(func() { s.accept(ctx) })
 	}
@@ -77,7 +74,7 @@ func (n *Node) endStandby() {
 func (n *Node) lendWhileHeld(ctx context.Context) {
 	for wait.Sleep(ctx, redialPause) {
 		if l, _, err := n.dialLender(ctx, *n.askAddr.Load()); err == nil {
-			_ = (&slave{Node: n}).lend(l, false)
+			_ = (&slave{endpoint: n.endpoint}).lend(l, false)
 			l.close()
 		}
 	}
@@ -166,19 +163,6 @@ func (n *Node) Agrees() bool {
 	_, replica := disk.ReadFile(n.statePath(replicaFile))
 	_, diverged := disk.ReadFile(n.statePath(divergedFile))
 	return !n.Status().Slave || replica == nil && errors.Is(diverged, fs.ErrNotExist)
-}
-
-// MendFiles writes the pair's state anew if the disk has lost it, and reports whether it had to.
-func (n *Node) MendFiles() (mended bool, err error) {
-	n.pairMu.Lock()
-	defer n.pairMu.Unlock()
-	sealed, err := disk.ReadStored(n.statePath(pairFile))
-	_, sound := disk.Unseal(sealed)
-	if sound || err != nil && !disk.IsDamage(err) || errors.Is(err, fs.ErrNotExist) && reflect.ValueOf(n.pair).IsZero() {
-		return false, nil
-	}
-	data, err := json.Marshal(n.pair)
-	return true, cmp.Or(err, n.writeState(pairFile, disk.Seal(data)))
 }
 
 // noMaster is how a node refuses a write while it has no master's role.

@@ -104,11 +104,10 @@ type Options struct {
 	MaxSlaveLag, MaxRecordSize         int64
 }
 
-// Node is a classic master or slave.
+// Node is a classic master or slave. It starts and stops the roles, and passes writes and operators' requests to the current one.
 type Node struct {
-	opts Options
-	log  *commitlog.Log
-	sm   StateMachine
+	*endpoint
+	*statusBoard
 
 	// lifeMu orders whatever starts or stops a role, and guards these fields.
 	lifeMu          sync.Mutex
@@ -118,35 +117,19 @@ type Node struct {
 	listener        net.Listener
 	started, closed bool
 
-	doubted record.Record // recovery's; a running slave owns it
-
-	master atomic.Pointer[master] // a stopped one stays, to refuse writes
-	view   atomic.Pointer[view]
-
-	standby atomic.Pointer[standby]
-	askAddr atomic.Pointer[string] // a slave's master
-
-	strangerLogged atomic.Int64 // Unix second of the last refusal that was logged
-
-	pairMu  sync.Mutex
-	pair    pairState
-	foreign atomic.Bool
-
-	// With ManualConfirm, records are applied up to the lower of these.
-	confirmMu sync.Mutex
-	committed int64
-	confirmed atomic.Int64
-
-	wg sync.WaitGroup
+	master  atomic.Pointer[master]  // a stopped one stays, to refuse writes
+	standby atomic.Pointer[standby] // set while the log awaits repair, and no role runs
+	wg      sync.WaitGroup          // waits for acceptLoop
 }
 
 // Open recovers the log from the state machine's position on.
 func Open(opts Options) (*Node, error) {
-	n := &Node{opts: opts, log: opts.Log, sm: opts.StateMachine, role: opts.Role, masterAddr: opts.MasterAddr}
+	local := &localLog{stateFiles: stateFiles{opts: opts}, log: opts.Log, sm: opts.StateMachine}
+	n := &Node{endpoint: &endpoint{localLog: local}, statusBoard: &statusBoard{}, role: opts.Role, masterAddr: opts.MasterAddr}
 	n.view.Store(&view{Status: Status{Slave: opts.Role == Slave}, outdated: make(chan struct{})})
 	err := n.loadPair()
 	if err == nil && opts.Foreign {
-		err = n.markForeign()
+		err = n.MarkForeign()
 	}
 	if err == nil {
 		err = n.finishReseed()
@@ -261,19 +244,19 @@ func (n *Node) startRole(starting bool) error {
 	if n.role == Slave {
 		// On a full disk they stay, and cost a later master a wait.
 		_ = n.note(func(p *pairState) { *p = pairState{Lineage: p.Lineage} })
-		n.slave, err = startSlave(n, last)
+		n.slave, err = startSlave(n.endpoint, n.statusBoard, n.masterAddr, last)
 		return err
 	}
 	// Its log is now the one that counts, and will hold what no other has.
 	if err := errors.Join(disk.Remove(n.statePath(divergedFile)), disk.Remove(n.statePath(replicaFile))); err != nil {
 		return err
 	}
-	m := startMaster(n)
+	m := startMaster(n.endpoint, n.statusBoard, n.role)
 	if n.opts.Inherit != nil {
 		err = n.opts.Inherit(m.writeNow)
 	}
 	if err == nil && starting {
-		err = m.holdAtStart()
+		err = m.holdAtStart(n.listener != nil)
 	}
 	if err != nil && (!disk.IsShortage(err) || m.written.Load()) {
 		m.stop(err)
@@ -339,49 +322,6 @@ func (n *Node) Close() (err error) {
 	n.stopRole(commitlog.ErrClosed)
 	return err
 }
-
-// SlaveState is how a slave stands with its master.
-type SlaveState string
-
-// The states.
-const (
-	Connecting SlaveState = "connecting"
-	Following  SlaveState = "following"
-	Diverged   SlaveState = "diverged"
-)
-
-// Status is a node's view of its pair. A master has no State and no Master.
-type Status struct {
-	Slave bool
-	// Held says that a master takes no writes, since its log may lack what a slave has.
-	Held  bool
-	State SlaveState
-	// Problem says why a slave is not following, or a master is held.
-	Problem string
-	// Master is set while it is up, even if the slave cannot follow it. A Java master has only its HA address.
-	Master Peer
-}
-
-// Led reports whether a slave has a master to pass requests to.
-func (s Status) Led() bool { return s.Master.Addr != "" && s.State != Diverged }
-
-// Peer is the node at the other end of a connection.
-type Peer struct {
-	Identity
-	Addr string
-}
-
-type view struct {
-	Status
-	outdated chan struct{} // closed when another view replaces this one
-}
-
-func (n *Node) publishStatus(s Status) {
-	close(n.view.Swap(&view{s, make(chan struct{})}).outdated)
-}
-
-// Status never waits.
-func (n *Node) Status() Status { return n.view.Load().Status }
 
 // WaitMaster is Status once the node is a master or is led by one.
 func (n *Node) WaitMaster(ctx context.Context) (Status, error) {

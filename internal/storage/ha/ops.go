@@ -142,33 +142,6 @@ func (n *Node) Rewind(pos int64) error {
 	})
 }
 
-func (n *Node) checkBoundary(pos int64) error {
-	if start, end := n.log.Start(), n.log.End(); pos < start || pos > end {
-		return refuse("pos %d: want %d to %d", pos, start, end)
-	}
-	s := n.scanner()
-	at := pos - pos%n.log.SegmentSize()
-	for at < pos {
-		size, err := s.measure(at)
-		if err != nil {
-			return err
-		}
-		if size == 0 || at+size > pos {
-			return refuse("pos %d is inside the record at %d", pos, at)
-		}
-		at += size
-	}
-	return nil
-}
-
-// Confirmed is the position up to which records may be applied.
-func (n *Node) Confirmed() int64 {
-	if n.opts.ManualConfirm {
-		return n.confirmed.Load()
-	}
-	return n.sm.Applied()
-}
-
 // Confirm lets the records that end at or before pos be applied, and applies those that are committed.
 func (n *Node) Confirm(pos int64) error {
 	return n.operate(func() error {
@@ -183,56 +156,4 @@ func (n *Node) Confirm(pos int64) error {
 		n.confirmed.Store(pos)
 		return n.applyFromLog()
 	})
-}
-
-// run is records that lie end to end in one segment.
-type run struct {
-	pos     int64
-	records []byte
-}
-
-func (r run) end() int64 { return r.pos + int64(len(r.records)) }
-
-// commit shows the next committed records to readers, as far as they are confirmed.
-func (n *Node) commit(runs ...run) error {
-	for _, r := range runs {
-		var err error
-		if n.opts.ManualConfirm {
-			err = n.commitTo(r.end())
-		} else {
-			err = n.sm.Apply(r.pos, r.records, nil)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// commitTo is commit for records that are read back from the log.
-func (n *Node) commitTo(end int64) error {
-	n.confirmMu.Lock()
-	defer n.confirmMu.Unlock()
-	n.committed = end
-	return n.applyFromLog()
-}
-
-var errUnconfirmed = errors.New("not confirmed yet")
-
-// applyFromLog needs confirmMu.
-func (n *Node) applyFromLog() error {
-	limit := n.committed
-	if n.opts.ManualConfirm {
-		limit = min(limit, n.confirmed.Load())
-	}
-	err := n.Replay(n.sm.Applied(), limit, func(pos int64, records []byte) error {
-		if pos+int64(len(records)) > limit {
-			return errUnconfirmed
-		}
-		return n.sm.Apply(pos, records, nil)
-	})
-	if errors.Is(err, errUnconfirmed) {
-		return nil
-	}
-	return err
 }

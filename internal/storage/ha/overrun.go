@@ -68,14 +68,6 @@ func misplaced(b []byte, pos, room int64) bool {
 	return true
 }
 
-// recoverLog recovers the log from the state machine's position on.
-func (n *Node) recoverLog() error {
-	s := n.recoveryScanner()
-	err := n.log.Recover(max(n.sm.Applied(), n.opts.Whole), s.measureTail)
-	n.doubted = s.doubted
-	return err
-}
-
 // refetchDoubted drops the last record if recovery had reason to doubt its properties,
 // and the master has the same record with others. It reports whether it did.
 func (s *slave) refetchDoubted(ctx context.Context, g greeting) (bool, error) {

@@ -1,12 +1,16 @@
 package ha
 
 import (
+	"cmp"
 	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"io/fs"
+	"path/filepath"
 	"reflect"
 	"slices"
+	"sync"
+	"sync/atomic"
 
 	"dlnode/internal/base/disk"
 )
@@ -39,74 +43,106 @@ type pairState struct {
 	Reset *int64 `json:"reset,omitempty"`
 }
 
-func (n *Node) loadPair() error {
-	_, err := disk.ReadFile(n.statePath(foreignFile))
-	if n.foreign.Store(err == nil); err != nil && !errors.Is(err, fs.ErrNotExist) {
+// stateFiles are the small files in the store's state directory, by which a node remembers its pair.
+type stateFiles struct {
+	opts Options
+
+	pairMu  sync.Mutex  // held while the pair file is written
+	pair    pairState   // as the disk has it
+	foreign atomic.Bool // foreignFile exists; never cleared
+}
+
+func (f *stateFiles) statePath(name string) string { return filepath.Join(f.opts.Dir, "state", name) }
+
+func (f *stateFiles) writeState(name string, content []byte) error {
+	if err := disk.MkdirAll(filepath.Dir(f.statePath(name))); err != nil {
 		return err
 	}
-	sealed, err := disk.ReadFile(n.statePath(pairFile))
+	return disk.WriteFile(f.statePath(name), content)
+}
+
+func (f *stateFiles) loadPair() error {
+	_, err := disk.ReadFile(f.statePath(foreignFile))
+	if f.foreign.Store(err == nil); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	sealed, err := disk.ReadFile(f.statePath(pairFile))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	} else if err != nil {
 		return err
 	}
-	if data, ok := disk.Unseal(sealed); !ok || json.Unmarshal(data, &n.pair) != nil {
-		n.opts.Logger.Warn("a file is damaged, so this node assumes that a slave may be ahead of it", "file", n.statePath(pairFile))
-		n.pair = pairState{Slaves: 1, Promised: !n.opts.SyncFlush}
+	if data, ok := disk.Unseal(sealed); !ok || json.Unmarshal(data, &f.pair) != nil {
+		f.opts.Logger.Warn("a file is damaged, so this node assumes that a slave may be ahead of it", "file", f.statePath(pairFile))
+		f.pair = pairState{Slaves: 1, Promised: !f.opts.SyncFlush}
 	}
 	return nil
 }
 
-func (n *Node) pairState() pairState {
-	n.pairMu.Lock()
-	defer n.pairMu.Unlock()
-	return n.pair
+func (f *stateFiles) pairState() pairState {
+	f.pairMu.Lock()
+	defer f.pairMu.Unlock()
+	return f.pair
 }
 
 // note changes the pairState durably, or not at all.
-func (n *Node) note(change func(*pairState)) error {
-	n.pairMu.Lock()
-	defer n.pairMu.Unlock()
-	next := n.pair
+func (f *stateFiles) note(change func(*pairState)) error {
+	f.pairMu.Lock()
+	defer f.pairMu.Unlock()
+	next := f.pair
 	next.Resumptions = slices.Clone(next.Resumptions)
-	if change(&next); reflect.DeepEqual(next, n.pair) {
+	if change(&next); reflect.DeepEqual(next, f.pair) {
 		return nil
 	}
 	data, err := json.Marshal(next)
 	if err == nil {
-		err = n.writeState(pairFile, disk.Seal(data))
+		err = f.writeState(pairFile, disk.Seal(data))
 	}
 	if err == nil {
-		n.pair = next
+		f.pair = next
 	}
 	return err
 }
 
 // lineage is a master's, made on first use. It is empty while that cannot be saved.
-func (n *Node) lineage() string {
-	_ = n.note(func(p *pairState) {
+func (f *stateFiles) lineage() string {
+	_ = f.note(func(p *pairState) {
 		if p.Lineage == "" {
 			p.Lineage = rand.Text()
 		}
 	})
-	return n.pairState().Lineage
+	return f.pairState().Lineage
 }
 
 // unrelated reports whether a peer's log is known to have begun apart from this one.
-func (n *Node) unrelated(lineage string) bool {
-	own := n.pairState().Lineage
+func (f *stateFiles) unrelated(lineage string) bool {
+	own := f.pairState().Lineage
 	return own != "" && lineage != "" && own != lineage
 }
 
 // Foreign reports whether the log may hold records that the Java broker wrote. Their
 // properties may hold any bytes, and a queue of theirs may start again at offset zero.
-func (n *Node) Foreign() bool { return n.foreign.Load() }
+func (f *stateFiles) Foreign() bool { return f.foreign.Load() }
 
-func (n *Node) markForeign() error {
-	if n.Foreign() {
+// MarkForeign makes Foreign true for good. Call it before the log is given records of the Java broker's.
+func (f *stateFiles) MarkForeign() error {
+	if f.Foreign() {
 		return nil
 	}
-	err := n.writeState(foreignFile, nil)
-	n.foreign.Store(err == nil)
+	err := f.writeState(foreignFile, nil)
+	f.foreign.Store(err == nil)
 	return err
+}
+
+// MendFiles writes the pair's state anew if the disk has lost it, and reports whether it had to.
+func (f *stateFiles) MendFiles() (mended bool, err error) {
+	f.pairMu.Lock()
+	defer f.pairMu.Unlock()
+	sealed, err := disk.ReadStored(f.statePath(pairFile))
+	_, sound := disk.Unseal(sealed)
+	if sound || err != nil && !disk.IsDamage(err) || errors.Is(err, fs.ErrNotExist) && reflect.ValueOf(f.pair).IsZero() {
+		return false, nil
+	}
+	data, err := json.Marshal(f.pair)
+	return true, cmp.Or(err, f.writeState(pairFile, disk.Seal(data)))
 }

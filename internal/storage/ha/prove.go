@@ -15,11 +15,6 @@ import (
 // at posProof, and gets the master's proof or its refusal. An end that proves nothing, as a Java
 // slave cannot, is admitted only from a whitelisted address. admitMaster has the one exception.
 
-// connect wraps a new connection, in either direction.
-func (n *Node) connect(socket net.Conn) patient {
-	return patient{proof.NewConn(socket, n.opts.NodeKeys), n.opts.Housekeeping}
-}
-
 // admitSlave sends a greeting, and returns the frame that says what the slave has come for.
 func admitSlave(c patient, in io.Reader, g greeting) (kind int64, body []byte, err error) {
 	g.nonce = c.Nonce
@@ -48,17 +43,24 @@ func admitSlave(c patient, in io.Reader, g greeting) (kind int64, body []byte, e
 	return readExtension(in, maxIntroduction)
 }
 
+var errRefused = errors.New("the master refuses this slave")
+
+// connect wraps a new connection, in either direction.
+func (e *endpoint) connect(socket net.Conn) patient {
+	return patient{proof.NewConn(socket, e.opts.NodeKeys), e.opts.Housekeeping}
+}
+
 // admitMaster reads the first frame of a link that began with reportNothing, and leaves it to be read again.
 //
 // A Java master can prove nothing, and is followed all the same. But anyone can pose as one,
 // so a slave whose log came from a dlnode takes a Java master only from a whitelisted address.
-func (n *Node) admitMaster(l *link) error {
+func (e *endpoint) admitMaster(l *link) error {
 	first, err := l.next()
 	if l.unread = true; err != nil {
 		return err
 	}
 	if first.pos != posGreeting {
-		if n.pairState().Lineage == "" {
+		if e.pairState().Lineage == "" {
 			return nil
 		}
 		return l.conn.Admit(proof.Master, "", "")
@@ -67,8 +69,8 @@ func (n *Node) admitMaster(l *link) error {
 	switch {
 	case err != nil:
 		return err
-	case g.name != n.opts.Name:
-		return stranger(fmt.Sprintf("its brokerClusterName/brokerName is %q, and this slave's is %q", g.name, n.opts.Name))
+	case g.name != e.opts.Name:
+		return stranger(fmt.Sprintf("its brokerClusterName/brokerName is %q, and this slave's is %q", g.name, e.opts.Name))
 	case g.nonce == "":
 		return l.conn.Admit(proof.Master, "", "")
 	}
@@ -87,15 +89,13 @@ func (n *Node) admitMaster(l *link) error {
 	return l.conn.Admit(proof.Master, challenge, string(answer))
 }
 
-var errRefused = errors.New("the master refuses this slave")
-
 // logStranger logs an end that was not admitted, at most once a second. It reports whether cause is about one.
-func (n *Node) logStranger(cause error) bool {
+func (e *endpoint) logStranger(cause error) bool {
 	if !errors.Is(cause, proof.ErrUnproved) {
 		return false
 	}
-	if now := time.Now().Unix(); n.strangerLogged.Swap(now) != now {
-		n.opts.Logger.Warn("refused a connection to the HA port", "cause", cause)
+	if now := time.Now().Unix(); e.strangerLogged.Swap(now) != now {
+		e.opts.Logger.Warn("refused a connection to the HA port", "cause", cause)
 	}
 	return true
 }

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"path/filepath"
 	"time"
 
 	"dlnode/internal/base/disk"
@@ -23,15 +22,6 @@ const (
 	errOutrun     = divergence("this slave had diverged, and the master has since deleted all that it could compare")
 	errUncompared = divergence("this store may hold messages that it took as a master and no slave got, and the master has deleted all that it could compare")
 )
-
-func (n *Node) statePath(name string) string { return filepath.Join(n.opts.Dir, "state", name) }
-
-func (n *Node) writeState(name string, content []byte) error {
-	if err := disk.MkdirAll(filepath.Dir(n.statePath(name))); err != nil {
-		return err
-	}
-	return disk.WriteFile(n.statePath(name), content)
-}
 
 func (s *slave) markReplica() error {
 	if s.replica {
@@ -108,34 +98,34 @@ func (s *slave) reseedBare(pos int64) error {
 }
 
 // restore changes nothing unless the base state is sound and begin accepts its position.
-func (n *Node) restore(base []byte, begin func(pos int64) error) error {
-	n.confirmMu.Lock()
-	defer n.confirmMu.Unlock()
-	err := n.sm.Restore(base, func(pos int64, _ []byte) error {
+func (ll *localLog) restore(base []byte, begin func(pos int64) error) error {
+	ll.confirmMu.Lock()
+	defer ll.confirmMu.Unlock()
+	err := ll.sm.Restore(base, func(pos int64, _ []byte) error {
 		if err := begin(pos); err != nil {
 			return err
 		}
-		n.committed = pos
-		n.confirmed.Store(max(n.confirmed.Load(), pos))
-		return n.log.Reset(pos)
+		ll.committed = pos
+		ll.confirmed.Store(max(ll.confirmed.Load(), pos))
+		return ll.log.Reset(pos)
 	})
 	if err != nil {
 		return err
 	}
-	return disk.Remove(n.statePath(intentFile))
+	return disk.Remove(ll.statePath(intentFile))
 }
 
 // finishReseed must succeed before anything is appended, or a later start would drop that.
-func (n *Node) finishReseed() error {
-	base, err := disk.ReadFile(n.statePath(intentFile))
+func (ll *localLog) finishReseed() error {
+	base, err := disk.ReadFile(ll.statePath(intentFile))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
-	if err == nil && n.opts.ReadOnly {
+	if err == nil && ll.opts.ReadOnly {
 		err = errors.New("the slave stopped while it took a base state from its master; start it to finish that")
 	}
 	if err != nil {
 		return err
 	}
-	return n.restore(base, func(int64) error { return nil })
+	return ll.restore(base, func(int64) error { return nil })
 }

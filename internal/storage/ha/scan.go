@@ -23,20 +23,6 @@ type scanner struct {
 	doubted record.Record
 }
 
-func (n *Node) scanner() *scanner {
-	return &scanner{log: n.log, foreign: n.Foreign(), unsynced: math.MaxInt64, repair: n.opts.Repair}
-}
-
-func (n *Node) recoveryScanner() *scanner {
-	s := n.scanner()
-	s.unsynced = 0
-	sealed, _ := disk.ReadFile(n.statePath("durable")) // Recover reads it too, and reports an error
-	if mark, ok := disk.Unseal(sealed); ok && len(mark) == 8 {
-		s.unsynced = int64(be.Uint64(mark))
-	}
-	return s
-}
-
 // lacksSector reports whether a record's properties have zeros from the start of
 // a sector to the end of it or of the record.
 func lacksSector(r record.Record) bool {
@@ -129,25 +115,6 @@ func (s *scanner) measure(pos int64) (int64, error) {
 	return size, err
 }
 
-// Replay visits the records from one position to another, checking each.
-func (n *Node) Replay(from, to int64, visit func(pos int64, records []byte) error) error {
-	s := n.scanner()
-	for pos := from; pos < to; {
-		r, size, err := s.next(pos)
-		if err == nil && size == 0 {
-			err = fmt.Errorf("no record at pos %d: %w", pos, commitlog.ErrCorrupt)
-		}
-		if err == nil && r != nil {
-			err = visit(pos, r)
-		}
-		if err != nil {
-			return err
-		}
-		pos += size
-	}
-	return nil
-}
-
 // Survey visits the records of a log that the Java broker wrote, from a position on and before it is
 // recovered. It returns where they end, and what is there if that is not zeros.
 func Survey(log *commitlog.Log, from int64, visit func(record.Record) error) (end int64, found, err error) {
@@ -166,4 +133,37 @@ func Survey(log *commitlog.Log, from int64, visit func(record.Record) error) (en
 		end += size
 	}
 	return end, nil, nil
+}
+
+func (ll *localLog) scanner() *scanner {
+	return &scanner{log: ll.log, foreign: ll.Foreign(), unsynced: math.MaxInt64, repair: ll.opts.Repair}
+}
+
+func (ll *localLog) recoveryScanner() *scanner {
+	s := ll.scanner()
+	s.unsynced = 0
+	sealed, _ := disk.ReadFile(ll.statePath("durable")) // Recover reads it too, and reports an error
+	if mark, ok := disk.Unseal(sealed); ok && len(mark) == 8 {
+		s.unsynced = int64(be.Uint64(mark))
+	}
+	return s
+}
+
+// Replay visits the records from one position to another, checking each.
+func (ll *localLog) Replay(from, to int64, visit func(pos int64, records []byte) error) error {
+	s := ll.scanner()
+	for pos := from; pos < to; {
+		r, size, err := s.next(pos)
+		if err == nil && size == 0 {
+			err = fmt.Errorf("no record at pos %d: %w", pos, commitlog.ErrCorrupt)
+		}
+		if err == nil && r != nil {
+			err = visit(pos, r)
+		}
+		if err != nil {
+			return err
+		}
+		pos += size
+	}
+	return nil
 }

@@ -54,7 +54,8 @@ func ahead(own, masters int64) divergence {
 
 // slave follows a master, on one goroutine, which owns its fields while it runs.
 type slave struct {
-	*Node
+	*endpoint
+	*statusBoard
 	addr     string
 	intake   intake
 	upstream Peer          // the master, if the last attempt reached it
@@ -73,18 +74,18 @@ type slave struct {
 }
 
 // startSlave takes the position where the log's last record ends.
-func startSlave(n *Node, last int64) (*slave, error) {
-	s := &slave{Node: n, intake: intake{Node: n, last: last}, borrower: make(chan struct{}, 1)}
-	note, err := disk.ReadFile(n.statePath(divergedFile))
+func startSlave(e *endpoint, status *statusBoard, addr string, last int64) (*slave, error) {
+	s := &slave{endpoint: e, statusBoard: status, intake: intake{localLog: e.localLog, last: last}, borrower: make(chan struct{}, 1)}
+	note, err := disk.ReadFile(e.statePath(divergedFile))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
 	s.diverged = printable(string(note))
-	_, err = disk.ReadFile(n.statePath(replicaFile))
+	_, err = disk.ReadFile(e.statePath(replicaFile))
 	if s.replica = err == nil; err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
-	s.start(n.masterAddr)
+	s.start(addr)
 	return s, nil
 }
 
@@ -218,7 +219,7 @@ func (s *slave) followGreeting(ctx context.Context, l *link, g greeting) error {
 	}
 	wait.Wake(s.borrower)
 	if g.foreign {
-		if err := s.markForeign(); err != nil {
+		if err := s.MarkForeign(); err != nil {
 			return err
 		}
 	}

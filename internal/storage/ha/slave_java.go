@@ -12,7 +12,7 @@ func (s *slave) followJava(ctx context.Context, l *link, lastSegment int64) erro
 		return fmt.Errorf("the master starts at pos %d, which is no segment's start: is it an HA port, and is its mappedFileSizeCommitLog %d?",
 			lastSegment, s.log.SegmentSize())
 	}
-	if err := s.markForeign(); err != nil {
+	if err := s.MarkForeign(); err != nil {
 		return err
 	}
 	if !s.intake.empty() && lastSegment <= s.intake.overlapStart() {
