@@ -20,29 +20,29 @@ const (
 	// MaxMembers limits a group, learners included.
 	MaxMembers = 9
 	maxAddr    = 300
-	// changeTime bounds the wait for a leader, and the leader's work on an order.
+	// changeTime bounds the wait for a leader, and the leader's work on a request.
 	changeTime = 5 * time.Second
-	// surveyTime is how long members have to show that they are up.
-	surveyTime = time.Second
-	orderRetry = 25 * time.Millisecond
+	// pollTime is how long members have to show that they are up.
+	pollTime   = time.Second
+	adminRetry = 25 * time.Millisecond
 
-	orderSubject = "members"
+	adminSubject = "members"
 	opAdd        = "add"
 	opRemove     = "remove"
 	opList       = "list"
 	opTransfer   = "transfer"
-	opVouch      = "vouch"
+	opLogEnd     = "vouch"
 )
 
-// order is a request that only the leader can carry out.
-type order struct {
+// adminRequest is a request that only the leader can carry out.
+type adminRequest struct {
 	Op   string `json:"op"`
 	ID   string `json:"id,omitempty"`
 	Addr string `json:"addr,omitempty"`
 }
 
-// report answers an order.
-type report struct {
+// adminReply answers a request.
+type adminReply struct {
 	Error     string `json:"error,omitempty"`
 	NotLeader bool   `json:"notLeader,omitempty"`
 	Unknown   bool   `json:"unknown,omitempty"`
@@ -53,19 +53,19 @@ type report struct {
 	ConfigIndex uint64   `json:"configIndex,omitempty"`
 }
 
-// reportedError is the leader's error, on another member.
-type reportedError struct{ said report }
+// remoteError is the leader's error, on another member.
+type remoteError struct{ said adminReply }
 
-func (e reportedError) Error() string { return e.said.Error }
+func (e remoteError) Error() string { return e.said.Error }
 
-func (e reportedError) Is(target error) bool {
+func (e remoteError) Is(target error) bool {
 	return target == ErrNotLeader && e.said.NotLeader || target == ErrUnknownOutcome && e.said.Unknown
 }
 
 const (
 	// preferAfter is how long the preferred member must have kept up before it is given the lead.
 	preferAfter = 3 * time.Second
-	// preferRetry follows a handover that failed, since each holds the writes.
+	// preferRetry follows a handover that failed, since each pauses the writes.
 	preferRetry = 30 * time.Second
 )
 
@@ -93,14 +93,14 @@ type admin struct {
 // up. For a member it records a new address. Like RemoveMember and Transfer it
 // works on any member, and has had no effect after any error but ErrUnknownOutcome.
 func (a *admin) AddMember(ctx context.Context, id, addr string) error {
-	_, err := a.submit(ctx, order{opAdd, id, addr})
+	_, err := a.submit(ctx, adminRequest{opAdd, id, addr})
 	return err
 }
 
 // RemoveMember refuses if the voters that would be left have no majority that is
 // up and voting. A leader hands over first. The member stops with ErrRemoved.
 func (a *admin) RemoveMember(ctx context.Context, id string) error {
-	_, err := a.submit(ctx, order{Op: opRemove, ID: id})
+	_, err := a.submit(ctx, adminRequest{Op: opRemove, ID: id})
 	if id == a.id && errors.Is(a.Err(), removed) {
 		return nil // it learnt of that before the answer came
 	}
@@ -109,18 +109,18 @@ func (a *admin) RemoveMember(ctx context.Context, id string) error {
 
 // Members returns the members as the leader sees them now.
 func (a *admin) Members(ctx context.Context) ([]Member, error) {
-	r, err := a.submit(ctx, order{Op: opList})
+	r, err := a.submit(ctx, adminRequest{Op: opList})
 	return r.Members, err
 }
 
 // Transfer makes a voter the leader, or with "" any other than the present one.
 func (a *admin) Transfer(ctx context.Context, id string) error {
-	_, err := a.submit(ctx, order{Op: opTransfer, ID: id})
+	_, err := a.submit(ctx, adminRequest{Op: opTransfer, ID: id})
 	return err
 }
 
-// submit takes an order to whoever leads.
-func (a *admin) submit(ctx context.Context, o order) (r report, err error) {
+// submit takes a request to whoever leads.
+func (a *admin) submit(ctx context.Context, o adminRequest) (r adminReply, err error) {
 	patience, cancel := context.WithTimeout(ctx, changeTime)
 	defer cancel()
 	for {
@@ -131,68 +131,69 @@ func (a *admin) submit(ctx context.Context, o order) (r report, err error) {
 		case waitErr != nil:
 			return r, fmt.Errorf("%w, and knows of none", ErrNotLeader)
 		case leader == a.id:
-			r, err = a.carryOut(ctx, o)
+			r, err = a.execute(ctx, o)
 		default:
 			r, err = askLeader(ctx, a.transport, leader, o)
 		}
-		if !errors.Is(err, ErrNotLeader) || !wait.Sleep(patience, orderRetry) {
+		if !errors.Is(err, ErrNotLeader) || !wait.Sleep(patience, adminRetry) {
 			return r, err
 		}
 	}
 }
 
-func (a *admin) answerOrder(_ string, request []byte) ([]byte, error) {
-	var o order
+func (a *admin) answer(_ string, request []byte) ([]byte, error) {
+	var o adminRequest
 	if err := json.Unmarshal(request, &o); err != nil {
 		return nil, err
 	}
-	r, err := a.carryOut(a.ctx, o)
+	r, err := a.execute(a.ctx, o)
 	if err != nil {
-		r = report{Error: err.Error(), NotLeader: errors.Is(err, ErrNotLeader), Unknown: errors.Is(err, ErrUnknownOutcome)}
+		r = adminReply{Error: err.Error(), NotLeader: errors.Is(err, ErrNotLeader), Unknown: errors.Is(err, ErrUnknownOutcome)}
 	}
 	return json.Marshal(r)
 }
 
-func (a *admin) carryOut(ctx context.Context, o order) (report, error) {
+// execute carries out a request on the leader. A change waits until the last one is committed.
+func (a *admin) execute(ctx context.Context, o adminRequest) (adminReply, error) {
 	if a.leadTerm() == 0 {
-		return report{}, ErrNotLeader
+		return adminReply{}, ErrNotLeader
 	}
 	ctx, cancel := context.WithTimeout(ctx, changeTime)
 	defer cancel()
 	switch o.Op {
 	case opList:
-		return report{Members: a.survey(ctx)}, nil
-	case opVouch:
-		return a.vouch(ctx, o.ID)
+		return adminReply{Members: a.listMembers(ctx)}, nil
+	case opLogEnd:
+		return a.logEndFor(ctx, o.ID)
 	}
 	select {
 	case a.changing <- struct{}{}:
 		defer func() { <-a.changing }()
 	case <-ctx.Done():
-		return report{}, errors.New("another change of the group is under way")
+		return adminReply{}, errors.New("another change of the group is under way")
 	}
-	for !a.members.current.Load().firm {
+	for !a.members.current.Load().committed {
 		if a.leadTerm() == 0 {
-			return report{}, ErrNotLeader
+			return adminReply{}, ErrNotLeader
 		}
 		if !wait.Sleep(ctx, drainPoll) {
-			return report{}, errors.New("the last change of the group is not committed yet")
+			return adminReply{}, errors.New("the last change of the group is not committed yet")
 		}
 	}
 	switch o.Op {
 	case opAdd:
-		return report{}, a.add(ctx, o.ID, o.Addr)
+		return adminReply{}, a.add(ctx, o.ID, o.Addr)
 	case opRemove:
-		return report{}, a.remove(ctx, o.ID)
+		return adminReply{}, a.remove(ctx, o.ID)
 	case opTransfer:
-		return report{}, a.transfer(ctx, o.ID)
+		return adminReply{}, a.transfer(ctx, o.ID)
 	}
-	return report{}, fmt.Errorf("unknown order %.40q", o.Op)
+	return adminReply{}, fmt.Errorf("unknown request %.40q", o.Op)
 }
 
 // poll returns the statuses of the members that answer in time, and this replica's.
 func (a *admin) poll(ctx context.Context) map[string]transport.Status {
-	ctx, cancel := context.WithTimeout(ctx, surveyTime)
+	ctx, cancel := context.WithTimeout(ctx, pollTime)
 	defer cancel()
 	heard := map[string]transport.Status{}
 	for id, s := range a.transport.Probe(ctx, everyone) {
@@ -202,8 +203,8 @@ func (a *admin) poll(ctx context.Context) map[string]transport.Status {
 	return heard
 }
 
-// survey is Status().Members after a round of probes.
-func (a *admin) survey(ctx context.Context) []Member {
+// listMembers is Status().Members after a round of probes.
+func (a *admin) listMembers(ctx context.Context) []Member {
 	heard, members := a.poll(ctx), a.describeMembers()
 	for i, m := range members {
 		_, members[i].Reachable = heard[m.ID]
@@ -211,17 +212,17 @@ func (a *admin) survey(ctx context.Context) []Member {
 	return members
 }
 
-// vouch tells a learner where the log of a confirmed leader ends.
-func (a *admin) vouch(ctx context.Context, id string) (report, error) {
+// logEndFor tells a learner where the log of a confirmed leader ends.
+func (a *admin) logEndFor(ctx context.Context, id string) (adminReply, error) {
 	r := a.members.current.Load()
-	if !r.firm || !r.has(id) || r.votes(id) {
-		return report{}, fmt.Errorf("%.70q is no learner", id)
+	if !r.committed || !r.has(id) || r.votes(id) {
+		return adminReply{}, fmt.Errorf("%.70q is no learner", id)
 	}
 	if err := a.leadership.ConfirmLeader(ctx); err != nil {
-		return report{}, err
+		return adminReply{}, err
 	}
 	last := a.entries.last()
-	return report{LastIndex: last.index, LastTerm: last.term, ConfigIndex: r.index}, nil
+	return adminReply{LastIndex: last.index, LastTerm: last.term, ConfigIndex: r.index}, nil
 }
 
 func (a *admin) add(ctx context.Context, id, addr string) error {
@@ -243,7 +244,7 @@ func (a *admin) add(ctx context.Context, id, addr string) error {
 	}
 	a.logger.Info("adding a member", "id", id, "addr", addr)
 	return a.reconfigure(ctx, r, func(lib *raft.Raft) {
-		lib.AddNonvoter(raft.ServerID(id), raft.ServerAddress(addr), r.index, surveyTime)
+		lib.AddNonvoter(raft.ServerID(id), raft.ServerAddress(addr), r.index, pollTime)
 	})
 }
 
@@ -271,17 +272,17 @@ func (a *admin) remove(ctx context.Context, id string) error {
 		return ErrNotLeader
 	}
 	a.logger.Info("removing a member", "id", id)
-	return a.reconfigure(ctx, r, func(lib *raft.Raft) { lib.RemoveServer(raft.ServerID(id), r.index, surveyTime) })
+	return a.reconfigure(ctx, r, func(lib *raft.Raft) { lib.RemoveServer(raft.ServerID(id), r.index, pollTime) })
 }
 
 // reconfigure has Raft change the configuration from r, and waits until that is
 // applied. As with writes, the future is not waited for.
-func (a *admin) reconfigure(ctx context.Context, r *roster, change func(*raft.Raft)) error {
+func (a *admin) reconfigure(ctx context.Context, r *memberView, change func(*raft.Raft)) error {
 	term := a.leadTerm()
 	if err := a.leadership.ConfirmLeader(ctx); err != nil {
 		return err
 	}
-	if err := a.reserveRoom(a.log.End() + reserve(a.log)); err != nil {
+	if err := a.reserveRoom(a.log.End() + electionReserve(a.log)); err != nil {
 		return err
 	}
 	lib := a.raft.current.Load()
@@ -311,7 +312,7 @@ func (a *admin) transfer(ctx context.Context, id string) error {
 	case id != "" && !r.votes(id):
 		return fmt.Errorf("%.70q is not a voter: they are %v", id, r.voters)
 	case id != "":
-		if s := a.poll(ctx)[id]; !s.Voting || s.Sick { // before writes are held for it
+		if s := a.poll(ctx)[id]; !s.Voting || s.Sick { // before writes are paused for it
 			return fmt.Errorf("%s is down, not voting yet, or its disk does not answer", id)
 		}
 	}
@@ -327,9 +328,9 @@ func (a *admin) transfer(ctx context.Context, id string) error {
 	return nil
 }
 
-// tendGroup does what a leader does unasked, after each round of probes: it
-// promotes learners, and gives way to the preferred member.
-func (a *admin) tendGroup() {
+// run does what a leader does unasked, after each round of probes: it
+// promotes learners that have caught up, and hands over to the preferred member.
+func (a *admin) run() {
 	var before transport.Status // this replica's, at the last round
 	var preferAt time.Time
 	for {
@@ -347,8 +348,8 @@ func (a *admin) tendGroup() {
 				s.Voting && s.Stall < sickAfter && s.LastTerm == own.Term && s.LastIndex >= before.CommitIndex
 		}
 		for _, s := range r.servers {
-			if s.Suffrage != raft.Voter && r.firm && keepsUp(string(s.ID)) {
-				_ = a.tend(func(ctx context.Context) error { return a.promote(ctx, r, s) }) // the next round tries again
+			if s.Suffrage != raft.Voter && r.committed && keepsUp(string(s.ID)) {
+				_ = a.tryChange(func(ctx context.Context) error { return a.promote(ctx, r, s) }) // the next round tries again
 				break
 			}
 		}
@@ -360,7 +361,7 @@ func (a *admin) tendGroup() {
 			}
 		} else if time.Now().After(preferAt) {
 			a.logger.Info("handing over to the preferred leader", "id", id)
-			if err := a.tend(func(ctx context.Context) error { return a.leadership.handOver(ctx, id) }); err != nil {
+			if err := a.tryChange(func(ctx context.Context) error { return a.leadership.handOver(ctx, id) }); err != nil {
 				preferAt = time.Now().Add(preferRetry)
 			}
 		}
@@ -368,8 +369,8 @@ func (a *admin) tendGroup() {
 	}
 }
 
-// tend does the work unless an operator's change is under way.
-func (a *admin) tend(work func(context.Context) error) error {
+// tryChange does the work unless an operator's change is under way.
+func (a *admin) tryChange(work func(context.Context) error) error {
 	select {
 	case a.changing <- struct{}{}:
 		defer func() { <-a.changing }()
@@ -381,17 +382,17 @@ func (a *admin) tend(work func(context.Context) error) error {
 	return work(ctx)
 }
 
-func (a *admin) promote(ctx context.Context, r *roster, s raft.Server) error {
+func (a *admin) promote(ctx context.Context, r *memberView, s raft.Server) error {
 	if a.members.current.Load().index != r.index {
 		return nil
 	}
 	a.logger.Info("a learner has caught up, and becomes a voter", "id", s.ID)
-	return a.reconfigure(ctx, r, func(lib *raft.Raft) { lib.AddVoter(s.ID, s.Address, r.index, surveyTime) })
+	return a.reconfigure(ctx, r, func(lib *raft.Raft) { lib.AddVoter(s.ID, s.Address, r.index, pollTime) })
 }
 
-func askLeader(ctx context.Context, peers *network, leader string, o order) (r report, err error) {
+func askLeader(ctx context.Context, peers *network, leader string, o adminRequest) (r adminReply, err error) {
 	request, _ := json.Marshal(o)
-	answer, err := peers.Ask(ctx, leader, orderSubject, request)
+	answer, err := peers.Ask(ctx, leader, adminSubject, request)
 	if err == nil {
 		err = json.Unmarshal(answer, &r)
 	}
@@ -401,7 +402,7 @@ func askLeader(ctx context.Context, peers *network, leader string, o order) (r r
 	case err != nil:
 		return r, fmt.Errorf("%w: %s", ErrUnknownOutcome, err.Error())
 	case r.Error != "":
-		return r, reportedError{r}
+		return r, remoteError{r}
 	}
 	return r, nil
 }

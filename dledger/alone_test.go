@@ -15,7 +15,7 @@ func TestRefillingFounderOfOneNeverLeadsAlone(t *testing.T) {
 	for _, kind := range []string{"running", "restarted"} {
 		t.Run(kind, func(t *testing.T) {
 			t.Parallel()
-			c := newCluster(t, 1).with(brisk).start()
+			c := newCluster(t, 1).with(fastElections).start()
 			c.put(70, 10) // more than one request holds
 			c.put(20, 7000)
 			c.grow("n1", "n2")
@@ -55,7 +55,7 @@ func TestRefillingFounderOfOneNeverLeadsAlone(t *testing.T) {
 // Both have got as far as the configuration of the two of them.
 func TestRefillingPairDoesNotForgetTheThird(t *testing.T) {
 	t.Parallel()
-	c := newCluster(t, 2).with(brisk).start()
+	c := newCluster(t, 2).with(fastElections).start()
 	c.put(70, 10)
 	c.put(20, 7000)
 	c.grow("n2")
@@ -99,7 +99,7 @@ func TestBackupOfAFounderOfOneWaitsForItsGroup(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			c := newCluster(t, 1).with(brisk).start()
+			c := newCluster(t, 1).with(fastElections).start()
 			first := c.nodes[0]
 			c.put(2, 10)
 			testutil.Must(t, first.stop())
@@ -125,7 +125,7 @@ func TestBackupOfAFounderOfOneWaitsForItsGroup(t *testing.T) {
 
 func TestRecoverEndsTheWaitOfAnOnlyVoter(t *testing.T) {
 	t.Parallel()
-	c := newCluster(t, 1).with(brisk).start()
+	c := newCluster(t, 1).with(fastElections).start()
 	n := c.nodes[0]
 	c.put(2, 10)
 	testutil.Must(t, errors.Join(n.stop(), disk.Remove(n.votePath())))
@@ -141,10 +141,10 @@ func TestRecoverEndsTheWaitOfAnOnlyVoter(t *testing.T) {
 
 func TestOnlyVoterDoesNotWaitForALearner(t *testing.T) {
 	t.Parallel()
-	c := newCluster(t, 1).with(brisk).with(func(o *Options) { o.AsyncFlush = true }).start()
+	c := newCluster(t, 1).with(fastElections).with(func(o *Options) { o.AsyncFlush = true }).start()
 	n, _ := c.leader()
 	testutil.Must(t, n.AddMember(t.Context(), "n1", testutil.Addr(t)))
-	testutil.Must(t, n.rejoiner.saveNotes(false))
+	testutil.Must(t, n.rejoiner.saveVoteFile(false))
 	n.crash()
 	n.disk.RebootLosingAll()
 	c.start().put(1, 10)
@@ -152,7 +152,7 @@ func TestOnlyVoterDoesNotWaitForALearner(t *testing.T) {
 
 func TestRecoverSeesAMemberThatItsLogDoesNotList(t *testing.T) {
 	t.Parallel()
-	c := newCluster(t, 3).with(brisk).start()
+	c := newCluster(t, 3).with(fastElections).start()
 	c.converge()
 	away := c.nodes[2]
 	testutil.Must(t, away.stop())
@@ -171,7 +171,7 @@ func TestRecoverSeesAMemberThatItsLogDoesNotList(t *testing.T) {
 // Its probes would pass its log for shorter than it is, and its recovery would write over the damage.
 func TestHeldMemberDoesNotRecover(t *testing.T) {
 	t.Parallel()
-	c := newCluster(t, 3).with(brisk).with(func(o *Options) { o.Damaged = func(int64) {} }).start()
+	c := newCluster(t, 3).with(fastElections).with(func(o *Options) { o.Damaged = func(int64) {} }).start()
 	c.put(3, 10)
 	c.converge()
 	n := c.nodes[0]
@@ -184,7 +184,7 @@ func TestHeldMemberDoesNotRecover(t *testing.T) {
 		n.disk.RebootLosingAll()
 	}
 	testutil.FlipBit(t, n.disk.Root()+"/raft/data/00000000000000000000", last)
-	if n.start(t); !n.held.Load() {
+	if n.start(t); !n.awaitingRepair.Load() {
 		t.Fatal("it is not held")
 	}
 	expectError(t, n.Recover(t.Context(), n.entries.last().end), "log is damaged")

@@ -18,31 +18,32 @@ import (
 	"dlnode/internal/base/wire"
 )
 
-// mark is Raft's part of the state, saved by the state machine beside its own.
-type mark struct {
+// appliedState is Raft's share of the applied state: the last applied entry, and the configuration
+// in force there. The state machine saves it, as opaque bytes, in step with its own.
+type appliedState struct {
 	index, term uint64
 	configIndex uint64
 	config      []byte // as raft.EncodeConfiguration gives it
 }
 
-func (m mark) appendTo(b []byte) []byte {
+func (m appliedState) appendTo(b []byte) []byte {
 	return wire.AppendBytes(wire.AppendUint(b, m.index, m.term, m.configIndex), m.config)
 }
 
-// parseMark reads an empty mark as the start of the log.
-func parseMark(b []byte) (mark, error) {
+// parseApplied reads no bytes as the start of the log.
+func parseApplied(b []byte) (appliedState, error) {
 	if len(b) == 0 {
-		return mark{}, nil
+		return appliedState{}, nil
 	}
 	r := wire.NewReader(b)
-	m := mark{r.Uint(), r.Uint(), r.Uint(), slices.Clone(r.Bytes())}
+	m := appliedState{r.Uint(), r.Uint(), r.Uint(), slices.Clone(r.Bytes())}
 	if r.Err() != nil || checkConfiguration(m.config) != nil {
 		return m, fmt.Errorf("the saved Raft state is malformed: %w", commitlog.ErrCorrupt)
 	}
 	return m, nil
 }
 
-func (m mark) at(end int64) point { return point{m.index, m.term, end} }
+func (m appliedState) at(end int64) point { return point{m.index, m.term, end} }
 
 // checkConfiguration turns the library's panic into an error.
 func checkConfiguration(encoded []byte) (err error) {
@@ -75,7 +76,7 @@ type applier struct {
 	readOnly     bool
 	repairs      bool // damage that is reported gets repaired, so it is worth waiting for
 
-	applied      mark          // belongs to Raft's apply goroutine; others may use it only while Raft is stopped
+	applied      appliedState  // belongs to Raft's apply goroutine; others may use it only while Raft is stopped
 	appliedIndex atomic.Uint64 // applied.index, for any goroutine
 	entry, saved []byte        // buffers
 }
@@ -182,8 +183,8 @@ func (g *Group) Replay(from, to int64, visit func(pos int64, records []byte) err
 	return nil
 }
 
-// setApplied is for the applier, or for others while Raft is stopped.
-func (a *applier) setApplied(m mark) {
+// setApplied is for Raft's apply goroutine, or for others while Raft is stopped.
+func (a *applier) setApplied(m appliedState) {
 	if m.configIndex != a.applied.configIndex {
 		a.members.refresh(new(parseConfig(m.configIndex, m.config)))
 	}
@@ -191,7 +192,7 @@ func (a *applier) setApplied(m mark) {
 	a.appliedIndex.Store(m.index)
 }
 
-// readCommitted is ledger.read for the applier. It waits for damage to be repaired.
+// readCommitted is entryLog.read for the applier. It waits for damage to be repaired.
 func (a *applier) readCommitted(dst []byte, h header) ([]byte, error) {
 	for {
 		entry, err := a.entries.read(dst, h)
@@ -206,12 +207,12 @@ func (a *applier) readCommitted(dst []byte, h header) ([]byte, error) {
 }
 
 // base returns the state at the log's start.
-func (a *applier) base() ([]byte, mark, error) {
+func (a *applier) base() ([]byte, appliedState, error) {
 	base, saved, err := a.sm.Base(a.log.Start())
 	if err != nil {
-		return nil, mark{}, err
+		return nil, appliedState{}, err
 	}
-	m, err := parseMark(saved)
+	m, err := parseApplied(saved)
 	return base, m, err
 }
 
@@ -221,7 +222,7 @@ func (a *applier) intentPath() string { return filepath.Join(a.dir, "installing"
 // Open finish it after a crash.
 func (a *applier) restore(base []byte) (began bool, err error) {
 	err = a.sm.Restore(base, func(pos int64, saved []byte) error {
-		m, err := parseMark(saved)
+		m, err := parseApplied(saved)
 		if err == nil && (m.index == 0 || a.log.Room(pos) != a.log.SegmentSize()) {
 			err = fmt.Errorf("pos %d and entry %d are no segment boundary", pos, m.index)
 		}

@@ -15,7 +15,7 @@ import (
 // keptHeaders is how many applied entries stay in memory for followers that lag a little.
 const keptHeaders = 4096
 
-// point is the place just after an entry.
+// point is the place just after an entry: its index and term, and the position where it ends.
 type point struct {
 	index, term uint64
 	end         int64
@@ -26,31 +26,31 @@ func (h header) point() point { return point{h.index, h.term, h.end()} }
 // before compares two logs by their last entries, as an election does.
 func (p point) before(q point) bool { return p.term < q.term || p.term == q.term && p.index < q.index }
 
-// ledger is the commitlog seen as Raft entries. It keeps no file of its own.
+// entryLog is the commitlog seen as Raft entries. It keeps no file of its own.
 //
 // The headers of all entries not yet applied are in memory, so Raft's main
 // loop, which panics on a failed read, never waits for one. Older entries are
 // committed, so they never change; they are found by reading the segments.
 type entryLog struct {
 	log     *commitlog.Log
-	damaged func(pos int64)
+	damaged func(pos int64) // told where a committed entry could not be read
 	recent  recent
 
 	mu      sync.RWMutex
-	base    point    // the last entry that has left the log
-	anchor  point    // the entry before tail
-	tail    []header // up to the last entry
-	configs map[uint64][]byte
-	old     *locator
+	base    point             // the last entry that has been trimmed away; base <= anchor
+	anchor  point             // the entry just before tail; it and all before it are applied
+	tail    []header          // the entries after anchor, up to the last, without gaps
+	configs map[uint64][]byte // the bodies of the configuration entries stored or recovered since reset, by index
+	old     *locator          // finds the entries between base and anchor
 }
 
 // recover finds the entries after from, the last one that the state machine has saved.
 // It reports whether they end at damage, and not at a torn write.
-func (l *entryLog) recover(base, from point) (spoilt bool, err error) {
+func (l *entryLog) recover(base, from point) (wasWhole bool, err error) {
 	l.reset(base, from)
 	s := scanner{log: l.log}
 	err = l.log.Recover(from.end, func(pos int64) (_ int64, err error) {
-		defer func() { spoilt = errors.Is(err, commitlog.ErrCorrupt) && l.spoilt(pos) }()
+		defer func() { wasWhole = errors.Is(err, commitlog.ErrCorrupt) && l.wasWhole(pos) }()
 		h, size, err := s.next(pos)
 		if err != nil || h.index == 0 {
 			return size, err
@@ -66,7 +66,7 @@ func (l *entryLog) recover(base, from point) (spoilt bool, err error) {
 		l.add(h, body)
 		return size, nil
 	})
-	return spoilt, err
+	return wasWhole, err
 }
 
 // dropTrailingBlank cuts a blank whose entry was lost: another entry may fit there.

@@ -41,13 +41,13 @@ func (s *script) Status() transport.Status {
 func (s *script) Encode(dst []byte, e *raft.Log) ([]byte, error) { return append(dst, e.Data...), nil }
 
 func newScript(t *testing.T) *script {
-	c := newCluster(t, 2).with(patient)
+	c := newCluster(t, 2).with(slowElections)
 	s := &script{t: t, follower: c.nodes[1]}
 	s.term.Store(2)
 	s.follower.start(t)
 	var err error
 	s.tr, err = transport.Open(transport.Options{
-		ID: "n0", Peers: s.follower.opts.Peers, Group: s.follower.who.groupName(), SegmentSize: testSegment, Timeout: testutil.Patience, Replica: s,
+		ID: "n0", Peers: s.follower.opts.Peers, Group: s.follower.identity.groupName(), SegmentSize: testSegment, Timeout: testutil.Patience, Replica: s,
 	})
 	testutil.Must(t, err)
 	t.Cleanup(s.tr.Stop)
@@ -110,7 +110,7 @@ func (s *script) baseAt() ([]byte, header) {
 	testutil.Must(s.t, twin.follower.fsm.Checkpoint())
 	base, saved, err := twin.follower.fsm.Base(testSegment)
 	testutil.Must(s.t, err)
-	m, err := parseMark(saved)
+	m, err := parseApplied(saved)
 	testutil.Must(s.t, err)
 	return base, s.log[m.index]
 }
@@ -226,7 +226,7 @@ func TestInstallSurvivesAPowerCutAtEveryStep(t *testing.T) {
 
 func TestReplicaBehindTheOldestSegmentGetsEveryRetainedMessage(t *testing.T) {
 	for _, emptied := range []bool{false, true} {
-		c := newCluster(t, 3).with(patient).start()
+		c := newCluster(t, 3).with(slowElections).start()
 		leader, followers := c.leader()
 		c.write(leader, 3, 1000)
 		c.check()
@@ -330,9 +330,9 @@ func FuzzParseEntry(f *testing.F) {
 
 func FuzzParseMark(f *testing.F) {
 	config := raft.EncodeConfiguration(raft.Configuration{Servers: []raft.Server{{ID: "n0", Address: "n0"}}})
-	f.Add(mark{3, 2, 1, config}.appendTo(nil))
+	f.Add(appliedState{3, 2, 1, config}.appendTo(nil))
 	f.Fuzz(func(t *testing.T, b []byte) {
-		if m, err := parseMark(b); err == nil && len(b) > 0 && m.snapshot(0).Index != m.index {
+		if m, err := parseApplied(b); err == nil && len(b) > 0 && m.snapshot(0).Index != m.index {
 			t.Fatalf("%+v gives another snapshot", m)
 		}
 	})

@@ -1,15 +1,31 @@
 // Package dledger replicates a commitlog with hashicorp/raft. The segments are
-// Raft's log: there is no second one, and no index beside it.
+// Raft's log: there is no second one, and no index beside it. At all times:
 //
 //   - An entry holds all the records that arrived while earlier ones were being
 //     committed. The leader stamps them as it stores the entry.
 //   - An entry is committed once a majority has synced it. The leader's sync
 //     runs beside replication.
-//   - Replicas are byte-identical up to the commit index.
-//   - A replica that may have forgotten something does not vote until it has caught up.
+//   - The members' logs are byte-identical up to the commit index.
+//   - A member that may have forgotten something does not vote until it has caught up.
 //   - Members change one at a time, and a newcomer votes only once it has caught up.
-//   - A replica whose disk hangs does not lead while a majority's disks answer.
-//   - A failed write or sync stops the replica for good, and closes its peer port.
+//   - A member whose disk hangs does not lead while a majority's disks answer.
+//   - A failed write or sync stops the member for good, and closes its peer port.
+//
+// Group is made of parts, which newGroup wires together. A write passes through four:
+//
+//   - proposer queues it, and asks Raft for an empty entry.
+//   - logStore, which is Raft's LogStore, fills that entry with the queued writes and
+//     appends it to the entryLog.
+//   - replica gives the transport the entry's bytes, and makes replies wait for the sync.
+//   - applier, which is Raft's FSM, applies the committed entry and has the proposer answer the write.
+//
+// The others decide who takes part. runner starts and stops the library, and leadership follows
+// its elections. membership follows the configurations in the log, and admin changes them.
+// identity refuses peers of another group. guard keeps a member that may have forgotten something
+// from voting, rollbackDetector tells it of a store that was put back to an older state, and
+// rejoiner lifts it again. health notices a disk that hangs.
+//
+// Locks are taken in this order: rejoiner.mu, runner.mu, then those of the other parts.
 package dledger
 
 import (
@@ -40,12 +56,12 @@ var (
 
 // StateMachine is what committed records are applied to. Package fsm has the contract.
 type StateMachine interface {
-	Position() (pos int64, mark []byte)
-	Apply(pos int64, records, mark []byte) error
+	Position() (pos int64, cursor []byte)
+	Apply(pos int64, records, cursor []byte) error
 	Lead()
 	Stamp(pos int64, records []byte)
-	Base(pos int64) (base, mark []byte, err error)
-	Restore(base []byte, resetLog func(pos int64, mark []byte) error) error
+	Base(pos int64) (base, cursor []byte, err error)
+	Restore(base []byte, resetLog func(pos int64, cursor []byte) error) error
 }
 
 // Options configure a Group.
@@ -58,15 +74,15 @@ type Options struct {
 	// group; from then on the log says who its members are, and Peers only where.
 	ID    string
 	Peers map[string]string
-	// A replica with an empty log founds a group if all its Peers have one too, but
-	// never with Join, and only after FoundingWait: a group that it belongs to may call.
+	// A replica with an empty log founds a new group if all its Peers have empty logs too.
+	// It first waits FoundingWait, in case an existing group calls it. With Join it never founds one.
 	Join         bool
 	FoundingWait time.Duration
-	// PreferredLeader, if set, is given the lead whenever it is up and level.
+	// PreferredLeader, if set, is given the lead whenever it is up and has caught up.
 	PreferredLeader string
 	// Group names the group. Members of another are refused.
 	Group string
-	// Announce is passed to the other members: see Member.
+	// Announce is a text that the other members get, as Member.Announced.
 	Announce string
 	// AsyncFlush acknowledges entries before they are synced.
 	AsyncFlush bool
@@ -74,7 +90,7 @@ type Options struct {
 	ElectionTimeout time.Duration
 	// WriteTimeout (default 5 s) is how long writes wait while none is committed.
 	WriteTimeout time.Duration
-	// Full, if set, says whether this replica's disk is too full for messages: see Member.
+	// Full, if set, says whether this replica's disk is too full for messages. The others see it as Member.Full.
 	Full         func() bool
 	StateMachine StateMachine
 	// ReadOnly opens a stopped replica, with a read-only Log, for Replay and Status alone.
@@ -85,7 +101,7 @@ type Options struct {
 	Logger hclog.Logger
 
 	// Damaged, if set, is told where a committed entry could not be read, and must
-	// not wait. With it, damage that Open finds leaves the replica held: see Resume.
+	// not wait. With it, damage that Open finds makes the replica wait for a repair and Resume.
 	Damaged func(pos int64)
 	// NodeKeys, if set, is what members must prove themselves with on the peer port.
 	NodeKeys proof.Source
@@ -108,17 +124,17 @@ type Group struct {
 	raft      runner
 	votes     *voteFile
 	members   membership
-	who       identity
+	identity  identity
 	guard     guard
-	witness   witness
+	rollback  rollbackDetector
 	rejoiner  rejoiner
 	health    health
 	replica   replica
 	transport *network
 	handlers  map[string]handler
 
-	held        atomic.Bool // the log is damaged: only Ask is served until Resume succeeds
-	resumptions chan resumption
+	awaitingRepair atomic.Bool // the log is damaged: only Ask is served until Resume succeeds
+	resumptions    chan resumption
 
 	reprobe  chan struct{} // wakes watchPeers
 	wg       sync.WaitGroup
@@ -149,7 +165,7 @@ func Open(opts Options) (*Group, error) {
 	}
 	opts.WriteTimeout = cmp.Or(opts.WriteTimeout, 5*time.Second)
 	g := newGroup(opts)
-	if err := g.who.claimStore(); err != nil {
+	if err := g.identity.claimStore(); err != nil {
 		return nil, err
 	}
 	damage, err := g.votes.load()
@@ -159,8 +175,8 @@ func Open(opts Options) (*Group, error) {
 	if damage != nil {
 		opts.Logger.Warn("ignoring a damaged vote file", "error", damage)
 	}
-	notes, _ := g.votes.get()
-	g.witness.load(notes)
+	saved, _ := g.votes.get()
+	g.rollback.load(saved)
 	if err := g.recover(); err != nil {
 		return nil, errors.Join(err, g.votes.close())
 	}
@@ -172,19 +188,20 @@ func (g *Group) recover() error {
 		return err
 	}
 	_, saved := g.opts.StateMachine.Position()
-	applied, err := parseMark(saved)
+	applied, err := parseApplied(saved)
 	if err != nil {
 		return err
 	}
 	g.applier.setApplied(applied)
 	if err := g.recoverLog(); err != nil {
-		return g.hold(err)
+		return g.awaitRepair(err)
 	}
-	return g.takeStock()
+	return g.assessPast()
 }
 
-// takeStock decides, from the recovered log and the vote file, who this replica is and what it may have forgotten.
-func (g *Group) takeStock() error {
+// assessPast reads from the recovered log and the vote file which group this member
+// belongs to, and whether it may have forgotten a vote or an entry.
+func (g *Group) assessPast() error {
 	g.members.refresh(nil)
 	if g.opts.ReadOnly {
 		return nil
@@ -197,16 +214,16 @@ func (g *Group) takeStock() error {
 	if v.left != 0 && !empty {
 		return v.left
 	}
-	w := &g.who
+	w := &g.identity
 	w.mu.Lock()
 	if w.blank = empty; empty {
-		w.founders = g.who.listedIDs()
+		w.founders = g.identity.listedIDs()
 	} else {
 		w.uid, w.epoch = cmp.Or(v.uid, r.applied.uid), max(v.epoch, r.epoch)
 		g.members.joined.Store(v.joined)
 	}
 	w.mu.Unlock()
-	if r.firm && r.has(g.opts.ID) {
+	if r.committed && r.has(g.opts.ID) {
 		g.members.noteConfig(r.index, true)
 	}
 	birth := disk.Birth(g.votes.path)
@@ -215,7 +232,7 @@ func (g *Group) takeStock() error {
 		g.opts.Logger.Warn("this store is a copy, and may be older than the member was")
 	}
 	g.guard.mu.Lock()
-	g.guard.unsure = v.unsure || g.log.Unmarked() // without its mark, a damaged tail passes for a torn one
+	g.guard.logInDoubt = v.logInDoubt || g.log.Unmarked() // without the record of how far the log was synced, a damaged tail passes for a torn one
 	g.guard.mu.Unlock()
 	if !known || empty || copied || v.outdated {
 		g.guard.doubtVote()
@@ -227,7 +244,7 @@ func (g *Group) takeStock() error {
 		return err
 	}
 	return g.votes.update(func(v *vote) {
-		v.unsure, v.outdated, v.birth = g.guard.unsure || g.opts.AsyncFlush, g.guard.noVote, birth
+		v.logInDoubt, v.outdated, v.birth = g.guard.logInDoubt || g.opts.AsyncFlush, g.guard.voteInDoubt, birth
 	})
 }
 
@@ -244,7 +261,7 @@ func (g *Group) Start() error {
 	if err := g.listen(); err != nil {
 		return err
 	}
-	if g.held.Load() {
+	if g.awaitingRepair.Load() {
 		g.wg.Go(g.standBy)
 		return nil
 	}
@@ -258,21 +275,21 @@ func (g *Group) listen() error {
 	introduce := func(to string) transport.Identity { <-opened; return g.introduce(to) }
 	meet := func(id string, peer transport.Identity) error { <-opened; return g.meet(id, peer) }
 	opts := transport.Options{
-		ID: g.opts.ID, Peers: g.opts.Peers, Group: g.who.groupName(), SegmentSize: g.log.SegmentSize(),
+		ID: g.opts.ID, Peers: g.opts.Peers, Group: g.identity.groupName(), SegmentSize: g.log.SegmentSize(),
 		Announce: g.opts.Announce, Timeout: g.opts.ElectionTimeout, Replica: &g.replica, Logger: g.opts.Logger,
 		TLS: g.opts.TLS,
 	}
-	opts.Introduce, opts.Meet, opts.StartSync, opts.Answer, opts.Absent = introduce, meet, g.logStore.startSync, g.answer, g.held.Load
+	opts.Introduce, opts.Meet, opts.StartSync, opts.Answer, opts.Absent = introduce, meet, g.logStore.startSync, g.answer, g.awaitingRepair.Load
 	opts.NodeKeys = g.opts.NodeKeys
 	return g.members.openTransport(opts)
 }
 
-// join starts all but the transport. The caller holds lifeMu.
+// join starts all but the transport. The caller holds runner.mu.
 func (g *Group) join() (err error) {
-	if !g.guard.lostVote() {
+	if !g.guard.distrustsVote() {
 		err = g.raft.start()
 	}
-	for _, loop := range []func(){g.supervise, g.proposer.run, g.rejoiner.run, g.watchPeers, g.health.watch, g.admin.tendGroup} {
+	for _, loop := range []func(){g.supervise, g.proposer.run, g.rejoiner.run, g.watchPeers, g.health.watch, g.admin.run} {
 		g.wg.Go(loop)
 	}
 	return err
@@ -297,14 +314,23 @@ func (g *Group) close() (err error) {
 	if err := g.Err(); !errors.Is(err, commitlog.ErrClosed) {
 		return errors.Join(fmt.Errorf("replica had stopped: %w", err), g.saveDeparture())
 	}
-	if g.transport.Transport == nil || g.held.Load() {
+	if g.transport.Transport == nil || g.awaitingRepair.Load() {
 		return nil
 	}
-	if err := g.rejoiner.saveNotes(true); err != nil || !g.guard.sure() {
+	if err := g.rejoiner.saveVoteFile(true); err != nil || !g.guard.trusted() {
 		return err
 	}
 	if err := g.log.Sync(g.log.End()); err != nil {
 		return err
 	}
-	return g.votes.update(func(v *vote) { v.unsure = false })
+	return g.votes.update(func(v *vote) { v.logInDoubt = false })
+}
+
+// saveDeparture keeps a replica that has left from starting again.
+func (g *Group) saveDeparture() error {
+	why, left := errors.AsType[departure](g.Err())
+	if !left {
+		return nil
+	}
+	return g.votes.update(func(v *vote) { v.left, v.logInDoubt, v.outdated = why, true, true })
 }

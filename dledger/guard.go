@@ -11,64 +11,68 @@ import (
 	"dlnode/transport"
 )
 
-// nobody is no valid id. A vote for it uses up a term.
+// nobody is no valid id. A member that cannot recall its vote in a term records one for nobody, and so gives no second.
 const nobody = "-"
 
-// guard keeps a replica that may have forgotten something from acting on it.
+// guard keeps a member that may have forgotten something from voting on it.
 //
-// Such a replica is new, or has lost its vote file or its log, or is an older
-// copy of itself, or stopped uncleanly while it acknowledged unsynced entries.
-// Whatever it acknowledged, a leader had first. So the best log among the other
-// members, or the log of a current leader, is a floor: it votes only for logs
-// that reach the floor, and is sure of itself again when its own does.
+// Raft assumes that a member remembers every entry that it acknowledged and every vote that
+// it gave. That fails for one that is new, has lost its log or its vote file, is an older copy
+// of itself, or stopped uncleanly under AsyncFlush.
 //
-// Without its true vote it could also follow a deposed leader or vote twice in
-// a term. So it runs no Raft until every other voter has told it their term. Its
-// own idea of the voters may be outdated, so it takes that of the best log. A
-// new group starts the same way. A learner needs only a confirmed leader's word:
-// no vote of its own counts in that configuration.
+// Forgotten entries: whatever it acknowledged, a leader had first. So the best log among the
+// other voters, or the log of a current leader, is at least as long as its own was. That is the
+// floor. The member votes only for logs that reach the floor, and is trusted again when its own does.
+//
+// A forgotten vote: it could follow a deposed leader, or vote twice in a term. So it runs no
+// Raft until every other voter has told it their term. Its own idea of the voters may be
+// outdated, so it takes that of the best log. A new group starts the same way. A learner
+// needs only the word of a confirmed leader, since no vote of its own counts.
 type guard struct {
 	id string
 
-	mu      sync.Mutex
-	unsure  bool
-	noVote  bool // its term and vote are not to be trusted
-	doubted bool // noVote has been set since this process started, which covers all that came before
-	floor   *point
-	heard   map[string]transport.Status // since this process started
+	mu          sync.Mutex
+	logInDoubt  bool   // the log may lack entries that were acknowledged
+	voteInDoubt bool   // the term and vote prove nothing; implies logInDoubt
+	doubted     bool   // voteInDoubt has been set in this process, which covers every earlier loss
+	floor       *point // nil until enough peers have been heard
+	waiting     string // what is missing for a floor, in words for an operator
+
+	// The last status of each peer since this process started, and when it came.
+	heard   map[string]transport.Status
 	heardAt map[string]time.Time
-	waiting string // what it lacks for a floor
 }
 
 func lastOf(s transport.Status) point { return point{index: s.LastIndex, term: s.LastTerm} }
 
-func (d *guard) sure() bool {
+func (d *guard) trusted() bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return !d.unsure
+	return !d.logInDoubt
 }
 
-func (d *guard) lostVote() bool {
+func (d *guard) distrustsVote() bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return d.noVote
+	return d.voteInDoubt
 }
 
-// doubtVote reports whether that is news.
+// doubtVote distrusts both vote and log, once in a process. It reports whether this was that once.
 func (d *guard) doubtVote() bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.doubted {
 		return false
 	}
-	d.unsure, d.noVote, d.doubted, d.floor = true, true, true, nil
+	d.logInDoubt, d.voteInDoubt, d.doubted, d.floor = true, true, true, nil
 	return true
 }
 
+// allows reports whether a log that ends at last may get this member's vote.
 func (d *guard) allows(last point) bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return !d.unsure || d.floor != nil && !last.before(*d.floor)
+	return !d.logInDoubt || d.floor != nil && !last.before(*d.floor)
 }
 
 func (d *guard) hear(id string, s transport.Status) {
@@ -90,7 +94,7 @@ func (d *guard) heardSince(since time.Time) map[string]transport.Status {
 func (d *guard) trust() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.unsure, d.noVote, d.floor = false, false, nil
+	d.logInDoubt, d.voteInDoubt, d.floor = false, false, nil
 }
 
 func (d *guard) lastHeard(id string) transport.Status {
@@ -110,7 +114,7 @@ func (d *guard) problem() string {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	switch {
-	case !d.unsure:
+	case !d.logInDoubt:
 		return ""
 	case d.floor == nil && d.waiting != "":
 		return "this store is new or may have lost writes: " + d.waiting
@@ -118,12 +122,15 @@ func (d *guard) problem() string {
 	return "this store is new or may have lost writes: it votes once it has caught up"
 }
 
-// showConfig returns a configuration as Raft is to see it. While the replica is
-// unsure, one in which it votes alone gets a second voter, who never answers.
-// See advanceGuard for the way back.
+// showConfig returns a configuration as Raft is to see it.
+//
+// The guard stops elections by refusing to carry requests for votes, but an only voter sends
+// none. And the log of a group that grew from one member begins with just such a configuration.
+// So while the log is in doubt, Raft is shown a second voter that never answers. Raft is
+// restarted to show it the true configuration again.
 func (d *guard) showConfig(body []byte) []byte {
 	c := parseConfig(0, body)
-	if d.sure() || !slices.Equal(c.ids(false), []string{d.id}) {
+	if d.trusted() || !slices.Equal(c.ids(false), []string{d.id}) {
 		return body
 	}
 	return raft.EncodeConfiguration(raft.Configuration{Servers: append(c.servers, raft.Server{ID: nobody, Address: nobody})})

@@ -175,8 +175,8 @@ func (c *cluster) with(change func(*Options)) *cluster {
 	return c
 }
 
-// patient keeps Raft's own timers from acting within a test.
-func patient(o *Options) { o.ElectionTimeout = 2 * testutil.Patience }
+// slowElections keeps Raft's own timers from acting within a test.
+func slowElections(o *Options) { o.ElectionTimeout = 2 * testutil.Patience }
 
 func (c *cluster) start() *cluster {
 	c.t.Helper()

@@ -66,7 +66,7 @@ type health struct {
 	log             *commitlog.Log
 	votes           *voteFile
 	raft            *runner
-	config          func() *roster
+	config          func() *memberView
 	status          func() transport.Status
 	electionTimeout time.Duration
 

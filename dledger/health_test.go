@@ -38,7 +38,7 @@ func TestLeaderWithAHungDiskResigns(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			c := newCluster(t, 3).with(brisk).start()
+			c := newCluster(t, 3).with(fastElections).start()
 			old := c.converge()
 			_, others := c.leader()
 			release := old.hang(t, match)
@@ -58,7 +58,7 @@ func TestLeaderWithAHungDiskResigns(t *testing.T) {
 
 func TestFollowerWithAHungDiskDoesNotLead(t *testing.T) {
 	t.Parallel()
-	c := newCluster(t, 3).with(patient).start()
+	c := newCluster(t, 3).with(slowElections).start()
 	leader := c.converge()
 	_, others := c.leader()
 	n := others[0]
@@ -78,7 +78,7 @@ func TestFollowerWithAHungDiskDoesNotLead(t *testing.T) {
 // Every sync takes longer than the election timeout, and the log's longer than a leader's may.
 func TestSlowDisksEverywhereCauseNoEndlessElections(t *testing.T) {
 	t.Parallel()
-	c := newCluster(t, 3).with(brisk).with(func(o *Options) { o.WriteTimeout = testutil.Patience }).start()
+	c := newCluster(t, 3).with(fastElections).with(func(o *Options) { o.WriteTimeout = testutil.Patience }).start()
 	leader := c.converge()
 	slow := func(match func(simdisk.Op, string) bool, by time.Duration) {
 		for _, n := range c.nodes {

@@ -22,9 +22,9 @@ import (
 
 const (
 	formatLine = "dlnode raft log, format 1\n"
-	// maxAcquaintances bounds what is kept of those who connect.
-	maxAcquaintances = 256
-	maxUID           = 32
+	// maxKnownPeers bounds what is kept of those who connect.
+	maxKnownPeers = 256
+	maxUID        = 32
 )
 
 // ErrRemoved stops a replica that is no longer a member: it was removed, or
@@ -60,7 +60,7 @@ type identity struct {
 	log      *commitlog.Log
 	dir      string
 	readOnly bool
-	config   func() *roster
+	config   func() *memberView
 	forget   func(match func(id string) bool) // drops the statuses that those peers have sent
 
 	mu       sync.Mutex
@@ -96,23 +96,6 @@ func (w *identity) knows(id string) bool {
 	defer w.mu.Unlock()
 	_, known := w.met[id]
 	return known
-}
-
-func (g *Group) introduce(to string) transport.Identity {
-	uid, epoch, blank := g.who.own()
-	seen := g.witness.recall(to)
-	return transport.Identity{Group: g.who.groupName(), UID: uid, Epoch: epoch, Blank: blank, Incarnation: seen.life, DurableIndex: seen.held}
-}
-
-// meet judges a handshake.
-func (g *Group) meet(id string, peer transport.Identity) error {
-	if err := g.who.compare(id, peer); err != nil {
-		return err
-	}
-	if !g.held.Load() {
-		g.witness.weigh(id, trace{peer.Incarnation, peer.DurableIndex})
-	}
-	return nil
 }
 
 // votersOf is the configuration in which those ids vote, each with its id for an address.
@@ -154,7 +137,7 @@ func (w *identity) raiseEpoch() {
 	clear(w.met)
 }
 
-// groupName is the part of the identity that every release compares.
+// groupName is the group's name with its founders, as the handshake and the version file have it.
 func (w *identity) groupName() string {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -167,6 +150,8 @@ func (w *identity) sign(encoded []byte) []byte {
 	return signConfig(encoded, cmp.Or(w.config().uid, uid, rand.Text()), epoch)
 }
 
+// compare accepts or refuses a peer by the identity in its handshake. A blank member may adopt
+// that identity, and one that finds itself fenced or in the wrong group stops.
 func (w *identity) compare(id string, peer transport.Identity) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -178,8 +163,8 @@ func (w *identity) compare(id string, peer transport.Identity) error {
 		return fmt.Errorf("%q is of group %q, but %s is of group %q", id, name, w.id, w.name)
 	case len(peer.UID) > maxUID || len(founders) > MaxMembers*65:
 		return fmt.Errorf("%q names no valid group", id)
-	case len(w.met)+len(w.foreign) >= maxAcquaintances && !w.config().has(id):
-		return fmt.Errorf("%q is no member, and %d such nodes have connected already", id, maxAcquaintances)
+	case len(w.met)+len(w.foreign) >= maxKnownPeers && !w.config().has(id):
+		return fmt.Errorf("%q is no member, and %d such nodes have connected already", id, maxKnownPeers)
 	case peer.Blank:
 	case w.blank && (!w.adopted || !foreign && peer.Epoch > w.epoch):
 		w.founders, w.uid, w.epoch, w.adopted = founders, peer.UID, peer.Epoch, true
@@ -205,8 +190,8 @@ func (w *identity) compare(id string, peer transport.Identity) error {
 	return nil
 }
 
-// whyNotFound says what keeps a blank replica, whose peers are all blank, from founding a group.
-func (w *identity) whyNotFound(mustWait bool) string {
+// whyNotFounding says what keeps a blank member, whose peers are all blank, from founding a group, or "".
+func (w *identity) whyNotFounding(mustWait bool) string {
 	own := w.groupName()
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -279,4 +264,22 @@ func (w *identity) writeVersion(dirs []string) error {
 // listedIDs are the founders that the options would give.
 func (w *identity) listedIDs() string {
 	return strings.Join(slices.Sorted(maps.Keys(w.peers)), ",")
+}
+
+// introduce is this member's half of a handshake: who it is, and what it remembers of that peer.
+func (g *Group) introduce(to string) transport.Identity {
+	uid, epoch, blank := g.identity.own()
+	seen := g.rollback.recall(to)
+	return transport.Identity{Group: g.identity.groupName(), UID: uid, Epoch: epoch, Blank: blank, Incarnation: seen.incarnation, DurableIndex: seen.durableIndex}
+}
+
+// meet checks a peer's half of a handshake.
+func (g *Group) meet(id string, peer transport.Identity) error {
+	if err := g.identity.compare(id, peer); err != nil {
+		return err
+	}
+	if !g.awaitingRepair.Load() {
+		g.rollback.check(id, peerRecord{peer.Incarnation, peer.DurableIndex})
+	}
+	return nil
 }

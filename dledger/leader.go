@@ -34,7 +34,7 @@ type leadership struct {
 	proposer  *proposer
 	health    *health
 	transport *network
-	config    func() *roster
+	config    func() *memberView
 	status    func() transport.Status
 	lead      func() // tells the state machine to stamp from what it has applied
 	announce  string
@@ -193,23 +193,23 @@ func (l *leadership) handOver(ctx context.Context, to string) error {
 		return errors.New("handover: the last writes were not committed in time")
 	}
 	for l.proposer.leadTerm.Load() != 0 {
-		var heir string
+		var successor string
 		own := l.status()
 		// A follower with a full or slow disk is the last resort.
-		findHeir := func(heard map[string]transport.Status) (fit bool) {
+		findSuccessor := func(heard map[string]transport.Status) (fit bool) {
 			for id, s := range heard {
 				able := s.Voting && !s.Learner && !s.Sick && (to == "" || to == id)
 				if able && s.Term == own.Term && lastOf(s) == lastOf(own) && !fit {
-					heir, fit = id, to == id || !s.Full && s.Stall < sickAfter/4
+					successor, fit = id, to == id || !s.Full && s.Stall < sickAfter/4
 				}
 			}
 			return fit
 		}
 		round, endRound := context.WithTimeout(ctx, handoverTime/8) // a silent member is not waited for
-		heard := l.transport.Probe(round, findHeir)
+		heard := l.transport.Probe(round, findSuccessor)
 		late := round.Err() != nil
 		endRound()
-		if findHeir(heard); heir != "" && l.transport.TimeoutNow(raft.ServerID(heir), "", nil, nil) == nil {
+		if findSuccessor(heard); successor != "" && l.transport.TimeoutNow(raft.ServerID(successor), "", nil, nil) == nil {
 			break
 		}
 		if len(heard) == 0 && !late || !wait.Sleep(ctx, drainPoll) {

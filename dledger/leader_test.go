@@ -20,7 +20,7 @@ import (
 )
 
 func TestWritesShareEntries(t *testing.T) {
-	c := newCluster(t, 3).with(patient).start()
+	c := newCluster(t, 3).with(slowElections).start()
 	leader, followers := c.leader()
 	if r := <-followers[0].send("x"); !errors.Is(r.err, ErrNotLeader) {
 		t.Errorf("write to a follower: %v", r.err)
@@ -47,7 +47,7 @@ func TestWritesShareEntries(t *testing.T) {
 
 // Raft's timers are set too long to help here.
 func TestDeadLeaderIsReplacedWithoutATimeout(t *testing.T) {
-	c := newCluster(t, 3).with(patient).start()
+	c := newCluster(t, 3).with(slowElections).start()
 	for range 10 {
 		leader, _ := c.leader()
 		c.write(leader, 3, 500)
@@ -62,7 +62,7 @@ func TestDeadLeaderIsReplacedWithoutATimeout(t *testing.T) {
 }
 
 func TestLeadersSyncRunsBesideReplication(t *testing.T) {
-	c := newCluster(t, 3).with(patient).start()
+	c := newCluster(t, 3).with(slowElections).start()
 	leader := c.converge()
 	_, followers := c.leader()
 	verdict, end := make(chan struct{}), leader.log.End()
@@ -93,7 +93,7 @@ func TestLeadersSyncRunsBesideReplication(t *testing.T) {
 }
 
 func TestDeposedLeader(t *testing.T) {
-	c := newCluster(t, 3).with(patient).proxied().start()
+	c := newCluster(t, 3).with(slowElections).proxied().start()
 	old, others := c.leader()
 	c.write(old, 2, 0)
 	c.converge()
@@ -147,7 +147,7 @@ func TestEveryWriteGetsAnOutcomeWithoutAMajority(t *testing.T) {
 }
 
 func TestHandoverUnderLoadLeavesNoDoubt(t *testing.T) {
-	c := newCluster(t, 3).with(patient).start()
+	c := newCluster(t, 3).with(slowElections).start()
 	var stop atomic.Bool
 	var acks atomic.Int32
 	finished := make(chan struct{})
@@ -183,7 +183,7 @@ func TestHandoverUnderLoadLeavesNoDoubt(t *testing.T) {
 }
 
 func TestFailedHandoverResumesWrites(t *testing.T) {
-	c := newCluster(t, 3).with(patient).proxied().start()
+	c := newCluster(t, 3).with(slowElections).proxied().start()
 	leader, _ := c.leader()
 	c.isolate(leader, true)
 	if err := leader.Handover(context.Background()); err == nil {
@@ -194,7 +194,7 @@ func TestFailedHandoverResumesWrites(t *testing.T) {
 }
 
 func TestFullDisksCauseNoElection(t *testing.T) {
-	c := newCluster(t, 3).with(patient).start()
+	c := newCluster(t, 3).with(slowElections).start()
 	leader := c.converge()
 	term := leader.Status().Term
 	for _, n := range c.nodes {
@@ -232,7 +232,7 @@ func TestForgetfulReplicaDoesNotVote(t *testing.T) {
 		"damaged vote file":            func(t *testing.T, n *node) { testutil.FlipBit(t, n.votePath(), 1) },
 	} {
 		t.Run(name, func(t *testing.T) {
-			c := newCluster(t, 3).with(patient).with(func(o *Options) { o.AsyncFlush = strings.Contains(name, "async") }).start()
+			c := newCluster(t, 3).with(slowElections).with(func(o *Options) { o.AsyncFlush = strings.Contains(name, "async") }).start()
 			a := c.converge()
 			_, others := c.leader()
 			b, away := others[0], others[1]
@@ -298,7 +298,7 @@ func TestTermAndCandidateAreSavedTogether(t *testing.T) {
 
 // Each follower's disk holds it in its new term until the other has campaigned too.
 func TestSplitVoteIsSettledWithoutATimeout(t *testing.T) {
-	c := newCluster(t, 3).with(patient).start()
+	c := newCluster(t, 3).with(slowElections).start()
 	leader := c.converge()
 	_, followers := c.leader()
 	var bothCampaign sync.WaitGroup
@@ -320,7 +320,7 @@ func TestSplitVoteIsSettledWithoutATimeout(t *testing.T) {
 
 // Two replicas wait to reach the third's log, and then that one loses its tail too.
 func TestGroupRecoversWhenTheBestLogShrinks(t *testing.T) {
-	c := newCluster(t, 3).with(patient).with(func(o *Options) { o.AsyncFlush = true }).start()
+	c := newCluster(t, 3).with(slowElections).with(func(o *Options) { o.AsyncFlush = true }).start()
 	best := c.converge()
 	_, others := c.leader()
 	for _, n := range others {

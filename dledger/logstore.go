@@ -143,10 +143,6 @@ func (s *logStore) DeleteRange(from, to uint64) error {
 	return s.entries.cut(from)
 }
 
-// reserve is the disk space that writes leave free for the entries of a new
-// term. Without it a full disk would depose one leader after another.
-func reserve(log *commitlog.Log) int64 { return min(64<<10, log.SegmentSize()/4) }
-
 func (s *logStore) startSync() {
 	if !s.asyncFlush {
 		s.log.StartSync()

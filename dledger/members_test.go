@@ -15,8 +15,8 @@ import (
 	"dlnode/internal/base/testutil"
 )
 
-// brisk lets Raft's timers settle what a test leaves to them.
-func brisk(o *Options) { o.ElectionTimeout = testutil.Patience / 60 }
+// fastElections lets Raft's timers settle what a test leaves to them.
+func fastElections(o *Options) { o.ElectionTimeout = testutil.Patience / 60 }
 
 // newcomer makes a node whose peers are the present ones and itself. Theirs stay as they are.
 func (c *cluster) newcomer(id string) *node {
@@ -32,11 +32,11 @@ func (c *cluster) newcomer(id string) *node {
 
 func (n *node) addr() string { return n.opts.Peers[n.opts.ID] }
 
-// change repeats an order that an election has interrupted.
-func (c *cluster) change(what string, order func(context.Context) error) {
+// change repeats a request that an election has interrupted.
+func (c *cluster) change(what string, adminRequest func(context.Context) error) {
 	c.t.Helper()
 	testutil.Eventually(c.t, what, func() bool {
-		err := order(context.Background())
+		err := adminRequest(context.Background())
 		if err != nil && !errors.Is(err, ErrNotLeader) && !errors.Is(err, ErrUnknownOutcome) {
 			c.t.Fatalf("%s: %v", what, err)
 		}
@@ -51,7 +51,7 @@ func (c *cluster) grow(ids ...string) {
 		n := c.newcomer(id)
 		n.start(c.t)
 		c.change("adding "+id, func(ctx context.Context) error { return via.AddMember(ctx, id, n.addr()) })
-		testutil.Eventually(c.t, id+" is a voter", func() bool { return n.Status().Voting && n.members.current.Load().firm })
+		testutil.Eventually(c.t, id+" is a voter", func() bool { return n.Status().Voting && n.members.current.Load().committed })
 	}
 }
 
@@ -94,7 +94,7 @@ func (c *cluster) expectMembers(want string) {
 	c.t.Helper()
 	for _, n := range c.nodes {
 		testutil.Eventually(c.t, n.opts.ID+" knows that the voters are "+want, func() bool {
-			return n.Group == nil || strings.Join(n.members.current.Load().voters, ",") == want && n.members.current.Load().firm
+			return n.Group == nil || strings.Join(n.members.current.Load().voters, ",") == want && n.members.current.Load().committed
 		})
 	}
 }
@@ -108,7 +108,7 @@ func expectError(t testutil.T, err error, want string) {
 
 func TestOneGrowsToFiveAndShrinksAgain(t *testing.T) {
 	t.Parallel()
-	c := newCluster(t, 1).with(brisk).start()
+	c := newCluster(t, 1).with(fastElections).start()
 	c.put(20, 1000)
 	c.grow("n1", "n2")
 	c.put(20, 1000)
@@ -141,7 +141,7 @@ func TestOneGrowsToFiveAndShrinksAgain(t *testing.T) {
 
 func TestNewcomerFoundsNothingAndCountsForNothing(t *testing.T) {
 	t.Parallel()
-	c := newCluster(t, 1).with(brisk).start()
+	c := newCluster(t, 1).with(fastElections).start()
 	first := c.nodes[0]
 	c.put(3, 10)
 	a, b := c.newcomer("n1"), c.newcomer("n2")
@@ -183,7 +183,7 @@ func TestJoinNeverFounds(t *testing.T) {
 
 func TestEmptiedFounderOfOneIsFoundByItsGroup(t *testing.T) {
 	t.Parallel()
-	c := newCluster(t, 1).with(brisk).start()
+	c := newCluster(t, 1).with(fastElections).start()
 	c.grow("n1", "n2")
 	c.put(5, 10)
 	first := c.nodes[0]
@@ -196,7 +196,7 @@ func TestEmptiedFounderOfOneIsFoundByItsGroup(t *testing.T) {
 
 func TestRemovalThatWouldBreakTheQuorumIsRefused(t *testing.T) {
 	t.Parallel()
-	c := newCluster(t, 3).with(patient).start()
+	c := newCluster(t, 3).with(slowElections).start()
 	leader := c.converge()
 	_, others := c.leader()
 	up, down := others[0], others[1]
@@ -228,14 +228,14 @@ func TestRemovalThatWouldBreakTheQuorumIsRefused(t *testing.T) {
 
 func TestRemovedMemberGetsNoVote(t *testing.T) {
 	t.Parallel()
-	c := newCluster(t, 3).with(patient).start()
+	c := newCluster(t, 3).with(slowElections).start()
 	leader := c.converge()
 	_, others := c.leader()
 	gone, voter := others[0], others[1]
 	was := gone.replica.Status()
 	c.remove(gone, leader)
 	c.converge()
-	s := scriptAs(t, gone, leader.who.groupName())
+	s := scriptAs(t, gone, leader.identity.groupName())
 	var vote raft.RequestVoteResponse
 	req := &raft.RequestVoteRequest{Term: was.Term + 5, LastLogIndex: was.LastIndex, LastLogTerm: was.LastTerm, LeadershipTransfer: true}
 	testutil.Must(t, s.RequestVote(raft.ServerID(voter.opts.ID), "", req, &vote))
@@ -247,7 +247,7 @@ func TestRemovedMemberGetsNoVote(t *testing.T) {
 // The only log that can win belongs to a member that the other voter has never heard of.
 func TestMemberThatWasAwayVotesForANewcomer(t *testing.T) {
 	t.Parallel()
-	c := newCluster(t, 3).with(brisk).start()
+	c := newCluster(t, 3).with(fastElections).start()
 	c.converge()
 	away := c.nodes[2]
 	testutil.Must(t, away.stop())
@@ -268,7 +268,7 @@ func TestMemberThatWasAwayVotesForANewcomer(t *testing.T) {
 
 func TestTransferAndPreferredLeader(t *testing.T) {
 	t.Parallel()
-	c := newCluster(t, 3).with(patient).start()
+	c := newCluster(t, 3).with(slowElections).start()
 	for _, to := range []int{2, 2, 1, 0} {
 		testutil.Must(t, c.nodes[(to+1)%3].Transfer(t.Context(), c.nodes[to].opts.ID))
 		if leader := c.converge(); leader != c.nodes[to] {
@@ -279,7 +279,7 @@ func TestTransferAndPreferredLeader(t *testing.T) {
 	expectError(t, c.nodes[1].Transfer(t.Context(), "n2"), "n2 is down")
 
 	testutil.Must(t, errors.Join(c.nodes[1].stop(), c.nodes[0].stop()))
-	c.with(brisk).with(func(o *Options) { o.PreferredLeader = "n2" })
+	c.with(fastElections).with(func(o *Options) { o.PreferredLeader = "n2" })
 	c.nodes[0].start(t)
 	c.nodes[1].start(t)
 	c.put(3, 10)

@@ -62,19 +62,20 @@ func (c config) ids(learners bool) (ids []string) {
 	return ids
 }
 
-// roster is who belongs to the group, as this replica's log has it. It is replaced, never changed.
-type roster struct {
-	config  // the latest, which is the one that Raft goes by
-	applied config
-	firm    bool // the latest is known to be committed
-	voters  []string
-	// members and counted are for transport.Status.
+// memberView is who belongs to the group, as this member's log has it. It is replaced, never changed.
+type memberView struct {
+	config           // the latest, which Raft goes by as soon as it is stored
+	applied   config // the latest that has been applied
+	committed bool   // the latest is known to be committed
+	voters    []string
+	// members are the ids in the latest. counted are those whose votes may count, which until it is
+	// committed includes the voters before it. Both are joined by commas, for transport.Status.
 	members, counted string
 }
 
-func (r *roster) votes(id string) bool { return slices.Contains(r.voters, id) }
+func (r *memberView) votes(id string) bool { return slices.Contains(r.voters, id) }
 
-// majority reports whether the voters for which counts holds are one.
+// majority reports whether counts is true of more than half of the voters.
 func majority(voters []string, counts func(id string) bool) bool {
 	n := 0
 	for _, id := range voters {
@@ -101,7 +102,7 @@ type membership struct {
 	announce  string
 
 	mu      sync.Mutex // held while current is replaced, so that the transport is told in the same order
-	current atomic.Pointer[roster]
+	current atomic.Pointer[memberView]
 	// joined is the index of the latest committed configuration that is known to list this
 	// member, or 0. It may lie past the end of this log, since peers report theirs too.
 	joined atomic.Uint64
@@ -121,15 +122,15 @@ func (ms *membership) openTransport(opts transport.Options) (err error) {
 func (ms *membership) refresh(applied *config) {
 	ms.mu.Lock()
 	defer ms.mu.Unlock()
-	r := &roster{applied: ms.current.Load().applied}
+	r := &memberView{applied: ms.current.Load().applied}
 	if applied != nil {
 		r.applied = *applied
 	}
-	notes, _ := ms.votes.get()
+	saved, _ := ms.votes.get()
 	// Until a configuration is known to be committed, the one before may elect a leader too.
 	var inForce []config
 	for i, c := range append([]config{r.applied}, ms.entries.configsAfter(r.applied.index)...) {
-		if r.firm = i == 0 || c.index == 1 || c.index == notes.firmConfig || c.epoch > r.epoch; r.firm {
+		if r.committed = i == 0 || c.index == 1 || c.index == saved.committedConfig || c.epoch > r.epoch; r.committed {
 			inForce = nil
 		}
 		r.config, inForce = c, append(inForce, c)
@@ -145,7 +146,7 @@ func (ms *membership) refresh(applied *config) {
 	ms.tellTransport()
 }
 
-// tellTransport is called with rosterMu held.
+// tellTransport is called with mu held.
 func (ms *membership) tellTransport() {
 	if ms.transport.Transport == nil {
 		return
@@ -160,7 +161,7 @@ func (ms *membership) tellTransport() {
 
 // knownIDs returns the members. A newcomer, whose log has yet to reach its own
 // joining, also goes by its options.
-func (ms *membership) knownIDs(r *roster) []string {
+func (ms *membership) knownIDs(r *memberView) []string {
 	ids := r.ids(true)
 	if !r.has(ms.id) {
 		ids = slices.Compact(slices.Sorted(slices.Values(slices.AppendSeq(ids, maps.Keys(ms.peers)))))
@@ -170,7 +171,7 @@ func (ms *membership) knownIDs(r *roster) []string {
 
 // addresses returns the option's, then the log's: either may be outdated. A restored
 // log begins with another group's configurations, whose members must not be called.
-func (ms *membership) addresses(r *roster, id string) (addrs []string) {
+func (ms *membership) addresses(r *memberView, id string) (addrs []string) {
 	if addr := ms.peers[id]; addr != "" {
 		addrs = append(addrs, addr)
 	}
@@ -197,8 +198,8 @@ func (ms *membership) onlyVoter() bool {
 	return slices.Equal(ms.current.Load().voters, []string{ms.id})
 }
 
-// noteConfig follows a configuration that is committed, here or on a peer. The
-// replica has been removed if one leaves it out that came after one that had it.
+// noteConfig learns that the configuration at index is committed, here or on a peer, and whether
+// it lists this member. If it does not, and an earlier one did, the member has been removed and stops.
 func (ms *membership) noteConfig(index uint64, listed bool) {
 	for {
 		joined := ms.joined.Load()

@@ -54,7 +54,7 @@ type proposer struct {
 	queue     *pending.Queue // its byte count includes the flights
 	asked     int            // entries asked of Raft and not stored yet
 	flights   []flight       // in the log's order
-	gathering gathering
+	batchWait batchWait
 	finished  uint64 // how many batches have had an outcome
 	handovers int    // while there are any, writes wait in the queue
 	refusal   error  // once set, Append always fails with it
@@ -62,10 +62,10 @@ type proposer struct {
 
 // startTimer must come before the first write. The timer is closed when the member stops.
 func (p *proposer) startTimer(wg *sync.WaitGroup) (err error) {
-	if p.gathering.timer, err = wait.NewTimer(p.stopExpecting); err == nil {
+	if p.batchWait.timer, err = wait.NewTimer(p.endWait); err == nil {
 		wg.Go(func() {
 			<-p.ctx.Done()
-			p.gathering.timer.Close()
+			p.batchWait.timer.Close()
 		})
 	}
 	return err
@@ -83,7 +83,7 @@ func (p *proposer) Append(records []byte, done func(stamped []byte, err error)) 
 		return fmt.Errorf("%d bytes are %w of %d", len(records), pending.ErrTooLarge, p.log.SegmentSize())
 	}
 	if p.leadTerm.Load() != 0 {
-		if err := p.reserveRoom(p.log.End() + size + reserve(p.log)); err != nil {
+		if err := p.reserveRoom(p.log.End() + size + electionReserve(p.log)); err != nil {
 			return err
 		}
 	}
@@ -138,13 +138,13 @@ func (p *proposer) wantsEntry() bool {
 	if p.asyncFlush && p.asked == 0 && p.queue.Next() >= earlyBytes {
 		full = max(full, 1)
 	}
-	return p.asked < full && underWay < maxFlights || underWay == 0 && p.gathering.done(p.queue)
+	return p.asked < full && underWay < maxFlights || underWay == 0 && p.batchWait.done(p.queue)
 }
 
-func (p *proposer) stopExpecting() {
+func (p *proposer) endWait() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.gathering.runOut(p.queue) {
+	if p.batchWait.runOut(p.queue) {
 		p.wake()
 	}
 }
@@ -178,14 +178,14 @@ func (p *proposer) takeBatch(term uint64, end int64) *pending.Batch {
 	p.mu.Lock()
 	var b *pending.Batch
 	if term == p.leadTerm.Load() {
-		b = p.gathering.take(p.queue)
+		b = p.batchWait.take(p.queue)
 	}
 	p.mu.Unlock()
 	if b == nil {
 		return nil
 	}
 	size := headerSize + int64(len(b.Data))
-	if err := p.reserveRoom(place(p.log, end, size) + size + reserve(p.log)); err != nil {
+	if err := p.reserveRoom(place(p.log, end, size) + size + electionReserve(p.log)); err != nil {
 		p.finish(b, err) // an error from StoreLogs would depose the leader
 		return nil
 	}
@@ -211,7 +211,7 @@ func (p *proposer) committed(h header) (own *pending.Batch) {
 	settled := p.takeFlights(func(f flight) bool {
 		if f.index == h.index && f.term == h.term {
 			own = f.batch
-			p.gathering.expect(own.Writes(), time.Since(f.began), p.queue)
+			p.batchWait.expect(own.Writes(), time.Since(f.began), p.queue)
 		}
 		// Terms never fall along the log, so this entry also rules out later flights of earlier terms.
 		return f.index <= h.index || f.term < h.term
@@ -319,3 +319,7 @@ func (p *proposer) checkStall() {
 	p.abandonFlights(cause, func(flight) bool { return true })
 	w.ticks = 0
 }
+
+// electionReserve is the disk space that writes leave free for the entries of a new
+// term. Without it a full disk would depose one leader after another.
+func electionReserve(log *commitlog.Log) int64 { return min(64<<10, log.SegmentSize()/4) }

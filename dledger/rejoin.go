@@ -23,8 +23,8 @@ type rejoiner struct {
 	log          *commitlog.Log
 	votes        *voteFile
 	guard        *guard
-	witness      *witness
-	who          *identity
+	rollback     *rollbackDetector
+	identity     *identity
 	members      *membership
 	raft         *runner
 	transport    *network
@@ -44,30 +44,30 @@ const laterMember = "a member that has the later configurations"
 const waitingAlone = "its log has it as the only voter, but the group may have grown since: " +
 	"waiting to hear from a member of the group. If there is none, run dlnode recover"
 
-// finding is what a replica must assume of its past.
-type finding struct {
-	floor  point
-	term   uint64
+// safeState bounds what a member may have forgotten.
+type safeState struct {
+	floor  point  // it has acknowledged nothing past this
+	term   uint64 // it has voted in no later term
 	joined uint64 // the index of a configuration that lists it
 }
 
-// run acts on what the peers say. It alone of the watchers waits for the disk.
+// run takes a step whenever a peer reports something new, and saves the vote file.
 func (j *rejoiner) run() {
 	began, saved, complaint := time.Now(), time.Now(), ""
 	for {
 		age := time.Since(began)
 		err := j.advance(age)
-		due := time.Since(saved) >= notesPeriod
+		due := time.Since(saved) >= savePeriod
 		if due {
 			saved = time.Now()
 		}
 		if err == nil {
-			err = j.saveNotes(due)
+			err = j.saveVoteFile(due)
 		}
 		if err != nil {
 			j.fail(err)
 		}
-		pause := notesPeriod
+		pause := savePeriod
 		if problem := j.guard.problem(); problem != "" {
 			pause = probePause(time.Since(began))
 			if age < j.foundingWait {
@@ -87,29 +87,30 @@ func (j *rejoiner) run() {
 	}
 }
 
-// advance takes the steps that what has been heard allows.
+// advance finds a floor if enough peers have been heard, and lifts the guard if the log has
+// reached it. age is how long the member has been running.
 func (j *rejoiner) advance(age time.Duration) error {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	d := j.guard
 	d.mu.Lock()
-	unsure, noVote, floor, heard := d.unsure, d.noVote, d.floor, maps.Clone(d.heard)
+	logInDoubt, voteInDoubt, floor, heard := d.logInDoubt, d.voteInDoubt, d.floor, maps.Clone(d.heard)
 	d.mu.Unlock()
-	if !unsure {
+	if !logInDoubt {
 		return nil
 	}
-	if noVote {
+	if voteInDoubt {
 		j.raft.halt()
 	}
-	found, waiting := j.findFloor(heard, noVote, age)
+	found, waiting := j.findFloor(heard, voteInDoubt, age)
 	if found == nil && floor == nil {
 		d.mu.Lock()
 		defer d.mu.Unlock()
 		d.waiting = waiting
 		return nil
 	}
-	if noVote {
-		if err := j.settle(*found); err != nil {
+	if voteInDoubt {
+		if err := j.startFrom(*found); err != nil {
 			return err
 		}
 	}
@@ -128,19 +129,19 @@ func (j *rejoiner) advance(age time.Duration) error {
 			return err
 		}
 		// With AsyncFlush only a clean stop clears it.
-		if err := j.votes.update(func(v *vote) { v.unsure = j.asyncFlush }); err != nil {
+		if err := j.votes.update(func(v *vote) { v.logInDoubt = j.asyncFlush }); err != nil {
 			return err
 		}
 	}
-	restart := caughtUp && j.members.onlyVoter() // see showConfig
+	restart := caughtUp && j.members.onlyVoter() // Raft has been shown a second voter, which must go
 	if restart {
 		j.raft.mu.Lock()
 		defer j.raft.mu.Unlock()
 		j.raft.stop()
 	}
 	d.mu.Lock()
-	if !d.noVote { // or a peer has only now shown that the store was rolled back
-		d.floor, d.unsure = floor, !caughtUp
+	if !d.voteInDoubt { // or a peer has only now shown that the store was rolled back
+		d.floor, d.logInDoubt = floor, !caughtUp
 	}
 	d.mu.Unlock()
 	if restart {
@@ -149,11 +150,11 @@ func (j *rejoiner) advance(age time.Duration) error {
 	return nil
 }
 
-// findFloor returns what is missing until enough has been heard.
-func (j *rejoiner) findFloor(heard map[string]transport.Status, noVote bool, age time.Duration) (_ *finding, waiting string) {
+// findFloor returns the safe state or, until enough peers have been heard, what it is waiting for.
+func (j *rejoiner) findFloor(heard map[string]transport.Status, voteInDoubt bool, age time.Duration) (_ *safeState, waiting string) {
 	own, _ := j.votes.get()
 	best := j.status() // of the logs whose owners say who the members are
-	f := finding{term: max(own.term, best.LastTerm)}
+	f := safeState{term: max(own.term, best.LastTerm)}
 	leader, alone := "", j.members.onlyVoter()
 	for id, s := range heard {
 		if f.floor.before(lastOf(s)) {
@@ -167,7 +168,7 @@ func (j *rejoiner) findFloor(heard map[string]transport.Status, noVote bool, age
 		}
 	}
 	if best.Members == "" {
-		_, best.Members = splitGroupName(j.who.groupName())
+		_, best.Members = splitGroupName(j.identity.groupName())
 		best.Counted = best.Members
 	}
 	counted := splitIDs(best.Counted)
@@ -180,10 +181,10 @@ func (j *rejoiner) findFloor(heard map[string]transport.Status, noVote bool, age
 		missing = append(missing, laterMember)
 	}
 	switch {
-	case alone && j.waitsAlone(heard, noVote, age):
+	case alone && j.waitsAlone(heard, voteInDoubt, age):
 		return nil, waitingAlone
-	case alone && !noVote: // configurations are synced, so it has promoted no learner
-		return &finding{}, ""
+	case alone && !voteInDoubt: // configurations are synced, so it has promoted no learner
+		return &safeState{}, ""
 	case !slices.Contains(splitIDs(best.Members), j.id) && !slices.Contains(counted, j.id):
 		return nil, fmt.Sprintf("the group is %s; run dlnode member add to let %s join it", best.Members, j.id)
 	case len(missing) == 0:
@@ -191,15 +192,15 @@ func (j *rejoiner) findFloor(heard map[string]transport.Status, noVote bool, age
 			f.joined-- // its removal is under way
 		}
 		if f.floor.index == 0 && best.LastIndex == 0 {
-			waiting = j.who.whyNotFound(j.join || age < j.foundingWait)
+			waiting = j.identity.whyNotFounding(j.join || age < j.foundingWait)
 		}
 		if waiting != "" {
 			return nil, waiting
 		}
 		return &f, ""
-	case leader != "" && !noVote && heard[leader].Term >= own.term:
-		return &finding{floor: lastOf(heard[leader])}, ""
-	case leader != "" && noVote:
+	case leader != "" && !voteInDoubt && heard[leader].Term >= own.term:
+		return &safeState{floor: lastOf(heard[leader])}, ""
+	case leader != "" && voteInDoubt:
 		if found := j.askAsLearner(leader); found != nil {
 			return found, ""
 		}
@@ -209,34 +210,36 @@ func (j *rejoiner) findFloor(heard map[string]transport.Status, noVote bool, age
 
 // waitsAlone reports whether an only voter, whose log is the best that it has
 // heard of, must expect a better one.
-func (j *rejoiner) waitsAlone(heard map[string]transport.Status, noVote bool, age time.Duration) bool {
+func (j *rejoiner) waitsAlone(heard map[string]transport.Status, voteInDoubt bool, age time.Duration) bool {
 	if j.members.current.Load().index < j.members.joined.Load() {
 		return true // it has seen a later configuration
 	}
-	if !noVote {
+	if !voteInDoubt {
 		return false
 	}
-	return j.who.awaitsStatus(heard) || len(heard) == 0 && (j.join || age < j.foundingWait)
+	return j.identity.awaitsStatus(heard) || len(heard) == 0 && (j.join || age < j.foundingWait)
 }
 
-func (j *rejoiner) askAsLearner(leader string) *finding {
+// askAsLearner returns nil unless the leader confirms that it leads, and that this member is a learner.
+func (j *rejoiner) askAsLearner(leader string) *safeState {
 	ctx, cancel := context.WithTimeout(j.ctx, time.Second)
 	defer cancel()
-	a, err := askLeader(ctx, j.transport, leader, order{Op: opVouch, ID: j.id})
+	a, err := askLeader(ctx, j.transport, leader, adminRequest{Op: opLogEnd, ID: j.id})
 	if err != nil {
 		return nil
 	}
-	return &finding{point{index: a.LastIndex, term: a.LastTerm}, a.LastTerm, a.ConfigIndex}
+	return &safeState{point{index: a.LastIndex, term: a.LastTerm}, a.LastTerm, a.ConfigIndex}
 }
 
-// settle gives the replica a group, a term and a spent vote, and starts Raft.
-func (j *rejoiner) settle(f finding) error {
+// startFrom ends the doubt of the vote: it saves the group's identity, the safe term and a
+// vote for nobody in that term, and starts Raft. The log stays in doubt until it reaches the floor.
+func (j *rejoiner) startFrom(f safeState) error {
 	j.raft.mu.Lock()
 	defer j.raft.mu.Unlock()
 	j.raft.stop()
-	wasBlank, founders, uid, epoch := j.who.commit()
+	wasBlank, founders, uid, epoch := j.identity.commit()
 	if wasBlank {
-		if err := j.who.writeVersion(j.log.Dirs()); err != nil {
+		if err := j.identity.writeVersion(j.log.Dirs()); err != nil {
 			return err
 		}
 		// Others get entry 1 from the leader: its members may be long gone.
@@ -252,44 +255,45 @@ func (j *rejoiner) settle(f finding) error {
 	j.members.noteConfig(max(f.joined, 1), true)
 	term := max(f.term, j.lastEntry().term)
 	err := j.votes.update(func(v *vote) {
-		v.term, v.votedTerm, v.votedFor, v.unsure, v.outdated = term, term, nobody, true, false
-		v.uid, v.epoch, v.joined, v.left, v.firmConfig = uid, epoch, j.members.joined.Load(), 0, 0
+		v.term, v.votedTerm, v.votedFor, v.logInDoubt, v.outdated = term, term, nobody, true, false
+		v.uid, v.epoch, v.joined, v.left, v.committedConfig = uid, epoch, j.members.joined.Load(), 0, 0
 	})
 	if err != nil {
 		return err
 	}
 	j.guard.mu.Lock()
-	j.guard.noVote = false
+	j.guard.voteInDoubt = false
 	j.guard.mu.Unlock()
 	wait.Wake(j.reprobe)
 	return j.raft.start()
 }
 
-// saveNotes brings the vote file up to date with what is not Raft's.
-func (j *rejoiner) saveNotes(traces bool) error {
+// saveVoteFile brings up to date all that the vote file has beside Raft's term and vote.
+// The records of the peers are included if asked for, or if one has restarted.
+func (j *rejoiner) saveVoteFile(peerRecords bool) error {
 	saved, known := j.votes.get()
-	uid, epoch, blank := j.who.own()
+	uid, epoch, blank := j.identity.own()
 	if !known || blank {
 		return nil
 	}
-	r, w := j.members.current.Load(), j.witness
-	life := j.witness.nextLife() // before the guard is read: a life is never saved without the doubt that came before it
-	if traces || w.isUrgent() {
-		saved.traces = w.encode(r.ids(true))
+	r, w := j.members.current.Load(), j.rollback
+	incarnation := j.rollback.nextIncarnation() // before the guard is read: an incarnation is never saved without the doubt that came before it
+	if peerRecords || w.isUrgent() {
+		saved.peerRecords = w.encode(r.ids(true))
 	}
 	birth := saved.birth
 	if birth == 0 {
 		birth = disk.Birth(j.votes.path)
 	}
 	err := j.votes.update(func(v *vote) {
-		v.uid, v.epoch, v.life, v.traces, v.birth = uid, epoch, life, saved.traces, birth
-		v.firmConfig, v.joined = max(v.firmConfig, r.applied.index), max(v.joined, j.members.joined.Load())
-		if j.guard.lostVote() {
-			v.unsure, v.outdated = true, true
+		v.uid, v.epoch, v.incarnation, v.peerRecords, v.birth = uid, epoch, incarnation, saved.peerRecords, birth
+		v.committedConfig, v.joined = max(v.committedConfig, r.applied.index), max(v.joined, j.members.joined.Load())
+		if j.guard.distrustsVote() {
+			v.logInDoubt, v.outdated = true, true
 		}
 	})
 	if err == nil {
-		w.setLife(life)
+		w.setIncarnation(incarnation)
 	}
 	return err
 }

@@ -26,9 +26,9 @@ type replica struct {
 	raft           *runner
 	applier        *applier
 	members        *membership
-	who            *identity
+	identity       *identity
 	guard          *guard
-	witness        *witness
+	rollback       *rollbackDetector
 	health         *health
 	abandonFlights func(cause error, match func(flight) bool)
 	news           chan struct{} // wakes the rejoiner
@@ -43,12 +43,12 @@ type replica struct {
 func (r *replica) Status() transport.Status {
 	config, h := r.members.current.Load(), r.health
 	s := transport.Status{
-		FirstIndex: r.entries.first(), Voting: r.guard.sure() && r.Err() == nil, Full: r.full != nil && r.full(),
-		Members: config.members, Counted: config.counted, ConfigIndex: config.index, ConfigCommitted: config.firm, Learner: !config.votes(r.id),
+		FirstIndex: r.entries.first(), Voting: r.guard.trusted() && r.Err() == nil, Full: r.full != nil && r.full(),
+		Members: config.members, Counted: config.counted, ConfigIndex: config.index, ConfigCommitted: config.committed, Learner: !config.votes(r.id),
 		Stall: time.Duration(h.lately.Load()), Sick: h.sick.Load(), Prefers: r.preferred,
 	}
 	switch lib := r.raft.current.Load(); {
-	case r.guard.lostVote():
+	case r.guard.distrustsVote():
 	case lib != nil:
 		var state raft.RaftState
 		s.Term, state, s.Leader = r.raft.state(lib)
@@ -57,26 +57,26 @@ func (r *replica) Status() transport.Status {
 		v, _ := r.votes.get()
 		s.Term = v.term
 	}
-	held := r.entries.upTo(s.CommitIndex)
-	if held.end > r.log.Durable() || held.index > s.CommitIndex {
-		held.index = 0
+	durable := r.entries.upTo(s.CommitIndex)
+	if durable.end > r.log.Durable() || durable.index > s.CommitIndex {
+		durable.index = 0
 	}
-	own := r.witness.own(held.index)
+	own := r.rollback.own(durable.index)
 	last := r.entries.last() // after the term: a leader's log is then at least what it was elected with
-	s.LastIndex, s.LastTerm, s.End, s.Incarnation, s.DurableIndex = last.index, last.term, last.end, own.life, min(own.held, last.index)
+	s.LastIndex, s.LastTerm, s.End, s.Incarnation, s.DurableIndex = last.index, last.term, last.end, own.incarnation, min(own.durableIndex, last.index)
 	return s
 }
 
 // Heard takes a peer's status, from a probe in either direction.
 func (r *replica) Heard(id string, s transport.Status) {
-	if !r.who.knows(id) {
+	if !r.identity.knows(id) {
 		return // its handshake was before a recovery
 	}
 	r.guard.hear(id, s)
-	if _, _, blank := r.who.own(); !blank && s.ConfigCommitted {
+	if _, _, blank := r.identity.own(); !blank && s.ConfigCommitted {
 		r.members.noteConfig(s.ConfigIndex, slices.Contains(splitIDs(s.Members), r.id))
 	}
-	if r.witness.note(id, s) || !r.guard.sure() {
+	if r.rollback.note(id, s) || !r.guard.trusted() {
 		wait.Wake(r.news)
 	}
 }
@@ -104,7 +104,7 @@ func (r *replica) Install(base []byte) error {
 }
 
 func (r *replica) MayVote(lastIndex, lastTerm uint64) bool {
-	return r.Err() == nil && !r.raft.stale.Load() && r.witness.witnessed() && r.guard.allows(point{index: lastIndex, term: lastTerm})
+	return r.Err() == nil && !r.raft.stale.Load() && r.rollback.heardEnough() && r.guard.allows(point{index: lastIndex, term: lastTerm})
 }
 
 func (r *replica) Holds(index, term uint64) bool {
@@ -163,7 +163,7 @@ func (r *replica) Admit(entries []*raft.Log) error {
 	if err := r.Err(); err != nil {
 		return err
 	}
-	if r.raft.stale.Load() || r.raft.current.Load() == nil || r.guard.lostVote() {
+	if r.raft.stale.Load() || r.raft.current.Load() == nil || r.guard.distrustsVote() {
 		return errNotRunning
 	}
 	if len(entries) == 0 || entries[0].Index > r.entries.last().index+1 {

@@ -27,7 +27,7 @@ type runner struct {
 }
 
 // start runs a new Raft instance over the log as it is. The caller holds
-// lifeMu. An error stops the replica.
+// mu. An error stops the replica.
 func (rn *runner) start() error {
 	if rn.Err() != nil {
 		return nil // supervise has stopped Raft for the last time, or is about to
@@ -47,7 +47,7 @@ func (rn *runner) start() error {
 	return nil
 }
 
-// stop returns once the instance's goroutines have ended. The caller holds lifeMu.
+// stop returns once the instance's goroutines have ended. The caller holds mu.
 func (rn *runner) stop() {
 	if r := rn.current.Load(); r != nil {
 		stopped := r.Shutdown()
@@ -58,7 +58,7 @@ func (rn *runner) stop() {
 	}
 }
 
-// halt is stopRaft for a caller that does not hold mu.
+// halt is stop for a caller that does not hold mu.
 func (rn *runner) halt() {
 	rn.mu.Lock()
 	defer rn.mu.Unlock()

@@ -6,20 +6,20 @@ import (
 	"github.com/hashicorp/raft"
 )
 
-// UID returns the group's, or "" before its first leader has drawn one.
+// UID returns the id that tells this group from others of its name, or "" before its first leader has drawn one.
 func (g *Group) UID() string {
-	uid, _, _ := g.who.own()
+	uid, _, _ := g.identity.own()
 	return uid
 }
 
-// Seed is for a replica with an empty log, in place of Start.
-func (g *Group) Seed() *Seed { return &Seed{&g.applier, &g.who, g.votes} }
+// Seed lets a backup fill a member whose log is empty. Call it in place of Start.
+func (g *Group) Seed() *Seed { return &Seed{&g.applier, &g.identity, g.votes} }
 
 // A Seed fills an empty member from a backup. It needs no Raft, since all of a backup was committed.
 type Seed struct {
 	*applier
-	who   *identity
-	votes *voteFile
+	identity *identity
+	votes    *voteFile
 }
 
 // Begin makes the log start at a base state.
@@ -47,28 +47,32 @@ func (s *Seed) Add(entry []byte) error {
 // which may be alive and well. The other voters have empty stores, and such a
 // member votes only for the best log among all the others: this one.
 func (s *Seed) Found() error {
-	_, epoch, _ := s.who.own()
+	_, epoch, _ := s.identity.own()
 	// Whoever replays the old configurations keeps the highest epoch.
 	uid, epoch := rand.Text(), nextEpoch(epoch)
-	body := signConfig(raft.EncodeConfiguration(votersOf(s.who.listedIDs())), uid, epoch)
+	body := signConfig(raft.EncodeConfiguration(votersOf(s.identity.listedIDs())), uid, epoch)
 	last := s.entries.last()
 	h := header{index: last.index + 1, term: last.term + 1, kind: raft.LogConfiguration, pos: place(s.log, last.end, headerSize+int64(len(body)))}
 	if err := s.Add(appendEntry(nil, &h, body)); err != nil {
 		return err
 	}
 	return s.votes.update(func(v *vote) {
-		*v = vote{term: h.term, votedTerm: h.term, votedFor: nobody, uid: uid, epoch: epoch, firmConfig: h.index, joined: h.index}
+		*v = vote{term: h.term, votedTerm: h.term, votedFor: nobody, uid: uid, epoch: epoch, committedConfig: h.index, joined: h.index}
 	})
 }
 
-// BeginLoad starts the log of an empty replica at the base state that is made for
-// a mark, in place of Start. Each call of load then appends and applies an entry,
-// once stamp has told its records their position.
-func (g *Group) BeginLoad(base func(mark []byte) []byte) (load func(records []byte, stamp func(pos int64)) error, err error) {
+// BeginLoad lets a new group begin with records that it did not write, as in an import. Call it
+// on one empty founder, in place of Start. The log starts at the base state that base makes. Each
+// call of load then appends and applies an entry, once stamp has told its records their position.
+//
+// That founder has no vote file, so like its empty peers it waits for all founders. Its log is
+// then the best, and they copy it. Its uid is new, so two that were loaded apart refuse each
+// other: their entries would agree in index and term, but not in content.
+func (g *Group) BeginLoad(base func(cursor []byte) []byte) (load func(records []byte, stamp func(pos int64)) error, err error) {
 	s := g.Seed()
 	var entry []byte
 	// Entry 1 is every founder's, and has no uid.
-	m := mark{index: 2, term: 1, configIndex: 2, config: signConfig(raft.EncodeConfiguration(votersOf(g.who.listedIDs())), rand.Text(), 0)}
+	m := appliedState{index: 2, term: 1, configIndex: 2, config: signConfig(raft.EncodeConfiguration(votersOf(g.identity.listedIDs())), rand.Text(), 0)}
 	return func(records []byte, stamp func(pos int64)) error {
 		last := g.entries.last()
 		h := header{index: last.index + 1, term: last.term, kind: raft.LogCommand, pos: place(g.log, last.end, headerSize+int64(len(records)))}

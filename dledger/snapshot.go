@@ -16,11 +16,11 @@ import (
 // entries after it. Afterwards it is the base state at the log's start: a
 // follower that is sent that, and then the log, holds every retained message.
 type snapshotStore struct {
-	base     func() ([]byte, mark, error)
-	starting atomic.Pointer[mark]
+	base     func() ([]byte, appliedState, error)
+	starting atomic.Pointer[appliedState]
 }
 
-func (m mark) snapshot(size int) *raft.SnapshotMeta {
+func (m appliedState) snapshot(size int) *raft.SnapshotMeta {
 	return &raft.SnapshotMeta{
 		Version: raft.SnapshotVersionMax, ID: fmt.Sprint(m.index), Index: m.index, Term: m.term,
 		Configuration: raft.DecodeConfiguration(m.config), ConfigurationIndex: m.configIndex, Size: int64(size),
@@ -55,9 +55,9 @@ func (*snapshotStore) Create(raft.SnapshotVersion, uint64, uint64, raft.Configur
 }
 
 // Trim deletes the segments before start, a segment boundary whose base state
-// the state machine has saved with that mark. Raft never deletes segments.
+// the state machine has saved together with the appliedState in saved. Raft never deletes segments.
 func (g *Group) Trim(start int64, saved []byte) error {
-	m, err := parseMark(saved)
+	m, err := parseApplied(saved)
 	if err != nil || m.index <= 1 { // Raft sends entry 1 without a look at what precedes it
 		return err
 	}

@@ -69,7 +69,7 @@ func (g *Group) Status() Status {
 // PeerAddr returns the host:port at which a member is dialled, or "". It is cheap.
 func (g *Group) PeerAddr(id string) string { return g.members.member(id).Addr }
 
-// LastEntry returns the term and index of the log's last.
+// LastEntry returns the term and index of the log's last entry.
 func (g *Group) LastEntry() (term, index uint64) {
 	last := g.entries.last()
 	return last.term, last.index

@@ -9,9 +9,9 @@ import (
 	"github.com/hashicorp/raft"
 )
 
-// doubtTime is how long a deposed leader waits to learn whether its last
+// outcomeWait is how long a deposed leader waits to learn whether its last
 // entries were committed, before it reports their outcome as unknown.
-const doubtTime = time.Second
+const outcomeWait = time.Second
 
 func (g *Group) raftConfig() *raft.Config {
 	// The library logs every retry. What an operator needs is logged here, once.
@@ -31,7 +31,7 @@ func (g *Group) raftConfig() *raft.Config {
 		MaxAppendEntries:   64,
 		BatchApplyCh:       true,
 		NoLegacyTelemetry:  true,
-		// Raft neither takes snapshots nor compacts: see Trim.
+		// Raft neither takes snapshots nor compacts. Retention deletes segments, through Trim.
 		SnapshotInterval:         24 * time.Hour,
 		SnapshotThreshold:        math.MaxUint64,
 		TrailingLogs:             math.MaxUint64,
@@ -66,10 +66,10 @@ func (g *Group) supervise() {
 		term, leading, deposed := g.leadership.observe()
 		if deposed {
 			g.proposer.refuseWaiting(ErrNotLeader, func() bool { return g.proposer.leadTerm.Load() == 0 })
-			doubt = time.After(doubtTime)
+			doubt = time.After(outcomeWait)
 		}
 		if r := g.raft.current.Load(); leading && term != announcedTerm && r != nil {
-			// The applier sees this entry only after all of the earlier terms': see beginTerm.
+			// Once this entry is applied, so are all of earlier terms, and beginTerm can take writes.
 			announcedTerm = term
 			g.announceTerm(r)
 		}

@@ -2,7 +2,6 @@ package dledger
 
 import (
 	"bytes"
-	"errors"
 
 	"dlnode/internal/base/disk"
 )
@@ -10,10 +9,10 @@ import (
 // tornZeros is more zeros in a row than the headers of entries and records have.
 const tornZeros = 32
 
-// spoilt reports whether the bad frame at pos was once written whole, and so may
-// have been acknowledged. The log is written over zeros, so a torn write leaves
-// zeros at the end of a sector, or at its own.
-func (l *entryLog) spoilt(pos int64) bool {
+// wasWhole reports whether the bad frame at pos was once written whole, and so may have been
+// acknowledged. The log is written over zeros, so a torn write shows as zeros at the end of
+// a sector or of the frame. A frame without those was damaged afterwards.
+func (l *entryLog) wasWhole(pos int64) bool {
 	room := l.log.Room(pos)
 	frame := make([]byte, min(headerSize, room))
 	if _, err := l.log.ReadAt(frame, pos); err != nil {
@@ -35,17 +34,4 @@ func (l *entryLog) spoilt(pos int64) bool {
 		frame = frame[n:]
 	}
 	return true
-}
-
-// saveDoubt is for a recovery that cuts entries which this replica may have acknowledged.
-func (g *Group) saveDoubt() error {
-	if _, known := g.votes.get(); !known || g.opts.ReadOnly {
-		return nil
-	}
-	if err := g.votes.open(); err != nil {
-		return err
-	}
-	err := errors.Join(g.votes.update(func(v *vote) { v.unsure = true }), g.votes.close())
-	g.votes.file = nil
-	return err
 }

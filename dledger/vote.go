@@ -15,30 +15,30 @@ import (
 
 const voteVersion = 1
 
-// vote is what a replica must remember of elections.
+// vote is the content of the vote file: Raft's term and vote, and what else a member must know of its own past.
 type vote struct {
 	term      uint64
 	votedTerm uint64
 	votedFor  string
-	// unsure is set while the log may lack entries that this replica acknowledged.
-	unsure bool
+	// logInDoubt is set while the log may lack entries that this replica acknowledged.
+	logInDoubt bool
 
-	outdated bool   // the store was rolled back, so the term and vote prove nothing
-	birth    uint64 // of the file itself: see disk.Birth
-	life     uint64
-	traces   string // of the other members: see witness
-	uid      string
-	epoch    uint64
+	outdated    bool   // the store was rolled back, so the term and vote prove nothing
+	birth       uint64 // when the file itself was created; a copy of the store has another
+	incarnation uint64 // drawn anew at each start, by rollbackDetector
+	peerRecords string // what rollbackDetector remembers of the other members, encoded
+	uid         string
+	epoch       uint64
 	// The indexes of the last committed configuration, and of the last that listed this replica.
-	firmConfig, joined uint64
-	left               departure
+	committedConfig, joined uint64
+	left                    departure // set once this member is out of its group for good
 }
 
 func (v vote) encode() []byte {
 	b := wire.AppendUint(nil, voteVersion, v.term, v.votedTerm)
-	b = wire.AppendBool(wire.AppendBytes(b, v.votedFor), v.unsure, v.outdated)
-	b = wire.AppendUint(b, v.birth, v.life, v.epoch, v.firmConfig, v.joined, uint64(v.left))
-	b = wire.AppendBytes(wire.AppendBytes(b, v.uid), v.traces)
+	b = wire.AppendBool(wire.AppendBytes(b, v.votedFor), v.logInDoubt, v.outdated)
+	b = wire.AppendUint(b, v.birth, v.incarnation, v.epoch, v.committedConfig, v.joined, uint64(v.left))
+	b = wire.AppendBytes(wire.AppendBytes(b, v.uid), v.peerRecords)
 	return disk.Seal(append(b, make([]byte, disk.SectorSize-4-len(b))...))
 }
 
@@ -78,9 +78,9 @@ func (v *voteFile) load() (damage, err error) {
 	}
 	v.known = true
 	v.vote = vote{
-		term: r.Uint(), votedTerm: r.Uint(), votedFor: r.Text(), unsure: r.Bool(), outdated: r.Bool(),
-		birth: r.Uint(), life: r.Uint(), epoch: r.Uint(), firmConfig: r.Uint(), joined: r.Uint(), left: departure(r.Uint()),
-		uid: r.Text(), traces: r.Text(),
+		term: r.Uint(), votedTerm: r.Uint(), votedFor: r.Text(), logInDoubt: r.Bool(), outdated: r.Bool(),
+		birth: r.Uint(), incarnation: r.Uint(), epoch: r.Uint(), committedConfig: r.Uint(), joined: r.Uint(), left: departure(r.Uint()),
+		uid: r.Text(), peerRecords: r.Text(),
 	}
 	return nil, r.Err()
 }
@@ -126,7 +126,7 @@ func (v *voteFile) write(sector []byte) error {
 		}
 		return v.open()
 	}
-	if v.file == nil { // a held replica has not opened it
+	if v.file == nil { // a member that awaits repair has not opened it
 		if err := v.open(); err != nil {
 			return err
 		}

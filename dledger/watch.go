@@ -26,7 +26,7 @@ func (g *Group) watchPeers() {
 		leader, _ := g.leadership.Leader()
 		elected = elected || leader != ""
 		pause := idleProbes
-		if !elected || !g.guard.sure() {
+		if !elected || !g.guard.trusted() {
 			pause = probePause(time.Since(began))
 		}
 		if leader == "" {

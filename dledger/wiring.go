@@ -23,7 +23,7 @@ func newGroup(opts Options) *Group {
 
 	g.entries = entryLog{log: log, damaged: g.noteDamage}
 	g.logStore = logStore{
-		log: log, entries: &g.entries, proposer: &g.proposer, members: &g.members, stamp: sm.Stamp, sign: g.who.sign,
+		log: log, entries: &g.entries, proposer: &g.proposer, members: &g.members, stamp: sm.Stamp, sign: g.identity.sign,
 		showConfig: g.guard.showConfig, appliedIndex: g.applier.appliedIndex.Load, requestRestart: g.raft.requestRestart,
 		busy: &g.health.storing, asyncFlush: opts.AsyncFlush,
 	}
@@ -32,7 +32,7 @@ func newGroup(opts Options) *Group {
 		writeTimeout: opts.WriteTimeout, proposals: wakeup(), queue: pending.NewQueue(log.SegmentSize()),
 	}
 	g.applier = applier{
-		local: self, sm: sm, log: log, entries: &g.entries, proposer: &g.proposer, members: &g.members, learn: g.who.learn,
+		local: self, sm: sm, log: log, entries: &g.entries, proposer: &g.proposer, members: &g.members, learn: g.identity.learn,
 		beginTerm: g.leadership.beginTerm, raftStopping: g.raft.stopping, busy: &g.health.applying, news: news,
 		dir: opts.Dir, readOnly: opts.ReadOnly, repairs: opts.Damaged != nil,
 	}
@@ -42,7 +42,7 @@ func newGroup(opts Options) *Group {
 		mu: &g.proposer.mu, lead: sm.Lead, announce: opts.Announce, reprobe: reprobe,
 	}
 	g.members = membership{
-		local: self, log: log, entries: &g.entries, votes: votes, transport: peers, identity: g.who.own,
+		local: self, log: log, entries: &g.entries, votes: votes, transport: peers, identity: g.identity.own,
 		peers: opts.Peers, announce: opts.Announce,
 	}
 	g.admin = admin{
@@ -51,28 +51,28 @@ func newGroup(opts Options) *Group {
 		reserveRoom: g.health.reserve, preferred: opts.PreferredLeader,
 		changing: make(chan struct{}, 1), rounds: make(chan map[string]transport.Status),
 	}
-	g.who = identity{
+	g.identity = identity{
 		local: self, name: opts.Group, peers: opts.Peers, log: log, dir: opts.Dir, readOnly: opts.ReadOnly, config: config,
 		forget: g.guard.forget, met: map[string]transport.Identity{}, foreign: map[string]bool{},
 	}
 	g.guard = guard{id: opts.ID, heard: map[string]transport.Status{}, heardAt: map[string]time.Time{}}
-	g.witness = witness{local: self, config: config, lastEntry: g.entries.last, doubtVote: g.guard.doubtVote, news: news}
+	g.rollback = rollbackDetector{local: self, config: config, lastEntry: g.entries.last, doubtVote: g.guard.doubtVote, news: news}
 	g.rejoiner = rejoiner{
-		local: self, log: log, votes: votes, guard: &g.guard, witness: &g.witness, who: &g.who, members: &g.members, raft: &g.raft,
+		local: self, log: log, votes: votes, guard: &g.guard, rollback: &g.rollback, identity: &g.identity, members: &g.members, raft: &g.raft,
 		transport: peers, lastEntry: g.entries.last, status: status, join: opts.Join, foundingWait: opts.FoundingWait,
 		asyncFlush: opts.AsyncFlush, news: news, reprobe: reprobe,
 	}
 	g.health = health{local: self, log: log, votes: votes, raft: &g.raft, config: config, status: status, electionTimeout: opts.ElectionTimeout}
 	g.replica = replica{
-		local: self, log: log, entries: &g.entries, votes: votes, raft: &g.raft, applier: &g.applier, members: &g.members, who: &g.who,
-		guard: &g.guard, witness: &g.witness, health: &g.health, abandonFlights: g.proposer.abandonFlights, news: news,
+		local: self, log: log, entries: &g.entries, votes: votes, raft: &g.raft, applier: &g.applier, members: &g.members, identity: &g.identity,
+		guard: &g.guard, rollback: &g.rollback, health: &g.health, abandonFlights: g.proposer.abandonFlights, news: news,
 		full: opts.Full, preferred: opts.PreferredLeader, asyncFlush: opts.AsyncFlush,
 	}
 
-	g.who.founders = g.who.listedIDs()
-	g.members.current.Store(&roster{})
+	g.identity.founders = g.identity.listedIDs()
+	g.members.current.Store(&memberView{})
 	g.leadership.view.Store(&leaderView{changed: make(chan struct{})})
 	g.closeErr = sync.OnceValue(g.close)
-	g.Handle(orderSubject, g.admin.answerOrder)
+	g.Handle(adminSubject, g.admin.answer)
 	return g
 }

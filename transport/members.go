@@ -14,7 +14,7 @@ type memberList struct {
 	voters []string // this replica too, if it is one
 }
 
-// majority reports whether the voters for which counts holds are one.
+// majority reports whether counts is true of more than half of the voters.
 func (r *memberList) majority(counts func(id string) bool) bool {
 	n := 0
 	for _, id := range r.voters {

@@ -83,7 +83,7 @@ func (t *Transport) AppendEntries(id raft.ServerID, _ raft.ServerAddress, req *r
 		return nil
 	}
 	// Raft counted the leader's own copy when StoreLogs returned, unsynced. A
-	// majority needs a follower too, so holding this reply holds the commit.
+	// majority needs a follower too, so delaying this reply delays the commit.
 	index, _ := lastEntry(req)
 	if err := t.replica.Sync(index); err != nil {
 		return err

@@ -20,12 +20,12 @@ import (
 type endpoint struct {
 	*localLog
 	askAddr        atomic.Pointer[string] // where a slave's requests go: its master, or ""
-	strangerLogged atomic.Int64           // Unix second of the last refusal that was logged
+	unprovedLogged atomic.Int64           // Unix second of the last refusal that was logged
 }
 
 // link is a slave's connection to its master. It repeats its last report as a heartbeat.
 type link struct {
-	conn    patient
+	conn    timedConn
 	in      *bufio.Reader
 	buf     bytes.Buffer
 	current frame
@@ -136,8 +136,8 @@ func (e *endpoint) dial(ctx context.Context, addr string, reports ...int64) (*li
 	return l, nil
 }
 
-// meet dials a master that may be a dlnode, and returns once the two have admitted each other.
-func (e *endpoint) meet(ctx context.Context, addr string, reports ...int64) (*link, error) {
+// dialAndProve dials a master that may be a dlnode, and returns once the two have admitted each other.
+func (e *endpoint) dialAndProve(ctx context.Context, addr string, reports ...int64) (*link, error) {
 	l, err := e.dial(ctx, addr, append([]int64{reportNothing}, reports...)...)
 	if err != nil {
 		return nil, err

@@ -16,8 +16,8 @@ type localLog struct {
 	log *commitlog.Log
 	sm  StateMachine
 
-	// doubted is the last record, if recovery found that its properties may be damaged. A running slave owns it.
-	doubted record.Record
+	// suspectRecord is the last record, if recovery found that its properties may be damaged. A running slave owns it.
+	suspectRecord record.Record
 
 	// With ManualConfirm, records are applied up to the lower of committed and confirmed.
 	confirmMu sync.Mutex // held while records are applied from the log, or the log is cut
@@ -39,7 +39,7 @@ var errUnconfirmed = errors.New("not confirmed yet")
 func (ll *localLog) recoverLog() error {
 	s := ll.recoveryScanner()
 	err := ll.log.Recover(max(ll.sm.Applied(), ll.opts.Whole), s.measureTail)
-	ll.doubted = s.doubted
+	ll.suspectRecord = s.suspectRecord
 	return err
 }
 

@@ -23,29 +23,29 @@ const (
 )
 
 const (
-	// lingerLimit is how long a master that stops lets its slaves catch up.
-	lingerLimit = 2 * time.Second
+	// catchUpLimit is how long a master that stops lets its slaves catch up.
+	catchUpLimit = 2 * time.Second
 	// expiryGrain keeps many deadlines in a row from costing a pass each.
 	expiryGrain = 2 * time.Millisecond
 )
 
-// master is one spell as the log's writer.
+// master is the role of the log's writer, from when it is taken up until it stops.
 //
-// writeLoop appends a batch and goes on to the next. The batch becomes a flight,
-// which waits for syncLoop and for a slave. Whichever goroutine ends the last wait
-// reports the outcome. Under SyncFlush a slave is sent only what is synced, so that
-// no power cut leaves it ahead. Locks are taken in the order of the fields.
+// writeLoop appends a batch and goes on to the next. The batch is then in flight: it waits
+// for syncLoop and for a slave. Whichever goroutine ends the last wait reports the outcome.
+// Under SyncFlush a slave is sent only what is synced, so that no power cut leaves it ahead.
+// Locks are taken in the order of the fields.
 type master struct {
 	*endpoint
 	*statusBoard
 	waitsForSlave bool
 
-	holdMu      sync.Mutex           // orders the changes of these, and of the pairState's Slaves
-	hold        atomic.Pointer[hold] // nil while writes go on
-	taking      bool                 // the log is being extended from a slave's
-	listenUntil time.Time            // before which no slave ends the hold
-	written     atomic.Bool          // writeLoop has passed the hold
-	unnoted     atomic.Bool          // the pairState may lack a slave
+	blockMu       sync.Mutex                 // orders the changes of these, and of the pairState's Slaves
+	block         atomic.Pointer[writeBlock] // nil while writes go on
+	taking        bool                       // the log is being extended from a slave's
+	blockUntil    time.Time                  // before which no slave ends the block
+	written       atomic.Bool                // a write has been let through, so the log can no longer be extended from a slave's
+	slavesUnsaved atomic.Bool                // the pair file may lack a connected slave, so only synced bytes may be sent
 
 	flightMu    sync.Mutex // held while outcomes are reported
 	flushing    []*flight  // not yet synced and applied, in the log's order
@@ -63,12 +63,12 @@ type master struct {
 	conns     int // peers, and connections that have yet to become one
 
 	// offered is how far slaves are sent the log. A flight is listed before it is offered.
-	offered  atomic.Int64
-	appended chan struct{} // wakes syncLoop; writeLoop closes it
-	progress chan struct{} // a slave has acknowledged or left
-	errands  chan *errand
-	stopping <-chan struct{}
-	refuse   context.CancelFunc // closes stopping
+	offered       atomic.Int64
+	appended      chan struct{} // wakes syncLoop; writeLoop closes it
+	progress      chan struct{} // a slave has acknowledged or left
+	slaveRequests chan *slaveRequest
+	stopping      <-chan struct{}
+	refuse        context.CancelFunc // closes stopping
 
 	ctx              context.Context
 	cancel           context.CancelFunc
@@ -83,7 +83,7 @@ type flight struct {
 	offered  time.Time // zero until slaves may have it
 
 	awaitsFlush, awaitsSlave bool
-	outcome                  error // nil or a shortfall
+	outcome                  error // nil or a weakOutcome
 	failure                  error // of the log or the state machine
 	applied, reported        bool
 }
@@ -93,7 +93,7 @@ func (f *flight) end() int64 { return f.runs[len(f.runs)-1].end() }
 func startMaster(e *endpoint, status *statusBoard, role Role) *master {
 	m := &master{
 		endpoint: e, statusBoard: status, waitsForSlave: role == SyncMaster, queue: pending.NewQueue(e.log.SegmentSize()),
-		appended: make(chan struct{}, 1), progress: make(chan struct{}, 1), errands: make(chan *errand),
+		appended: make(chan struct{}, 1), progress: make(chan struct{}, 1), slaveRequests: make(chan *slaveRequest),
 	}
 	taking, refuse := context.WithCancel(context.Background())
 	m.stopping, m.refuse = taking.Done(), refuse
@@ -273,7 +273,7 @@ func (m *master) syncLoop() {
 		now := time.Now()
 		for _, f := range flights {
 			if f.offered = now; err != nil {
-				m.spareSlave(f)
+				m.cancelSlaveWait(f)
 			}
 			f.awaitsFlush, f.applied, f.failure = false, true, inDoubt(err)
 			m.settle(f)
@@ -283,8 +283,8 @@ func (m *master) syncLoop() {
 	}
 }
 
-// spareSlave ends the slave wait of a flight that no slave has been sent. It needs flightMu.
-func (m *master) spareSlave(f *flight) {
+// cancelSlaveWait ends the slave wait of a flight that no slave has been sent. It needs flightMu.
+func (m *master) cancelSlaveWait(f *flight) {
 	if f.awaitsSlave {
 		f.awaitsSlave, m.replicating = false, slices.DeleteFunc(m.replicating, func(other *flight) bool { return other == f })
 	}
@@ -355,7 +355,7 @@ func (m *master) expire(now time.Time) (next time.Duration) {
 			if f.awaitsFlush = false; f.outcome == nil { // a slave's failure outranks the disk's
 				f.outcome = ErrFlushTimeout
 			}
-			m.spareSlave(f)
+			m.cancelSlaveWait(f)
 			m.settle(f)
 		}
 	}
@@ -380,17 +380,17 @@ func (m *master) stop(cause error) {
 	m.work.Signal()
 	m.refuse()
 	m.writing.Wait()
-	m.linger()
-	m.peerMu.Lock() // so that adopt starts no goroutine from now on
+	m.letSlavesCatchUp()
+	m.peerMu.Lock() // so that serveConn starts no goroutine from now on
 	m.cancel()
 	m.peerMu.Unlock()
 	m.serving.Wait()
 	m.expire(time.Now().Add(m.opts.SlaveTimeout))
 }
 
-// linger makes a planned stop lose nothing, even on an asynchronous master.
-func (m *master) linger() {
-	limit := time.NewTimer(min(lingerLimit, m.opts.SlaveTimeout))
+// letSlavesCatchUp makes a planned stop lose nothing, even on an asynchronous master.
+func (m *master) letSlavesCatchUp() {
+	limit := time.NewTimer(min(catchUpLimit, m.opts.SlaveTimeout))
 	defer limit.Stop()
 	for m.anySlave(func(p *peer) bool { return p.reached < m.offered.Load() }) {
 		select {

@@ -12,6 +12,9 @@
 //   - With NodeKeys, no byte of the log passes to or from a dlnode that has not proved itself.
 //   - A log is cut unasked only on a slave: if its every record came from its
 //     master and has expired there, or of a tail that was never promised.
+//
+// Node starts and stops the roles: master, slave, or standby while the log awaits repair.
+// Each role works on the same localLog, and talks to the other node through the endpoint.
 package ha
 
 import (
@@ -43,10 +46,10 @@ type StateMachine interface {
 	Lead()
 	Observe(records []byte)
 	Stamp(pos int64, records []byte)
-	Apply(pos int64, records, mark []byte) error
-	Base(pos int64) (base, mark []byte, err error)
+	Apply(pos int64, records, cursor []byte) error
+	Base(pos int64) (base, cursor []byte, err error)
 	BareBase(pos int64) []byte
-	Restore(base []byte, resetLog func(pos int64, mark []byte) error) error
+	Restore(base []byte, resetLog func(pos int64, cursor []byte) error) error
 	Rewind(pos int64, cutLog func() error) error
 }
 
@@ -206,7 +209,7 @@ func (n *Node) acceptLoop() {
 		conn, err := n.listener.Accept()
 		switch {
 		case err == nil:
-			n.master.Load().adopt(conn)
+			n.master.Load().serveConn(conn)
 		case errors.Is(err, net.ErrClosed):
 			return
 		default: // out of descriptors, until a connection ends
@@ -243,7 +246,7 @@ func (n *Node) startRole(starting bool) error {
 	}
 	if n.role == Slave {
 		// On a full disk they stay, and cost a later master a wait.
-		_ = n.note(func(p *pairState) { *p = pairState{Lineage: p.Lineage} })
+		_ = n.updatePair(func(p *pairState) { *p = pairState{Lineage: p.Lineage} })
 		n.slave, err = startSlave(n.endpoint, n.statusBoard, n.masterAddr, last)
 		return err
 	}
@@ -256,15 +259,15 @@ func (n *Node) startRole(starting bool) error {
 		err = n.opts.Inherit(m.writeNow)
 	}
 	if err == nil && starting {
-		err = m.holdAtStart(n.listener != nil)
+		err = m.blockAtStart(n.listener != nil)
 	}
 	if err != nil && (!disk.IsShortage(err) || m.written.Load()) {
 		m.stop(err)
 		return err
 	}
 	n.master.Store(m)
-	m.holdMu.Lock()
-	defer m.holdMu.Unlock()
+	m.blockMu.Lock()
+	defer m.blockMu.Unlock()
 	n.publishStatus(m.status())
 	return nil
 }

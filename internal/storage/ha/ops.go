@@ -31,14 +31,14 @@ func (n *Node) operate(op func() error) error {
 	return op()
 }
 
-// Promote makes a slave a master, with all the records that it has. It ends a master's hold.
+// Promote makes a slave a master, with all the records that it has. It ends a master's block.
 func (n *Node) Promote(role Role) error {
 	return n.operate(func() error {
 		if role != AsyncMaster && role != SyncMaster {
 			return refuse("role %d is no master's", role)
 		}
 		if n.role != Slave {
-			return n.master.Load().overrule()
+			return n.master.Load().unblockOnRequest()
 		}
 		if err := n.listen(); err != nil {
 			return err
@@ -130,7 +130,7 @@ func (n *Node) Rewind(pos int64) error {
 		if err == nil {
 			n.confirmed.Store(min(n.confirmed.Load(), pos))
 			if n.role != Slave {
-				err = n.note(func(p *pairState) { *p = pairState{Lineage: p.Lineage, Reset: &pos} })
+				err = n.updatePair(func(p *pairState) { *p = pairState{Lineage: p.Lineage, Reset: &pos} })
 			}
 			n.opts.Logger.Warn("the log was cut back on request", "pos", pos)
 		}

@@ -37,7 +37,7 @@ func (s *scanner) measureTail(pos int64) (int64, error) {
 	if err != nil || size == 0 {
 		return size, err
 	}
-	if s.doubted = nil; r == nil {
+	if s.suspectRecord = nil; r == nil {
 		return size, nil
 	}
 	rest, err := s.restOfSector(r)
@@ -48,7 +48,7 @@ func (s *scanner) measureTail(pos int64) (int64, error) {
 		return 0, fmt.Errorf("record at pos %d: %w: %w", pos, errOverrun, disk.ErrCorrupt)
 	}
 	if len(bytes.TrimLeft(rest, "\x00")) > 0 {
-		s.doubted = append(s.doubted, r...)
+		s.suspectRecord = append(s.suspectRecord, r...)
 	}
 	return size, nil
 }
@@ -68,10 +68,10 @@ func misplaced(b []byte, pos, room int64) bool {
 	return true
 }
 
-// refetchDoubted drops the last record if recovery had reason to doubt its properties,
+// refetchSuspect drops the last record if recovery had reason to doubt its properties,
 // and the master has the same record with others. It reports whether it did.
-func (s *slave) refetchDoubted(ctx context.Context, g greeting) (bool, error) {
-	own := s.doubted
+func (s *slave) refetchSuspect(ctx context.Context, g greeting) (bool, error) {
+	own := s.suspectRecord
 	if own == nil || s.opts.ManualConfirm {
 		return false, nil
 	}
@@ -88,7 +88,7 @@ func (s *slave) refetchDoubted(ctx context.Context, g greeting) (bool, error) {
 	if err := s.writeState(name, own); err != nil {
 		return false, err
 	}
-	s.doubted = nil
+	s.suspectRecord = nil
 	s.opts.Logger.Warn("the last record is damaged, and is fetched again", "pos", pos, "savedIn", s.statePath(name))
 	return true, s.rewind(pos)
 }

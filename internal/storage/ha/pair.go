@@ -85,8 +85,8 @@ func (f *stateFiles) pairState() pairState {
 	return f.pair
 }
 
-// note changes the pairState durably, or not at all.
-func (f *stateFiles) note(change func(*pairState)) error {
+// updatePair changes the pairState durably, or not at all.
+func (f *stateFiles) updatePair(change func(*pairState)) error {
 	f.pairMu.Lock()
 	defer f.pairMu.Unlock()
 	next := f.pair
@@ -106,7 +106,7 @@ func (f *stateFiles) note(change func(*pairState)) error {
 
 // lineage is a master's, made on first use. It is empty while that cannot be saved.
 func (f *stateFiles) lineage() string {
-	_ = f.note(func(p *pairState) {
+	_ = f.updatePair(func(p *pairState) {
 		if p.Lineage == "" {
 			p.Lineage = rand.Text()
 		}

@@ -16,7 +16,7 @@ import (
 // slave cannot, is admitted only from a whitelisted address. admitMaster has the one exception.
 
 // admitSlave sends a greeting, and returns the frame that says what the slave has come for.
-func admitSlave(c patient, in io.Reader, g greeting) (kind int64, body []byte, err error) {
+func admitSlave(c timedConn, in io.Reader, g greeting) (kind int64, body []byte, err error) {
 	g.nonce = c.Nonce
 	opening := g.frame()
 	if _, err := c.Write(opening); err != nil {
@@ -46,8 +46,8 @@ func admitSlave(c patient, in io.Reader, g greeting) (kind int64, body []byte, e
 var errRefused = errors.New("the master refuses this slave")
 
 // connect wraps a new connection, in either direction.
-func (e *endpoint) connect(socket net.Conn) patient {
-	return patient{proof.NewConn(socket, e.opts.NodeKeys), e.opts.Housekeeping}
+func (e *endpoint) connect(socket net.Conn) timedConn {
+	return timedConn{proof.NewConn(socket, e.opts.NodeKeys), e.opts.Housekeeping}
 }
 
 // admitMaster reads the first frame of a link that began with reportNothing, and leaves it to be read again.
@@ -70,7 +70,7 @@ func (e *endpoint) admitMaster(l *link) error {
 	case err != nil:
 		return err
 	case g.name != e.opts.Name:
-		return stranger(fmt.Sprintf("its brokerClusterName/brokerName is %q, and this slave's is %q", g.name, e.opts.Name))
+		return wrongMaster(fmt.Sprintf("its brokerClusterName/brokerName is %q, and this slave's is %q", g.name, e.opts.Name))
 	case g.nonce == "":
 		return l.conn.Admit(proof.Master, "", "")
 	}
@@ -89,12 +89,12 @@ func (e *endpoint) admitMaster(l *link) error {
 	return l.conn.Admit(proof.Master, challenge, string(answer))
 }
 
-// logStranger logs an end that was not admitted, at most once a second. It reports whether cause is about one.
-func (e *endpoint) logStranger(cause error) bool {
+// logUnproved logs an end that was not admitted, at most once a second. It reports whether cause is about one.
+func (e *endpoint) logUnproved(cause error) bool {
 	if !errors.Is(cause, proof.ErrUnproved) {
 		return false
 	}
-	if now := time.Now().Unix(); e.strangerLogged.Swap(now) != now {
+	if now := time.Now().Unix(); e.unprovedLogged.Swap(now) != now {
 		e.opts.Logger.Warn("refused a connection to the HA port", "cause", cause)
 	}
 	return true

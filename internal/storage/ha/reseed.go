@@ -19,8 +19,8 @@ const intentFile = "reseeding"
 const replicaFile = "replica"
 
 const (
-	errOutrun     = divergence("this slave had diverged, and the master has since deleted all that it could compare")
-	errUncompared = divergence("this store may hold messages that it took as a master and no slave got, and the master has deleted all that it could compare")
+	errDivergedAndExpired = divergence("this slave had diverged, and the master has since deleted all that it could compare")
+	errUncompared         = divergence("this store may hold messages that it took as a master and no slave got, and the master has deleted all that it could compare")
 )
 
 func (s *slave) markReplica() error {
@@ -36,16 +36,16 @@ func (s *slave) markReplica() error {
 func (s *slave) checkReplica() error {
 	switch {
 	case s.diverged != "":
-		return errOutrun
+		return errDivergedAndExpired
 	case !s.replica:
 		return errUncompared
 	}
 	return nil
 }
 
-// checkOutrun returns nil if the log may be dropped for one that starts past its
+// checkFellBehind returns nil if the log may be dropped for one that starts past its
 // end, as the greeting describes it. Within one log store times never go back.
-func (s *slave) checkOutrun(g greeting) error {
+func (s *slave) checkFellBehind(g greeting) error {
 	if err := s.checkReplica(); err != nil {
 		return err
 	}
@@ -61,11 +61,11 @@ func (s *slave) checkOutrun(g greeting) error {
 		s.newest.end = last
 	}
 	if g.firstTime < s.newest.time {
-		return stranger(fmt.Sprintf("it starts past this slave's records, but %v before the newest of them",
+		return wrongMaster(fmt.Sprintf("it starts past this slave's records, but %v before the newest of them",
 			time.Duration(s.newest.time-g.firstTime)*time.Millisecond))
 	}
 	if s.unrelated(g.lineage) {
-		return stranger("it starts past this slave's records, and did not grow from the same beginning: was its store wiped?")
+		return wrongMaster("it starts past this slave's records, and did not grow from the same beginning: was its store wiped?")
 	}
 	return nil
 }

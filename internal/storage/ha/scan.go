@@ -19,8 +19,8 @@ type scanner struct {
 	foreign  bool
 	unsynced int64
 	repair   Repairer // nil if the records have no sums
-	// doubted is the last record that was measured, if it may run into damage.
-	doubted record.Record
+	// suspectRecord is the last record that was measured, if it may run into damage.
+	suspectRecord record.Record
 }
 
 // lacksSector reports whether a record's properties have zeros from the start of
@@ -143,8 +143,8 @@ func (ll *localLog) recoveryScanner() *scanner {
 	s := ll.scanner()
 	s.unsynced = 0
 	sealed, _ := disk.ReadFile(ll.statePath("durable")) // Recover reads it too, and reports an error
-	if mark, ok := disk.Unseal(sealed); ok && len(mark) == 8 {
-		s.unsynced = int64(be.Uint64(mark))
+	if synced, ok := disk.Unseal(sealed); ok && len(synced) == 8 {
+		s.unsynced = int64(be.Uint64(synced))
 	}
 	return s
 }

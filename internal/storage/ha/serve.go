@@ -26,7 +26,7 @@ const maxConns = 64
 // peer is a connection to the HA port that has said where to start.
 type peer struct {
 	Peer
-	conn    patient
+	conn    timedConn
 	from    int64 // the first byte that it was sent
 	offered chan struct{}
 
@@ -38,8 +38,8 @@ type peer struct {
 	reached int64
 }
 
-// adopt serves a new connection.
-func (m *master) adopt(conn net.Conn) {
+// serveConn serves a new connection.
+func (m *master) serveConn(conn net.Conn) {
 	m.peerMu.Lock()
 	defer m.peerMu.Unlock()
 	if m.ctx.Err() != nil || m.conns == maxConns {
@@ -57,7 +57,7 @@ func (m *master) adopt(conn net.Conn) {
 		reports := bufio.NewReader(p.conn)
 		follows, err := m.greet(ctx, p, reports)
 		if follows {
-			m.enrol(p)
+			m.addPeer(p)
 			m.peersChanged()
 			m.checkHeard()
 			sending.Go(func() { cancel(m.send(ctx, p)) })
@@ -65,7 +65,7 @@ func (m *master) adopt(conn net.Conn) {
 		}
 		cancel(err)
 		sending.Wait()
-		m.dismiss(p, context.Cause(ctx))
+		m.removePeer(p, context.Cause(ctx))
 	})
 }
 
@@ -91,13 +91,13 @@ func (m *master) greet(ctx context.Context, p *peer, reports *bufio.Reader) (fol
 		switch {
 		case err != nil:
 		case kind == posHello:
-			err = m.welcome(p, body, start)
+			err = m.acceptHello(p, body, start)
 		case kind == posRequest:
 			_, err = p.conn.Write(m.answer(body))
 		case kind == posOffer:
 			var o offer
 			if o, err = parseOffer(body); err == nil {
-				err = m.borrow(ctx, p, reports, o)
+				err = m.sendRequests(ctx, p, reports, o)
 			}
 		default:
 			err = fmt.Errorf("a frame at pos %d where a hello is due", kind)
@@ -126,8 +126,8 @@ func (m *master) greeting(start, end int64) (g greeting, err error) {
 	return g, err
 }
 
-// welcome takes a hello, and sends a base state if it asks for one.
-func (m *master) welcome(p *peer, body []byte, start int64) error {
+// acceptHello takes a hello, and sends a base state if it asks for one.
+func (m *master) acceptHello(p *peer, body []byte, start int64) error {
 	h, err := parseHello(body)
 	if p.Identity, p.from = h.Identity, h.from; err != nil || !h.reseed {
 		return err
@@ -152,7 +152,7 @@ func (m *master) firstTime(start, end int64) (int64, error) {
 	return head.StoreTime(), err
 }
 
-func (m *master) enrol(p *peer) {
+func (m *master) addPeer(p *peer) {
 	m.peerMu.Lock()
 	defer m.peerMu.Unlock()
 	if m.peers = append(m.peers, p); p.isSlave {
@@ -160,19 +160,19 @@ func (m *master) enrol(p *peer) {
 	}
 }
 
-func (m *master) dismiss(p *peer, cause error) {
+func (m *master) removePeer(p *peer, cause error) {
 	m.peerMu.Lock()
 	m.conns--
-	enrolled := slices.Contains(m.peers, p)
+	added := slices.Contains(m.peers, p)
 	m.peers = slices.DeleteFunc(m.peers, func(other *peer) bool { return other == p })
 	m.peerMu.Unlock()
 	wait.Wake(m.progress)
-	if m.releaseMeta(); enrolled {
+	if m.releaseMeta(); added {
 		m.peersChanged()
 	}
 	switch {
-	case m.ctx.Err() != nil, errors.Is(cause, context.Canceled), m.logStranger(cause):
-	case enrolled && p.isSlave:
+	case m.ctx.Err() != nil, errors.Is(cause, context.Canceled), m.logUnproved(cause):
+	case added && p.isSlave:
 		m.opts.Logger.Warn("lost a slave", "addr", p.Addr, "pos", p.reached, "cause", cause)
 	case !isNetwork(cause):
 		m.opts.Logger.Warn("closing a connection to the HA port", "addr", p.Addr, "cause", cause)
@@ -264,7 +264,7 @@ func (m *master) send(ctx context.Context, p *peer) error {
 		// Bytes that a kill would take from the master must not reach a slave: it would be ahead.
 		// Nor may those that a power cut would, unless the next start will know of that slave.
 		keep := m.log.WriteOut
-		if m.unnoted.Load() {
+		if m.slavesUnsaved.Load() {
 			keep = m.log.Sync
 		}
 		if err := keep(pos); err != nil {

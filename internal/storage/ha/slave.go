@@ -28,8 +28,8 @@ const (
 	redialPause  = 100 * time.Millisecond
 	// refusedPause is short, since the two nodes may be about to load the same new secret.
 	refusedPause = 500 * time.Millisecond
-	// complaintPause spaces out the log lines of a slave that keeps failing.
-	complaintPause = time.Minute
+	// warningPause spaces out the log lines of a slave that keeps failing.
+	warningPause = time.Minute
 
 	advice = "This slave keeps its data and acknowledges nothing. If the master's log is the one to keep, stop this node, " +
 		"move its store away and start it again. If this one is, stop the master, run dlnode promote here, " +
@@ -41,10 +41,10 @@ type divergence string
 
 func (d divergence) Error() string { return string(d) + ". " + advice }
 
-// stranger says why a master cannot be the one that this slave's log came from.
-type stranger string
+// wrongMaster says why a master cannot be the one that this slave's log came from.
+type wrongMaster string
 
-func (s stranger) Error() string {
+func (s wrongMaster) Error() string {
 	return "haMasterAddress leads to the master of another log: " + string(s)
 }
 
@@ -56,18 +56,18 @@ func ahead(own, masters int64) divergence {
 type slave struct {
 	*endpoint
 	*statusBoard
-	addr     string
-	intake   intake
-	upstream Peer          // the master, if the last attempt reached it
-	greeted  bool          // it is a dlnode
-	lineage  string        // its log's
-	borrower chan struct{} // wakes lendLoop
+	addr        string
+	intake      intake
+	upstream    Peer          // the master, if the last attempt reached it
+	greeted     bool          // it is a dlnode
+	lineage     string        // its log's
+	masterFound chan struct{} // wakes serveReadsLoop
 	// diverged is the last divergence, until a comparison succeeds. It is kept
 	// on disk, lest a master that has since expired the difference seem to be merely ahead.
 	diverged   string
-	complained time.Time
+	lastWarned time.Time
 	replica    bool                      // replicaFile exists
-	newest     struct{ end, time int64 } // of the last record, when checkOutrun last looked
+	newest     struct{ end, time int64 } // of the last record, when checkFellBehind last looked
 
 	cancel  context.CancelFunc
 	running sync.WaitGroup
@@ -75,12 +75,12 @@ type slave struct {
 
 // startSlave takes the position where the log's last record ends.
 func startSlave(e *endpoint, status *statusBoard, addr string, last int64) (*slave, error) {
-	s := &slave{endpoint: e, statusBoard: status, intake: intake{localLog: e.localLog, last: last}, borrower: make(chan struct{}, 1)}
-	note, err := disk.ReadFile(e.statePath(divergedFile))
+	s := &slave{endpoint: e, statusBoard: status, intake: intake{localLog: e.localLog, last: last}, masterFound: make(chan struct{}, 1)}
+	saved, err := disk.ReadFile(e.statePath(divergedFile))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
-	s.diverged = printable(string(note))
+	s.diverged = printable(string(saved))
 	_, err = disk.ReadFile(e.statePath(replicaFile))
 	if s.replica = err == nil; err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
@@ -92,7 +92,7 @@ func startSlave(e *endpoint, status *statusBoard, addr string, last int64) (*sla
 func (s *slave) start(addr string) {
 	var ctx context.Context
 	ctx, s.cancel = context.WithCancel(context.Background())
-	s.addr, s.upstream, s.complained = addr, Peer{}, time.Time{}
+	s.addr, s.upstream, s.lastWarned = addr, Peer{}, time.Time{}
 	s.askAddr.Store(&addr)
 	s.intake.restart()
 	if addr == "" {
@@ -101,7 +101,7 @@ func (s *slave) start(addr string) {
 	}
 	s.setProblem("")
 	s.running.Go(func() { s.run(ctx) })
-	s.running.Go(func() { s.lendLoop(ctx) })
+	s.running.Go(func() { s.serveReadsLoop(ctx) })
 }
 
 func (s *slave) stop() {
@@ -122,10 +122,10 @@ func (s *slave) run(ctx context.Context) {
 		err := s.follow(ctx)
 		if ctx.Err() != nil {
 			return
-		} else if errors.Is(err, errHealed) {
+		} else if errors.Is(err, errLogChanged) {
 			continue
 		}
-		if _, is := errors.AsType[stranger](err); is || isNetwork(err) {
+		if _, is := errors.AsType[wrongMaster](err); is || isNetwork(err) {
 			s.upstream = Peer{}
 		}
 		pause, say := s.opts.Heartbeat, s.opts.Logger.Error
@@ -135,12 +135,12 @@ func (s *slave) run(ctx context.Context) {
 			pause = min(pause, refusedPause)
 		} else if _, is := errors.AsType[divergence](err); is {
 			if pause = s.opts.Housekeeping; s.diverged == "" {
-				s.diverged, s.complained = err.Error(), time.Time{}
+				s.diverged, s.lastWarned = err.Error(), time.Time{}
 				err = errors.Join(err, s.writeState(divergedFile, []byte(s.diverged)))
 			}
 		}
-		if time.Since(s.complained) > complaintPause || wasNetwork && !isNetwork(err) {
-			s.complained = time.Now()
+		if time.Since(s.lastWarned) > warningPause || wasNetwork && !isNetwork(err) {
+			s.lastWarned = time.Now()
 			say("not following the master", "addr", s.addr, "cause", err)
 		}
 		wasNetwork = isNetwork(err)
@@ -160,7 +160,7 @@ func (s *slave) run(ctx context.Context) {
 func (s *slave) watch(ctx context.Context, pause time.Duration) {
 	ctx, cancel := context.WithTimeout(ctx, pause)
 	defer cancel()
-	l, err := s.meet(ctx, s.addr)
+	l, err := s.dialAndProve(ctx, s.addr)
 	if err != nil {
 		return
 	}
@@ -177,7 +177,7 @@ func (s *slave) watch(ctx context.Context, pause time.Duration) {
 // check, to everything below the position of a slave that is ahead.
 func (s *slave) follow(ctx context.Context) error {
 	s.upstream = Peer{}
-	l, err := s.meet(ctx, s.addr, 0)
+	l, err := s.dialAndProve(ctx, s.addr, 0)
 	if err != nil {
 		return err
 	}
@@ -203,8 +203,8 @@ func (s *slave) follow(ctx context.Context) error {
 	}
 	err = s.followGreeting(ctx, l, g)
 	if _, is := errors.AsType[divergence](err); is {
-		if dropped, err := s.refetchDoubted(ctx, g); dropped || err != nil {
-			return cmp.Or(err, errHealed)
+		if dropped, err := s.refetchSuspect(ctx, g); dropped || err != nil {
+			return cmp.Or(err, errLogChanged)
 		}
 		return s.cutLostTail(ctx, g, err)
 	}
@@ -217,7 +217,7 @@ func (s *slave) followGreeting(ctx context.Context, l *link, g greeting) error {
 	if g.segmentSize != s.log.SegmentSize() {
 		return fmt.Errorf("mappedFileSizeCommitLog is %d on the master and %d here: they must be equal", g.segmentSize, s.log.SegmentSize())
 	}
-	wait.Wake(s.borrower)
+	wait.Wake(s.masterFound)
 	if g.foreign {
 		if err := s.MarkForeign(); err != nil {
 			return err
@@ -231,7 +231,7 @@ func (s *slave) followGreeting(ctx context.Context, l *link, g greeting) error {
 	case in.last > g.start:
 		h.from = max(g.start, s.intake.overlapStart())
 	default:
-		if err := s.checkOutrun(g); err != nil {
+		if err := s.checkFellBehind(g); err != nil {
 			return err
 		}
 		h.reseed = true
@@ -260,14 +260,14 @@ func (in *intake) overlapStart() int64 {
 // already, and only then acknowledges anything.
 func (s *slave) copyLog(ctx context.Context, l *link, pos int64) error {
 	in := &s.intake
-	for held := in.pos; pos < held; {
+	for own := in.pos; pos < own; {
 		data, err := l.nextData(pos)
 		if errors.Is(err, errNothingThere) {
-			return ahead(held, pos)
+			return ahead(own, pos)
 		} else if err != nil {
 			return err
 		}
-		known := min(int64(len(data)), held-pos)
+		known := min(int64(len(data)), own-pos)
 		if err := in.compare(pos, data[:known]); err != nil {
 			return err
 		}
@@ -277,13 +277,13 @@ func (s *slave) copyLog(ctx context.Context, l *link, pos int64) error {
 	if err := s.markReplica(); err != nil {
 		return err
 	}
-	_ = s.note(func(p *pairState) { p.Lineage = s.lineage }) // a full disk leaves the last, which errs toward keeping records
+	_ = s.updatePair(func(p *pairState) { p.Lineage = s.lineage }) // a full disk leaves the last, which errs toward keeping records
 	if s.diverged != "" {
 		if err := disk.Remove(s.statePath(divergedFile)); err != nil {
 			return err
 		}
 	}
-	s.diverged, s.complained = "", time.Time{}
+	s.diverged, s.lastWarned = "", time.Time{}
 	s.opts.Logger.Info("following the master", "addr", s.addr, "pos", s.log.End())
 	s.publishStatus(Status{Slave: true, State: Following, Master: s.upstream})
 	for reported, fed := int64(reportNothing), time.Now(); ; {

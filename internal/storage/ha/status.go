@@ -18,7 +18,7 @@ type Status struct {
 	// Held says that a master takes no writes, since its log may lack what a slave has.
 	Held  bool
 	State SlaveState
-	// Problem says why a slave is not following, or a master is held.
+	// Problem says why a slave is not following, or a master blocks writes.
 	Problem string
 	// Master is set while it is up, even if the slave cannot follow it. A Java master has only its HA address.
 	Master Peer

@@ -202,20 +202,20 @@ func parseHello(body []byte) (h hello, err error) {
 	return h, nil
 }
 
-// patient gives every read and write a time limit.
-type patient struct {
+// timedConn gives every read and write a time limit.
+type timedConn struct {
 	*proof.Conn
 	limit time.Duration
 }
 
-func (c patient) Read(p []byte) (int, error) {
+func (c timedConn) Read(p []byte) (int, error) {
 	if err := c.SetReadDeadline(time.Now().Add(c.limit)); err != nil {
 		return 0, err
 	}
 	return c.Conn.Read(p)
 }
 
-func (c patient) Write(p []byte) (int, error) {
+func (c timedConn) Write(p []byte) (int, error) {
 	if err := c.SetWriteDeadline(time.Now().Add(c.limit)); err != nil {
 		return 0, err
 	}

@@ -58,7 +58,7 @@ func (n *node) awaitProblem(t *testing.T, want string) {
 // expectNoVote has a candidate ask with a log that would win.
 func expectNoVote(t *testing.T, from, voter *node) {
 	t.Helper()
-	testutil.Eventually(t, "the candidate may ask", from.witness.witnessed)
+	testutil.Eventually(t, "the candidate may ask", from.rollback.heardEnough)
 	own := from.replica.Status()
 	var vote raft.RequestVoteResponse
 	req := &raft.RequestVoteRequest{Term: own.Term + 1, LastLogIndex: own.LastIndex + 100, LastLogTerm: own.LastTerm, LeadershipTransfer: true}
@@ -74,7 +74,7 @@ func TestRolledBackReplicaIsNoticedByAPeer(t *testing.T) {
 	for _, kind := range []string{"stopped", "running"} {
 		t.Run(kind, func(t *testing.T) {
 			t.Parallel()
-			c := newCluster(t, 3).with(patient).start()
+			c := newCluster(t, 3).with(slowElections).start()
 			a := c.converge()
 			_, others := c.leader()
 			b, away := others[0], others[1]
@@ -83,14 +83,14 @@ func TestRolledBackReplicaIsNoticedByAPeer(t *testing.T) {
 			restore, vote := b.image(t), testutil.Tree(t, b.disk.Root())["raft/vote"]
 			b.start(t)
 			if kind == "running" { // the image has the life in which the writes follow
-				testutil.Eventually(t, "B has begun another", func() bool { return b.replica.Status().Incarnation > b.witness.began })
+				testutil.Eventually(t, "B has begun another", func() bool { return b.replica.Status().Incarnation > b.rollback.began })
 				vote = testutil.Tree(t, b.disk.Root())["raft/vote"]
 				c.write(a, 1, 10)
 			}
 			c.converge()
 			testutil.Eventually(t, "C has seen B since", func() bool {
-				seen, now := away.witness.recall(b.opts.ID), b.replica.Status()
-				return seen.life > b.witness.began && (kind == "stopped" || seen.held == now.LastIndex)
+				seen, now := away.rollback.recall(b.opts.ID), b.replica.Status()
+				return seen.incarnation > b.rollback.began && (kind == "stopped" || seen.durableIndex == now.LastIndex)
 			})
 			testutil.Must(t, away.stop())
 			c.write(a, 3, 100)
@@ -108,7 +108,7 @@ func TestRolledBackReplicaIsNoticedByAPeer(t *testing.T) {
 				t.Fatal("a restart made it vote")
 			}
 			away.start(t)
-			brisk(&a.opts)
+			fastElections(&a.opts)
 			a.start(t)
 			c.check()
 		})
@@ -117,7 +117,7 @@ func TestRolledBackReplicaIsNoticedByAPeer(t *testing.T) {
 
 func TestRestartedMajorityDoesNotWaitForTheThird(t *testing.T) {
 	t.Parallel()
-	c := newCluster(t, 3).with(brisk).start()
+	c := newCluster(t, 3).with(fastElections).start()
 	c.put(2, 10)
 	c.converge()
 	c.nodes[2].crash()
@@ -134,7 +134,7 @@ func TestRestartedMajorityDoesNotWaitForTheThird(t *testing.T) {
 		c.nodes[1].start(t)
 		c.put(2, 10)
 		testutil.Eventually(t, "they have seen each other's new lives", func() bool {
-			return c.nodes[0].witness.recall("n1").life > c.nodes[1].witness.began
+			return c.nodes[0].rollback.recall("n1").incarnation > c.nodes[1].rollback.began
 		})
 	}
 	c.check()
@@ -144,7 +144,7 @@ func TestRestartedMajorityDoesNotWaitForTheThird(t *testing.T) {
 // the last writes, which it acknowledged with two newcomers.
 func TestForgetfulMemberCountsTheVotersOfTheBestLog(t *testing.T) {
 	t.Parallel()
-	c := newCluster(t, 3).with(brisk).start()
+	c := newCluster(t, 3).with(fastElections).start()
 	c.grow("n3", "n4")
 	c.converge()
 	founders, newcomers := c.nodes[:3], c.nodes[3:]
@@ -167,7 +167,7 @@ func TestForgetfulMemberCountsTheVotersOfTheBestLog(t *testing.T) {
 
 func TestStoreOfAnotherGroupWithTheSameNamesIsRefused(t *testing.T) {
 	t.Parallel()
-	c, twin := newCluster(t, 3).with(patient).start(), newCluster(t, 3).with(patient).start()
+	c, twin := newCluster(t, 3).with(slowElections).start(), newCluster(t, 3).with(slowElections).start()
 	for range 3 { // its log would win an election
 		leader := twin.converge()
 		twin.write(leader, 3, 10)
@@ -193,7 +193,7 @@ func TestStoreOfAnotherGroupWithTheSameNamesIsRefused(t *testing.T) {
 
 func TestRecoverFencesTheOldMembers(t *testing.T) {
 	t.Parallel()
-	c := newCluster(t, 5).with(brisk).start()
+	c := newCluster(t, 5).with(fastElections).start()
 	c.put(3, 10)
 	c.converge()
 	survivor, behind, old := c.nodes[0], c.nodes[1], c.nodes[2:]
@@ -243,7 +243,7 @@ func TestRecoverFencesTheOldMembers(t *testing.T) {
 
 func TestRecoverWorksOnAMemberThatLostItsVote(t *testing.T) {
 	t.Parallel()
-	c := newCluster(t, 3).with(brisk).start()
+	c := newCluster(t, 3).with(fastElections).start()
 	c.put(3, 10)
 	c.converge()
 	for _, n := range c.nodes {
@@ -259,7 +259,7 @@ func TestRecoverWorksOnAMemberThatLostItsVote(t *testing.T) {
 
 func TestRecoverVoidsTheSurvivorsUncommittedRemoval(t *testing.T) {
 	t.Parallel()
-	c := newCluster(t, 3).with(brisk).start()
+	c := newCluster(t, 3).with(fastElections).start()
 	c.put(3, 10)
 	c.converge()
 	for _, n := range c.nodes {
@@ -270,7 +270,7 @@ func TestRecoverVoidsTheSurvivorsUncommittedRemoval(t *testing.T) {
 	n.raft.mu.Lock()
 	n.raft.stop()
 	without := raft.Configuration{Servers: []raft.Server{{ID: "n0", Address: "n0"}, {ID: "n2", Address: "n2"}}}
-	err := errors.Join(n.members.writeConfig(n.entries.last().term, n.who.sign(raft.EncodeConfiguration(without))), n.raft.start())
+	err := errors.Join(n.members.writeConfig(n.entries.last().term, n.identity.sign(raft.EncodeConfiguration(without))), n.raft.start())
 	n.raft.mu.Unlock()
 	testutil.Must(t, err)
 	testutil.Must(t, n.Recover(t.Context(), n.log.End()))

@@ -7,19 +7,19 @@ import (
 	"dlnode/commitlog"
 )
 
-// A replica whose recovery meets damage in what it had synced is held. It may
-// have acknowledged what lies there, so it runs no Raft and tells nobody how long
-// its log is: no vote and no floor rests on it. It only answers and sends Ask,
-// until its owner has repaired the log and calls Resume.
+// A member that finds damage in what it had synced waits for a repair. It may have
+// acknowledged the damaged entries, so it runs no Raft and tells nobody how long its log
+// is: no election must rest on a log that seems shorter than it was. It only sends and
+// answers Ask, until its owner has repaired the log from a peer and calls Resume.
 
-// recoverLog is the part of recovery that damage can hold up.
+// recoverLog finds the entries after the applied one. Resume repeats it after a repair.
 func (g *Group) recoverLog() error {
 	pos, _ := g.opts.StateMachine.Position()
 	applied := g.applier.applied.at(pos)
 	_, base, err := g.applier.base()
 	if err == nil {
-		spoilt, err := g.entries.recover(base.at(g.log.Start()), applied)
-		if err == nil && spoilt { // the mark had not been synced that far
+		wasWhole, err := g.entries.recover(base.at(g.log.Start()), applied)
+		if err == nil && wasWhole { // damage past the position that was recorded as synced, which may lag
 			err = g.saveDoubt()
 		}
 		return err
@@ -31,8 +31,9 @@ func (g *Group) recoverLog() error {
 	return err
 }
 
-// hold returns cause unless the replica can wait for a repair.
-func (g *Group) hold(cause error) error {
+// awaitRepair makes the member wait for a repair, if cause is damage and a peer could supply
+// the bytes. Otherwise it returns cause.
+func (g *Group) awaitRepair(cause error) error {
 	if !errors.Is(cause, commitlog.ErrCorrupt) || !g.log.Held() || g.opts.Damaged == nil || g.opts.ReadOnly {
 		return cause
 	}
@@ -43,10 +44,10 @@ func (g *Group) hold(cause error) error {
 		return cause
 	}
 	g.opts.Logger.Warn("the log is damaged: this member takes no part until another has supplied what it lacks", "error", cause)
-	g.who.learn(config{uid: v.uid, epoch: v.epoch})
-	g.who.learn(config{uid: r.applied.uid, epoch: r.epoch})
-	g.guard.unsure = true
-	g.held.Store(true)
+	g.identity.learn(config{uid: v.uid, epoch: v.epoch})
+	g.identity.learn(config{uid: r.applied.uid, epoch: r.epoch})
+	g.guard.logInDoubt = true
+	g.awaitingRepair.Store(true)
 	return nil
 }
 
@@ -56,9 +57,9 @@ type resumption struct {
 	outcome chan error
 }
 
-// standBy takes the place of join's loops while the replica is held.
+// standBy takes the place of join's loops while the log awaits repair.
 func (g *Group) standBy() {
-	for g.held.Load() {
+	for g.awaitingRepair.Load() {
 		select {
 		case r := <-g.resumptions:
 			r.outcome <- g.resume(r.cut)
@@ -69,11 +70,11 @@ func (g *Group) standBy() {
 	}
 }
 
-// Resume recovers a held log again, and joins the group if that succeeds. With
+// Resume recovers a log that awaits repair again, and joins the group if that succeeds. With
 // cut it drops what is still damaged and all after it, and the replica then does
 // not vote until it has caught up.
 func (g *Group) Resume(cut bool) error {
-	if !g.held.Load() {
+	if !g.awaitingRepair.Load() {
 		return nil
 	}
 	r := resumption{cut, make(chan error, 1)}
@@ -98,7 +99,7 @@ func (g *Group) resume(cut bool) (err error) {
 		}
 	}
 	if err == nil {
-		err = g.takeStock()
+		err = g.assessPast()
 	}
 	if err != nil {
 		g.fail(err)
@@ -106,7 +107,7 @@ func (g *Group) resume(cut bool) (err error) {
 	}
 	g.raft.mu.Lock()
 	defer g.raft.mu.Unlock()
-	g.held.Store(false)
+	g.awaitingRepair.Store(false)
 	g.transport.Disconnect() // what the peers remember of this replica comes with a handshake
 	g.opts.Logger.Info("the log is whole again")
 	return g.join()
@@ -122,14 +123,14 @@ func (g *Group) noteDamage(pos int64) {
 // MendFiles compares the vote and version files, as the disk itself has them, with
 // what this replica knows, and writes them anew if they differ. It reports whether it had to.
 func (g *Group) MendFiles() (mended bool, err error) {
-	if _, _, blank := g.who.own(); blank || g.held.Load() || g.Err() != nil {
+	if _, _, blank := g.identity.own(); blank || g.awaitingRepair.Load() || g.Err() != nil {
 		return false, nil
 	}
 	mended, err = g.votes.mend()
 	for _, dir := range g.log.Dirs() {
-		if differs(filepath.Join(dir, "version"), []byte(g.who.version())) {
+		if differs(filepath.Join(dir, "version"), []byte(g.identity.version())) {
 			g.raft.mu.Lock() // a replica that has just ceased to be blank is writing it too
-			mended, err = true, errors.Join(err, g.who.writeVersion([]string{dir}))
+			mended, err = true, errors.Join(err, g.identity.writeVersion([]string{dir}))
 			g.raft.mu.Unlock()
 		}
 	}
@@ -137,4 +138,17 @@ func (g *Group) MendFiles() (mended bool, err error) {
 		g.opts.Logger.Warn("wrote a damaged vote or version file anew")
 	}
 	return mended, err
+}
+
+// saveDoubt records that the log may lack entries that this member acknowledged. It is for a recovery that cuts damage.
+func (g *Group) saveDoubt() error {
+	if _, known := g.votes.get(); !known || g.opts.ReadOnly {
+		return nil
+	}
+	if err := g.votes.open(); err != nil {
+		return err
+	}
+	err := errors.Join(g.votes.update(func(v *vote) { v.logInDoubt = true }), g.votes.close())
+	g.votes.file = nil
+	return err
 }

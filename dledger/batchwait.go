@@ -28,33 +28,35 @@ const (
 	bytesTime = 2 * time.Millisecond
 )
 
-// gathering keeps writers that wait for their acknowledgements in one entry.
+// batchWait delays a leader's next entry a little, so that writers who wait for their
+// acknowledgements stay together in one entry.
 //
-// A sync costs nearly the same for one record as for hundreds. Such writers
-// come straight back, and if the first of them took an entry at once, the rest
-// would sit out its sync before they got their own. So after a commit the next
-// entry waits briefly until most are back. Where they do not come back, the load
-// is not of that kind. If it is light, the wait is then seldom tried. A steady stream
-// keeps it, since an entry costs every member far more CPU time than a record does,
-// but cuts it short: there it adds to every write's latency. A batch that is large for
-// the disk does not wait, so that one group of writers is answered and read while the
-// next is being synced.
-// Group.mu guards it.
-type gathering struct {
+// A sync costs nearly the same for one record as for hundreds. Such writers send again as soon
+// as they are answered. If the first of them got an entry at once, the rest would sit out its
+// sync before they got their own. So after a commit the next entry waits until most are back.
+//
+// There are three exceptions. If the writers do not come back and the load is light, the wait
+// is seldom tried. If they do not come back but writes arrive steadily, the wait is kept, since an
+// entry costs every member far more CPU time than a record does; but it shrinks, since it adds to
+// every write's latency. And a batch that is large for the disk does not wait, so that one group
+// of writers is answered while the next is being synced.
+//
+// proposer.mu guards it.
+type batchWait struct {
 	target int           // writes that the next entry waits for
-	enough int           // or the bytes
-	bare   time.Duration // of the last commit of few writes, or a quicker one since
-	steps  int           // taken off minLinger
-	rest   int
+	enough int           // bytes with which it stops waiting all the same
+	bare   time.Duration // how long the last commit of few writes took, or a quicker one since
+	steps  int           // lingerSteps taken off minLinger
+	rest   int           // entries still to go without a wait
 	timer  *wait.Timer
 }
 
-func (w *gathering) done(q *pending.Queue) bool {
+func (w *batchWait) done(q *pending.Queue) bool {
 	return q.Writes() > 0 && (q.Writes() >= w.target || q.Next() >= w.enough)
 }
 
 // expect is called before the n writers of a commit that took that long are answered.
-func (w *gathering) expect(n int, took time.Duration, q *pending.Queue) {
+func (w *batchWait) expect(n int, took time.Duration, q *pending.Queue) {
 	if n <= steadyWrites || took < w.bare {
 		w.bare = took
 	}
@@ -68,12 +70,12 @@ func (w *gathering) expect(n int, took time.Duration, q *pending.Queue) {
 	}
 }
 
-func (w *gathering) linger(took time.Duration) time.Duration {
+func (w *batchWait) linger(took time.Duration) time.Duration {
 	return min(max(took/2, minLinger-time.Duration(w.steps)*lingerStep), maxLinger)
 }
 
 // runOut ends a wait whose time is up, and reports whether there was one.
-func (w *gathering) runOut(q *pending.Queue) bool {
+func (w *batchWait) runOut(q *pending.Queue) bool {
 	if q.Writes() >= w.target || w.target <= 1 {
 		return false
 	}
@@ -85,7 +87,7 @@ func (w *gathering) runOut(q *pending.Queue) bool {
 }
 
 // take ends any wait, and returns the next entry's writes.
-func (w *gathering) take(q *pending.Queue) *pending.Batch {
+func (w *batchWait) take(q *pending.Queue) *pending.Batch {
 	if w.target > 1 {
 		w.steps = max(w.steps-1, 0)
 		w.timer.Stop()

@@ -27,16 +27,16 @@ type Repairer interface {
 	Vouch(ctx context.Context, from, to int64, aligned bool) (end int64, err error)
 }
 
-// standby is what a node does while its log is held at damage: it takes no
+// standby is what a node does while its log awaits repair: it takes no
 // role, and only trades bytes with the other node.
 type standby struct {
-	lender   *master // a master's, for its errands alone
+	master   *master // on a master, one that only sends requests to slaves
 	listener net.Listener
 	cancel   context.CancelFunc
 	running  sync.WaitGroup
 }
 
-// mayStandBy reports whether err leaves the log held, and there is another node to repair it from.
+// mayStandBy reports whether err leaves the log awaiting repair, and there is another node to repair it from.
 func (n *Node) mayStandBy(err error) bool {
 	return errors.Is(err, commitlog.ErrCorrupt) && n.log.Held() && !n.opts.ReadOnly && (n.role == Slave || n.opts.Listen != "")
 }
@@ -48,12 +48,12 @@ func (n *Node) standBy() error {
 	if n.role == Slave {
 		n.askAddr.Store(new(n.masterAddr))
 		n.publishStatus(Status{Slave: true, State: Connecting})
-		s.running.Go(func() { n.lendWhileHeld(ctx) })
+		s.running.Go(func() { n.serveReadsInStandby(ctx) })
 	} else {
 		if err := n.listen(); err != nil {
 			return err
 		}
-		s.lender, s.listener, n.listener = &master{endpoint: n.endpoint, errands: make(chan *errand)}, n.listener, nil
+		s.master, s.listener, n.listener = &master{endpoint: n.endpoint, slaveRequests: make(chan *slaveRequest)}, n.listener, nil
 		n.publishStatus(Status{Held: true})
 		s.running.Go(func() { s.accept(ctx) })
 	}
@@ -71,10 +71,10 @@ func (n *Node) endStandby() {
 	}
 }
 
-func (n *Node) lendWhileHeld(ctx context.Context) {
+func (n *Node) serveReadsInStandby(ctx context.Context) {
 	for wait.Sleep(ctx, redialPause) {
-		if l, _, err := n.dialLender(ctx, *n.askAddr.Load()); err == nil {
-			_ = (&slave{endpoint: n.endpoint}).lend(l, false)
+		if l, _, err := n.dialDlnode(ctx, *n.askAddr.Load()); err == nil {
+			_ = (&slave{endpoint: n.endpoint}).serveReads(l, false)
 			l.close()
 		}
 	}
@@ -92,7 +92,7 @@ func (s *standby) accept(ctx context.Context) {
 		case slots <- struct{}{}:
 			s.running.Go(func() {
 				stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
-				s.serve(ctx, &peer{conn: s.lender.connect(conn)})
+				s.serve(ctx, &peer{conn: s.master.connect(conn)})
 				stop()
 				_ = conn.Close()
 				<-slots
@@ -103,38 +103,38 @@ func (s *standby) accept(ctx context.Context) {
 	}
 }
 
-// serve answers a question or borrows a slave's log. A slave that has come to follow tries again.
+// serve answers a question or sends requests for a slave's log. A slave that has come to follow tries again.
 func (s *standby) serve(ctx context.Context, p *peer) {
-	m, in := s.lender, bufio.NewReader(p.conn)
+	m, in := s.master, bufio.NewReader(p.conn)
 	if first, err := readReport(in); err != nil || first != reportNothing {
 		return
 	}
-	// No slave must find itself ahead of a log that is only held.
+	// No slave must find itself ahead of a log that only awaits repair.
 	g := greeting{
 		Identity: m.opts.Self, name: m.opts.Name, segmentSize: m.log.SegmentSize(), start: m.log.Start(), end: 1 << 62,
 		lineage: m.pairState().Lineage, foreign: m.Foreign(),
 	}
 	switch kind, body, err := admitSlave(p.conn, in, g); {
 	case err != nil:
-		m.logStranger(err)
+		m.logUnproved(err)
 	case kind == posRequest:
 		_, _ = p.conn.Write(m.answer(body))
 	case kind == posOffer:
 		if o, err := parseOffer(body); err == nil && !o.ahead {
-			_ = m.borrow(ctx, p, in, o)
+			_ = m.sendRequests(ctx, p, in, o)
 		}
 	}
 }
 
-// asker returns the master whose errands reach a slave, or nil.
-func (n *Node) asker() *master {
+// requestSender returns the master whose requests reach a slave, or nil.
+func (n *Node) requestSender() *master {
 	if s := n.standby.Load(); s != nil {
-		return s.lender
+		return s.master
 	}
 	return n.master.Load()
 }
 
-// Resume recovers a held log again, and takes up the node's role if that
+// Resume recovers a log that awaits repair again, and takes up the node's role if that
 // succeeds. With cut it drops what is still damaged, and all after it.
 func (n *Node) Resume(cut bool) error {
 	n.lifeMu.Lock()

@@ -14,12 +14,12 @@ import (
 // PlanRecovery returns the members that Recover would fence, and this one, or
 // why it would refuse. It changes nothing.
 func (g *Group) PlanRecovery(ctx context.Context) ([]Member, error) {
-	if g.held.Load() { // before any probe says how long its log is
+	if g.awaitingRepair.Load() { // before any probe says how long its log is
 		return nil, errors.New("this member's log is damaged: recover on another or, to give up the log from the damage on, " +
 			"stop this one, delete state/durable in its store, and start it again")
 	}
 	heard, r, last := g.admin.poll(ctx), g.members.current.Load(), g.entries.last()
-	for id, s := range g.guard.heardSince(time.Now().Add(-surveyTime)) {
+	for id, s := range g.guard.heardSince(time.Now().Add(-pollTime)) {
 		if !r.has(id) { // one that joined while this replica was away is not probed, but calls
 			heard[id] = s
 		}
@@ -38,8 +38,8 @@ func (g *Group) PlanRecovery(ctx context.Context) ([]Member, error) {
 			return nil, fmt.Errorf("the group has a leader, %s, and needs no recovery", id)
 		}
 	}
-	// The guard lets no unsure replica elect itself, nor go by voters that it knows to be outdated.
-	all := r.votes(g.opts.ID) && (g.guard.sure() || !g.members.onlyVoter() && last.index >= g.members.joined.Load())
+	// The guard lets no member whose log is in doubt elect itself, nor go by voters that it knows to be outdated.
+	all := r.votes(g.opts.ID) && (g.guard.trusted() || !g.members.onlyVoter() && last.index >= g.members.joined.Load())
 	for _, id := range splitIDs(r.counted) {
 		_, up := heard[id]
 		all = all && up
@@ -91,7 +91,7 @@ func (g *Group) beginEpoch(end int64) error {
 	defer g.raft.mu.Unlock()
 	running := g.raft.current.Load() != nil
 	g.raft.stop()
-	err := g.health.reserve(g.log.End() + reserve(g.log))
+	err := g.health.reserve(g.log.End() + electionReserve(g.log))
 	if now := g.entries.last().end; now != end {
 		err = fmt.Errorf("the log ends at %d by now, not at %d: look at the plan again", now, end)
 	}
@@ -104,7 +104,7 @@ func (g *Group) beginEpoch(end int64) error {
 	own, _ := g.votes.get()
 	term := max(own.term, g.entries.last().term) + 1
 	if err := g.votes.update(func(v *vote) {
-		v.term, v.votedTerm, v.votedFor, v.outdated = term, term, nobody, g.guard.lostVote()
+		v.term, v.votedTerm, v.votedFor, v.outdated = term, term, nobody, g.guard.distrustsVote()
 	}); err != nil {
 		return err
 	}
@@ -112,10 +112,10 @@ func (g *Group) beginEpoch(end int64) error {
 	if s, ok := g.members.current.Load().find(g.opts.ID); ok {
 		self.Address = s.Address
 	}
-	g.who.raiseEpoch()
+	g.identity.raiseEpoch()
 	g.transport.Disconnect()
 	g.guard.forget(func(string) bool { return true })
-	if err := g.members.writeConfig(term, g.who.sign(raft.EncodeConfiguration(raft.Configuration{Servers: []raft.Server{self}}))); err != nil {
+	if err := g.members.writeConfig(term, g.identity.sign(raft.EncodeConfiguration(raft.Configuration{Servers: []raft.Server{self}}))); err != nil {
 		g.fail(err)
 		return fmt.Errorf("%w: %s", ErrUnknownOutcome, err.Error())
 	}
@@ -123,7 +123,7 @@ func (g *Group) beginEpoch(end int64) error {
 	joined := g.members.current.Load().index
 	g.members.joined.Store(joined)
 	g.guard.trust()
-	if err := g.votes.update(func(v *vote) { v.joined, v.outdated, v.unsure = joined, false, g.opts.AsyncFlush }); err != nil {
+	if err := g.votes.update(func(v *vote) { v.joined, v.outdated, v.logInDoubt = joined, false, g.opts.AsyncFlush }); err != nil {
 		return fmt.Errorf("%w: %s", ErrUnknownOutcome, err.Error())
 	}
 	g.opts.Logger.Warn("the group has been recovered: this node is its only member", "pos", end)

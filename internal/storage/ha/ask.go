@@ -59,16 +59,16 @@ func answerFrame(data []byte, err error) []byte {
 	return appendFrame(posAnswer, append(wire.AppendBool(nil, err == nil), data...))
 }
 
-// denial is what a peer gave in place of data.
-type denial string
+// peerError is what a peer gave in place of data.
+type peerError string
 
-func (d denial) Error() string { return string(d) }
+func (d peerError) Error() string { return string(d) }
 
 func parseAnswer(body []byte) ([]byte, error) {
 	if data, ok := bytes.CutPrefix(body, []byte{1}); ok {
 		return data, nil
 	}
-	return nil, denial(printable(fmt.Sprintf("%.500s", bytes.TrimPrefix(body, []byte{0}))))
+	return nil, peerError(printable(fmt.Sprintf("%.500s", bytes.TrimPrefix(body, []byte{0}))))
 }
 
 // ask sends a request, and returns an answer that is the caller's own.
@@ -95,7 +95,7 @@ func ask(write func([]byte) error, in io.Reader, q request) ([]byte, error) {
 	return data, err
 }
 
-var errNoLender = errors.New("no dlnode of this pair is connected that lends its log")
+var errNoPeer = errors.New("no dlnode of this pair is connected that lends its log")
 
 // Ask puts a question, of 1 to 4,000 bytes, to the Options.Answer of the other node of the pair.
 func (n *Node) Ask(ctx context.Context, question []byte) ([]byte, error) {
@@ -104,17 +104,17 @@ func (n *Node) Ask(ctx context.Context, question []byte) ([]byte, error) {
 		if addr := n.askAddr.Load(); addr != nil && *addr != "" {
 			return n.askMaster(ctx, *addr, q)
 		}
-		return nil, errNoLender
+		return nil, errNoPeer
 	}
-	m := n.asker()
+	m := n.requestSender()
 	if m == nil {
-		return nil, errNoLender
+		return nil, errNoPeer
 	}
-	e := &errand{request: q, done: make(chan struct{})}
+	e := &slaveRequest{request: q, done: make(chan struct{})}
 	select {
-	case m.errands <- e:
-	case <-time.After(glance):
-		return nil, errNoLender
+	case m.slaveRequests <- e:
+	case <-time.After(slaveReconnectWait):
+		return nil, errNoPeer
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
@@ -126,23 +126,24 @@ func (n *Node) Ask(ctx context.Context, question []byte) ([]byte, error) {
 	}
 }
 
-// errand is a master's request on its way to any one of its slaves.
-type errand struct {
+// slaveRequest is a master's request on its way to any one of its slaves.
+type slaveRequest struct {
 	request
 	data []byte
 	err  error
 	done chan struct{}
 }
 
-// borrow serves a connection that began with an offer.
-func (m *master) borrow(ctx context.Context, p *peer, in io.Reader, o offer) error {
+// sendRequests serves a connection that began with an offer: it takes the tail of a slave
+// that is ahead, or else passes this node's requests to the slave.
+func (m *master) sendRequests(ctx context.Context, p *peer, in io.Reader, o offer) error {
 	write := func(frame []byte) error {
 		_, err := p.conn.Write(frame)
 		return err
 	}
 	get := func(q request) ([]byte, error) { return ask(write, in, q) }
 	if o.ahead {
-		return m.take(o, get, write)
+		return m.takeTail(o, get, write)
 	}
 	if m.unrelated(o.lineage) {
 		return nil
@@ -154,19 +155,19 @@ func (m *master) borrow(ctx context.Context, p *peer, in io.Reader, o offer) err
 			return nil
 		case <-tick:
 			_, err = get(request{})
-		case e := <-m.errands:
+		case e := <-m.slaveRequests:
 			e.data, e.err = get(e.request)
 			err = e.err
 			close(e.done)
 		}
-		if _, denied := errors.AsType[denial](err); err != nil && !denied {
+		if _, denied := errors.AsType[peerError](err); err != nil && !denied {
 			return err
 		}
 	}
 }
 
-// lend answers the master's requests until it gives its verdict or the connection ends.
-func (s *slave) lend(l *link, ahead bool) error {
+// serveReads answers the master's requests until it gives its verdict or the connection ends.
+func (s *slave) serveReads(l *link, ahead bool) error {
 	if err := l.write(offer{s.opts.Self, s.pairState().Lineage, s.log.Start(), s.log.End(), s.Foreign(), ahead}.frame()); err != nil {
 		return err
 	}
@@ -185,22 +186,22 @@ func (s *slave) lend(l *link, ahead bool) error {
 	}
 }
 
-// lendLoop keeps the log open to the master. It rests until follow has met one that borrows.
-func (s *slave) lendLoop(ctx context.Context) {
+// serveReadsLoop keeps a connection open on which the master can read this log. It rests until follow has reached a dlnode master.
+func (s *slave) serveReadsLoop(ctx context.Context) {
 	for {
 		select {
 		case <-ctx.Done():
 			return
-		case <-s.borrower:
+		case <-s.masterFound:
 		}
-		l, _, err := s.dialLender(ctx, s.addr)
+		l, _, err := s.dialDlnode(ctx, s.addr)
 		if err != nil {
 			continue
 		}
-		_ = s.lend(l, false) // whatever ended it, follow reports it too
+		_ = s.serveReads(l, false) // whatever ended it, follow reports it too
 		l.close()
 		if wait.Sleep(ctx, redialPause) && s.Status().State == Following {
-			wait.Wake(s.borrower)
+			wait.Wake(s.masterFound)
 		}
 	}
 }
@@ -232,9 +233,9 @@ func (e *endpoint) answer(body []byte) []byte {
 	return answerFrame(data, err)
 }
 
-// dialLender opens a connection to a master that lends and borrows.
-func (e *endpoint) dialLender(ctx context.Context, addr string) (*link, greeting, error) {
-	l, err := e.meet(ctx, addr, 0)
+// dialDlnode opens a connection to a master that must be a dlnode, and reads its greeting.
+func (e *endpoint) dialDlnode(ctx context.Context, addr string) (*link, greeting, error) {
+	l, err := e.dialAndProve(ctx, addr, 0)
 	if err != nil {
 		return nil, greeting{}, err
 	}
@@ -251,13 +252,13 @@ func (e *endpoint) dialLender(ctx context.Context, addr string) (*link, greeting
 }
 
 func (e *endpoint) askMaster(ctx context.Context, addr string, q request) ([]byte, error) {
-	l, g, err := e.dialLender(ctx, addr)
+	l, g, err := e.dialDlnode(ctx, addr)
 	if err != nil {
 		return nil, err
 	}
 	defer l.close()
 	if e.unrelated(g.lineage) {
-		return nil, errNoLender
+		return nil, errNoPeer
 	}
 	return ask(l.write, l.in, q)
 }

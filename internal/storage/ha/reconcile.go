@@ -15,13 +15,13 @@ import (
 // cutDir holds what a slave has cut from its log, each tail in a file of its own.
 const cutDir = "cut"
 
-// errHealed ends an attempt to follow that has changed one of the logs, so that the next compares them anew.
-var errHealed = errors.New("the logs have been brought level")
+// errLogChanged ends an attempt to follow that has changed one of the logs, so that the next compares them anew.
+var errLogChanged = errors.New("the logs have been brought level")
 
-// take extends the log with that of a slave which is ahead, and gives it the verdict.
-// A connection that ends without one invites another try.
-func (m *master) take(o offer, get func(request) ([]byte, error), write func([]byte) error) error {
-	m.holdMu.Lock()
+// takeTail extends the log with that of a slave which is ahead, and tells the slave how that went.
+// If the connection ends without an answer, the slave tries again.
+func (m *master) takeTail(o offer, get func(request) ([]byte, error), write func([]byte) error) error {
+	m.blockMu.Lock()
 	reset, busy := m.pairState().Reset, m.taking
 	var err error
 	switch {
@@ -33,16 +33,16 @@ func (m *master) take(o offer, get func(request) ([]byte, error), write func([]b
 	default:
 		m.taking = true
 	}
-	earlier := m.hold.Load()
-	slaves := roll{slaves: 1}
+	earlier := m.block.Load()
+	slaves := slaveSet{slaves: 1}
 	if earlier != nil {
-		slaves = earlier.roll
+		slaves = earlier.slaveSet
 	}
 	if !busy && err == nil {
-		m.beginHold(slaves, true, true)
+		m.beginBlock(slaves, true, true)
 		m.publishStatus(m.status())
 	}
-	m.holdMu.Unlock()
+	m.blockMu.Unlock()
 	if busy {
 		return nil
 	}
@@ -50,20 +50,20 @@ func (m *master) take(o offer, get func(request) ([]byte, error), write func([]b
 		end := m.log.End()
 		err = m.copyFrom(o, get)
 		m.sm.Lead()
-		m.holdMu.Lock()
+		m.blockMu.Lock()
 		if m.taking = false; err != nil && m.pairState().Owed <= m.log.End() { // that slave has nothing for it
-			m.beginHold(slaves, earlier != nil && earlier.doubted, earlier != nil && earlier.strict)
+			m.beginBlock(slaves, earlier != nil && earlier.mayLackTail, earlier != nil && earlier.strict)
 			m.publishStatus(m.status())
 		} else if err == nil && len(slaves.names) == 0 {
-			m.listenOn()
+			m.waitForMoreSlaves()
 		}
-		m.holdMu.Unlock()
+		m.blockMu.Unlock()
 		if m.checkHeard(); err == nil {
 			m.opts.Logger.Warn("took from a slave what this master had lost", "id", o.ID, "pos", end, "bytes", m.log.End()-max(end, m.log.Start()))
 		}
 	}
 	if d, is := errors.AsType[divergence](err); is {
-		return write(answerFrame(nil, denial(d)))
+		return write(answerFrame(nil, peerError(d)))
 	} else if err != nil {
 		return fmt.Errorf("taking what this master lacks: %w", err)
 	}
@@ -89,7 +89,7 @@ func (m *master) copyFrom(o offer, get func(request) ([]byte, error)) error {
 		}
 		pos += int64(len(data))
 	}
-	err := m.note(func(p *pairState) { p.Owed, p.Lineage = max(p.Owed, o.end), o.lineage })
+	err := m.updatePair(func(p *pairState) { p.Owed, p.Lineage = max(p.Owed, o.end), o.lineage })
 	if err == nil && o.foreign {
 		err = m.MarkForeign()
 	}
@@ -116,13 +116,13 @@ func (m *master) copyFrom(o offer, get func(request) ([]byte, error)) error {
 
 // giveTail offers a master that is behind the rest of this log.
 func (s *slave) giveTail(l *link, g greeting) error {
-	err := s.lend(l, true)
-	if why, refused := errors.AsType[denial](err); refused {
+	err := s.serveReads(l, true)
+	if why, refused := errors.AsType[peerError](err); refused {
 		return divergence(fmt.Sprintf("%s, and the master cannot take the rest: %s", string(ahead(s.log.End(), g.end)), why))
 	} else if err != nil {
 		return err
 	}
-	return errHealed
+	return errLogChanged
 }
 
 // cutLostTail drops what the master has lost and written over, if the master
@@ -139,7 +139,7 @@ func (s *slave) cutLostTail(ctx context.Context, g greeting, cause error) error 
 		parted, err := s.partedAt(ctx, pos, g)
 		if err == nil && parted {
 			if err = s.cut(pos); err == nil {
-				return errHealed
+				return errLogChanged
 			}
 		}
 		if err != nil {

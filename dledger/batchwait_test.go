@@ -9,11 +9,11 @@ import (
 	"dlnode/internal/base/wait"
 )
 
-func newGathering(t *testing.T) *gathering {
+func newBatchWait(t *testing.T) *batchWait {
 	timer, err := wait.NewTimer(func() {})
 	testutil.Must(t, err)
 	t.Cleanup(timer.Close)
-	return &gathering{timer: timer}
+	return &batchWait{timer: timer}
 }
 
 func TestABatchWaitsForWritersUnlessItIsLargeForTheDisk(t *testing.T) {
@@ -29,7 +29,7 @@ func TestABatchWaitsForWritersUnlessItIsLargeForTheDisk(t *testing.T) {
 		"a disk that has become slow":  {ms / 2, time.Second, mostBack},
 		"a disk that has become quick": {time.Second, ms, early},
 	} {
-		w, q := newGathering(t), pending.NewQueue(1<<30)
+		w, q := newBatchWait(t), pending.NewQueue(1<<30)
 		w.expect(1, c.bare, q)
 		for range writers {
 			testutil.Must(t, q.Add(make([]byte, size), nil))
@@ -46,7 +46,7 @@ func TestABatchWaitsForWritersUnlessItIsLargeForTheDisk(t *testing.T) {
 
 func TestTheWaitShrinksWhileItRunsOutAndGrowsWhenWritersReturn(t *testing.T) {
 	const writers, quick = 16, 200 * time.Microsecond
-	w, q := newGathering(t), pending.NewQueue(1<<30)
+	w, q := newBatchWait(t), pending.NewQueue(1<<30)
 	entries := func(count, returning int) {
 		for range count {
 			w.expect(writers, quick, q)
