@@ -111,11 +111,3 @@ func (ll *localLog) checkBoundary(pos int64) error {
 	}
 	return nil
 }
-
-func (ll *localLog) isMeta(r record.Record) bool {
-	if r.Indexed() {
-		return false
-	}
-	topic, _ := r.Tail()
-	return string(topic) == ll.opts.MetaTopic
-}
