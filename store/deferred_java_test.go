@@ -3,11 +3,10 @@ package store
 import (
 	"testing"
 
-	"dlnode/internal/storage/javastore/javatest"
-
 	"dlnode/internal/base/record"
 	"dlnode/internal/base/testutil"
 	"dlnode/internal/storage/deferred"
+	"dlnode/internal/storage/javastore/javatest"
 )
 
 // addUnconfirmedCommit has Java commit one of two halves, write no op, and so check both.

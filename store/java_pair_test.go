@@ -9,13 +9,12 @@ import (
 	"time"
 
 	"dlnode/fsm"
-	"dlnode/internal/storage/javameta"
-	"dlnode/internal/storage/javastore"
-	"dlnode/internal/storage/javastore/javatest"
-
 	"dlnode/internal/base/disk"
 	"dlnode/internal/base/record"
 	"dlnode/internal/base/testutil"
+	"dlnode/internal/storage/javameta"
+	"dlnode/internal/storage/javastore"
+	"dlnode/internal/storage/javastore/javatest"
 )
 
 func slaveOfJava(t *testing.T, j *javatest.Store) *Store {

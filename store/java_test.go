@@ -7,13 +7,12 @@ import (
 	"strings"
 	"testing"
 
-	"dlnode/internal/storage/javameta"
-	"dlnode/internal/storage/javastore/javatest"
-
 	"pgregory.net/rapid"
 
 	"dlnode/internal/base/disk"
 	"dlnode/internal/base/testutil"
+	"dlnode/internal/storage/javameta"
+	"dlnode/internal/storage/javastore/javatest"
 )
 
 func expectAdopted(t testutil.T, s *Store) {

@@ -7,10 +7,9 @@ import (
 	"path/filepath"
 	"slices"
 
-	"dlnode/store"
-
 	"dlnode/internal/base/disk"
 	"dlnode/internal/migrate/staging"
+	"dlnode/store"
 )
 
 // build makes the store that opts describe, for a restore or a move. It appears

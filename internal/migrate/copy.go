@@ -7,21 +7,20 @@ import (
 	"slices"
 	"strconv"
 
-	"dlnode/internal/storage/javameta"
-	"dlnode/internal/storage/javastore"
-	"dlnode/store"
-
 	"dlnode/cq"
 	"dlnode/fsm"
 	"dlnode/internal/base/record"
 	"dlnode/internal/storage/deferred"
+	"dlnode/internal/storage/javameta"
+	"dlnode/internal/storage/javastore"
+	"dlnode/store"
 )
 
 const (
 	// copyBatch is how many bytes of records are written at once.
 	copyBatch = 256 << 10
-	// A checkpoint frees the memory of what was derived. It writes to every queue with news,
-	// so with many queues there are fewer.
+	// The queues and the index stay in memory until a checkpoint, so one is made after this many records or bytes.
+	// It writes to every queue that has grown, so each copyQueuesPerStretch queues add as much again, up to eight times.
 	copyCheckpointRecords = 64 << 10
 	copyCheckpointBytes   = 64 << 20
 	copyQueuesPerStretch  = 500
@@ -29,8 +28,8 @@ const (
 
 // copier is the second pass of a move.
 //
-// Of halves and timers it takes only those that wait, and no outcomes. They get new
-// offsets, past all that the marks of earlier commits and deliveries name.
+// It copies only the half and timer messages that still wait, and gives them new offsets. Committed and
+// delivered messages are copied with marks that name old offsets, so the new ones start past all of those.
 type copier struct {
 	*source
 	to   *store.Unstarted
@@ -41,7 +40,7 @@ type copier struct {
 	firstHalf   int64
 	timers      cq.ID   // where they wait in the new store
 	javaWaiting []int64 // positions
-	foreign     bool    // the new log needs the allowances that a Java broker's gets
+	foreign     bool    // the new log has records that only the Java broker would write
 
 	batch, scratch []byte
 	unsaved        struct{ records, bytes int }
@@ -62,7 +61,7 @@ func (src *source) copyTo(ctx context.Context, to *store.Unstarted) error {
 	if err := c.begin(); err != nil {
 		return err
 	}
-	if err := src.walk(src.watch(ctx, src.job.Writing, src.end, c.copy)); err != nil {
+	if err := src.walk(src.withProgress(ctx, src.job.Writing, src.end, c.copy)); err != nil {
 		return err
 	}
 	return c.finish()
@@ -88,18 +87,18 @@ func (c *copier) begin() (err error) {
 }
 
 func (c *copier) copy(r record.Record) error {
-	name, _ := r.Tail()
-	id := cq.ID{Topic: record.Text(name), Queue: r.QueueID()}
+	topic, _ := tailOf(r)
+	id := cq.ID{Topic: topic, Queue: r.QueueID()}
 	if javameta.WaitsOn(id.Topic) && r.Queued() {
 		r = c.emptiedIfDeleted(r)
 	}
 	switch q := c.queues.Spans[id]; {
-	case !r.Indexed() || c.leftOut[id.Topic] || record.CheckTopic(id.Topic) != nil: // metadata, and what is void
+	case !r.Indexed() || c.leftOut[id.Topic] || record.CheckTopic(id.Topic) != nil: // metadata, rolled-back records, and topics that are left out
 	case !javameta.WaitsOn(id.Topic) || id.Topic == deferred.ScheduleTopic:
 		if !r.Queued() || r.Pos() >= q.Since {
 			return c.add(r, r.QueueOffset())
 		}
-	case !r.Queued() || r.Pos() < q.Since:
+	case !r.Queued() || r.Pos() < q.Since: // it waits for nothing, or its queue was deleted
 	case id == deferred.Halves:
 		return c.copyHalf(r)
 	case id == deferred.Timers:
@@ -115,7 +114,7 @@ func (c *copier) copy(r record.Record) error {
 }
 
 // emptiedIfDeleted points a waiting message whose topic was deleted at the topic that nobody
-// reads. In the new log it lies past the deletion's position, and would be delivered.
+// reads. Otherwise it would be delivered, since in the new log it lies past the deletion's position.
 func (c *copier) emptiedIfDeleted(r record.Record) record.Record {
 	if !c.Deleted(r) {
 		return r
@@ -140,6 +139,7 @@ func (c *copier) findOpen(pos int64) (int64, bool) {
 	return c.firstHalf + int64(i), found
 }
 
+// copyHalf also updates the position by which a producer's retry refers to its earlier try.
 func (c *copier) copyHalf(r record.Record) error {
 	offset, open := c.findOpen(r.Pos())
 	if !open {
@@ -161,10 +161,10 @@ func (c *copier) copyHalf(r record.Record) error {
 }
 
 func (c *copier) copyTimer(r record.Record, due int64) error {
-	_, properties := r.Tail()
+	_, properties := tailOf(r)
 	c.next[c.timers]++
 	c.foreign = c.foreign || c.timers == javastore.Timers
-	return c.add(c.rewrite(r, c.timers.Topic, store.Properties(properties).With(deferred.DueTime, strconv.FormatInt(due, 10))), c.next[c.timers]-1)
+	return c.add(c.rewrite(r, c.timers.Topic, properties.With(deferred.DueTime, strconv.FormatInt(due, 10))), c.next[c.timers]-1)
 }
 
 // rewrite returns a record with another topic and properties. It is valid until the next call.

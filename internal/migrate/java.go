@@ -9,18 +9,17 @@ import (
 	"strconv"
 	"strings"
 
-	"dlnode/internal/storage/javastore"
-
 	"dlnode/cq"
 	"dlnode/internal/base/disk"
 	"dlnode/internal/base/record"
 	"dlnode/internal/storage/javameta"
+	"dlnode/internal/storage/javastore"
 )
 
 // surveyJava is the first pass over a store that the Java broker had last. What
 // would stop a take-over is a loss here, which the operator may accept.
 func (src *source) surveyJava(visit func(record.Record) error) error {
-	v, p := &src.seen, &src.plan
+	v, p := &src.javaFiles, &src.plan
 	v.Dir, v.Log, v.Stateless = src.Options.Dir, src.Log, !disk.Exists(src.path("state"))
 	v.Lose, v.Remark = func(what error) { p.Losses.Add("%v", what) }, p.Notes.Add
 	if err := v.ReadFiles(); err != nil {
@@ -42,7 +41,7 @@ func (src *source) surveyJava(visit func(record.Record) error) error {
 			p.Source = JavaMixed
 		}
 	}
-	// Also if no entry was found: the first may be damaged, or they may all be elsewhere.
+	// This applies even if no entry was found: the first may be damaged, or they may all be elsewhere.
 	if err := src.checkCommitted(end.Index); err != nil {
 		return err
 	}
@@ -126,7 +125,7 @@ func (src *source) checkCommitted(last int64) error {
 // takeQueues adds what the queues' files say to what the log did.
 func (src *source) takeQueues() {
 	var deleted []string
-	for _, planned := range src.seen.Plan.Queues {
+	for _, planned := range src.javaFiles.Plan.Queues {
 		switch q := src.queues.Spans[planned.Queue]; {
 		case q == nil:
 			src.queues.Begin(planned.Queue, planned.First)
@@ -142,7 +141,7 @@ func (src *source) takeQueues() {
 
 // takeTables puts what the Java broker's files say in the tables, but for the delays' progress, which needs their queues.
 func (src *source) takeTables() {
-	a := &src.seen.Plan
+	a := &src.javaFiles.Plan
 	var ahead []string
 	for key, value := range a.Tables[javameta.Offsets.Name] {
 		topic, queue, offset := javameta.ParseOffset(key, value)
@@ -180,7 +179,7 @@ func (src *source) noteSettings() error {
 		Tiered  map[string]any   `json:"topicMetadataTable"`
 	}
 	for _, name := range []string{javameta.Topics.Name, javameta.Groups.Name, "consumerFilter.json", "tieredStoreMetadata.json"} {
-		err := src.seen.ReadDocument(name, func(data []byte) error { return javameta.Decode(data, &found) })
+		err := src.javaFiles.ReadDocument(name, func(data []byte) error { return javameta.Decode(data, &found) })
 		if err != nil && !errors.Is(err, javameta.ErrCutShort) {
 			return err
 		}
@@ -217,7 +216,7 @@ func (src *source) noteSettings() error {
 
 // settleDelays logs how far each level has been delivered, in a new store that has all the messages.
 func (c *copier) settleDelays() error {
-	changes := javastore.Changes(c.to.State, javameta.Delays, c.seen.Plan.Tables[javameta.Delays.Name])
+	changes := javastore.Changes(c.to.State, javameta.Delays, c.javaFiles.Plan.Tables[javameta.Delays.Name])
 	if err := c.logMeta(changes); err != nil || !c.java && !c.Mode.Foreign() {
 		return err
 	}

@@ -22,11 +22,10 @@ import (
 	"path/filepath"
 	"slices"
 
-	"dlnode/internal/storage/javastore"
-	"dlnode/store"
-
 	"dlnode/internal/base/disk"
 	"dlnode/internal/migrate/staging"
+	"dlnode/internal/storage/javastore"
+	"dlnode/store"
 )
 
 // Move makes the store that opts describe from a stopped one, which it does not

@@ -12,14 +12,13 @@ import (
 	"testing"
 	"time"
 
+	"dlnode/internal/base/disk"
+	"dlnode/internal/base/testutil"
+	"dlnode/internal/storage/deferred"
 	"dlnode/internal/storage/javameta"
 	"dlnode/internal/storage/javastore"
 	"dlnode/internal/storage/javastore/javatest"
 	"dlnode/store"
-
-	"dlnode/internal/base/disk"
-	"dlnode/internal/base/testutil"
-	"dlnode/internal/storage/deferred"
 )
 
 func TestJavaStoreOfEachKindMovesIntoEachMode(t *testing.T) {

@@ -8,9 +8,8 @@ import (
 	"slices"
 	"time"
 
-	"dlnode/store"
-
 	"dlnode/internal/base/record"
+	"dlnode/store"
 )
 
 const (

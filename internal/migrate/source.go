@@ -10,16 +10,15 @@ import (
 	"strconv"
 	"time"
 
-	"dlnode/internal/migrate/staging"
-	"dlnode/internal/storage/javastore"
-	"dlnode/store"
-
 	"dlnode/cq"
 	"dlnode/fsm"
 	"dlnode/internal/base/disk"
 	"dlnode/internal/base/record"
+	"dlnode/internal/migrate/staging"
 	"dlnode/internal/storage/deferred"
 	"dlnode/internal/storage/javameta"
+	"dlnode/internal/storage/javastore"
+	"dlnode/store"
 )
 
 // source is the stopped store that a move reads. Its State never starts: it only holds the metadata.
@@ -31,12 +30,12 @@ type source struct {
 	java   bool // the Java broker had it last
 
 	// The rest is what the first pass finds.
-	seen       javastore.Survey // empty but for its queues, unless the store is the Java broker's
+	javaFiles  javastore.Survey // empty but for its queues, unless the store is the Java broker's
 	queues     *javastore.Queues
 	waiting    *deferred.Survey
 	javaTimers javastore.TimerSearch
 	timersFrom int64           // the offset of the Java broker's timers below which none waits
-	pastMarks  int64           // an offset of the store's own timers that no delivery names
+	pastMarks  int64           // the offset after the last of the store's own timers that any delivery refers to
 	leftOut    map[string]bool // topics
 	largest    int64           // the room that the largest record needs
 	end        int64           // of the log's whole records
@@ -56,7 +55,7 @@ func openSource(job Job, target store.Options) (*source, error) {
 		return nil, adviseRepair(err)
 	}
 	src := &source{Unstarted: s, job: job, target: target, java: s.Mode == nil, leftOut: map[string]bool{}}
-	src.queues, src.waiting = &src.seen.Queues, deferred.NewSurvey(&src.seen.Queues)
+	src.queues, src.waiting = &src.javaFiles.Queues, deferred.NewSurvey(&src.javaFiles.Queues)
 	return src, nil
 }
 
@@ -69,8 +68,8 @@ func adviseRepair(err error) error {
 	return err
 }
 
-// watch returns visit with the checks and reports that a long pass needs.
-func (src *source) watch(ctx context.Context, report func(done, total int64), end int64, visit func(record.Record) error) func(record.Record) error {
+// withProgress wraps visit so that a pass reports how far it is, and stops when ctx ends.
+func (src *source) withProgress(ctx context.Context, report func(done, total int64), end int64, visit func(record.Record) error) func(record.Record) error {
 	start, due := src.Log.Start(), int64(0)
 	return func(r record.Record) error {
 		if r.Pos() >= due {
@@ -100,7 +99,7 @@ func (src *source) survey(ctx context.Context) error {
 	if src.java {
 		read = src.surveyJava
 	}
-	if err := read(src.watch(ctx, src.job.Reading, src.Log.End(), src.note)); err != nil {
+	if err := read(src.withProgress(ctx, src.job.Reading, src.Log.End(), src.note)); err != nil {
 		return err
 	}
 	src.State.Overlay(fsm.Change{Table: javastore.TimersTable, Key: javastore.TimersKey, Delete: true})
@@ -124,14 +123,14 @@ func (src *source) surveyOwn(visit func(record.Record) error) error {
 	return src.walk(visit)
 }
 
-// note takes a record of the first pass.
+// note adds a record to what the first pass knows.
 func (src *source) note(r record.Record) error {
-	name, _ := r.Tail()
-	topic := record.Text(name)
+	topic, _ := tailOf(r)
 	if topic == fsm.MetaTopic && !r.Indexed() {
 		return src.noteMeta(r)
 	}
-	if r.Pos() >= src.State.Applied() { // the copy may be left out, with its topic
+	// A delivery past the checkpoint counts even if its topic is left out. Otherwise it would be made again.
+	if r.Pos() >= src.State.Applied() {
 		src.State.Overlay(src.State.Delays.Apply(r, fsm.View{})...)
 	}
 	if r.Queued() && !src.admit(r, topic) {
@@ -179,6 +178,7 @@ func (src *source) carried(yield func(cq.ID, *javastore.Span) bool) {
 	}
 }
 
+// count fills in the plan's numbers.
 func (src *source) count() {
 	p, tables := &src.plan, src.State
 	for id, q := range src.carried {
@@ -189,7 +189,7 @@ func (src *source) count() {
 		key := strconv.Itoa(int(id.Queue))
 		logged, _ := src.State.Meta(javameta.Delays.Table, key)
 		ours, _ := strconv.ParseInt(logged, 10, 64)
-		javas, _ := strconv.ParseInt(src.seen.Plan.Tables[javameta.Delays.Name][key], 10, 64)
+		javas, _ := strconv.ParseInt(src.javaFiles.Plan.Tables[javameta.Delays.Name][key], 10, 64)
 		waiting := max(q.Next-max(q.Low(), ours, javas), 0)
 		if waiting > 0 && id.Queue >= deferred.MaxDelayLevels {
 			p.Losses.Add("%d messages wait at delay level %d, and dlnode has %d at most: they are never delivered", waiting, int(id.Queue)+1, deferred.MaxDelayLevels)
@@ -205,6 +205,7 @@ func (src *source) count() {
 	_, p.Transactions = src.waiting.Transactions.List(0, 0)
 }
 
+// noteChanges tells the operator what will differ even though nothing is lost.
 func (src *source) noteChanges() {
 	p := &src.plan
 	p.Notes.Add("log positions change, so offset message ids from before find nothing; keys and unique ids still do")
