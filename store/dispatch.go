@@ -86,13 +86,13 @@ func (s *Store) fsmOptions() fsm.Options {
 	opts.Sums, opts.Salvage = s.repair, s.repair.Salvage
 	opts.Foreign = s.mode.Foreign
 	if d.Bitmap != nil {
-		opts.Bitmap = func(r []byte) []byte { return d.Bitmap(new(decode(r))) }
+		opts.Bitmap = func(r []byte) []byte { return d.Bitmap(decodeForCallback(r)) }
 	}
 	if len(d.Dispatchers) > 0 {
 		opts.Dispatch = func(r []byte) error {
-			m := decode(r)
+			m := decodeForCallback(r)
 			for i, dispatch := range d.Dispatchers {
-				if err := dispatch(&m); err != nil {
+				if err := dispatch(m); err != nil {
 					return fmt.Errorf("dispatcher %d: %w", i+1, err)
 				}
 			}

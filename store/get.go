@@ -84,20 +84,31 @@ type GetResult struct {
 	Cold bool
 }
 
-// Get reads committed messages by queue offset. It looks at no more than 800,
-// or MaxCount if that is larger. It repairs a damaged message from another replica.
-// If it cannot, it returns those before it, and then ErrCorrupt.
+// Get is GetContext with a context that never ends.
 func (s *Store) Get(req GetRequest) (GetResult, error) {
+	return s.GetContext(context.Background(), req)
+}
+
+// GetContext reads committed messages by queue offset. It looks at no more than
+// 800, or MaxCount if that is larger. It does not wait for new messages: Follow does.
+//
+// A damaged message is repaired from another replica first. If that fails, or ctx
+// ends meanwhile, the result has the messages before it. If there are none, the
+// error is ErrCorrupt or that of ctx.
+func (s *Store) GetContext(ctx context.Context, req GetRequest) (GetResult, error) {
 	began := time.Now()
-	res, last, err := s.getChecked(&req)
+	res, last, err := s.getChecked(ctx, &req)
 	if err == nil {
 		s.countGet(&req, &res, began, last)
 	}
 	return res, err
 }
 
-// getChecked also returns the stamps of the last message.
-func (s *Store) getChecked(req *GetRequest) (GetResult, stamp, error) {
+// getChecked is GetContext without the statistics. It also returns where and when the last message was stored.
+func (s *Store) getChecked(ctx context.Context, req *GetRequest) (GetResult, stamp, error) {
+	if err := ctx.Err(); err != nil {
+		return GetResult{}, stamp{}, err
+	}
 	limits := &s.opts.Read
 	if most := max(limits.HotCount, limits.ColdCount); req.MaxCount <= 0 || req.MaxCount > most {
 		req.MaxCount = most
@@ -107,11 +118,11 @@ func (s *Store) getChecked(req *GetRequest) (GetResult, stamp, error) {
 	}
 	id := cq.ID{Topic: req.Topic, Queue: req.QueueID}
 	var last stamp
-	res, err := s.get(id, req, &last)
+	res, err := s.get(ctx, id, req, &last)
 	if errors.Is(err, errWrongUnit) && res.Count == 0 {
 		// The damage may be the queue's, and that can be rebuilt.
 		if err = s.fsm.CheckQueue(id); err == nil {
-			res, err = s.get(id, req, &last)
+			res, err = s.get(ctx, id, req, &last)
 		}
 	}
 	if err != nil && res.Count == 0 {
@@ -120,7 +131,7 @@ func (s *Store) getChecked(req *GetRequest) (GetResult, stamp, error) {
 	return res, last, nil
 }
 
-func (s *Store) get(id cq.ID, req *GetRequest, last *stamp) (res GetResult, err error) {
+func (s *Store) get(ctx context.Context, id cq.ID, req *GetRequest, last *stamp) (res GetResult, err error) {
 	if err := s.fsm.Err(); err != nil {
 		return res, err
 	}
@@ -136,7 +147,7 @@ func (s *Store) get(id cq.ID, req *GetRequest, last *stamp) (res GetResult, err 
 		res.Status, res.NextOffset = OffsetOverflowBadly, res.MaxOffset
 	default:
 		res.NextOffset, res.Records = req.Offset, req.Buffer[:0]
-		if err = s.scan(id, req, &res, last); res.Count == 0 {
+		if err = s.scan(ctx, id, req, &res, last); res.Count == 0 {
 			res.Status = NoMatchedMessage
 		}
 	}
@@ -146,7 +157,7 @@ func (s *Store) get(id cq.ID, req *GetRequest, last *stamp) (res GetResult, err 
 var unitBuffers = sync.Pool{New: func() any { return new([minScan]cq.Unit) }}
 
 // scan adds matches to res, and moves its NextOffset past every message that it has dealt with.
-func (s *Store) scan(id cq.ID, req *GetRequest, res *GetResult, last *stamp) error {
+func (s *Store) scan(ctx context.Context, id cq.ID, req *GetRequest, res *GetResult, last *stamp) error {
 	codes := make([]int64, len(req.Filter.Tags))
 	for i, tag := range req.Filter.Tags {
 		codes[i] = record.TagCode(tag)
@@ -156,7 +167,7 @@ func (s *Store) scan(id cq.ID, req *GetRequest, res *GetResult, last *stamp) err
 	if len(codes) == 0 && req.Filter.Match == nil && req.Filter.Bitmap == nil {
 		chunk = min(chunk, int64(req.MaxCount))
 	}
-	retries := strings.HasPrefix(id.Topic, record.RetryPrefix) // which go when their first topic is deleted
+	retries := strings.HasPrefix(id.Topic, record.RetryPrefix) // a retry is hidden once its original topic is deleted
 	units, hotFrom := unitBuffers.Get().(*[minScan]cq.Unit), s.log.End()-s.hotBytes
 	defer unitBuffers.Put(units)
 	for res.NextOffset < end && res.Count < req.MaxCount {
@@ -179,7 +190,7 @@ func (s *Store) scan(id cq.ID, req *GetRequest, res *GetResult, last *stamp) err
 				if next := i + prefetchAhead; next < n {
 					s.log.Prefetch(units[next].Pos, int(units[next].Size))
 				}
-				more, r, err := s.readUnit(res.Records, id, res.NextOffset, unit)
+				more, r, err := s.readUnitContext(ctx, res.Records, id, res.NextOffset, unit)
 				if errors.Is(err, commitlog.ErrOutOfRange) && unit.Pos < s.log.Start() {
 					return s.fsm.CheckQueue(id) // trimmed meanwhile, unless the unit is damaged
 				}
@@ -212,7 +223,7 @@ func (f *Filter) accepts(r record.Record) bool {
 			return false
 		}
 	}
-	return f.Match == nil || f.Match(new(decode(r)))
+	return f.Match == nil || f.Match(decodeForCallback(r))
 }
 
 // Offsets returns a queue's first offset and the one after its last. Both are

@@ -21,14 +21,22 @@ type Message struct {
 	ReconsumeTimes int32
 	// Body is stored and returned untouched.
 	Body []byte
-	// Properties has the tag (TAGS) and the keys (KEYS, separated by spaces, and UNIQ_KEY).
+	// Tag is what a Filter picks the message by, and Keys are what a Query finds
+	// it by. A key has no spaces.
+	//
+	// They are stored as the properties TAGS and KEYS, so a message that is read
+	// has each in both places. Set or change either the field or the property. A
+	// put that gives the two different new values fails with ErrInvalid.
+	Tag  string
+	Keys []string
+	// Properties are the application's own names and values, and RocketMQ's.
 	Properties Properties
 	BornTime   time.Time
 	BornHost   netip.AddrPort
 	// PreparedPos is the position of the half message that this one commits.
 	PreparedPos int64
 
-	// These two hold a put back, and are not set in a message that is read.
+	// These two make a message wait, and are not set in one that is read.
 
 	// Half makes the message wait for EndTransaction. It needs the property PGROUP.
 	Half bool
@@ -42,6 +50,10 @@ type Message struct {
 	Pos       int64
 	StoreTime time.Time
 	StoreHost netip.AddrPort
+
+	// asRead are the properties that Tag and Keys were filled from. A put
+	// compares with them to tell whether the field or the property was changed.
+	asRead Properties
 }
 
 // ID is the message's offset id, which RocketMQ's clients call offsetMsgId.
@@ -138,7 +150,9 @@ func (rs Records) Messages() ([]Message, error) {
 		if err != nil {
 			return nil, fmt.Errorf("record %d: %w", len(messages)+1, err)
 		}
-		messages, rs = append(messages, decode(r)), rest
+		m := decode(r)
+		m.fillLabels(nil)
+		messages, rs = append(messages, m), rest
 	}
 	return messages, nil
 }
@@ -149,6 +163,7 @@ func propertiesOf(r record.Record) Properties {
 	return Properties(record.Text(properties))
 }
 
+// decode leaves Tag and Keys empty: see fillLabels. The body aliases the record.
 func decode(r record.Record) Message {
 	topic, properties := r.Tail()
 	m := Message{

@@ -70,8 +70,8 @@ func (m *Message) MetaChanges() (changes []MetaChange, ok bool) {
 // Meta returns one value, as far as this node has applied the log. See ConfirmLeader.
 func (s *Store) Meta(table, key string) (value string, ok bool) { return s.fsm.Meta(table, key) }
 
-// MetaTable returns a copy of a whole table, as Meta would.
+// MetaTable returns a copy of a whole table, as far as this node has applied the log.
 func (s *Store) MetaTable(table string) map[string]string { return s.fsm.MetaTable(table) }
 
-// MetaCount returns how many keys a table has, as Meta would.
+// MetaCount returns how many keys a table has, as far as this node has applied the log.
 func (s *Store) MetaCount(table string) int { return s.fsm.MetaCount(table) }

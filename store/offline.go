@@ -26,7 +26,7 @@ func Dump(ctx context.Context, opts Options, from int64, visit func(*Message) er
 		for len(records) > 0 {
 			r, rest, err := record.Parse(records)
 			if err == nil && r.Pos() >= from {
-				err = visit(new(decode(r)))
+				err = visit(decodeForCallback(r))
 			}
 			if records = rest; err != nil {
 				return err

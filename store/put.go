@@ -26,13 +26,13 @@ func (s *Store) Put(ctx context.Context, m *Message) (Receipt, error) {
 	return s.putAndWait(ctx, m, false)
 }
 
-// PutCopy is Put for a copy of a message that was accepted before. It is not held to
-// MaxMessageSize, which may have been lowered since, and waits whatever WAIT says.
+// PutCopy is Put for a copy of a message that was accepted before. MaxMessageSize does
+// not apply, since it may have been lowered meanwhile, and WAIT=false is ignored.
 func (s *Store) PutCopy(ctx context.Context, m *Message) (Receipt, error) {
 	return s.putAndWait(ctx, m, true)
 }
 
-// SegmentSize is that of the log.
+// SegmentSize is the size of each of the log's files, in bytes.
 func (s *Store) SegmentSize() int64 { return s.opts.SegmentSize }
 
 func (s *Store) putAndWait(ctx context.Context, m *Message, isCopy bool) (Receipt, error) {
@@ -98,6 +98,10 @@ func (s *Store) put(call *stats.Put, done pending.Done, isCopy bool, messages ..
 	limit := s.opts.MaxMessageSize
 	if isCopy {
 		limit = maxMessageLimit
+	}
+	messages, err := withLabelsStored(messages)
+	if err != nil {
+		return err
 	}
 	if err := checkPut(messages, limit); err != nil {
 		return err
@@ -171,14 +175,14 @@ func (s *Store) prepare(m *Message, batched bool) error {
 	if err != nil {
 		return err
 	}
-	held := m.Half || !m.DeliverAt.IsZero()
-	if batched && (level > 0 || held || m.SysFlag&record.TransactionMask != 0) {
+	halfOrTimed := m.Half || !m.DeliverAt.IsZero()
+	if batched && (level > 0 || halfOrTimed || m.SysFlag&record.TransactionMask != 0) {
 		return errors.New("a batch cannot be delayed or transactional")
 	}
-	if (held || level > 0) && ownTopic(m.Topic) {
+	if (halfOrTimed || level > 0) && ownTopic(m.Topic) {
 		return fmt.Errorf("a message for %s cannot wait", m.Topic)
 	}
-	if held {
+	if halfOrTimed {
 		if err := parkDeferred(m, level, s.opts.SegmentSize); err != nil {
 			return err
 		}

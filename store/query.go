@@ -2,6 +2,7 @@ package store
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -24,10 +25,10 @@ const (
 
 // readAt returns the record that seems to start at pos, checked and if need be
 // repaired. It returns ErrNotFound if none does.
-func (s *Store) readAt(pos int64) (record.Record, error) { return s.readOrMend(pos, false) }
+func (s *Store) readAt(pos int64) (record.Record, error) { return s.readOrRepair(s.ctx, pos, false) }
 
-// readOrMend is readAt. With expected, the lack of a record is taken for damage.
-func (s *Store) readOrMend(pos int64, expected bool) (record.Record, error) {
+// readOrRepair is readAt with a context. Expected says that a record must start at pos, so that its absence is damage.
+func (s *Store) readOrRepair(ctx context.Context, pos int64, expected bool) (record.Record, error) {
 	r, err := s.parseAt(pos)
 	switch {
 	case err == nil && s.repair.CheckRecord(pos, r) == nil:
@@ -39,7 +40,7 @@ func (s *Store) readOrMend(pos int64, expected bool) (record.Record, error) {
 	case errors.Is(err, ErrNotFound) && !expected && !s.repair.MayHaveRecord(pos):
 		return nil, err
 	}
-	if err := s.repair.Mend(s.ctx, pos); err != nil {
+	if err := s.repairAt(ctx, pos); err != nil {
 		return nil, err
 	}
 	if r, err = s.parseAt(pos); err == nil && s.repair.CheckRecord(pos, r) != nil { // the log is sound, so this is part of a body
@@ -48,7 +49,7 @@ func (s *Store) readOrMend(pos int64, expected bool) (record.Record, error) {
 	return r, err
 }
 
-// parseAt is readAt for the layout alone.
+// parseAt reads the record at pos and checks its layout, but not its checksums.
 func (s *Store) parseAt(pos int64) (record.Record, error) {
 	notFound := fmt.Errorf("pos %d: %w", pos, ErrNotFound)
 	read := func(size int64) ([]byte, error) {
@@ -80,23 +81,29 @@ func (s *Store) parseAt(pos int64) (record.Record, error) {
 	return r, nil
 }
 
-// Lookup returns the committed message at a physical offset, or ErrNotFound.
+// Lookup is LookupContext with a context that never ends.
+func (s *Store) Lookup(pos int64) (Records, error) { return s.LookupContext(context.Background(), pos) }
+
+// LookupContext returns the committed message at a physical offset, or ErrNotFound.
 // A prepared message is found only if it has a key, and a rolled-back one never.
-func (s *Store) Lookup(pos int64) (Records, error) {
+func (s *Store) LookupContext(ctx context.Context, pos int64) (Records, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
 	notFound := fmt.Errorf("pos %d: %w", pos, ErrNotFound)
 	if pos >= s.fsm.Applied() {
 		return nil, notFound
 	}
-	r, err := s.readAt(pos)
+	r, err := s.readOrRepair(ctx, pos, false)
 	if err != nil {
 		return nil, err
 	}
-	// A body can hold what looks like a record, so the queue or the index must vouch for it.
-	vouch := s.inQueue
+	// A body can hold what looks like a record, so the queue or the index must point to it too.
+	pointsTo := s.inQueue
 	if !r.Queued() {
-		vouch = s.inIndex
+		pointsTo = s.inIndex
 	}
-	if vouched, err := vouch(r); err != nil || !vouched {
+	if ok, err := pointsTo(r); err != nil || !ok {
 		return nil, cmp.Or(err, notFound)
 	}
 	return Records(r), nil
@@ -139,21 +146,31 @@ type QueryResult struct {
 	IndexedPos  int64
 }
 
-// Query returns the newest matches, up to MaxCount and 15 MiB, oldest first.
+// Query is QueryContext with a context that never ends.
+func (s *Store) Query(q Query) (QueryResult, error) { return s.QueryContext(context.Background(), q) }
+
+// QueryContext returns the newest matches, up to MaxCount and 15 MiB, oldest first.
 // A key with a space in it gets ErrInvalid, unless it is some message's UNIQ_KEY.
-func (s *Store) Query(q Query) (QueryResult, error) {
+func (s *Store) QueryContext(ctx context.Context, q Query) (QueryResult, error) {
 	if most := s.opts.Read.MaxQueryCount; q.MaxCount <= 0 || q.MaxCount > most {
 		q.MaxCount = most
 	}
-	res, _, err := s.Search(q)
+	res, _, err := s.search(ctx, q)
 	if err == nil && res.Count == 0 && strings.Contains(q.Key, " ") { // only a UNIQ_KEY can have one
 		return res, fmt.Errorf("%w key %.100q: a space separates the keys of a message, so ask for one word of it", ErrInvalid, q.Key)
 	}
 	return res, err
 }
 
-// Search is Query for any positive MaxCount. It is cut if it ended at a limit, so that there may be older matches.
+// Search is Query for any positive MaxCount. Cut says that it stopped at a limit, so that there may be older matches.
 func (s *Store) Search(q Query) (res QueryResult, cut bool, err error) {
+	return s.search(context.Background(), q)
+}
+
+func (s *Store) search(ctx context.Context, q Query) (res QueryResult, cut bool, err error) {
+	if err := ctx.Err(); err != nil {
+		return QueryResult{}, false, err
+	}
 	begin, end := int64(0), int64(math.MaxInt64)
 	if !q.Begin.IsZero() {
 		begin = q.Begin.UnixMilli()
@@ -167,7 +184,7 @@ func (s *Store) Search(q Query) (res QueryResult, cut bool, err error) {
 	found, size := map[int64]record.Record{}, 0
 	var readErr error
 	lastTime, lastPos, err := s.findUnlocked(q, begin, end, func(pos int64) bool {
-		r, err := s.readOrMend(pos, true)
+		r, err := s.readOrRepair(ctx, pos, true)
 		if pos < s.log.Start() {
 			return false // the rest is older still
 		}

@@ -38,10 +38,15 @@ type Location struct {
 	Cold bool
 }
 
-// Locate finds the message at a queue offset, or returns ErrNotFound.
+// Locate is LocateContext with a context that never ends.
 func (s *Store) Locate(topic string, queueID int32, offset int64) (Location, error) {
+	return s.LocateContext(context.Background(), topic, queueID, offset)
+}
+
+// LocateContext finds the message at a queue offset, or returns ErrNotFound.
+func (s *Store) LocateContext(ctx context.Context, topic string, queueID int32, offset int64) (Location, error) {
 	req := GetRequest{Topic: topic, QueueID: queueID, Offset: offset, MaxCount: 1}
-	res, last, err := s.getChecked(&req)
+	res, last, err := s.getChecked(ctx, &req)
 	if err != nil {
 		return Location{}, err
 	}
@@ -51,15 +56,20 @@ func (s *Store) Locate(topic string, queueID int32, offset int64) (Location, err
 	return Location{last.pos, len(res.Records), time.UnixMilli(last.storeTime), res.Cold}, nil
 }
 
-// OffsetByTime returns the offset of a queue's first message that was stored at
-// or after t, or the queue's end if there is none.
+// OffsetByTime is OffsetByTimeContext with a context that never ends.
 func (s *Store) OffsetByTime(topic string, queueID int32, t time.Time) (int64, error) {
+	return s.OffsetByTimeContext(context.Background(), topic, queueID, t)
+}
+
+// OffsetByTimeContext returns the offset of a queue's first message that was
+// stored at or after t, or the queue's end if there is none.
+func (s *Store) OffsetByTimeContext(ctx context.Context, topic string, queueID int32, t time.Time) (int64, error) {
 	first, end := s.Offsets(topic, queueID)
 	var failure error
 	// Store times never go back, so the queue is sorted by them.
 	i := sort.Search(int(end-first), func(i int) bool {
-		at, err := s.Locate(topic, queueID, first+int64(i))
-		if err != nil && !errors.Is(err, ErrNotFound) { // that one has just been trimmed
+		at, err := s.LocateContext(ctx, topic, queueID, first+int64(i))
+		if err != nil && !errors.Is(err, ErrNotFound) { // a message that is not found has just been deleted
 			failure = err
 		}
 		return err == nil && at.StoreTime.UnixMilli() >= t.UnixMilli()

@@ -2,6 +2,7 @@ package store
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"math"
@@ -49,20 +50,36 @@ func (o ReadOptions) check() error {
 
 var errWrongUnit = fmt.Errorf("the queue and the log disagree: %w", ErrCorrupt)
 
-// readUnit appends a unit's record to dst, having checked that it is that unit's,
-// and every byte of it. It has a damaged one repaired.
+// repairAt has the log repaired at pos, from another replica. It gives up when ctx ends or the store closes.
+func (s *Store) repairAt(ctx context.Context, pos int64) error {
+	either, cancel := context.WithCancel(s.ctx)
+	defer cancel()
+	defer context.AfterFunc(ctx, cancel)()
+	if err := s.repair.Mend(either, pos); err != nil {
+		return cmp.Or(context.Cause(s.ctx), ctx.Err(), err)
+	}
+	return nil
+}
+
+// readUnit is readUnitContext for the store's own reads, which end only when it closes.
 func (s *Store) readUnit(dst []byte, id cq.ID, offset int64, unit cq.Unit) ([]byte, record.Record, error) {
+	return s.readUnitContext(s.ctx, dst, id, offset, unit)
+}
+
+// readUnitContext appends the record that a queue's unit points to to dst. It
+// checks that the record belongs there and is intact, and repairs it if not.
+func (s *Store) readUnitContext(ctx context.Context, dst []byte, id cq.ID, offset int64, unit cq.Unit) ([]byte, record.Record, error) {
 	more, r, err := s.tryUnit(dst, id, offset, unit)
 	if !disk.IsDamage(err) || unit.Size == 0 || unit.Pos < s.log.Start() || unit.Pos >= s.log.End() {
 		return more, r, err
 	}
-	if mendErr := s.repair.Mend(s.ctx, unit.Pos); mendErr != nil {
+	if mendErr := s.repairAt(ctx, unit.Pos); mendErr != nil {
 		return nil, nil, fmt.Errorf("offset %d of queue %s: %w", offset, id, mendErr)
 	}
 	return s.tryUnit(dst, id, offset, unit)
 }
 
-// tryUnit is readUnit without the repair.
+// tryUnit is readUnitContext without the repair.
 func (s *Store) tryUnit(dst []byte, id cq.ID, offset int64, unit cq.Unit) ([]byte, record.Record, error) {
 	damaged := func(cause, kind error) ([]byte, record.Record, error) {
 		return nil, nil, fmt.Errorf("offset %d of queue %s, at pos %d: %w: %w", offset, id, unit.Pos, cause, kind)

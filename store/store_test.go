@@ -37,7 +37,7 @@ func TestMessageComesBackWhole(t *testing.T) {
 			testutil.Must(t, err)
 			got, err := records.Messages()
 			testutil.Must(t, err)
-			if diff := cmp.Diff([]Message{want}, got, cmp.Comparer(func(a, b netip.AddrPort) bool { return a == b })); diff != "" || host != want.StoreHost {
+			if diff := cmp.Diff([]Message{want}, got, cmp.AllowUnexported(Message{}), cmp.Comparer(func(a, b netip.AddrPort) bool { return a == b })); diff != "" || host != want.StoreHost {
 				t.Errorf("host %v; %s", host, diff)
 			}
 		}

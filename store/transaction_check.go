@@ -110,6 +110,7 @@ func forCheck(t deferred.Transaction, half Message) *Message {
 	if half.Properties = half.Properties.Without(deferred.Repeats); len(half.Properties) > record.MaxProperties {
 		half.Properties = properties
 	}
+	half.fillLabels(nil)
 	return &half
 }
 

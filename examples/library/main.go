@@ -55,9 +55,7 @@ func run(peerList string, out io.Writer) (err error) {
 		return err
 	}
 	// Put returns once a majority has the message on disk.
-	receipt, err := leader.Put(ctx, &store.Message{
-		Topic: "Orders", Body: []byte("2 tickets"), Properties: store.Properties("").With("TAGS", "paid").With("KEYS", "order-17"),
-	})
+	receipt, err := leader.Put(ctx, &store.Message{Topic: "Orders", Tag: "paid", Keys: []string{"order-17"}, Body: []byte("2 tickets")})
 	if err != nil {
 		return err // if it is store.ErrUnknownOutcome, the message may be stored all the same
 	}
@@ -70,7 +68,7 @@ func run(peerList string, out io.Writer) (err error) {
 	if err != nil {
 		return err
 	}
-	return show(successor, out)
+	return show(ctx, successor, out)
 }
 
 // findLeader asks round until a member says that it leads.
@@ -84,12 +82,12 @@ func findLeader(ctx context.Context, members []*store.Store) (*store.Store, erro
 	return nil, ctx.Err()
 }
 
-func show(s *store.Store, out io.Writer) error {
-	byOffset, err := s.Get(store.GetRequest{Topic: "Orders", Offset: 0, Filter: store.Filter{Tags: []string{"paid"}}})
+func show(ctx context.Context, s *store.Store, out io.Writer) error {
+	byOffset, err := s.GetContext(ctx, store.GetRequest{Topic: "Orders", Offset: 0, Filter: store.Filter{Tags: []string{"paid"}}})
 	if err != nil {
 		return err
 	}
-	byKey, err := s.Query(store.Query{Topic: "Orders", Key: "order-17"})
+	byKey, err := s.QueryContext(ctx, store.Query{Topic: "Orders", Key: "order-17"})
 	if err != nil {
 		return err
 	}

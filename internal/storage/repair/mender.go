@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 
 	"github.com/hashicorp/go-hclog"
+	"golang.org/x/sync/semaphore"
 
 	"dlnode/commitlog"
 	"dlnode/internal/base/record"
@@ -47,7 +48,7 @@ type mender struct {
 	log  *commitlog.Log
 
 	frames, bytes atomic.Int64
-	readerMu      sync.Mutex // readers who meet the same damage wait for one repair
+	oneReader     *semaphore.Weighted // readers who meet the same damage wait for one repair
 
 	cutMu sync.RWMutex // no patch or sum of a pass that began before a Cut is written after it
 	cuts  int
@@ -57,7 +58,9 @@ type mender struct {
 }
 
 // newMender returns the mender of a log.
-func newMender(opts menderOptions) *mender { return &mender{opts: opts, log: opts.Log} }
+func newMender(opts menderOptions) *mender {
+	return &mender{opts: opts, log: opts.Log, oneReader: semaphore.NewWeighted(1)}
+}
 
 // Cut forgets all about the log from pos on. It must come before other records take that place.
 func (m *mender) Cut(pos int64) error {
@@ -148,8 +151,10 @@ func (m *mender) Mend(ctx context.Context, pos int64) error {
 	if err := m.HoleAt(pos); err != nil {
 		return err
 	}
-	m.readerMu.Lock()
-	defer m.readerMu.Unlock()
+	if err := m.oneReader.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer m.oneReader.Release(1)
 	if err := m.HoleAt(pos); err != nil {
 		return err
 	}
