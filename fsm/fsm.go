@@ -43,6 +43,8 @@ var ErrCorrupt = disk.ErrCorrupt
 type Options struct {
 	// Dir is the store's root. The FSM owns consumequeue, index and state in it.
 	Dir string
+	// Clock gives records their store time. Default time.Now. Applying a record never reads it.
+	Clock func() time.Time
 	// SegmentSize is the log's.
 	SegmentSize int64
 	// QueueFileSize, IndexSlots and IndexEntries are the dimensions of the
@@ -138,6 +140,9 @@ func Open(opts Options) (*FSM, error) {
 	if opts.Logger == nil {
 		opts.Logger = hclog.NewNullLogger()
 	}
+	if opts.Clock == nil {
+		opts.Clock = time.Now
+	}
 	if opts.SegmentSize <= 0 {
 		return nil, fmt.Errorf("segment size %d: want at least 1", opts.SegmentSize)
 	}
@@ -146,7 +151,7 @@ func Open(opts Options) (*FSM, error) {
 	f := &FSM{opts: opts, bases: baseStates{dir}}
 	f.ctx, f.cancel = context.WithCancelCause(context.Background())
 	f.closeErr = sync.OnceValue(f.close)
-	f.stamper = stamper{applied: f, machines: &f.machines}
+	f.stamper = stamper{applied: f, machines: &f.machines, clock: opts.Clock}
 	f.waiters = waiters{offsets: f.Offsets, failed: f.ctx, byQueue: map[cq.ID]*waiter{}}
 	f.checkpoints = checkpoints{path: filepath.Join(dir, "checkpoint"), due: make(chan struct{}, 1), stop: func() {}}
 	s, err := f.checkpoints.read()

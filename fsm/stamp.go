@@ -2,9 +2,9 @@ package fsm
 
 import (
 	"strings"
+	"time"
 
 	"dlnode/cq"
-	"dlnode/internal/base/fault"
 	"dlnode/internal/base/record"
 )
 
@@ -22,6 +22,7 @@ type appliedLog interface {
 type stamper struct {
 	applied  appliedLog
 	machines *machines
+	clock    func() time.Time
 
 	next      map[cq.ID]*int64 // the next offset of each queue that was written to in this term
 	stampTime int64            // the latest store time in the log
@@ -42,7 +43,7 @@ func (s *stamper) Lead() {
 // This is where the order of the log is decided, so it is here that a
 // record which a machine does not admit, such as a second delivery, is made void.
 func (s *stamper) Stamp(pos int64, records []byte) {
-	s.stampTime = max(s.stampTime, fault.Now().UnixMilli())
+	s.stampTime = max(s.stampTime, s.clock().UnixMilli())
 	for void := 0; len(records) > 0; {
 		r, rest := record.Cut(records)
 		marked := void == 0 && isMarked(r)

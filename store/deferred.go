@@ -6,7 +6,6 @@ import (
 	"strconv"
 	"time"
 
-	"dlnode/internal/base/fault"
 	"dlnode/internal/base/pending"
 	"dlnode/internal/base/record"
 	"dlnode/internal/storage/deferred"
@@ -35,7 +34,7 @@ func restore(m *Message, waitedOn string) {
 }
 
 // parkDeferred turns a half or timed message, which is not one of a batch, into the one that waits.
-func parkDeferred(m *Message, level int, segmentSize int64) error {
+func parkDeferred(m *Message, level int, segmentSize int64, now time.Time) error {
 	state := m.SysFlag & record.TransactionMask
 	switch {
 	case m.Half && (level > 0 || !m.DeliverAt.IsZero()):
@@ -48,7 +47,7 @@ func parkDeferred(m *Message, level int, segmentSize int64) error {
 		return errors.New("a prepared or rolled-back message cannot be timed")
 	case m.DeliverAt.Year() > 9999:
 		return fmt.Errorf("its time is in the year %d", m.DeliverAt.Year())
-	case level > 0 || !m.DeliverAt.After(fault.Now()):
+	case level > 0 || !m.DeliverAt.After(now):
 		return nil
 	default:
 		parkTimer(m)

@@ -95,7 +95,7 @@ func (d *delayDelivery) round(writes *writeGroup, now time.Time) time.Time {
 func (d *delayDelivery) deliverLevel(writes *writeGroup, queue int32, now time.Time) (time.Time, error) {
 	l, delay := &d.levels[queue], d.machine.Delay(queue)
 	from, to := d.machine.Undelivered(queue)
-	if l.arrivals.note(from, to, delay); from >= to {
+	if l.arrivals.note(from, to, delay, d.clock()); from >= to {
 		return time.Time{}, nil
 	}
 	if l.head == from && l.due.After(now) {

@@ -11,7 +11,6 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"dlnode/cq"
-	"dlnode/internal/base/fault"
 	"dlnode/internal/base/pending"
 	"dlnode/internal/base/record"
 	"dlnode/internal/base/wait"
@@ -24,7 +23,7 @@ const delayPoll = 100 * time.Millisecond
 
 // startDelivery starts the loops for delay levels and timers.
 func (s *Store) startDelivery() {
-	loop := deliveryLoop{logger: s.opts.Logger, applied: s.fsm.Applied, logEnd: s.log.End}
+	loop := deliveryLoop{logger: s.opts.Logger, clock: s.opts.Clock, applied: s.fsm.Applied, logEnd: s.log.End}
 	loop.leads = func(ctx context.Context) bool {
 		_, self, err := s.WaitLeader(ctx)
 		return self && err == nil
@@ -39,6 +38,7 @@ func (s *Store) startDelivery() {
 // progress of its own: a machine has that, and voids a delivery that is not the next.
 type deliveryLoop struct {
 	logger          hclog.Logger
+	clock           func() time.Time
 	applied, logEnd func() int64
 	leads           func(context.Context) bool // waits until there is a leader
 }
@@ -53,9 +53,9 @@ func (l deliveryLoop) run(ctx context.Context, kind string, round func(writes *w
 		if !l.leads(ctx) || l.applied() < writes.upTo && l.logEnd() >= writes.upTo {
 			continue
 		}
-		next := round(&writes, fault.Now())
+		next := round(&writes, l.clock())
 		if err := writes.wait(); err == nil {
-			logged, pause = "", min(next.Sub(fault.Now()), delayPoll)
+			logged, pause = "", min(next.Sub(l.clock()), delayPoll)
 		} else if text := err.Error(); text != logged && !errors.Is(err, ErrNotLeader) && ctx.Err() == nil {
 			logged = text
 			l.logger.Warn(kind+" messages are held up", "error", err)
@@ -67,6 +67,7 @@ func (l deliveryLoop) run(ctx context.Context, kind string, round func(writes *w
 // Those do not go through put: a disk past its watermark must not stop what would let retention free it.
 type waitingLog struct {
 	segmentSize  int64
+	clock        func() time.Time
 	destinations *destinations
 	readUnit     func(dst []byte, id cq.ID, offset int64, unit cq.Unit) ([]byte, record.Record, error)
 	checkQueue   func(cq.ID) error // rebuilds a queue that is damaged
@@ -75,7 +76,7 @@ type waitingLog struct {
 }
 
 func (s *Store) waitingLog() waitingLog {
-	return waitingLog{s.opts.SegmentSize, &s.destinations, s.readUnit, s.fsm.CheckQueue, s.appendRecord, s.append}
+	return waitingLog{s.opts.SegmentSize, s.opts.Clock, &s.destinations, s.readUnit, s.fsm.CheckQueue, s.appendRecord, s.append}
 }
 
 func (l waitingLog) read(id cq.ID, offset int64, unit cq.Unit) (Message, error) {
@@ -128,10 +129,10 @@ type arrival struct {
 }
 
 // note takes the offsets that wait now. It keeps about a hundred arrivals for each delay.
-func (as *arrivals) note(from, to int64, delay time.Duration) {
+func (as *arrivals) note(from, to int64, delay time.Duration, now time.Time) {
 	kept := slices.DeleteFunc(*as, func(a arrival) bool { return a.end <= from || a.end > to })
-	if n := len(kept); from < to && (n == 0 || kept[n-1].end < to && time.Since(kept[n-1].at) > delay/100) {
-		kept = append(kept, arrival{to, fault.Now()})
+	if n := len(kept); from < to && (n == 0 || kept[n-1].end < to && now.Sub(kept[n-1].at) > delay/100) {
+		kept = append(kept, arrival{to, now})
 	}
 	*as = kept
 }

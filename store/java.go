@@ -39,7 +39,7 @@ func (s *Store) applied() javastore.State { return javastore.State{FSM: s.fsm, M
 
 func (s *Store) delaySearch() javastore.DelaySearch {
 	return javastore.DelaySearch{
-		Log: s.log, State: s.applied(), Replay: s.source().Replay, InEntries: s.mode.Format().RecordsAt > 0, FirstStoreTime: s.source().firstStoreTime,
+		Clock: s.opts.Clock, Log: s.log, State: s.applied(), Replay: s.source().Replay, InEntries: s.mode.Format().RecordsAt > 0, FirstStoreTime: s.source().firstStoreTime,
 		Read: func(id cq.ID, offset int64, unit cq.Unit) (record.Record, error) {
 			_, r, err := s.readUnit(nil, id, offset, unit)
 			return r, err

@@ -63,6 +63,9 @@ type Options struct {
 	Dir string
 	// Logger may be nil.
 	Logger hclog.Logger
+	// Clock tells the time that messages are stamped with, fall due by and expire by.
+	// Default time.Now. Timeouts do not use it. It is called from many goroutines.
+	Clock func() time.Time
 	// Host is the store host written into records and message ids. Default 127.0.0.1:10911.
 	Host netip.AddrPort
 	// Advertise is where this node serves clients. The other members learn it: see Member.
@@ -143,6 +146,9 @@ const (
 func (o Options) WithDefaults() Options {
 	if o.Logger == nil {
 		o.Logger = hclog.NewNullLogger()
+	}
+	if o.Clock == nil {
+		o.Clock = time.Now
 	}
 	o.Host = cmp.Or(o.Host, netip.MustParseAddrPort("127.0.0.1:10911"))
 	o.Host = netip.AddrPortFrom(o.Host.Addr().Unmap().WithZone(""), o.Host.Port())

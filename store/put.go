@@ -183,7 +183,7 @@ func (s *Store) prepare(m *Message, batched bool) error {
 		return fmt.Errorf("a message for %s cannot wait", m.Topic)
 	}
 	if halfOrTimed {
-		if err := parkDeferred(m, level, s.opts.SegmentSize); err != nil {
+		if err := parkDeferred(m, level, s.opts.SegmentSize, s.opts.Clock()); err != nil {
 			return err
 		}
 	}

@@ -14,7 +14,6 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"dlnode/cq"
-	"dlnode/internal/base/fault"
 	"dlnode/internal/base/pending"
 	"dlnode/internal/base/record"
 	"dlnode/internal/storage/deferred"
@@ -243,7 +242,7 @@ func (ts *transactions) rollBackOrphans() error {
 // mark goes on RocketMQ's op record, which is otherwise there for the Java broker alone.
 // Withdrawn are the offsets of earlier tries, which are rolled back with it.
 func (ts *transactions) decide(half, itsCopy *Message, done pending.Done, withdrawn ...int64) error {
-	op := opRecord(deferred.DecidedTag, strconv.AppendInt(nil, half.QueueOffset, 10))
+	op := ts.opRecord(deferred.DecidedTag, strconv.AppendInt(nil, half.QueueOffset, 10))
 	marked := itsCopy
 	if marked == nil {
 		marked, op.Properties = op, withMark(outcomeMark(half), op.Properties)
@@ -254,7 +253,7 @@ func (ts *transactions) decide(half, itsCopy *Message, done pending.Done, withdr
 		records = ts.encode(records, op)
 	}
 	for _, offset := range withdrawn {
-		records = ts.encode(records, opRecord(deferred.DecidedTag, strconv.AppendInt(nil, offset, 10)))
+		records = ts.encode(records, ts.opRecord(deferred.DecidedTag, strconv.AppendInt(nil, offset, 10)))
 	}
 	offset, pos := half.QueueOffset, half.Pos
 	return ts.append(records, func(stamped []byte, err error) {
@@ -265,8 +264,8 @@ func (ts *transactions) decide(half, itsCopy *Message, done pending.Done, withdr
 	})
 }
 
-func opRecord(tag string, offsets []byte) *Message {
-	return &Message{Topic: deferred.OpTopic, Properties: Properties("").With("TAGS", tag), Body: offsets, BornTime: fault.Now()}
+func (ts *transactions) opRecord(tag string, offsets []byte) *Message {
+	return &Message{Topic: deferred.OpTopic, Properties: Properties("").With("TAGS", tag), Body: offsets, BornTime: ts.clock()}
 }
 
 // firstOpen returns its offset, and the end of the halves' queue. With none open they are equal.

@@ -7,7 +7,6 @@ import (
 	"strconv"
 	"time"
 
-	"dlnode/internal/base/fault"
 	"dlnode/internal/base/pending"
 	"dlnode/internal/base/record"
 	"dlnode/internal/storage/deferred"
@@ -43,7 +42,7 @@ func (ts *transactions) check(ctx context.Context, policy CheckPolicy, ask func(
 	ts.checkMu.Lock()
 	defer ts.checkMu.Unlock()
 	from, end := ts.firstOpen()
-	if ts.arrivals.note(from, end, policy.Timeout); from == end {
+	if ts.arrivals.note(from, end, policy.Timeout, ts.clock()); from == end {
 		return nil
 	}
 	var unreadable error
@@ -69,7 +68,7 @@ func (ts *transactions) check(ctx context.Context, policy CheckPolicy, ask func(
 				unreadable = err
 			case ts.destinations.orphaned(&half):
 				writes.add(func(done pending.Done) error { return ts.decide(&half, nil, done) })
-			case !policy.due(t, &half, ts.arrivals.storedBy(&half)):
+			case !policy.due(t, &half, ts.arrivals.storedBy(&half), ts.clock()):
 			case int(t.Checks) >= policy.Max:
 				writes.add(func(done pending.Done) error { return ts.discard(t, &half, done) })
 			default:
@@ -79,7 +78,7 @@ func (ts *transactions) check(ctx context.Context, policy CheckPolicy, ask func(
 			}
 		}
 		if asked != nil {
-			count := opRecord(deferred.CheckedTag, asked[:len(asked)-1])
+			count := ts.opRecord(deferred.CheckedTag, asked[:len(asked)-1])
 			count.SysFlag = record.RolledBack
 			writes.add(func(done pending.Done) error { return ts.append(ts.encode(nil, count), done) })
 		}
@@ -91,8 +90,8 @@ func (ts *transactions) check(ctx context.Context, policy CheckPolicy, ask func(
 	return unreadable
 }
 
-func (p CheckPolicy) due(t deferred.Transaction, half *Message, storedBy time.Time) bool {
-	now, immunity := fault.Now(), p.Timeout
+func (p CheckPolicy) due(t deferred.Transaction, half *Message, storedBy, now time.Time) bool {
+	immunity := p.Timeout
 	if seconds, err := strconv.ParseUint(half.Properties.Get("CHECK_IMMUNITY_TIME_IN_SECONDS"), 10, 64); err == nil {
 		immunity = time.Duration(min(seconds, uint64(maxImmunity/time.Second))) * time.Second
 	}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"dlnode/internal/base/fault"
 	"dlnode/internal/broker"
 	"dlnode/internal/node/config"
 	"dlnode/store"
@@ -71,6 +72,7 @@ func RunWithHTTP(ctx context.Context, cfg *config.Config, log hclog.Logger, open
 
 	storeOptions := cfg.Store
 	storeOptions.Logger = log.Named("store")
+	storeOptions.Clock = fault.Now
 	storeOptions.Advertise = advertise
 	storeOptions.Host = netip.AddrPortFrom(resolved.AddrPort().Addr().Unmap(), resolved.AddrPort().Port())
 	storeOptions.Classic.Listen = cfg.HAListen(bound)

@@ -2,6 +2,5 @@
 // calls and kill it at a chosen step. All of that needs the build tag "faults".
 // Without it, as in a release, the package is Now alone.
 //
-// Every reading of the wall clock that ends up in the log, or decides when
-// something is due, goes through Now.
+// A node passes Now to its store and its broker as their clock.
 package fault

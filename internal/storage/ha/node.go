@@ -71,6 +71,8 @@ type Options struct {
 	Log          *commitlog.Log
 	StateMachine StateMachine
 	Logger       hclog.Logger
+	// Clock is the one that StateMachine stamps records by. Only a master reads it.
+	Clock func() time.Time
 	// Self is what the node tells its dlnode peers.
 	Self Identity
 	// Name is the pair's. A slave follows no dlnode master that has another.

@@ -11,7 +11,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"dlnode/internal/base/fault"
 	"dlnode/internal/base/proof"
 	"dlnode/internal/base/record"
 	"dlnode/internal/base/wait"
@@ -145,7 +144,7 @@ func (m *master) acceptHello(p *peer, body []byte, start int64) error {
 // firstTime is when the log's first record was stored or, in an empty log, the soonest that it will be.
 func (m *master) firstTime(start, end int64) (int64, error) {
 	if start >= end {
-		return fault.Now().UnixMilli(), nil
+		return m.opts.Clock().UnixMilli(), nil
 	}
 	head := make(record.Record, record.MinSize)
 	_, err := m.log.ReadAt(head, start)

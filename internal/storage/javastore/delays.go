@@ -5,11 +5,11 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"dlnode/commitlog"
 	"dlnode/cq"
 	"dlnode/fsm"
-	"dlnode/internal/base/fault"
 	"dlnode/internal/base/record"
 	"dlnode/internal/storage/deferred"
 	"dlnode/internal/storage/javameta"
@@ -21,6 +21,7 @@ type DelaySearch struct {
 	Log    *commitlog.Log
 	State  State
 	Replay Replay
+	Clock  func() time.Time
 	// InEntries says that the records lie inside Raft entries, so that a replay can start only where a segment does.
 	InEntries bool
 	// Read returns the record that a queue's unit points at.
@@ -88,7 +89,7 @@ func (d *DelaySearch) Progress(searched int64) ([]fsm.Change, int64, error) {
 			heads, from, due = append(heads, head), min(from, head.pos), min(due, head.due)
 		}
 	}
-	if due > fault.Now().UnixMilli() {
+	if due > d.Clock().UnixMilli() {
 		return nil, searched, nil
 	}
 	if searched <= end { // or the log has been cut

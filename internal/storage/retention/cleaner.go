@@ -8,7 +8,6 @@ import (
 	"sync/atomic"
 
 	"dlnode/internal/base/disk"
-	"dlnode/internal/base/fault"
 	"dlnode/internal/base/wait"
 )
 
@@ -55,7 +54,7 @@ func (c *Cleaner) Run() {
 	if !c.cfg.Disabled {
 		var last string
 		wait.Every(c.life, c.cfg.Interval, func() {
-			_, err := c.Clean(c.life, slices.Contains(c.cfg.Hours, fault.Now().Hour()), !c.cfg.NeverForce)
+			_, err := c.Clean(c.life, slices.Contains(c.cfg.Hours, c.cfg.Clock().Hour()), !c.cfg.NeverForce)
 			if text := fmt.Sprint(err); text != last && c.life.Err() == nil {
 				if last = text; err != nil {
 					c.cfg.Logger.Warn("retention cannot delete the oldest segment", "error", err)
@@ -157,7 +156,7 @@ func (c *Cleaner) deleteEarly(next int64, all []Unread, p Pressure) error {
 // expired. Store times never go back, so the first record after it tells, on
 // every replica and copy alike.
 func (c *Cleaner) expiredBefore(boundary int64) (expired bool, err error) {
-	limit := fault.Now().Add(-c.cfg.MaxAge).UnixMilli()
+	limit := c.cfg.Clock().Add(-c.cfg.MaxAge).UnixMilli()
 	stored, found, err := c.segments.FirstStoreTime(boundary)
 	return found && stored <= limit, err
 }

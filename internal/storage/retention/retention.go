@@ -38,6 +38,7 @@ type Config struct {
 	Log         Log
 	State       State
 	Logger      hclog.Logger
+	Clock       func() time.Time
 }
 
 // Log is what retention needs of the log. Package commitlog describes the methods.

@@ -1,0 +1,43 @@
+package store
+
+import (
+	"context"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"dlnode/internal/base/testutil"
+)
+
+func TestMessagesAreStampedDeliveredAndExpiredByTheGivenClock(t *testing.T) {
+	t.Parallel()
+	eachMode(t, func(t *testing.T, ns *nodes) {
+		start := time.Date(2100, 1, 1, 12, 0, 0, 0, time.UTC)
+		var days atomic.Int64
+		for i := range ns.opts {
+			ns.opts[i].Clock = func() time.Time { return start.AddDate(0, 0, int(days.Load())) }
+			ns.opts[i].Retention.Disabled = true
+		}
+		s := ns.open()
+		if stored := fill(t, s, 0, 60)[0].StoreTime; !stored.Equal(start) {
+			t.Errorf("stored at %v, want %v", stored, start)
+		}
+		for _, m := range []*Message{{Topic: "Late", DeliverAt: start.Add(time.Hour)}, {Topic: "Late", Properties: "DELAY\x0118"}} {
+			_, err := s.Put(ctx, m)
+			testutil.Must(t, err)
+		}
+		deleted, err := s.DeleteExpired(ctx)
+		if _, delivered := s.Offsets("Late", 0); err != nil || deleted > 0 || delivered > 0 {
+			t.Fatalf("with the clock stopped, %d segments expired and %d messages came: %v", deleted, delivered, err)
+		}
+
+		days.Store(30)
+		ctx, cancel := context.WithTimeout(ctx, testutil.Patience)
+		defer cancel()
+		testutil.Must(t, s.WaitMessage(ctx, "Late", 0, 1))
+		testutil.Eventually(t, "segments expire", func() bool {
+			deleted, err := s.DeleteExpired(ctx)
+			return err == nil && deleted > 0
+		})
+	})
+}
