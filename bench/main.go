@@ -1,7 +1,7 @@
 // Command bench measures dlnode on this machine: beside RocketMQ's Java broker,
 // NATS JetStream and hashicorp/raft with raft-boltdb, and alone for its failover,
 // its restart after a kill, and its rate over many queues.
-// docs/performance.md gives the method.
+// README.md gives the method.
 package main
 
 import (

@@ -63,7 +63,7 @@ metadata:
   name: dlnode
 spec:
   serviceName: dlnode-members
-  # Raising this adds no member by itself: see docs/deployment.md.
+  # Raising this adds no member by itself: see docs/deploy.md.
   replicas: 3
   # No member is ready by itself, so a new or a wholly stopped group needs all its pods at once.
   podManagementPolicy: Parallel

@@ -1,4 +1,4 @@
-# What each metric means is in docs/monitoring.md. Every replica reports the figures
+# What each metric means is in docs/monitor.md. Every replica reports the figures
 # that come from the log, so alerts on those listen to the leader or master alone.
 groups:
   - name: dlnode

@@ -8,7 +8,7 @@ import (
 	"dlnode/test/java"
 )
 
-// These are the steps of docs/migration.md.
+// These are the steps of docs/migrate.md.
 func TestGroupReplacesAJavaBrokerWithoutDowntime(t *testing.T) {
 	t.Parallel()
 	p := peerTest{t, t.Context(), java.V4}

@@ -33,7 +33,7 @@ var changeKinds = []kind{
 	{"master lost, slave promoted", classicOnly | alone | stalls, []target{leader}, plain(promote)},
 }
 
-// promote follows docs/classic.md for a master that is gone for good.
+// promote follows docs/operate.md for a master that is gone for good.
 func promote(r *round, victims nodes) {
 	old, begin := victims[0], r.now()
 	r.kill(victims)

@@ -119,7 +119,7 @@ func need(t *testing.T, programs ...string) {
 		if _, err := exec.LookPath(program); err != nil && os.Getenv("CI") == "true" {
 			t.Fatal(err)
 		} else if err != nil {
-			t.Skipf("needs %s: see docs/deployment.md", program)
+			t.Skipf("needs %s: see test/README.md", program)
 		}
 	}
 }

@@ -51,7 +51,7 @@ func TestAReleaseArchiveRunsAGroup(t *testing.T) {
 	if !strings.Contains(said, `"`+version+`"`) || !strings.Contains(said, commit) {
 		t.Errorf("its version is %s, want %s of %s", said, version, commit)
 	}
-	for _, name := range []string{"README.md", "docs/deployment.md", "deploy/broker.conf"} {
+	for _, name := range []string{"README.md", "docs/deploy.md", "deploy/broker.conf"} {
 		if read(t, dir, name) != read(t, clone(t), name) {
 			t.Errorf("its %s is not the source's", name)
 		}

@@ -207,12 +207,12 @@ var retentionKeys = []key{
 		value: boolean(func(c *Config, v bool) { c.Store.Retention.DeleteUnread, c.Store.Retention.NeverForce = v, !v }),
 	},
 	{
-		name: "diskSpaceCleanForciblyRatio", byDefault: "85; see retention.md", help: "the disk use above which it does",
+		name: "diskSpaceCleanForciblyRatio", byDefault: "85; see operate.md", help: "the disk use above which it does",
 		value: number(1, 100, func(c *Config, v int) { c.Store.Retention.ForcePercent = v }).in("percent"),
 		needs: only(&condition{"without cleanFileForciblyEnable=false", func(c *Config) bool { return !c.Store.Retention.NeverForce }}),
 	},
 	{
-		name: "diskSpaceWarningLevelRatio", byDefault: "90; see retention.md", help: "the disk use above which sends are refused",
+		name: "diskSpaceWarningLevelRatio", byDefault: "90; see operate.md", help: "the disk use above which sends are refused",
 		value: number(1, 100, func(c *Config, v int) { c.Store.Retention.FullPercent = v }).in("percent"),
 	},
 	{

@@ -1,5 +1,5 @@
 // Package web is a node's HTTP port: health checks, metrics, profiles and the
-// console. docs/monitoring.md is its manual. At all times:
+// console. docs/monitor.md is its manual. At all times:
 //
 //   - The port answers from before the store opens, however long that takes.
 //   - A health check needs no account and no TLS, and waits for nothing.

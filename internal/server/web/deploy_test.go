@@ -15,7 +15,7 @@ import (
 	"dlnode/internal/server/remoting"
 )
 
-const deployDir, manual = "../../../deploy/monitoring/", "../../../docs/monitoring.md"
+const deployDir, manual = "../../../deploy/monitoring/", "../../../docs/monitor.md"
 
 func promtool(t *testing.T, stdin string, args ...string) {
 	t.Helper()

@@ -12,7 +12,7 @@ import (
 	"dlnode/test/java"
 )
 
-var update = flag.Bool("update", false, "rewrite the matrix in docs/compatibility.md")
+var update = flag.Bool("update", false, "rewrite the matrix in test/interop/README.md")
 
 func matrix() string {
 	var page strings.Builder
@@ -43,7 +43,7 @@ func matrix() string {
 }
 
 func TestMatrixIsDocumented(t *testing.T) {
-	const path, begin, end = "../../../docs/compatibility.md", "<!-- matrix -->\n", "<!-- end of matrix -->"
+	const path, begin, end = "../README.md", "<!-- matrix -->\n", "<!-- end of matrix -->"
 	for _, e := range exceptions {
 		for _, name := range e.scenarios {
 			if !slices.ContainsFunc(scenarios, func(s scenario) bool { return s.name == name }) {

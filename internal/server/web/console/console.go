@@ -1,5 +1,5 @@
 // Package console is the web console: a page that is embedded in the binary, and the JSON
-// that it reads. That JSON is no public interface. docs/console.md is the manual. At all times:
+// that it reads. That JSON is no public interface. docs/monitor.md is the manual. At all times:
 //
 //   - Each request is a broker.Visitor's, and learns only what the broker's rules allow it.
 //   - The node keeps no session and sets no cookie, so a browser has no authority to lend.
