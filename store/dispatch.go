@@ -66,7 +66,7 @@ func (s *Store) openFSM() (err error) {
 	s.destinations.meta = s.fsm.Meta
 	s.transactions = &transactions{
 		waitingLog: s.waitingLog(), machine: s.machines.Transactions, maxOpen: maxOpenTransactions, logger: s.opts.Logger,
-		offsets: s.fsm.Offsets, readAt: s.readAt, logStart: func() int64 { return s.log.Start() }, confirmLeader: s.ConfirmLeader,
+		readAt: s.readAt, logStart: func() int64 { return s.log.Start() }, confirmLeader: s.ConfirmLeader,
 	}
 	return nil
 }

@@ -71,7 +71,6 @@ type transactions struct {
 	machine       *deferred.TransactionMachine
 	maxOpen       int64
 	logger        hclog.Logger
-	offsets       func(cq.ID) (minOffset, maxOffset int64)
 	readAt        func(pos int64) (record.Record, error)
 	logStart      func() int64
 	confirmLeader func(context.Context) error
@@ -266,13 +265,4 @@ func (ts *transactions) decide(half, itsCopy *Message, done pending.Done, withdr
 
 func (ts *transactions) opRecord(tag string, offsets []byte) *Message {
 	return &Message{Topic: deferred.OpTopic, Properties: Properties("").With("TAGS", tag), Body: offsets, BornTime: ts.clock()}
-}
-
-// firstOpen returns its offset, and the end of the halves' queue. With none open they are equal.
-func (ts *transactions) firstOpen() (offset, end int64) {
-	_, end = ts.offsets(deferred.Halves)
-	if open, _ := ts.machine.List(0, 1); len(open) > 0 {
-		return min(open[0].Offset, end), end
-	}
-	return end, end
 }

@@ -41,7 +41,7 @@ func (s *Store) CheckTransactions(ctx context.Context, policy CheckPolicy, ask f
 func (ts *transactions) check(ctx context.Context, policy CheckPolicy, ask func(half *Message) bool) error {
 	ts.checkMu.Lock()
 	defer ts.checkMu.Unlock()
-	from, end := ts.firstOpen()
+	from, end := ts.machine.FirstOpen()
 	if ts.arrivals.note(from, end, policy.Timeout, ts.clock()); from == end {
 		return nil
 	}

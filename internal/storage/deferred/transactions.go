@@ -56,6 +56,16 @@ func (m *TransactionMachine) List(from int64, limit int) (some []Transaction, al
 	return some, ts.count()
 }
 
+// FirstOpen returns the offset of the first open half, and the end of the halves' queue. With none open they are equal.
+func (m *TransactionMachine) FirstOpen() (offset, end int64) {
+	_, end = m.views.LockView().Offsets(Halves)
+	m.views.UnlockView()
+	if open, _ := m.List(0, 1); len(open) > 0 {
+		return min(open[0].Offset, end), end
+	}
+	return end, end
+}
+
 // Find returns the transaction whose half has that offset, if it is open.
 func (m *TransactionMachine) Find(offset int64) (t Transaction, open bool) {
 	v := m.views.LockView()

@@ -9,7 +9,6 @@ import (
 
 	"dlnode/internal/base/disk"
 	"dlnode/internal/base/record"
-	"dlnode/internal/storage/deferred"
 	"dlnode/internal/storage/javameta"
 )
 
@@ -38,11 +37,8 @@ func (e *Exporter) writeConfig() error {
 		if found := e.state.MetaTable(f.Table); found != nil {
 			table = found
 		}
-		if _, end := e.state.Offsets(deferred.Halves); f == javameta.Offsets && end > 0 {
-			if open, _ := e.state.Transactions.List(0, 1); len(open) > 0 {
-				end = min(open[0].Offset, end)
-			}
-			table[javameta.CheckerKey] = javameta.Offset(end)
+		if offset, end := e.state.Transactions.FirstOpen(); f == javameta.Offsets && end > 0 {
+			table[javameta.CheckerKey] = javameta.Offset(offset)
 		}
 		name, content := "config/"+f.Name, f.Render(table)
 		sum, written := e.written[name]
