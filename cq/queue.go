@@ -10,7 +10,7 @@ import (
 const (
 	// An extension unit is its size, the tag code, the store time, and a bitmap behind its length.
 	extHeaderSize = 20
-	// extReserve is what stays free at the end of an extension file, for the mark that closes it.
+	// extReserve is what stays free at the end of an extension file, for the end marker.
 	extReserve = 4
 	// MaxBitmap is the longest bitmap of a unit, in bytes.
 	MaxBitmap = math.MaxInt16 - extHeaderSize

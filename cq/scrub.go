@@ -9,8 +9,9 @@ import (
 	"dlnode/internal/base/wire"
 )
 
-// Scrub compares every file, as the disk itself has it, with its checksum, and checks
-// its unused parts. It calls spend before each, and stops at its error. It may run beside anything.
+// Scrub reads every file past the page cache, compares it with its checksum, and checks
+// its unused parts. It calls spend before it reads each file, so that the caller can limit the
+// rate, and stops if that fails. It may run beside any other call.
 func (s *Set) Scrub(spend func(bytes int64) error) error {
 	for _, q := range s.sorted() {
 		err := errors.Join(q.units.check(disk.Direct, spend), q.ext.check(disk.Direct, spend), q.units.checkRest(spend), q.ext.checkRest(spend))

@@ -16,7 +16,7 @@ import (
 const (
 	// parallelSyncs lets the syncs of several queues share journal commits.
 	parallelSyncs = 8
-	// manyFiles is from where one sync of the volume is cheaper than one of each file.
+	// manyFiles is the number of files from which one sync of the volume is cheaper than one of each file.
 	manyFiles = 256
 )
 

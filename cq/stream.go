@@ -22,11 +22,12 @@ type stream struct {
 	fileSize int64
 
 	mu      sync.Mutex
-	first   int64 // of the bytes in the files, after any fillers
+	first   int64 // where the bytes in the files begin, after any filler units
 	written int64 // bytes from here on are only in pending
 	pending spool.Spool
 	files   []file // those that hold [first, written)
-	// recent spares a consumer an open and a read at each pull. The collector takes it, so an idle queue has none.
+	// recent is the blocks that were read last, which spares a consumer an open and a read at each
+	// pull. The pointer is weak, so an idle queue keeps none.
 	recent weak.Pointer[checked]
 }
 
@@ -48,7 +49,7 @@ type file struct {
 const (
 	// blockSize is a whole number of units.
 	blockSize = 200 * unitSize
-	// readAhead is for a reader that goes on from the last blocks.
+	// readAhead is how much is read at once for a reader that continues where the last read ended.
 	readAhead = 6 * blockSize
 )
 
@@ -90,7 +91,7 @@ func (s *stream) append(b []byte) {
 }
 
 // trim forgets the files below pos. The last one stays: to the Java broker it
-// is the only trace of a queue's length.
+// is the only record of a queue's length.
 func (s *stream) trim(pos int64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -242,7 +243,7 @@ type delta struct {
 	fresh  bool   // the stream had no file yet
 }
 
-// snapshot captures the pending bytes, and appends the state that holds once they are written.
+// snapshot captures the pending bytes, and appends the state that will be true once they are written.
 func (s *stream) snapshot(state []byte) ([]byte, delta) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -64,14 +64,14 @@ type file struct {
 
 	header   header
 	table    *table // the slots, until the file is full and written
-	slotSum  uint64 // of slotTerm over all slots
+	slotSum  uint64 // the checksum of the slots: the sum of their slotTerms
 	written  int32  // entries from this number on are only in pending
-	entrySum uint32 // of the written entries
+	entrySum uint32 // the checksum of the written entries
 	pending  spool.Spool
 	checked  bool // it has matched its sums since Open, or was created since
 
-	// The slots on disk are those from before the entry slotsNext, and have writtenSlotSum.
-	// It is 0 while they are being written, and if a crash has left their age unknown.
+	// The slots on disk may lag: they cover the entries before slotsNext, and their checksum is
+	// writtenSlotSum. slotsNext is 0 while they are being written, and if a crash has left their age unknown.
 	slotsNext      int32
 	writtenSlotSum uint64
 	leftoverEnd    int64 // where the entries end that an interrupted snapshot left before Open

@@ -8,8 +8,8 @@ import (
 	"dlnode/internal/base/disk"
 )
 
-// Scrub compares every file, as the disk itself has it, with its checksums. It
-// calls spend before each read, and stops at its error. It may run beside anything.
+// Scrub reads every file past the page cache, and compares it with its checksums. It calls spend before
+// each read, so that the caller can limit the rate, and stops if that fails. It may run beside any other call.
 func (x *Index) Scrub(spend func(bytes int64) error) error {
 	for _, f := range x.list() {
 		v := x.view(f, 0)
@@ -34,7 +34,7 @@ func (x *Index) Scrub(spend func(bytes int64) error) error {
 
 var errRewritten = errors.New("the slots are being written anew")
 
-// checkSlots leaves those alone that a snapshot is writing, or is about to.
+// checkSlots compares the slots on disk with their checksum, unless a snapshot is writing them, or is about to.
 func (x *Index) checkSlots(f *file, from disk.File, spend func(int64) error) error {
 	v := x.view(f, 0)
 	v.header.next, v.slotSum = v.slotsNext, v.writtenSlotSum

@@ -88,7 +88,7 @@ func (f *file) readSlotsFrom(from disk.File, into *table) error {
 
 // maxLag is by how many entries the slots on disk may be behind. A few thousand keys touch
 // every page of slots, so writing them at each snapshot would cost more than the log does.
-// At this lag they cost less than the entries, from which they follow.
+// At this lag they cost less than the entries, from which they can be rebuilt.
 func (f *file) maxLag() int32 { return f.opts.Slots / 4 }
 
 // catchUp puts the newest entries into their slots, and returns what that adds to the checksum.

@@ -114,7 +114,7 @@ type delta struct {
 	entries  spool.Spool
 	entrySum uint32
 	slotSum  uint64
-	slots    bool // they are written too: these pages
+	slots    bool // the slots are written too, as far as they are in pages
 	pages    []int32
 }
 
@@ -123,7 +123,7 @@ type delta struct {
 // Find. Call it, and let it finish, before the next Snapshot, Trim or Sweep.
 func (x *Index) Snapshot() (state []byte, write func() error) { return x.snapshot(false) }
 
-// LazySnapshot is Snapshot, but lets the slots on disk lag: see maxLag.
+// LazySnapshot is Snapshot, but lets the slots on disk lag by up to maxLag entries. Open rebuilds the rest from the entries.
 func (x *Index) LazySnapshot() (state []byte, write func() error) { return x.snapshot(true) }
 
 func (x *Index) snapshot(lazy bool) (state []byte, write func() error) {
@@ -181,7 +181,7 @@ func (x *Index) write(d delta) error {
 				return err
 			}
 		}
-		if err := to.Sync(); err != nil { // before any slot points at them: see parsePage
+		if err := to.Sync(); err != nil { // first, so that after a crash no slot points at an entry that is missing
 			return err
 		}
 		if d.slots {
