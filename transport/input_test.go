@@ -48,6 +48,7 @@ func TestBadInputIsToldWhyAndClosed(t *testing.T) {
 		"handshake cut short":    {wellFramed(kindHello, []byte(helloMagic+"\x01")), "cut short"},
 		"another group":          {newHello(func(h *hello) { h.Group = "other\n" }), `group "other\n"`},
 		"another segment size":   {newHello(func(h *hello) { h.segmentSize = 8192 }), "segments of 8192 bytes"},
+		"an older protocol":      {newHello(func(h *hello) { h.version = 1 }), "peer protocol version 1"},
 		"a stranger":             {newHello(func(h *hello) { h.from = "z" }), `"z" is not a peer`},
 		"meant for another":      {newHello(func(h *hello) { h.to = "c" }), `wants "c"`},
 		"huge after handshake":   {slices.Concat(good, frame(kindAppend, 1<<30, nil)), "the limit is 20971520"},
