@@ -223,3 +223,9 @@ func (l *entryLog) config(index uint64) []byte {
 	defer l.mu.RUnlock()
 	return l.configs[index]
 }
+
+// next returns the header of an entry that would follow the last, with a body of that size. appendEntry completes it.
+func (l *entryLog) next(term uint64, kind raft.LogType, bodySize int) header {
+	last := l.last()
+	return header{index: last.index + 1, term: term, kind: kind, pos: place(l.log, last.end, headerSize+int64(bodySize))}
+}

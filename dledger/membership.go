@@ -219,8 +219,7 @@ func (ms *membership) writeFirstEntry(founders string) error {
 
 // writeConfig appends a configuration durably, while Raft is stopped.
 func (ms *membership) writeConfig(term uint64, body []byte) error {
-	last := ms.entries.last()
-	h := header{index: last.index + 1, term: term, kind: raft.LogConfiguration, pos: place(ms.log, last.end, headerSize+int64(len(body)))}
+	h := ms.entries.next(term, raft.LogConfiguration, len(body))
 	encoded := appendEntry(nil, &h, body)
 	if err := ms.entries.append(h, encoded); err != nil {
 		return err

@@ -17,7 +17,7 @@ import (
 
 // rejoiner makes a member that may have forgotten something a full voter again: it finds the
 // guard's floor in what the peers report, and lifts the guard once the log has reached it.
-// It also keeps the vote file up to date, since it alone of the background loops may wait for the disk.
+// It also keeps the vote file up to date, because the loops that probe peers and time the disk must never wait for a write.
 type rejoiner struct {
 	local
 	log          *commitlog.Log

@@ -51,8 +51,7 @@ func (s *Seed) Found() error {
 	// Whoever replays the old configurations keeps the highest epoch.
 	uid, epoch := rand.Text(), nextEpoch(epoch)
 	body := signConfig(raft.EncodeConfiguration(votersOf(s.identity.listedIDs())), uid, epoch)
-	last := s.entries.last()
-	h := header{index: last.index + 1, term: last.term + 1, kind: raft.LogConfiguration, pos: place(s.log, last.end, headerSize+int64(len(body)))}
+	h := s.entries.next(s.entries.last().term+1, raft.LogConfiguration, len(body))
 	if err := s.Add(appendEntry(nil, &h, body)); err != nil {
 		return err
 	}
@@ -74,8 +73,7 @@ func (g *Group) BeginLoad(base func(cursor []byte) []byte) (load func(records []
 	// Entry 1 is every founder's, and has no uid.
 	m := appliedState{index: 2, term: 1, configIndex: 2, config: signConfig(raft.EncodeConfiguration(votersOf(g.identity.listedIDs())), rand.Text(), 0)}
 	return func(records []byte, stamp func(pos int64)) error {
-		last := g.entries.last()
-		h := header{index: last.index + 1, term: last.term, kind: raft.LogCommand, pos: place(g.log, last.end, headerSize+int64(len(records)))}
+		h := g.entries.next(g.entries.last().term, raft.LogCommand, len(records))
 		stamp(h.pos + headerSize)
 		entry = appendEntry(entry[:0], &h, records)
 		return s.Add(entry)
