@@ -19,8 +19,8 @@ import (
 	"dlnode/commitlog"
 	"dlnode/dledger"
 	"dlnode/fsm"
+	"dlnode/internal/base/disk"
 	"dlnode/internal/base/pending"
-	"dlnode/internal/base/sysinfo"
 	"dlnode/internal/storage/deferred"
 	"dlnode/internal/storage/javastore"
 	"dlnode/internal/storage/repair"
@@ -83,7 +83,7 @@ func Open(opts Options) (*Store, error) {
 		return nil, err
 	}
 	s := newStore(opts)
-	memory, err := sysinfo.Memory()
+	memory, err := disk.Memory()
 	if s.hotBytes = memory / 100 * int64(max(s.opts.Read.HotMemoryPercent, 0)); err == nil {
 		err = s.opts.checkMode()
 	}

@@ -1,5 +1,4 @@
-// Package sysinfo tells how much of the machine this process may use.
-package sysinfo
+package disk
 
 import "github.com/KimMachineGun/automemlimit/memlimit"
 

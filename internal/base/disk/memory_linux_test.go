@@ -1,4 +1,4 @@
-package sysinfo_test
+package disk_test
 
 import (
 	"fmt"
@@ -8,11 +8,11 @@ import (
 	"syscall"
 	"testing"
 
-	"dlnode/internal/base/sysinfo"
+	"dlnode/internal/base/disk"
 	"dlnode/internal/base/testutil"
 )
 
-const rootVariable = "SYSINFO_TEST_ROOT"
+const rootVariable = "MEMORY_TEST_ROOT"
 
 // With rootVariable set, the process prints Memory as it is under that root directory.
 func TestMain(m *testing.M) {
@@ -23,7 +23,7 @@ func TestMain(m *testing.M) {
 	if err := syscall.Chroot(root); err != nil {
 		panic(err)
 	}
-	fmt.Print(sysinfo.Memory())
+	fmt.Print(disk.Memory())
 }
 
 func TestMemoryIsTheLeastOfRAMAndTheCgroupsLimits(t *testing.T) {
