@@ -67,7 +67,7 @@ func advice(err error) string {
 	case client.HasCode(err, remoting.GroupNotExist), errors.Is(err, errNoGroup):
 		return "See the groups with dlnode group list, or make it with dlnode group create."
 	case client.HasCode(err, remoting.NotSupported):
-		return "That server, or its leader, is a Java broker or an older dlnode."
+		return "That server, or its leader, is a Java broker."
 	}
 	for _, a := range remarkAdvice {
 		if strings.Contains(err.Error(), a.holds) {

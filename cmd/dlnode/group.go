@@ -266,10 +266,9 @@ func resetGroup(c *cli.Context) error {
 		before[q.ID] = q.Value
 	}
 	var after []remoting.QueueEntry[int64]
-	var obstacle string
 	dryRun, outcome := c.Bool("dry-run"), "reset %d of %d queues\n"
 	if dryRun {
-		after, obstacle, err = node.PreviewReset(ctx, r)
+		after, err = node.PreviewReset(ctx, r)
 		outcome = "dry run: would reset %d of %d queues; nothing was changed\n"
 	} else {
 		after, err = node.ResetOffsets(ctx, r)
@@ -289,9 +288,6 @@ func resetGroup(c *cli.Context) error {
 	err = printRows(c, views, "TOPIC\tQUEUE\tFROM\tTO\tLAG AFTER", func(v resetView) []any { return []any{v.Topic, v.QueueID, v.From, v.To, v.Lag} })
 	if err == nil && !c.Bool("json") {
 		_, err = fmt.Printf(outcome, changed, len(views))
-	}
-	if obstacle != "" { // from a node that resets no running group
-		fmt.Fprintln(os.Stderr, "dlnode: the reset would be refused now:", text(obstacle))
 	}
 	return err
 }

@@ -93,8 +93,7 @@ func listTopics(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	// A node of the first release has the template for new topics, and does not mark it.
-	return printTopics(c, slices.DeleteFunc(topics, func(t client.TopicConfig) bool { return t.BuiltIn || t.Name == "TBW102" })...)
+	return printTopics(c, slices.DeleteFunc(topics, func(t client.TopicConfig) bool { return t.BuiltIn })...)
 }
 
 type queueView struct {

@@ -106,7 +106,7 @@ func TestUnknownKeys(t *testing.T) {
 		{Key: "fileReserveTime", Verdict: Refused, Suggestion: "fileReservedTime"},
 		{Key: "aclEnabled", Verdict: Refused, Suggestion: "aclEnable"},
 		{Key: "brokerIp1", Verdict: Refused, Suggestion: "brokerIP1"},
-		{Key: "namesrvaddr", Verdict: Unknown, Suggestion: "namesrvAddr"},
+		{Key: "namesrvaddr", Verdict: Refused, Suggestion: "namesrvAddr"},
 		{Key: "accessMessageInMemoryHotRatio", Verdict: Unknown, Suggestion: "accessMessageInMemoryMaxRatio"}, // of 5.x
 		{Key: "popPollingSize", Verdict: Unknown},
 		{Key: "[broker]", Verdict: Unknown},

@@ -148,7 +148,7 @@ func (s *setting) judgeUnknown() {
 		s.Reason += "; did you mean " + meant.name + "?"
 	}
 	switch {
-	case s.Source != fromFile, isTLSKey(s.Key), isTypo && !meant.inert && !meant.lenient:
+	case s.Source != fromFile, isTLSKey(s.Key), isTypo && !meant.inert:
 		s.Verdict = Refused
 	case looksMangled(s.Key):
 		s.refuse("the line is not key=value; a comment starts with #, and a value goes on after a \\")

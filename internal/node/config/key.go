@@ -33,7 +33,6 @@ type value struct {
 	optional bool // an empty text means not set, as in the settings that Java prints
 	isPath   bool
 	inert    bool // no text changes anything, or is refused
-	lenient  bool // see tolerant
 }
 
 // errUnacceptable is apply's error when accepts says all there is to say.
@@ -70,19 +69,19 @@ type section struct {
 var (
 	honouredSections = []section{
 		{"Addresses and names", nodeKeys},
-		{"Topics, groups and clients", slices.Concat(brokerKeys, tolerant(topicKeys, consumeKeys))},
-		{"Beside Java brokers", tolerant(javaKeys)},
-		{"Name servers", tolerant(nameServerKeys)},
-		{"Transactions and timed messages", tolerant(deferredKeys)},
-		{"Security", slices.Concat(securityKeys, tolerant(limitKeys))},
-		{"Raft", slices.Concat(raftKeys, tolerant(balancerKeys), membershipKeys)},
+		{"Topics, groups and clients", slices.Concat(brokerKeys, topicKeys, consumeKeys)},
+		{"Beside Java brokers", javaKeys},
+		{"Name servers", nameServerKeys},
+		{"Transactions and timed messages", deferredKeys},
+		{"Security", slices.Concat(securityKeys, limitKeys)},
+		{"Raft", slices.Concat(raftKeys, balancerKeys, membershipKeys)},
 		{"Classic master and slave", classicKeys},
 		{"Files", fileKeys},
 		{"Flushing", flushKeys},
 		{"Queues, index and reads", queueKeys},
 		{"Retention", retentionKeys},
-		{"Scrub", tolerant(scrubKeys)},
-		{"Monitoring", tolerant(monitorKeys)},
+		{"Scrub", scrubKeys},
+		{"Monitoring", monitorKeys},
 	}
 	sections = slices.Concat(honouredSections, []section{{keys: fixedKeys}, {keys: []key{homeKey}}, {keys: ignoredKeys()}})
 )
@@ -104,16 +103,6 @@ func findKey(name string) *key {
 		}
 	}
 	return nil
-}
-
-// tolerant marks keys that an earlier release ignored or did not know. A file
-// that misspells one has started a node before, and so still must.
-func tolerant(keys ...[]key) []key {
-	all := slices.Concat(keys...)
-	for i := range all {
-		all[i].lenient = true
-	}
-	return all
 }
 
 func (v value) orEmpty() value {

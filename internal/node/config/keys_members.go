@@ -1,6 +1,6 @@
 package config
 
-var membershipKeys = tolerant([]key{
+var membershipKeys = []key{
 	{
 		name: "preferredLeaderId", help: "the member that is given the lead whenever it is up and has caught up; set it alike on all",
 		value: name(func(c *Config, v string) { c.Store.PreferredLeader = v }).orEmpty(),
@@ -11,4 +11,4 @@ var membershipKeys = tolerant([]key{
 		value: boolean(func(c *Config, v bool) { c.Store.Join = v }),
 		needs: only(inRaftMode),
 	},
-})
+}

@@ -197,11 +197,7 @@ func (c *Client) ResetOffsets(ctx context.Context, r Reset) ([]remoting.QueueEnt
 	return offsetTable[int64](c.write(ctx, r.request(remoting.ResetOffsets)))
 }
 
-// PreviewReset returns what ResetOffsets would store, and why it would be refused now, if it would.
-func (c *Client) PreviewReset(ctx context.Context, r Reset) (offsets []remoting.QueueEntry[int64], obstacle string, err error) {
-	resp, err := c.read(ctx, r.request(remoting.PreviewReset))
-	if offsets, err = offsetTable[int64](resp, err); err != nil {
-		return nil, "", err
-	}
-	return offsets, resp.Remark, nil
+// PreviewReset returns what ResetOffsets would store.
+func (c *Client) PreviewReset(ctx context.Context, r Reset) ([]remoting.QueueEntry[int64], error) {
+	return offsetTable[int64](c.read(ctx, r.request(remoting.PreviewReset)))
 }

@@ -14,7 +14,7 @@ import (
 func (c *Client) OfferBackup(ctx context.Context) (offer store.BackupOffer, err error) {
 	err = c.readJSON(ctx, &remoting.Command{Code: remoting.OfferBackup}, &offer)
 	if HasCode(err, remoting.NotSupported) {
-		err = fmt.Errorf("%s gives no backups: it is an earlier release, or not dlnode: %w", c.addr, err)
+		err = fmt.Errorf("%s gives no backups: it is not dlnode: %w", c.addr, err)
 	}
 	return offer, err
 }
