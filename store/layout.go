@@ -264,7 +264,7 @@ func inspect(opts Options) (Options, error) {
 		opts.SegmentSize, marked = max(opts.SegmentSize, size), marked || raft
 	}
 	if logs = slices.Compact(logs); len(logs) > 1 || opts.SegmentSize < 0 || marked && len(logs) == 0 {
-		return opts, fmt.Errorf("%s is not a store: want segments in either commitlog or dledger-<id>/data, found %q", opts.Dir, logs)
+		return opts, fmt.Errorf("%s is %w: want segments in either commitlog or dledger-<id>/data, found %q", opts.Dir, ErrNotAStore, logs)
 	}
 	opts.ID, opts.Peers = "", nil
 	for _, log := range logs {

@@ -43,6 +43,8 @@ var (
 	ErrClosed = commitlog.ErrClosed
 	// ErrNotFound is returned by Lookup where no message starts.
 	ErrNotFound = errors.New("no such message")
+	// ErrNotAStore is returned where a stopped store is wanted, as by Verify, for a directory that holds none.
+	ErrNotAStore = errors.New("not a store")
 	// ErrCorrupt marks stored bytes that are not what was written. They are never returned as a message.
 	ErrCorrupt = commitlog.ErrCorrupt
 )

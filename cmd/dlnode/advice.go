@@ -5,9 +5,9 @@ import (
 	"crypto/x509"
 	"errors"
 	"net"
-	"strings"
 	"syscall"
 
+	"dlnode/internal/base/certs"
 	"dlnode/internal/base/disk"
 	"dlnode/internal/server/remoting"
 	"dlnode/internal/tool/client"
@@ -24,20 +24,15 @@ func (a advised) Unwrap() error { return a.error }
 
 const rightPort = "Check that --server is a node's client port, and not its peer, HA or HTTP port"
 
-// remarkAdvice is for causes that have no code or type of their own. The first that the error's text holds counts.
-var remarkAdvice = []struct{ holds, next string }{
-	{"the request has no access key", "This node has an ACL: set DLNODE_ACCESS_KEY and DLNODE_SECRET_KEY."},
-	{"no account has the request's access key", "Check DLNODE_ACCESS_KEY or --access-key against the node's ACL file."},
-	{"the signature does not match", "Check DLNODE_SECRET_KEY or --secret-key against the node's ACL file."},
-	{"is not an admin's", "Use an account that has admin: true in the node's ACL file."},
-	{"access denied", "Grant that in the account's topicPerms or groupPerms, which nodes reread by themselves, or use another account."},
-	{"takes only TLS connections", "Add --tls, or --tls-ca FILE if a private authority signed the node's certificate."},
-	{"tls: certificate required", "The node wants a client certificate: give --tls-cert and --tls-key."},
-	{"remote error: tls: unknown certificate authority", "The node does not trust --tls-cert: use one that its tls.server.trustCertPath has signed."},
-	{"TLS handshake with", "If the node has no certificate (tls.server.certPath), leave out the --tls flags and DLNODE_TLS variables."},
-	{"no such message", "For a message that waits or has expired, or to search by a producer's id or in every topic, try: dlnode trace"},
-	{"is not a store", "Name the directory that a node got as --store or storePathRootDir."},
-	{"has no leader", "A majority of the members must be up. See which are: dlnode status"},
+var refusalAdvice = map[client.Refusal]string{
+	client.Unsigned:         "This node has an ACL: set DLNODE_ACCESS_KEY and DLNODE_SECRET_KEY.",
+	client.UnknownAccessKey: "Check DLNODE_ACCESS_KEY or --access-key against the node's ACL file.",
+	client.WrongSignature:   "Check DLNODE_SECRET_KEY or --secret-key against the node's ACL file.",
+	client.NotAdmin:         "Use an account that has admin: true in the node's ACL file.",
+	client.NotPermitted:     "Grant that in the account's topicPerms or groupPerms, which nodes reread by themselves, or use another account.",
+	client.NeedsTLS:         "Add --tls, or --tls-ca FILE if a private authority signed the node's certificate.",
+	client.NoLeader:         "A majority of the members must be up. See which are: dlnode status",
+	client.NoMessage:        "For a message that waits or has expired, or to search by a producer's id or in every topic, try: dlnode trace",
 }
 
 // advice says what to do about an error, or is empty.
@@ -68,16 +63,19 @@ func advice(err error) string {
 		return "See the groups with dlnode group list, or make it with dlnode group create."
 	case client.HasCode(err, remoting.NotSupported):
 		return "That server, or its leader, is a Java broker."
-	}
-	for _, a := range remarkAdvice {
-		if strings.Contains(err.Error(), a.holds) {
-			return a.next
-		}
-	}
-	switch {
+	case client.RefusalOf(err) != client.OtherRefusal:
+		return refusalAdvice[client.RefusalOf(err)]
+	case errors.Is(err, store.ErrNotFound):
+		return refusalAdvice[client.NoMessage]
+	case errors.Is(err, store.ErrNotAStore):
+		return "Name the directory that a node got as --store or storePathRootDir."
+	case isNet && op.Op == "remote error": // crypto/tls, for an alert from the node
+		return "The node may want a client certificate: give --tls-cert and --tls-key, signed by an authority in its tls.server.trustCertPath."
+	case errors.Is(err, certs.ErrHandshake):
+		return "If the node has no certificate (tls.server.certPath), leave out the --tls flags and DLNODE_TLS variables."
 	case errors.Is(err, store.ErrUnknownOutcome):
 		return "It may have been done: look before you do it again."
-	case !strings.Contains(err.Error(), "no answer from"), errors.Is(err, context.Canceled):
+	case !errors.Is(err, client.ErrNoAnswer), errors.Is(err, context.Canceled):
 		return ""
 	case errors.Is(err, context.DeadlineExceeded):
 		return rightPort + ". For a busy node, raise --timeout."

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"errors"
 	"fmt"
 	"strings"
 
@@ -52,7 +51,7 @@ func runQuery(c *cli.Context) error {
 		return err
 	}
 	if len(found) == 0 {
-		return errors.New("no such message")
+		return store.ErrNotFound
 	}
 	for i := range found {
 		if v := newView(&found[i]); c.Bool("json") {

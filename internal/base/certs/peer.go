@@ -4,6 +4,7 @@ package certs
 import (
 	"context"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"net"
 )
@@ -11,6 +12,9 @@ import (
 // A Source gives the settings for the next connection, so that certificates can
 // change while a node runs. A nil Source means no TLS.
 type Source = func() *tls.Config
+
+// ErrHandshake marks a connection that was made, but on which TLS could not be set up.
+var ErrHandshake = errors.New("TLS handshake")
 
 // Dial connects, and completes the handshake before ctx ends. An error of the
 // connection itself, such as a refused port, is returned as it is.
@@ -26,7 +30,7 @@ func Dial(ctx context.Context, addr string, source Source) (net.Conn, error) {
 	c := conn{tls.Client(socket, config)}
 	if err := c.HandshakeContext(ctx); err != nil {
 		_ = c.Close() // the handshake's error says more
-		return nil, fmt.Errorf("TLS handshake with %s: %w", addr, err)
+		return nil, fmt.Errorf("%w with %s: %w", ErrHandshake, addr, err)
 	}
 	return c, nil
 }

@@ -87,7 +87,7 @@ func HasCode(err error, code int32) bool {
 // read makes a request that changes nothing. A response whose code is not
 // Success comes with an Error.
 func (c *Client) read(ctx context.Context, req *remoting.Command) (*remoting.Command, error) {
-	return c.call(ctx, req, errNoAnswer)
+	return c.call(ctx, req, ErrNoAnswer)
 }
 
 // write is read for a request that is in doubt if it gets no answer.
@@ -95,7 +95,8 @@ func (c *Client) write(ctx context.Context, req *remoting.Command) (*remoting.Co
 	return c.call(ctx, req, store.ErrUnknownOutcome)
 }
 
-var errNoAnswer = errors.New("request failed")
+// ErrNoAnswer marks a read that was sent and got no answer. Such a write is store.ErrUnknownOutcome.
+var ErrNoAnswer = errors.New("request failed")
 
 func (c *Client) call(ctx context.Context, req *remoting.Command, unanswered error) (*remoting.Command, error) {
 	conn, err := c.connect(ctx)
