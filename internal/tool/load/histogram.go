@@ -2,40 +2,40 @@ package load
 
 import (
 	"math"
-	"math/bits"
-	"sync/atomic"
+	"sync"
 	"time"
+
+	"github.com/HdrHistogram/hdrhistogram-go"
 )
 
-// precision is the number of leading bits that a histogram keeps of a value.
-const precision = 8
+// longest is the most that a Histogram tells apart.
+const longest = 24 * time.Hour
 
-// A Histogram counts durations in fixed memory, however long the run. A value's
-// bucket is the number of bits dropped from it, then the bits kept.
-type Histogram [64 << precision]atomic.Int64
-
-// Add counts d, which must not be negative. It is safe for concurrent use.
-func (h *Histogram) Add(d time.Duration) {
-	dropped := max(bits.Len64(uint64(d))-precision, 0)
-	h[dropped<<precision|int(d>>dropped)].Add(1)
+// A Histogram is an HdrHistogram of durations, exact to within 1%, that is safe
+// for concurrent use. Its zero value is empty.
+type Histogram struct {
+	mu     sync.Mutex
+	counts *hdrhistogram.Histogram
 }
 
-// Total returns the number of values.
-func (h *Histogram) Total() (n int64) {
-	for i := range h {
-		n += h[i].Load()
+// Add counts d, which must not be negative.
+func (h *Histogram) Add(d time.Duration) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.counts == nil {
+		h.counts = hdrhistogram.New(1, int64(longest), 2)
 	}
-	return n
+	_ = h.counts.RecordValue(int64(min(d, longest))) // it refuses only what is out of range
 }
 
 // Quantile returns the least value that the fraction q of all values does not
 // exceed, or 0 if there are none.
 func (h *Histogram) Quantile(q float64) time.Duration {
-	rank := int64(math.Ceil(q * float64(h.Total())))
-	for i := range h {
-		if rank -= h[i].Load(); rank <= 0 {
-			return time.Duration(i%(1<<precision)) << (i >> precision)
-		}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.counts == nil {
+		return 0
 	}
-	return 0
+	total := float64(h.counts.TotalCount())
+	return time.Duration(h.counts.ValueAtQuantile(100 * math.Ceil(q*total) / total)) // or it would round the rank to the nearest
 }

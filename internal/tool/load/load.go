@@ -34,10 +34,10 @@ func Run(ctx context.Context, o Options, write func(writer int, seq int64) error
 	ctx, cancel := context.WithTimeout(ctx, o.Duration)
 	defer cancel()
 	var (
-		next, failed atomic.Int64
-		firstErr     error
-		latencies    Histogram
-		writers      sync.WaitGroup
+		next, acked, failed atomic.Int64
+		firstErr            error
+		latencies           Histogram
+		writers             sync.WaitGroup
 	)
 	start := time.Now()
 	for writer := range o.InFlight {
@@ -56,13 +56,14 @@ func Run(ctx context.Context, o Options, write func(writer int, seq int64) error
 				}
 				took := time.Since(begin)
 				latencies.Add(took)
+				acked.Add(1)
 				begin = begin.Add(took)
 			}
 		})
 	}
 	writers.Wait()
 	return Result{
-		Acked: latencies.Total(), Failed: failed.Load(), Elapsed: time.Since(start),
+		Acked: acked.Load(), Failed: failed.Load(), Elapsed: time.Since(start),
 		P50: latencies.Quantile(0.5), P99: latencies.Quantile(0.99), Max: latencies.Quantile(1),
 	}, firstErr
 }

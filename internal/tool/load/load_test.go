@@ -14,7 +14,7 @@ import (
 
 func TestQuantilesAreWithinOnePercentOfExact(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		values := rapid.SliceOfN(rapid.Int64Min(0), 1, 200).Draw(t, "values")
+		values := rapid.SliceOfN(rapid.Int64Range(0, int64(longest)), 1, 200).Draw(t, "values")
 		var h Histogram
 		for _, v := range values {
 			h.Add(time.Duration(v))
@@ -22,7 +22,7 @@ func TestQuantilesAreWithinOnePercentOfExact(t *testing.T) {
 		slices.Sort(values)
 		for _, q := range []float64{0.5, 0.99, 1} {
 			want := values[int(math.Ceil(q*float64(len(values))))-1]
-			if got := int64(h.Quantile(q)); got > want || want-got > want/100 {
+			if got := int64(h.Quantile(q)); max(got-want, want-got) > want/100 {
 				t.Fatalf("quantile %v is %d, want %d", q, got, want)
 			}
 		}
