@@ -89,42 +89,12 @@ type admin struct {
 	rounds   chan map[string]transport.Status // the result of each round of probes
 }
 
-// AddMember makes a node a learner, which the leader promotes once it has caught
-// up. For a member it records a new address. Like RemoveMember and Transfer it
-// works on any member, and has had no effect after any error but ErrUnknownOutcome.
-func (a *admin) AddMember(ctx context.Context, id, addr string) error {
-	_, err := a.submit(ctx, adminRequest{opAdd, id, addr})
-	return err
-}
-
-// RemoveMember refuses if the voters that would be left have no majority that is
-// up and voting. A leader hands over first. The member stops with ErrRemoved.
-func (a *admin) RemoveMember(ctx context.Context, id string) error {
-	_, err := a.submit(ctx, adminRequest{Op: opRemove, ID: id})
-	if id == a.id && errors.Is(a.Err(), removed) {
-		return nil // it learnt of that before the answer came
-	}
-	return err
-}
-
-// Members returns the members as the leader sees them now.
-func (a *admin) Members(ctx context.Context) ([]Member, error) {
-	r, err := a.submit(ctx, adminRequest{Op: opList})
-	return r.Members, err
-}
-
-// Transfer makes a voter the leader, or with "" any other than the present one.
-func (a *admin) Transfer(ctx context.Context, id string) error {
-	_, err := a.submit(ctx, adminRequest{Op: opTransfer, ID: id})
-	return err
-}
-
 // submit takes a request to whoever leads.
 func (a *admin) submit(ctx context.Context, o adminRequest) (r adminReply, err error) {
 	patience, cancel := context.WithTimeout(ctx, changeTime)
 	defer cancel()
 	for {
-		leader, _, waitErr := a.leadership.WaitLeader(patience)
+		leader, waitErr := a.leadership.awaitLeader(patience, func(id string) bool { return id != "" })
 		switch {
 		case waitErr != nil && a.Err() != nil:
 			return r, a.Err()
@@ -218,7 +188,7 @@ func (a *admin) logEndFor(ctx context.Context, id string) (adminReply, error) {
 	if !r.committed || !r.has(id) || r.votes(id) {
 		return adminReply{}, fmt.Errorf("%.70q is no learner", id)
 	}
-	if err := a.leadership.ConfirmLeader(ctx); err != nil {
+	if err := a.leadership.confirm(ctx); err != nil {
 		return adminReply{}, err
 	}
 	last := a.entries.last()
@@ -279,7 +249,7 @@ func (a *admin) remove(ctx context.Context, id string) error {
 // applied. As with writes, the future is not waited for.
 func (a *admin) reconfigure(ctx context.Context, r *memberView, change func(*raft.Raft)) error {
 	term := a.leadTerm()
-	if err := a.leadership.ConfirmLeader(ctx); err != nil {
+	if err := a.leadership.confirm(ctx); err != nil {
 		return err
 	}
 	if err := a.reserveRoom(a.log.End() + electionReserve(a.log)); err != nil {
@@ -306,7 +276,7 @@ func (a *admin) transfer(ctx context.Context, id string) error {
 	r := a.members.current.Load()
 	switch {
 	case id == a.id:
-		return a.leadership.ConfirmLeader(ctx)
+		return a.leadership.confirm(ctx)
 	case id == "" && len(r.voters) == 1:
 		return errors.New("the group has no other voter")
 	case id != "" && !r.votes(id):
@@ -322,7 +292,7 @@ func (a *admin) transfer(ctx context.Context, id string) error {
 	if err := a.leadership.handOver(ctx, id); err != nil {
 		return err
 	}
-	if leader, _ := a.leadership.Leader(); id != "" && leader != id {
+	if id != "" && a.leadership.view.Load().id != id {
 		return fmt.Errorf("%w: %s did not win the election", ErrUnknownOutcome, id)
 	}
 	return nil

@@ -108,30 +108,29 @@ type Options struct {
 }
 
 // Group is one member of a Raft group. It opens and recovers the member, wires its parts
-// together, runs their loops, and closes it. The embedded parts supply the methods
-// for writes, leadership and changes of the group.
+// together, runs their loops, and closes it.
 type Group struct {
 	local
-	proposer
-	leadership
-	admin
 
-	opts      Options
-	log       *commitlog.Log
-	entries   entryLog
-	logStore  logStore
-	applier   applier
-	raft      runner
-	votes     *voteFile
-	members   membership
-	identity  identity
-	guard     guard
-	rollback  rollbackDetector
-	rejoiner  rejoiner
-	health    health
-	replica   replica
-	transport *network
-	handlers  map[string]handler
+	opts       Options
+	log        *commitlog.Log
+	entries    entryLog
+	logStore   logStore
+	proposer   proposer
+	leadership leadership
+	admin      admin
+	applier    applier
+	raft       runner
+	votes      *voteFile
+	members    membership
+	identity   identity
+	guard      guard
+	rollback   rollbackDetector
+	rejoiner   rejoiner
+	health     health
+	replica    replica
+	transport  *network
+	handlers   map[string]handler
 
 	awaitingRepair atomic.Bool // the log is damaged: only Ask is served until Resume succeeds
 	resumptions    chan resumption
@@ -305,7 +304,7 @@ func (g *Group) close() (err error) {
 	ctx, cancel := context.WithTimeout(g.ctx, handoverTime)
 	defer cancel()
 	if g.proposer.drain(ctx, g.proposer.allFinished) {
-		if err := g.leadership.Handover(ctx); err != nil {
+		if err := g.Handover(ctx); err != nil {
 			g.opts.Logger.Debug("no handover", "error", err)
 		}
 	}

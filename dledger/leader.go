@@ -114,13 +114,6 @@ func (l *leadership) stepDown() {
 	l.publish("", 0)
 }
 
-// Leader returns the id of the leader, or "", and what it has announced. This
-// replica's own id is returned only once it takes writes.
-func (l *leadership) Leader() (id, announced string) {
-	id = l.view.Load().id
-	return id, l.announced(id)
-}
-
 func (l *leadership) announced(id string) (text string) {
 	if id == l.id {
 		return l.announce
@@ -129,12 +122,6 @@ func (l *leadership) announced(id string) (text string) {
 		text, _ = l.transport.Peer(id)
 	}
 	return text
-}
-
-// WaitLeader is Leader once there is one.
-func (l *leadership) WaitLeader(ctx context.Context) (id, announced string, err error) {
-	id, err = l.awaitLeader(ctx, func(id string) bool { return id != "" })
-	return id, l.announced(id), err
 }
 
 func (l *leadership) awaitLeader(ctx context.Context, wanted func(id string) bool) (string, error) {
@@ -153,10 +140,8 @@ func (l *leadership) awaitLeader(ctx context.Context, wanted func(id string) boo
 	}
 }
 
-// ConfirmLeader returns nil if this replica led at some moment during the
-// call, so that it has applied every write acknowledged before. Raft's own
-// state can say Leader for a while after a successor has committed.
-func (l *leadership) ConfirmLeader(ctx context.Context) error {
+// confirm asks a majority whether its term is still the one that this member leads in.
+func (l *leadership) confirm(ctx context.Context) error {
 	term := l.proposer.leadTerm.Load()
 	if term == 0 || l.view.Load().id != l.id { // a term begins just before Leader says so
 		return ErrNotLeader
@@ -172,15 +157,7 @@ func (l *leadership) ConfirmLeader(ctx context.Context) error {
 	return nil
 }
 
-// Handover gives leadership to a follower that has the whole log. Writes wait
-// meanwhile, and fail with ErrNotLeader if it succeeds. It returns nil at once
-// on a replica that does not lead or is the only voter.
-//
-// Raft's own transfer is not used: it refuses writes, and can leave the leader
-// refusing them for good if a replicator has stopped.
-func (l *leadership) Handover(ctx context.Context) error { return l.handOver(ctx, "") }
-
-// handOver takes only that follower, unless to is empty.
+// handOver pauses writes, and has a follower with the whole log campaign: that one, or any if to is empty.
 func (l *leadership) handOver(ctx context.Context, to string) error {
 	if l.proposer.leadTerm.Load() == 0 || len(l.config().voters) == 1 {
 		return nil

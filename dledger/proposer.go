@@ -71,13 +71,8 @@ func (p *proposer) startTimer(wg *sync.WaitGroup) (err error) {
 	return err
 }
 
-// Append replicates records: well-formed, not yet stamped, and kept together.
-// It copies them and does not wait. If it returns an error, they are not
-// stored. Otherwise done is called once, from one of the group's goroutines,
-// and must not block: with the stamped records once they are committed and
-// applied, or with an error. Only ErrUnknownOutcome leaves open whether they
-// are stored.
-func (p *proposer) Append(records []byte, done func(stamped []byte, err error)) error {
+// add queues a write, or refuses it. Group.Append has the contract.
+func (p *proposer) add(records []byte, done func(stamped []byte, err error)) error {
 	size := headerSize + int64(len(records))
 	if len(records) > maxBody || size+blankSize > p.log.SegmentSize() {
 		return fmt.Errorf("%d bytes are %w of %d", len(records), pending.ErrTooLarge, p.log.SegmentSize())
@@ -101,9 +96,6 @@ func (p *proposer) Append(records []byte, done func(stamped []byte, err error)) 
 	p.wake()
 	return nil
 }
-
-// LeadTerm is the term in which this replica takes writes, or 0. It is cheap.
-func (p *proposer) LeadTerm() uint64 { return p.leadTerm.Load() }
 
 // openTerm starts taking writes in that term. The caller holds mu.
 func (p *proposer) openTerm(term uint64) {

@@ -30,7 +30,7 @@ func (g *Group) PlanRecovery(ctx context.Context) ([]Member, error) {
 	if last.index == 0 {
 		return nil, errors.New("this store is empty: recover on a member that has the log")
 	}
-	if leader, _ := g.leadership.Leader(); leader != "" {
+	if leader, _ := g.Leader(); leader != "" {
 		return nil, fmt.Errorf("the group has a leader, %s, and needs no recovery", leader)
 	}
 	for id, s := range heard {

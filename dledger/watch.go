@@ -23,7 +23,7 @@ func everyone(map[string]transport.Status) bool { return false }
 func (g *Group) watchPeers() {
 	began, elected := time.Now(), false
 	for {
-		leader, _ := g.leadership.Leader()
+		leader, _ := g.Leader()
 		elected = elected || leader != ""
 		pause := idleProbes
 		if !elected || !g.guard.trusted() {

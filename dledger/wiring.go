@@ -47,7 +47,7 @@ func newGroup(opts Options) *Group {
 	}
 	g.admin = admin{
 		local: self, log: log, entries: &g.entries, raft: &g.raft, leadership: &g.leadership, members: &g.members, transport: peers,
-		leadTerm: g.proposer.LeadTerm, status: status, describeMembers: func() []Member { return g.Status().Members },
+		leadTerm: g.LeadTerm, status: status, describeMembers: func() []Member { return g.Status().Members },
 		reserveRoom: g.health.reserve, preferred: opts.PreferredLeader,
 		changing: make(chan struct{}, 1), rounds: make(chan map[string]transport.Status),
 	}
