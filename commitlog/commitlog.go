@@ -55,9 +55,9 @@ type Options struct {
 	Crowded func(dir string) bool
 	// SegmentSize is the length of every segment, in bytes.
 	SegmentSize int64
-	// MarkFile, if set, records how far the log is known to be durable, so
+	// SyncedFile, if set, records how far the log is known to be durable, so
 	// that Recover can tell damage from a torn tail.
-	MarkFile string
+	SyncedFile string
 	// Buffered appends with pwrite and syncs with fdatasync. Otherwise appends
 	// go into the mapping and sync with msync.
 	Buffered bool
@@ -78,7 +78,7 @@ type Options struct {
 type Log struct {
 	opts       Options
 	segments   segmentSet
-	syncedFile *syncedFile // nil without a MarkFile, and until the log is writable
+	syncedFile *syncedFile // nil without a SyncedFile, and until the log is writable
 	pool       *pool       // nil if appends go straight to the segments
 
 	end      atomic.Int64

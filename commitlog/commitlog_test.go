@@ -33,7 +33,7 @@ type framed struct {
 }
 
 func options(root string, buffered bool) Options {
-	return Options{Dir: root + "/log", MarkFile: root + "/mark", SegmentSize: testSegment, Buffered: buffered}
+	return Options{Dir: root + "/log", SyncedFile: root + "/mark", SegmentSize: testSegment, Buffered: buffered}
 }
 
 func openFramed(opts Options) (*framed, error) {

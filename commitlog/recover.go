@@ -17,16 +17,16 @@ import (
 // returns its length, zero if nothing was written there, or an error that
 // wraps ErrCorrupt if it is not whole. Such a frame is a torn tail only if it
 // was never synced. Otherwise Recover returns the error, cuts nothing, and
-// leaves the log Held.
+// leaves the log AwaitingRepair.
 func (l *Log) Recover(from int64, measure func(pos int64) (int64, error)) error {
-	if l.Held() {
+	if l.AwaitingRepair() {
 		l.end.Store(l.Allocated())
 	}
 	if from < l.Start() || from > l.End() {
 		return fmt.Errorf("%s holds positions %d to %d, but should reach %d: segments are missing: %w",
 			l.opts.where(), l.Start(), l.End(), from, ErrCorrupt)
 	}
-	synced, marked, err := readSynced(l.opts.MarkFile)
+	synced, marked, err := readSynced(l.opts.SyncedFile)
 	if err != nil {
 		return err
 	}
@@ -49,7 +49,7 @@ func (l *Log) Recover(from int64, measure func(pos int64) (int64, error)) error 
 		end += n
 	}
 	if end < synced && !l.abandoned {
-		return errors.Join(fmt.Errorf("%s was synced up to pos %d, so this is no torn tail: %w", l.opts.where(), synced, cause), l.Hold(end))
+		return errors.Join(fmt.Errorf("%s was synced up to pos %d, so this is no torn tail: %w", l.opts.where(), synced, cause), l.AwaitRepair(end))
 	}
 	if l.opts.ReadOnly {
 		l.end.Store(end)
@@ -138,7 +138,7 @@ func (l *Log) reshape(end int64, cut func() error) error {
 	err := l.Err()
 	if err == nil && !l.writable.Load() {
 		if err = l.segments.prepareToWrite(); err == nil {
-			l.syncedFile, err = openSynced(l.opts.MarkFile)
+			l.syncedFile, err = openSynced(l.opts.SyncedFile)
 		}
 	} else if err == nil && l.pool != nil {
 		err = l.pool.drain(l.End()) // so that the cut finds everything in the files

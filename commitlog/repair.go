@@ -9,27 +9,27 @@ import (
 	"dlnode/internal/base/disk"
 )
 
-// Held reports whether Recover has met damage in what was synced. The log is
+// AwaitingRepair reports whether Recover has met damage in what was synced. The log is
 // then read-only and ends at the damage, until Recover is called again and succeeds.
-func (l *Log) Held() bool { return l.repairUpTo.Load() > 0 }
+func (l *Log) AwaitingRepair() bool { return l.repairUpTo.Load() > 0 }
 
-// Reach is End or, while the log is held, how far it was synced.
+// Reach is End or, while the log awaits repair, how far it was synced.
 func (l *Log) Reach() int64 { return max(l.repairUpTo.Load(), l.End()) }
 
-// Hold makes a log that is not recovered yet end at pos, as if there were damage there.
-func (l *Log) Hold(pos int64) error {
-	synced, _, err := readSynced(l.opts.MarkFile)
+// AwaitRepair makes a log that is not recovered yet end at pos, as if there were damage there.
+func (l *Log) AwaitRepair(pos int64) error {
+	synced, _, err := readSynced(l.opts.SyncedFile)
 	l.repairUpTo.Store(max(synced, pos, 1))
 	l.end.Store(pos)
 	l.durable.Store(pos)
 	return err
 }
 
-// Abandon lets the next Recover cut a held log at its damage.
+// Abandon lets the next Recover cut a log that awaits repair, at its damage.
 func (l *Log) Abandon() { l.abandoned = true }
 
-// Unmarked reports whether Recover found content but no sound MarkFile, and so could not tell damage from a torn tail.
-func (l *Log) Unmarked() bool { return l.unmarked }
+// SyncedUnknown reports whether Recover found content but no sound SyncedFile, and so could not tell damage from a torn tail.
+func (l *Log) SyncedUnknown() bool { return l.unmarked }
 
 // ReadStored fills p, within one segment, from the disk itself, or from the
 // page cache if cached is set. It may read past End.
@@ -59,7 +59,7 @@ func (l *Log) Patch(p []byte, pos int64) error {
 		return err
 	}
 	s := l.segments.at(pos)
-	if l.opts.ReadOnly || s == nil || int64(len(p)) > l.Room(pos) || !l.Held() && pos+int64(len(p)) > l.End() {
+	if l.opts.ReadOnly || s == nil || int64(len(p)) > l.Room(pos) || !l.AwaitingRepair() && pos+int64(len(p)) > l.End() {
 		return fmt.Errorf("patch of %d bytes at pos %d: %w", len(p), pos, ErrOutOfRange)
 	}
 	if err := s.write(p, pos, true); err != nil {
@@ -106,15 +106,15 @@ func (l *Log) MendFile(pos int64) (mended bool, err error) {
 	return true, nil
 }
 
-// MendMark syncs the MarkFile, and writes it anew if the disk has something else.
+// MendSyncedFile syncs the SyncedFile, and writes it anew if the disk has something else.
 // It reports whether it had to.
-func (l *Log) MendMark() (mended bool, err error) {
-	if !l.writable.Load() || l.opts.MarkFile == "" {
+func (l *Log) MendSyncedFile() (mended bool, err error) {
+	if !l.writable.Load() || l.opts.SyncedFile == "" {
 		return false, nil
 	}
 	// The file changes under this read, so only its own checksum can tell.
 	sound := func() bool {
-		data, err := disk.ReadStored(l.opts.MarkFile)
+		data, err := disk.ReadStored(l.opts.SyncedFile)
 		_, ok := parseSynced(data)
 		return ok || err != nil && !disk.IsDamage(err)
 	}
@@ -125,11 +125,11 @@ func (l *Log) MendMark() (mended bool, err error) {
 	if l.Err() != nil || sound() {
 		return false, l.Err()
 	}
-	return true, l.syncedFile.reopen(l.opts.MarkFile, l.Durable())
+	return true, l.syncedFile.reopen(l.opts.SyncedFile, l.Durable())
 }
 
 // MendFiles is for a log that is not open. It gives the segments that should
-// hold the positions from start to end, or to the MarkFile's position, their files and their
+// hold the positions from start to end, or to the SyncedFile's position, their files and their
 // length back, and returns the paths. What they have lost reads as zeros.
 //
 // It leaves alone a log that seems to have another segment size, unless sized
@@ -137,7 +137,7 @@ func (l *Log) MendMark() (mended bool, err error) {
 // directories: one of those may not be mounted.
 func MendFiles(opts Options, start, end int64, sized bool) (mended []string, err error) {
 	files, err := opts.list()
-	synced, _, markErr := readSynced(opts.MarkFile)
+	synced, _, markErr := readSynced(opts.SyncedFile)
 	if err := errors.Join(err, markErr); err != nil {
 		return nil, err
 	}

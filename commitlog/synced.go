@@ -9,7 +9,7 @@ import (
 	"dlnode/internal/base/disk"
 )
 
-// syncedFile is Options.MarkFile: a position that the log is known to be durable up to. Recover
+// syncedFile is Options.SyncedFile: a position that the log is known to be durable up to. Recover
 // uses it to tell damage, which lies below it, from a torn write, which lies above.
 //
 // It is written after each sync but itself synced only now and then, so it may lag and never leads.

@@ -178,7 +178,7 @@ func TestHeldMemberDoesNotRecover(t *testing.T) {
 	last := n.log.End() - 1
 	for _, n := range c.nodes {
 		testutil.Must(t, n.log.Sync(n.log.End()))
-		_, err := n.log.MendMark() // which syncs it
+		_, err := n.log.MendSyncedFile() // which syncs it
 		testutil.Must(t, err)
 		n.crash()
 		n.disk.RebootLosingAll()

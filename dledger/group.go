@@ -231,7 +231,7 @@ func (g *Group) assessPast() error {
 		g.opts.Logger.Warn("this store is a copy, and may be older than the member was")
 	}
 	g.guard.mu.Lock()
-	g.guard.logInDoubt = v.logInDoubt || g.log.Unmarked() // without the record of how far the log was synced, a damaged tail passes for a torn one
+	g.guard.logInDoubt = v.logInDoubt || g.log.SyncedUnknown() // without the record of how far the log was synced, a damaged tail passes for a torn one
 	g.guard.mu.Unlock()
 	if !known || empty || copied || v.outdated {
 		g.guard.doubtVote()

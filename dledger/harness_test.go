@@ -63,7 +63,7 @@ func (n *node) open() (err error) {
 	root := n.disk.Root()
 	opts := n.opts
 	opts.Dir = root + "/raft"
-	opts.Log, err = commitlog.Open(commitlog.Options{Dir: opts.Dir + "/data", MarkFile: root + "/mark", SegmentSize: testSegment, Buffered: true})
+	opts.Log, err = commitlog.Open(commitlog.Options{Dir: opts.Dir + "/data", SyncedFile: root + "/mark", SegmentSize: testSegment, Buffered: true})
 	if err != nil {
 		return err
 	}

@@ -26,7 +26,7 @@ func (g *Group) recoverLog() error {
 	}
 	if errors.Is(err, commitlog.ErrCorrupt) && pos <= g.log.Allocated() && pos >= g.log.Start() {
 		g.entries.reset(applied, applied)
-		err = errors.Join(err, g.log.Hold(pos))
+		err = errors.Join(err, g.log.AwaitRepair(pos))
 	}
 	return err
 }
@@ -34,7 +34,7 @@ func (g *Group) recoverLog() error {
 // awaitRepair makes the member wait for a repair, if cause is damage and a peer could supply
 // the bytes. Otherwise it returns cause.
 func (g *Group) awaitRepair(cause error) error {
-	if !errors.Is(cause, commitlog.ErrCorrupt) || !g.log.Held() || g.opts.Damaged == nil || g.opts.ReadOnly {
+	if !errors.Is(cause, commitlog.ErrCorrupt) || !g.log.AwaitingRepair() || g.opts.Damaged == nil || g.opts.ReadOnly {
 		return cause
 	}
 	g.members.refresh(nil)
@@ -94,7 +94,7 @@ func (g *Group) resume(cut bool) (err error) {
 		if cut {
 			g.log.Abandon()
 		}
-		if err = g.recoverLog(); errors.Is(err, commitlog.ErrCorrupt) && g.log.Held() {
+		if err = g.recoverLog(); errors.Is(err, commitlog.ErrCorrupt) && g.log.AwaitingRepair() {
 			return err
 		}
 	}

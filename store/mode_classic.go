@@ -55,7 +55,7 @@ func (m *classicMode) Open(env modeEnv) (err error) {
 		SyncFlush: o.Flush == SyncFlush, ManualConfirm: c.ManualConfirm, TLS: o.PeerTLS, NodeKeys: o.NodeKeys,
 		Heartbeat: c.HeartbeatInterval, Housekeeping: c.HousekeepingInterval, FlushTimeout: o.SyncFlushTimeout, SlaveTimeout: c.SlaveTimeout,
 		FrameSize: c.TransferBatchSize, MaxSlaveLag: c.MaxSlaveLag, MaxRecordSize: maxRecordSize,
-		ErrSlave: errSlave, ErrHeld: errAwaitsSlave,
+		ErrSlave: errSlave, ErrBlocked: errAwaitsSlave,
 	}
 	if err := env.takeOver(&opts); err != nil {
 		return err
@@ -107,7 +107,7 @@ func (m *classicMode) ConfirmLeader(ctx context.Context) error { return m.Writab
 
 func (m *classicMode) leaderIn(st ha.Status) (leader Member, self, ok bool) {
 	switch {
-	case !st.Slave && !st.Held:
+	case !st.Slave && !st.Blocked:
 		return m.self(), true, true
 	case st.Led():
 		return classicMember(st.Master), false, true

@@ -86,7 +86,7 @@ func (s *Store) logOptions(readOnly bool) commitlog.Options {
 	opts := commitlog.Options{
 		Dir: writable[0], MoreDirs: writable[1:], ReadOnlyDirs: readOnlyDirs,
 		Crowded:     func(dir string) bool { return s.disks.Crowded(dir, o.Retention.policy().Watermarks) },
-		SegmentSize: o.SegmentSize, MarkFile: filepath.Join(o.Dir, "state", "durable"),
+		SegmentSize: o.SegmentSize, SyncedFile: filepath.Join(o.Dir, "state", "durable"),
 		Buffered: o.WritePath != WriteMapped, ReadOnly: readOnly,
 	}
 	if o.Flush == AsyncFlush {

@@ -61,7 +61,7 @@ func (p *patients) checkpoint() {
 func (p *patients) crash(which ...int) {
 	for _, i := range which {
 		s := p.stores[i]
-		_, err := s.log.MendMark()
+		_, err := s.log.MendSyncedFile()
 		testutil.Must(p.t, err)
 		testutil.Must(p.t, s.repair.Close())
 		p.disks[i].CutPowerAfter(0)
@@ -113,7 +113,7 @@ func (p *patients) awaitSameLogs() {
 		first := p.logOf(0)
 		differs := slices.ContainsFunc(p.all(), func(i int) bool {
 			s := p.stores[i]
-			return s.log.Held() || s.Status().Damage != nil || s.fsm.Partial() != nil || i > 0 && !bytes.Equal(first, p.logOf(i))
+			return s.log.AwaitingRepair() || s.Status().Damage != nil || s.fsm.Partial() != nil || i > 0 && !bytes.Equal(first, p.logOf(i))
 		})
 		if differs {
 			time.Sleep(20 * time.Millisecond) // looking is costly

@@ -150,7 +150,7 @@ func TestSlaveKeepsTheDamagedTailThatItCuts(t *testing.T) {
 	testutil.Must(t, p.stores[0].ResetWriteOffset(rs[5].Pos))
 	p.flip(1, rs[5].Pos+atBody)
 	p.start(1)
-	testutil.Eventually(t, "the slave has cut its log", func() bool { return !p.stores[1].log.Held() })
+	testutil.Eventually(t, "the slave has cut its log", func() bool { return !p.stores[1].log.AwaitingRepair() })
 	for _, tail := range testutil.Tree(t, filepath.Join(p.opts[1].Dir, "state", "cut")) {
 		if strings.Contains(tail, string(numbered(9).Body)) {
 			return

@@ -98,7 +98,7 @@ func TestPowerCutDuringARepairLosesNothing(t *testing.T) {
 				if s, err := Open(p.opts[1]); err == nil {
 					testutil.Eventually(t, "the power is cut, or the log whole", func() bool {
 						_, err := disk.List(p.opts[1].Dir)
-						return err != nil || !s.log.Held()
+						return err != nil || !s.log.AwaitingRepair()
 					})
 					p.disks[1].CutPowerAfter(0)
 					_ = s.Close() // it has no disk

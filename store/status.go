@@ -68,7 +68,7 @@ func (s *Store) Status() Status {
 	st := Status{ID: s.opts.ID, MinPos: s.log.Start(), CommittedPos: s.fsm.Applied(), MaxPos: s.log.End(), Disk: s.disks.Problem()}
 	s.mode.Describe(&st)
 	st.Damage, st.Repairs = s.repair.Damage(), s.repair.Counts()
-	if s.log.Held() {
+	if s.log.AwaitingRepair() {
 		st.Problem = "the end of this node's log is damaged, and it takes no part until another replica has supplied it"
 	}
 	return st

@@ -92,7 +92,7 @@ func Open(opts Options) (*Store, error) {
 	if err == nil {
 		err = s.openParts(false)
 	}
-	if err == nil && !s.log.Held() {
+	if err == nil && !s.log.AwaitingRepair() {
 		err = s.repair.Cut(s.log.End())
 	}
 	if err == nil {

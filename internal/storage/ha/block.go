@@ -104,7 +104,7 @@ func (m *master) status() Status {
 	if h.strict {
 		problem += ". If they are gone for good, run dlnode promote --force here: acknowledged messages may then be lost"
 	}
-	return Status{Held: true, Problem: problem}
+	return Status{Blocked: true, Problem: problem}
 }
 
 // giveUpOnSlaves forgets the slaves that were not heard. If one may have more, it records
@@ -213,9 +213,9 @@ func (m *master) awaitUnblocked(ctx context.Context) error {
 		select {
 		case <-h.ended:
 		case <-h.overdue:
-			return m.opts.ErrHeld
+			return m.opts.ErrBlocked
 		case <-stopping:
-			return m.opts.ErrHeld
+			return m.opts.ErrBlocked
 		case <-ctx.Done():
 			return ctx.Err()
 		}
@@ -250,7 +250,7 @@ func (m *master) unblockOnRequest() error {
 	m.blockMu.Lock()
 	defer m.blockMu.Unlock()
 	switch {
-	case !m.status().Held:
+	case !m.status().Blocked:
 		return refuse("this node is a master already")
 	case m.taking:
 		return refuse("this master is taking what it lacks from its slave")

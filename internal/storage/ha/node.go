@@ -81,8 +81,8 @@ type Options struct {
 	CheckJava func(r record.Record) error
 	// ErrSlave is what a slave refuses writes with.
 	ErrSlave error
-	// ErrHeld is what a master refuses writes with while it waits to hear from its slaves.
-	ErrHeld error
+	// ErrBlocked is what a master refuses writes with while it waits to hear from its slaves.
+	ErrBlocked error
 	// Answer, if set, answers the other node's Ask.
 	Answer func(question []byte) ([]byte, error)
 	// Repair must be set.
@@ -154,7 +154,7 @@ func Open(opts Options) (*Node, error) {
 func (n *Node) Start() error {
 	n.lifeMu.Lock()
 	defer n.lifeMu.Unlock()
-	if n.log.Held() {
+	if n.log.AwaitingRepair() {
 		return n.standBy()
 	}
 	return n.start()
@@ -332,7 +332,7 @@ func (n *Node) Close() (err error) {
 func (n *Node) WaitMaster(ctx context.Context) (Status, error) {
 	for {
 		v := n.view.Load()
-		if !v.Slave && !v.Held || v.Led() {
+		if !v.Slave && !v.Blocked || v.Led() {
 			return v.Status, nil
 		}
 		select {

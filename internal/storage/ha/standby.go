@@ -38,7 +38,7 @@ type standby struct {
 
 // mayStandBy reports whether err leaves the log awaiting repair, and there is another node to repair it from.
 func (n *Node) mayStandBy(err error) bool {
-	return errors.Is(err, commitlog.ErrCorrupt) && n.log.Held() && !n.opts.ReadOnly && (n.role == Slave || n.opts.Listen != "")
+	return errors.Is(err, commitlog.ErrCorrupt) && n.log.AwaitingRepair() && !n.opts.ReadOnly && (n.role == Slave || n.opts.Listen != "")
 }
 
 // standBy needs lifeMu.
@@ -54,7 +54,7 @@ func (n *Node) standBy() error {
 			return err
 		}
 		s.master, s.listener, n.listener = &master{endpoint: n.endpoint, slaveRequests: make(chan *slaveRequest)}, n.listener, nil
-		n.publishStatus(Status{Held: true})
+		n.publishStatus(Status{Blocked: true})
 		s.running.Go(func() { s.accept(ctx) })
 	}
 	n.standby.Store(s)
@@ -167,8 +167,8 @@ func (n *Node) Agrees() bool {
 
 // noMaster is how a node refuses a write while it has no master's role.
 func (n *Node) noMaster() error {
-	if n.Status().Held {
-		return n.opts.ErrHeld
+	if n.Status().Blocked {
+		return n.opts.ErrBlocked
 	}
 	return n.opts.ErrSlave
 }

@@ -15,9 +15,9 @@ const (
 // Status is a node's view of its pair. A master has no State and no Master.
 type Status struct {
 	Slave bool
-	// Held says that a master takes no writes, since its log may lack what a slave has.
-	Held  bool
-	State SlaveState
+	// Blocked says that a master takes no writes, since its log may lack what a slave has.
+	Blocked bool
+	State   SlaveState
 	// Problem says why a slave is not following, or a master blocks writes.
 	Problem string
 	// Master is set while it is up, even if the slave cannot follow it. A Java master has only its HA address.

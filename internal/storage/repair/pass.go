@@ -180,7 +180,7 @@ func (p *pass) step(pos int64) (next int64, err error) {
 		return pos + f.size, err
 	}
 	p.last, p.gap = f, false
-	if !p.opts.Format.Sealed && f.from == p.own && verdict == sumUnknown && p.log.Held() && pos == p.log.End() {
+	if !p.opts.Format.Sealed && f.from == p.own && verdict == sumUnknown && p.log.AwaitingRepair() && pos == p.log.End() {
 		return pos + f.size, p.mendBefore(pos + f.size) // recovery has stopped here, for what follows the record
 	}
 	at := pos + p.opts.Format.RecordsAt
@@ -213,7 +213,7 @@ func (p *pass) mendBefore(pos int64) error {
 			continue
 		}
 		var err error
-		if p.log.Held() && own.pos == p.log.End() { // with a sum, recovery no longer goes by what follows
+		if p.log.AwaitingRepair() && own.pos == p.log.End() { // with a sum, recovery no longer goes by what follows
 			err = p.unlessCut(func() error {
 				p.opts.Sums.Add(own.pos, other.records)
 				return nil

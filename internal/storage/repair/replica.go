@@ -92,7 +92,7 @@ func (m *mender) Answer(request []byte) ([]byte, error) {
 	}
 	// Before the bytes: those that were agreed by then cannot change under the read.
 	s := m.opts.Standing()
-	s.start, s.reach, s.tailDamaged = m.log.Start(), m.log.Reach(), m.log.Held()
+	s.start, s.reach, s.tailDamaged = m.log.Start(), m.log.Reach(), m.log.AwaitingRepair()
 	var data []byte
 	var err error
 	if n = min(n, s.reach-pos, m.log.Room(pos)); kind == askBase {

@@ -20,7 +20,7 @@ const leastRead = 64 << 10
 // covers the small files that belong to neither the log, the mode nor the state machine.
 func (s *Service) Scrub(ctx context.Context, bytesPerSecond int64, rest time.Duration, more ...FileCheck) {
 	pace := &pacer{BytesPerSecond: bytesPerSecond, Rest: rest, Written: s.log.End}
-	checks := slices.Concat([]FileCheck{s.log.MendMark}, s.cfg.Mode.FileChecks(), more)
+	checks := slices.Concat([]FileCheck{s.log.MendSyncedFile}, s.cfg.Mode.FileChecks(), more)
 	var wg sync.WaitGroup
 	defer wg.Wait()
 	// Each kind of file has its own rounds, so that a long log does not hold up the others.

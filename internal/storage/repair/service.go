@@ -151,7 +151,7 @@ func (s *Service) SaveSums(ctx context.Context) {
 		}
 		if _ = s.sums.Sync(); durable != marked {
 			marked = durable
-			_ = s.countFile(s.log.MendMark())
+			_ = s.countFile(s.log.MendSyncedFile())
 		}
 		if now := s.log.Start(); now != start && s.sums.Trim(now) == nil {
 			start = now
@@ -204,7 +204,7 @@ func (s *Service) run(ctx context.Context) {
 		if !wait.Sleep(ctx, max(retryPause, min(4*time.Since(began), 5*time.Second))) {
 			return
 		}
-		if !s.log.Held() && s.state.Partial() == nil && len(s.report.holes) == 0 {
+		if !s.log.AwaitingRepair() && s.state.Partial() == nil && len(s.report.holes) == 0 {
 			select {
 			case <-s.wake:
 			case <-ctx.Done():
@@ -272,7 +272,7 @@ func (s *Service) fetchBase(ctx context.Context, pos int64) error {
 
 // mendTail repairs a log whose recovery has met damage, and then lets the node take its role.
 func (s *Service) mendTail(ctx context.Context) error {
-	if !s.log.Held() {
+	if !s.log.AwaitingRepair() {
 		return nil
 	}
 	if s.cfg.Mode.Format().NeedsBase {
@@ -286,7 +286,7 @@ func (s *Service) mendTail(ctx context.Context) error {
 		return err
 	}
 	err := s.cfg.Mode.Resume(false)
-	if !s.log.Held() || !errors.Is(err, commitlog.ErrCorrupt) {
+	if !s.log.AwaitingRepair() || !errors.Is(err, commitlog.ErrCorrupt) {
 		return err
 	}
 	if !s.cfg.Mode.MayCutTail() || !s.mender.TailIsElsewhere(ctx) {

@@ -173,7 +173,7 @@ func (c *Cleaner) Trim(pos int64) error {
 
 // trim is Trim for a caller that holds mu.
 func (c *Cleaner) trim(pos int64) error {
-	if c.cfg.Log.Held() {
+	if c.cfg.Log.AwaitingRepair() {
 		return nil
 	}
 	// Applied first: a delayed message that arrives after Oldest has looked lies past it.

@@ -47,7 +47,7 @@ type Log interface {
 	End() int64
 	Allocated() int64
 	Dirs() []string
-	Held() bool
+	AwaitingRepair() bool
 }
 
 // State is what retention needs of the state machine. Package fsm describes the methods.
