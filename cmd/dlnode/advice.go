@@ -69,10 +69,10 @@ func advice(err error) string {
 		return refusalAdvice[client.NoMessage]
 	case errors.Is(err, store.ErrNotAStore):
 		return "Name the directory that a node got as --store or storePathRootDir."
-	case isNet && op.Op == "remote error": // crypto/tls, for an alert from the node
-		return "The node may want a client certificate: give --tls-cert and --tls-key, signed by an authority in its tls.server.trustCertPath."
 	case errors.Is(err, certs.ErrHandshake):
 		return "If the node has no certificate (tls.server.certPath), leave out the --tls flags and DLNODE_TLS variables."
+	case isNet && op.Op == "remote error": // a TLS alert, which in TLS 1.3 refuses a client's certificate after the handshake
+		return "The node may want a client certificate: give --tls-cert and --tls-key, signed by an authority in its tls.server.trustCertPath."
 	case errors.Is(err, store.ErrUnknownOutcome):
 		return "It may have been done: look before you do it again."
 	case !errors.Is(err, client.ErrNoAnswer), errors.Is(err, context.Canceled):
