@@ -86,9 +86,9 @@ type Log struct {
 	writable atomic.Bool  // set by the first Recover or Reset that succeeds
 	began    atomic.Int64 // when the append under way started, since epoch; or 0
 
-	repairUpTo atomic.Int64 // how far a log that awaits repair had been synced; otherwise 0
-	abandoned  bool         // the next Recover may cut at damage in what was synced
-	unmarked   bool         // Recover found content, but no record of how far it was synced
+	repairUpTo    atomic.Int64 // how far a log that awaits repair had been synced; otherwise 0
+	abandoned     bool         // the next Recover may cut at damage in what was synced
+	syncedUnknown bool         // Recover found content, but no record of how far it was synced
 
 	flushLock flushLock
 	syncs     meter.Histogram

@@ -26,7 +26,7 @@ func (l *Log) Recover(from int64, measure func(pos int64) (int64, error)) error 
 		return fmt.Errorf("%s holds positions %d to %d, but should reach %d: segments are missing: %w",
 			l.opts.where(), l.Start(), l.End(), from, ErrCorrupt)
 	}
-	synced, marked, err := readSynced(l.opts.SyncedFile)
+	synced, recorded, err := readSynced(l.opts.SyncedFile)
 	if err != nil {
 		return err
 	}
@@ -59,7 +59,7 @@ func (l *Log) Recover(from int64, measure func(pos int64) (int64, error)) error 
 	if err := l.rewrite(max(from, synced), end); err != nil {
 		return err
 	}
-	l.unmarked = !marked && end > 0
+	l.syncedUnknown = !recorded && end > 0
 	l.durable.Store(from)
 	return l.Truncate(end)
 }

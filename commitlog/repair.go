@@ -29,7 +29,7 @@ func (l *Log) AwaitRepair(pos int64) error {
 func (l *Log) Abandon() { l.abandoned = true }
 
 // SyncedUnknown reports whether Recover found content but no sound SyncedFile, and so could not tell damage from a torn tail.
-func (l *Log) SyncedUnknown() bool { return l.unmarked }
+func (l *Log) SyncedUnknown() bool { return l.syncedUnknown }
 
 // ReadStored fills p, within one segment, from the disk itself, or from the
 // page cache if cached is set. It may read past End.
