@@ -48,8 +48,10 @@ func decodeHello(payload []byte) (hello, error) {
 		return h, fmt.Errorf("peer protocol version %d: want %d or later", h.version, protocolVersion)
 	}
 	h.addr, h.refusal, h.UID = r.Text(), r.Text(), r.Text()
-	h.Epoch, h.Incarnation, h.DurableIndex, h.Blank, h.nonce = r.Uint(), r.Uint(), r.Uint(), r.Bool(), r.Text()
-	return h, r.Err()
+	h.Epoch, h.Incarnation, h.DurableIndex, h.Blank = r.Uint(), r.Uint(), r.Uint(), r.Bool()
+	err := r.Err()
+	h.nonce = r.Text() // optional: the hello of a release without proofs ends before it
+	return h, err
 }
 
 func appendStatus(b []byte, s Status) []byte {

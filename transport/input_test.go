@@ -138,3 +138,15 @@ func FuzzDecode(f *testing.F) {
 		}
 	})
 }
+
+// A member of a release without proofs sends no nonce, not even an empty one.
+func TestHelloMayEndBeforeItsNonce(t *testing.T) {
+	want := hello{version: protocolVersion, segmentSize: 4096, Identity: Identity{Group: "g", Blank: true}, from: "a", to: "b"}
+	payload := want.appendTo(nil)
+	if got, err := decodeHello(payload[:len(payload)-1]); err != nil || got != want {
+		t.Errorf("got %+v, %v, want %+v", got, err, want)
+	}
+	if _, err := decodeHello(payload[:len(payload)-2]); err == nil {
+		t.Error("a hello that ends sooner is accepted")
+	}
+}

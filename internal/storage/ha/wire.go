@@ -157,10 +157,10 @@ func parseGreeting(body []byte) (g greeting, err error) {
 	for range r.Count() {
 		g.resumptions = append(g.resumptions, r.Int())
 	}
-	g.nonce = r.Text()
 	if err := r.Err(); err != nil {
 		return g, fmt.Errorf("the master's greeting: %w", err)
 	}
+	g.nonce = r.Text() // optional: the greeting of a release without proofs ends before it
 	return g, nil
 }
 
