@@ -15,6 +15,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"dlnode/internal/base/record"
+	"dlnode/internal/base/schema"
 	"dlnode/internal/broker"
 	"dlnode/internal/broker/consumers"
 	"dlnode/internal/server/remoting"
@@ -24,7 +25,7 @@ import (
 
 func groupFlag() cli.Flag {
 	return &cli.StringFlag{Name: "group", Usage: "the consumer group's `NAME`", Action: func(_ *cli.Context, name string) error {
-		if err := broker.CheckGroup(name); err != nil {
+		if err := schema.CheckGroupName(name); err != nil {
 			return usagef("--group: %w", err)
 		}
 		return nil
@@ -112,7 +113,7 @@ func printGroups(ctx context.Context, c *cli.Context, node *client.Client, names
 	return printProblems(os.Stdout, states)
 }
 
-func printProblems(w io.Writer, states []remoting.GroupState) error {
+func printProblems(w io.Writer, states []broker.GroupState) error {
 	for _, s := range states {
 		for _, p := range s.Problems {
 			if _, err := fmt.Fprintf(w, "problem: group %s: %s: %s\n", text(s.Name), text(string(p.Cause)), text(p.Detail)); err != nil {

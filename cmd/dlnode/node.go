@@ -13,7 +13,6 @@ import (
 
 	"dlnode/internal/node"
 	"dlnode/internal/node/config"
-	"dlnode/internal/server/web"
 	"dlnode/internal/tool/dev"
 )
 
@@ -106,7 +105,7 @@ func runNode(c *cli.Context) (err error) {
 	}
 	log := nodeLog(cfg.Store.ID, level, cfg.LogJSON)
 	warnOfUnknownZone(log)
-	return node.RunWithHTTP(ctx, cfg, log, web.Open)
+	return node.RunWithHTTP(ctx, cfg, log, openHTTP)
 }
 
 func devCommand() *cli.Command {

@@ -11,7 +11,7 @@ import (
 	"unicode/utf16"
 	"unicode/utf8"
 
-	"dlnode/internal/tool/client"
+	"dlnode/internal/base/record"
 	"dlnode/store"
 )
 
@@ -80,7 +80,7 @@ func newView(m *store.Message) view {
 		Keys:       strings.FieldsFunc(m.Properties.Get("KEYS"), func(r rune) bool { return r == ' ' }),
 		Properties: maps.Collect(m.Properties.All()),
 	}
-	body, err := client.Inflate(m)
+	body, err := record.Inflate(m.SysFlag, m.Body)
 	if err != nil {
 		fmt.Fprintf(os.Stderr, "dlnode: message %s is shown compressed: %v\n", v.ID, err)
 		body, v.Compressed = m.Body, true

@@ -10,7 +10,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"dlnode/internal/broker"
+	"dlnode/internal/base/schema"
 	"dlnode/internal/server/remoting"
 	"dlnode/internal/tool/client"
 )
@@ -21,7 +21,7 @@ var perms = []string{"none", "w", "r", "rw"}
 func topicCommand() *cli.Command {
 	settings := func(queues, perm string) []cli.Flag {
 		count := func(name, usage, byDefault string) cli.Flag {
-			return &cli.IntFlag{Name: name, Usage: usage, DefaultText: byDefault, Action: between(name, 1, broker.MaxQueues)}
+			return &cli.IntFlag{Name: name, Usage: usage, DefaultText: byDefault, Action: between(name, 1, schema.MaxQueues)}
 		}
 		return clientFlags(
 			topicFlag(""),

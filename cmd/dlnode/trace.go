@@ -8,7 +8,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"dlnode/internal/tool/trace"
+	"dlnode/internal/broker/trace"
 )
 
 func traceCommand() *cli.Command {

@@ -1,36 +1,25 @@
 package broker
 
 import (
-	"encoding/json"
-	"errors"
 	"fmt"
 	"slices"
 
-	"dlnode/internal/base/acl"
-	"dlnode/internal/server/remoting"
+	"dlnode/internal/base/schema"
+	"dlnode/internal/broker/locks"
+	"dlnode/internal/broker/members"
 )
 
-// A 5.x push consumer with setClientRebalance(false) asks the broker which
-// queues are its own. The answer always tells it to pull them, never to POP.
-
-func init() {
-	serve(map[int32]handler{remoting.QueryAssignment: (*conn).queryAssignment})
+// owners returns the members among which a group's clients are to divide its queues.
+func owners(j *Job, group string) ([]string, error) {
+	ids := j.b.members.View(group).Owners
+	if len(ids) == 0 {
+		return nil, fmt.Errorf("group %s has no consumer online", group)
+	}
+	return ids, nil
 }
 
-const maxAssignmentRequest = 16 << 10
-
-type assignmentRequest struct {
-	Topic    string `json:"topic"`
-	Group    string `json:"consumerGroup"`
-	ClientID string `json:"clientId"`
-	Strategy string `json:"strategyName"`
-	Model    string `json:"messageModel"`
-}
-
-type assignment struct {
-	Queue remoting.Queue `json:"messageQueue"`
-	Mode  string         `json:"mode"`
-}
+// An Assignment asks the broker which of a topic's queues are a member's own. On an error a consumer keeps those that it has.
+type Assignment struct{ Group, Topic, ClientID, Strategy string }
 
 // strategies say which of the members, sorted by id, gets a queue. They agree
 // with the clients' own of the same names, so a group may mix both kinds of consumer.
@@ -45,54 +34,40 @@ var strategies = map[string]func(queue, queues, members int) int{
 	},
 }
 
-func parseAssignmentRequest(req *remoting.Command) (r assignmentRequest, err error) {
-	if len(req.Body) > maxAssignmentRequest {
-		return r, fmt.Errorf("request for queues of %d bytes: want at most %d", len(req.Body), maxAssignmentRequest)
+func (a Assignment) check() error {
+	if strategies[a.Strategy] == nil {
+		return fmt.Errorf("strategy %.40q: want AVG or AVG_BY_CIRCLE", a.Strategy)
 	}
-	if err := json.Unmarshal(req.Body, &r); err != nil {
-		return r, fmt.Errorf("request for queues: %w", err)
-	}
-	return r, CheckGroup(r.Group)
+	return schema.CheckGroupName(a.Group)
 }
 
-func assignmentNeeds(_ *Broker, req *remoting.Command, rights []acl.Right) ([]acl.Right, error) {
-	r, err := parseAssignmentRequest(req)
-	return append(rights, acl.Group(r.Group), acl.Topic(r.Topic, acl.Sub)), err
-}
-
-func (c *conn) queryAssignment(req *remoting.Command) error {
-	switch r, err := parseAssignmentRequest(req); {
-	case err != nil:
-		return err
-	case len(c.b.opts.NameServers.Addrs) > 0:
-		return refuse(remoting.NotSupported, "with namesrvAddr a topic may have queues on other brokers, so dlnode does not assign them: leave clientRebalance on")
-	case r.Model == "BROADCASTING":
-		return errors.New("a broadcast consumer reads every queue, and is assigned none")
-	case strategies[r.Strategy] == nil:
-		return fmt.Errorf("strategy %.40q: want AVG or AVG_BY_CIRCLE", r.Strategy)
-	}
-	c.lane.add(c.newJob(&assignmentJob, req))
-	return nil
-}
-
-// On an error a consumer keeps the queues it has.
-var assignmentJob = jobKind{replyCost: 256 << 10, lead: confirmed(func(j *job) *remoting.Command {
-	b := j.c.b
-	r, _ := parseAssignmentRequest(&j.req) // it was parsed before
-	t, err := b.topic(r.Topic)
+func assign(j *Job, a Assignment) (own []int32, err error) {
+	t, err := j.b.topics.Get(a.Topic)
 	if err != nil {
-		return failure(err)
+		return nil, err
 	}
-	members := b.groups.view(r.Group).owners
-	self := slices.Index(members, r.ClientID) // or -1 for a member that is to idle
-	if !slices.Contains(b.groups.clientIDs(r.Group), r.ClientID) {
-		return failure(fmt.Errorf("group %s has had no heartbeat from %.100q", r.Group, r.ClientID))
+	v := j.b.members.View(a.Group)
+	if !slices.Contains(v.IDs, a.ClientID) {
+		return nil, fmt.Errorf("group %s has had no heartbeat from %.100q", a.Group, a.ClientID)
 	}
-	own := []assignment{}
+	self := slices.Index(v.Owners, a.ClientID) // or -1 for a member that is to idle
 	for id := range t.ReadQueues {
-		if t.Perm&permRead != 0 && strategies[r.Strategy](int(id), int(t.ReadQueues), len(members)) == self {
-			own = append(own, assignment{remoting.Queue{Broker: b.opts.BrokerName, ID: id, Topic: r.Topic}, "PULL"})
+		if t.Perm&schema.PermRead != 0 && strategies[a.Strategy](int(id), int(t.ReadQueues), len(v.Owners)) == self {
+			own = append(own, id)
 		}
 	}
-	return &remoting.Command{Body: toJSON(map[string]any{"messageQueueAssignments": own})}
-})}
+	return own, nil
+}
+
+func checkLockRequest(r locks.Request) error {
+	if r.ClientID == "" || len(r.ClientID) > members.MaxClientID {
+		return fmt.Errorf("lock request: clientId has %d bytes: want 1 to %d", len(r.ClientID), members.MaxClientID)
+	}
+	return schema.CheckGroupName(r.Group)
+}
+
+// lockJob counts as a write, so that an unlock is never tried again after a later lock.
+var lockJob = jobKind{write: true, lead: func(j *Job) func() {
+	j.b.locks.Submit(j.c.ctx, j.req.(locks.Request), func(res locks.Result, err error) { j.settle(res, err) })
+	return nil
+}}

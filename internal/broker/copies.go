@@ -3,14 +3,13 @@ package broker
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"maps"
-	"math"
 	"slices"
-	"strings"
+	"time"
 
 	"dlnode/internal/base/acl"
-	"dlnode/internal/server/remoting"
+	"dlnode/internal/base/schema"
+	"dlnode/internal/broker/catalog"
 	"dlnode/internal/storage/deferred"
 	"dlnode/store"
 )
@@ -22,86 +21,69 @@ const (
 	copyCost      = 512 // beside its properties
 )
 
-func init() {
-	serve(map[int32]handler{
-		remoting.FindCopies: leaderView(parseCopySearch, (*Broker).findCopies),
-		remoting.GetReaders: leaderView(parseReaders, (*Broker).readers),
-	})
+// A CopySearch is for the records that have a Key, or else for the one at Pos. Topic may be "" for any.
+type CopySearch struct {
+	Topic, Key string
+	Pos        int64
 }
 
-// A view is what an answer depends on beside its request.
-type view struct {
-	viewer          // the sender
-	leaderless bool // no confirmed leader answers
+func (s CopySearch) check() error { return optional(s.Topic, checkTopic) }
+
+// Copies are the records that have a key: messages, and what the broker made of them.
+type Copies struct {
+	Records []Copy `json:"records"` // in the order of the log
+	// Partial says that older records have the key too.
+	Partial bool `json:"partial,omitempty"`
+	// NoIndex says that this node cannot search by key.
+	NoIndex bool `json:"noIndex,omitempty"`
+	// MinPos is the start of the log.
+	MinPos int64 `json:"minPos"`
+	// Leaderless says that the answer is from a replica, which may be behind.
+	Leaderless bool `json:"leaderless,omitempty"`
 }
 
-// leaderView is leaderRead for an answer that depends on who asks.
-func leaderView[A any](parse func(*fields) A, answer func(*Broker, view, A) (any, error)) handler {
-	run := func(j *job, leaderless bool) *remoting.Command {
-		sender, err := j.c.viewerOf(&j.req)
-		var body any
-		if err == nil {
-			body, err = answer(j.c.b, view{sender, leaderless}, parse(&fields{req: &j.req}))
-		}
-		if err != nil {
-			return failure(err)
-		}
-		return &remoting.Command{Body: toJSON(body)}
-	}
-	return viaLane(parse, &jobKind{
-		replyCost:  largeReplyCost,
-		lead:       confirmed(func(j *job) *remoting.Command { return run(j, j.c.b.onSlave()) }),
-		leaderless: func(j *job) *remoting.Command { return run(j, true) },
-	})
+// A Copy is a record without its body.
+type Copy struct {
+	ID          string    `json:"id"`
+	Pos         int64     `json:"pos"`
+	Topic       string    `json:"topic"`
+	QueueID     int32     `json:"queueId"`
+	QueueOffset int64     `json:"queueOffset"`
+	BornTime    int64     `json:"bornTimestamp"` // as the producer gave it
+	StoreTime   time.Time `json:"storeTime"`
+	Tries       int32     `json:"reconsumeTimes,omitempty"`
+	PreparedPos int64     `json:"preparedPos,omitempty"`
+	Properties  []byte    `json:"properties"`
+
+	Due    time.Time `json:"due,omitzero"`     // of a delayed or timed one
+	Open   bool      `json:"open,omitempty"`   // a half that has no outcome
+	Checks int       `json:"checks,omitempty"` // of that
 }
 
-// may refuses the rights that the sender lacks. Any admin may see any group's progress.
-func (v view) may(right acl.Right) error {
-	if v.holds(right) || right.Group && v.has(func(a *acl.Account) bool { return a.Admin() == nil }) {
-		return nil
-	}
-	return denied(fmt.Errorf("the account has no %v permission on %.255q", right.Perm, right.Name))
-}
-
-type copySearch struct {
-	topic, key string
-	pos        int64 // if there is no key
-}
-
-func parseCopySearch(f *fields) copySearch {
-	s := copySearch{key: f.req.Get("key")}
-	if s.key == "" {
-		s.pos = f.intIn("offset", 0, math.MaxInt64)
-	}
-	if f.req.Get("topic") != "" {
-		s.topic = f.topic("topic")
-	}
-	return s
-}
-
-// copyFinder gathers one answer.
+// copyFinder gathers one answer, of what its viewer may know.
 type copyFinder struct {
-	b *Broker
-	view
-	copySearch
-	found remoting.Copies
+	store *store.Store
+	viewer
+	CopySearch
+	found Copies
 	bytes int
 }
 
-func (b *Broker) findCopies(v view, s copySearch) (any, error) {
-	f := &copyFinder{b: b, view: v, copySearch: s}
+func findCopies(j *Job, s CopySearch) (Copies, error) {
+	f := &copyFinder{store: j.b.store, viewer: j.b.opts.viewerOf(j.who), CopySearch: s}
 	search := f.byKey
-	if s.key == "" {
+	if s.Key == "" {
 		search = f.byPos
 	}
 	err := search()
-	f.found.MinPos, f.found.Leaderless = b.store.Status().MinPos, v.leaderless
-	slices.SortFunc(f.found.Records, func(a, b remoting.Copy) int { return cmp.Compare(a.Pos, b.Pos) })
+	status := f.store.Status()
+	f.found.MinPos, f.found.Leaderless = status.MinPos, j.leaderless || status.Role == store.RoleSlave
+	slices.SortFunc(f.found.Records, func(a, b Copy) int { return cmp.Compare(a.Pos, b.Pos) })
 	return f.found, err
 }
 
 func (f *copyFinder) byPos() error {
-	records, err := f.b.store.Lookup(f.pos)
+	records, err := f.store.Lookup(f.Pos)
 	if errors.Is(err, store.ErrNotFound) {
 		return nil
 	} else if err != nil {
@@ -112,7 +94,7 @@ func (f *copyFinder) byPos() error {
 		return err
 	}
 	if !f.visible(&found[0]) {
-		return denied(errors.New("the message's topic needs SUB permission, and a retry or dead letter its group"))
+		return Deny(errors.New("the message's topic needs SUB permission, and a retry or dead letter its group"))
 	}
 	return f.add(&found[0])
 }
@@ -120,12 +102,12 @@ func (f *copyFinder) byPos() error {
 // byKey searches the topics in the order in which a message passes them. So one that moves on meanwhile is not missed.
 func (f *copyFinder) byKey() error {
 	var plain, retries []string
-	for _, name := range slices.Sorted(maps.Keys(f.b.store.MetaTable(topicsTable))) {
+	for _, name := range slices.Sorted(maps.Keys(f.store.MetaTable(schema.TopicsTable))) {
 		switch {
-		case reserved(name):
-		case groupOfTopic(name) != "":
+		case catalog.IsReserved(name):
+		case schema.GroupOfTopic(name) != "":
 			retries = append(retries, name)
-		case (f.topic == "" || name == f.topic) && f.holds(acl.Topic(name, acl.Sub)):
+		case (f.Topic == "" || name == f.Topic) && f.holds(acl.Topic(name, acl.Sub)):
 			plain = append(plain, name)
 		}
 	}
@@ -148,7 +130,7 @@ func (f *copyFinder) search(topic string) error {
 		f.found.Partial = true
 		return nil
 	}
-	res, cut, err := f.b.store.Search(store.Query{Topic: topic, Key: f.key, MaxCount: maxCopiesRead})
+	res, cut, err := f.store.Search(store.Query{Topic: topic, Key: f.Key, MaxCount: maxCopiesRead})
 	if err != nil {
 		return err
 	}
@@ -171,36 +153,26 @@ func (f *copyFinder) search(topic string) error {
 	return nil
 }
 
-// groupOfTopic returns the group of a retry or dead-letter topic, and "" for any other.
-func groupOfTopic(name string) string {
-	for _, prefix := range []string{retryPrefix, deadLetterPrefix} {
-		if group, ok := strings.CutPrefix(name, prefix); ok {
-			return group
-		}
-	}
-	return ""
-}
-
 // visible reports whether a record was asked for, and the asker may know of it.
 func (f *copyFinder) visible(m *store.Message) bool {
 	bound := boundFor(m)
-	if group := groupOfTopic(bound); group != "" && f.may(acl.Group(group)) != nil {
+	if group := schema.GroupOfTopic(bound); group != "" && f.may(acl.Group(group)) != nil {
 		return false
 	}
-	return (f.topic == "" || f.topic == Origin(m) || f.topic == bound) && f.mayReadOrigin(m)
+	return (f.Topic == "" || f.Topic == Origin(m) || f.Topic == bound) && f.mayReadOrigin(m)
 }
 
 func (f *copyFinder) add(m *store.Message) error {
-	c := remoting.Copy{
+	c := Copy{
 		ID: m.ID(), Pos: m.Pos, Topic: m.Topic, QueueID: m.QueueID, QueueOffset: m.QueueOffset,
-		BornTime: m.BornTime.UnixMilli(), StoreTime: m.StoreTime.UTC(), Due: f.b.store.Due(m).UTC(),
+		BornTime: m.BornTime.UnixMilli(), StoreTime: m.StoreTime.UTC(), Due: f.store.Due(m).UTC(),
 		Tries: m.ReconsumeTimes, PreparedPos: m.PreparedPos, Properties: []byte(m.Properties),
 	}
-	if !c.Due.IsZero() && f.b.store.Deleted(m) { // it has gone with its topic, and will never be due
+	if !c.Due.IsZero() && f.store.Deleted(m) { // it has gone with its topic, and will never be due
 		return nil
 	}
 	if m.Topic == deferred.HalfTopic {
-		checks, err := f.b.store.TransactionChecks(store.Transaction{Pos: m.Pos, QueueOffset: m.QueueOffset})
+		checks, err := f.store.TransactionChecks(store.Transaction{Pos: m.Pos, QueueOffset: m.QueueOffset})
 		if err != nil && !errors.Is(err, store.ErrNoTransaction) {
 			return err
 		}

@@ -2,108 +2,91 @@ package broker
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"math"
-	"net/netip"
-	"strings"
-	"sync/atomic"
 	"time"
 
-	"dlnode/internal/server/remoting"
+	"dlnode/internal/broker/replicas"
 )
 
+// How long a node may leave forwarded requests unanswered before their
+// outcome is called unknown: if it no longer leads, and if it still does.
 const (
-	dialLimit = 500 * time.Millisecond
-	// How long a node may leave forwarded requests unanswered before their
-	// outcome is called unknown: if it no longer leads, and if it still does.
 	deposedSilence = 500 * time.Millisecond
 	leaderSilence  = 10 * time.Second
 )
 
-// upstream carries one client's jobs to the leader's client port. With a
-// connection for each client, the leader orders, bounds and forgets each as it
-// would if the client had dialled it directly.
+// A Dialer reaches the other nodes of a group or pair, at their client addresses.
+type Dialer interface {
+	// DialLink opens a Link for c, and makes c's address and membership known to the node at addr.
+	DialLink(ctx context.Context, addr string, c *Client) (Link, error)
+	// DialNode opens a connection for this node's own requests.
+	DialNode(ctx context.Context, addr string) (Node, error)
+}
+
+// A Link carries one client's jobs to the leader, and the leader's notices back. With a connection for
+// each client, the leader orders, bounds and forgets each as it would if the client had dialled it directly.
+type Link interface {
+	// Forward does not block. The job later gets one call of Finish, Relayed, Lost or Retry.
+	Forward(*Job)
+	// ClientGone passes Client.Gone on.
+	ClientGone()
+	// Err is not nil once the connection has ended.
+	Err() error
+	Close()
+}
+
+// A Node is another node, as this one asks things of it.
+type Node interface {
+	replicas.Conn
+	HandOver(context.Context, SlaveOffsets) error
+	Pulse(context.Context) (Pulse, error)
+}
+
+// upstream is a lane's Link, with what sweep last saw of it under lane.mu.
 type upstream struct {
-	client *remoting.Client
-
-	// What sweep last saw, under lane.mu.
-	landings uint64
-	flying   bool
-	since    time.Time
-}
-
-// dial opens the lane's upstream and starts j on it.
-func (l *lane) dial(j *job, addr string) {
-	ctx, cancel := context.WithDeadline(l.c.b.ctx, j.deadline)
-	defer cancel()
-	security := &l.c.b.opts.Security
-	ctx, cancel = context.WithTimeout(ctx, security.dialLimit())
-	defer cancel()
-	var dialled atomic.Pointer[remoting.Client]
-	client, err := security.dialNode(ctx, addr, func(req *remoting.Command) {
-		if client := dialled.Load(); client != nil { // before that, the leader has no client to call
-			l.c.relay(client, req)
-		}
-	}, l.c.b.notBelieved)
-	if err != nil {
-		j.recall(fmt.Errorf("cannot reach the leader: %w", err))
-		return
-	}
-	dialled.Store(client)
-	up := &upstream{client: client, since: time.Now()}
-	l.mu.Lock()
-	l.upstream = up
-	l.mu.Unlock()
-
-	// If these fail, so does j.
-	hello := remoting.Command{Code: remoting.Forward}
-	hello.Add("bornHost", l.c.bornHost.String())
-	hello.Add("via", l.c.b.opts.Advertise)
-	_ = up.client.Go(&hello, nil)
-	if m := l.c.membership.Load(); m != nil {
-		_ = up.client.Go(l.c.own(&remoting.Command{Code: remoting.Heartbeat, Body: m.encode()}), nil)
-	}
-	up.reportGone(l.c)
-	up.forward(j)
-}
-
-func (u *upstream) forward(j *job) {
-	if j.req.Remark = ""; j.then != nil { // a client's remark must not pass for this node's
-		j.c.own(&j.req)
-	}
-	if j.req.Code == remoting.Heartbeat {
-		j.req.Body = j.c.membership.Load().encode() // as of now, so that no retry brings back an older one
-	}
-	req := j.req
-	if j.kind.compact && req.Size()-len(req.Body) <= math.MaxInt16 { // so every name fits
-		req.Encoding = remoting.Binary // it costs both nodes less, and the client gets its answer in its own
-	}
-	switch err := u.client.Go(&req, j.onUpstream); {
-	case errors.Is(err, remoting.ErrBodyTooLarge):
-		j.finish(failure(err))
-	case err != nil:
-		j.recall(fmt.Errorf("cannot reach the leader: %w", err))
-	}
-}
-
-func (j *job) upstreamAnswered(resp *remoting.Command, err error) {
-	switch {
-	case errors.Is(err, remoting.ErrNotSent): // as is a client's retry that comes here before the news of the leader's death
-		j.recall(fmt.Errorf("cannot reach the leader: %w", err))
-	case err != nil:
-		j.lost(fmt.Errorf("lost the leader: %w", err))
-	case resp.Code == remoting.ServiceNotAvailable && resp.Get(retryField) != "":
-		j.recall(errors.New(strings.Clone(resp.Remark)))
-	default:
-		j.finish(resp)
-	}
+	Link
+	endings uint64
+	busy    bool
+	since   time.Time
 }
 
 func (u *upstream) close() {
 	if u != nil {
-		u.client.Close()
+		u.Close()
 	}
+}
+
+// dial opens the lane's upstream and starts j on it.
+func (l *lane) dial(j *Job, addr string) {
+	ctx, cancel := context.WithDeadline(l.c.b.ctx, j.deadline)
+	defer cancel()
+	link, err := l.c.b.opts.Dialer.DialLink(ctx, addr, l.c)
+	if err != nil {
+		j.Retry(fmt.Errorf("cannot reach the leader: %w", err))
+		return
+	}
+	l.mu.Lock()
+	l.upstream = &upstream{Link: link, since: time.Now()}
+	l.mu.Unlock()
+	if l.c.sends.Gone() {
+		link.ClientGone()
+	}
+	link.Forward(j)
+}
+
+func (l *lane) reportGone() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.upstream != nil {
+		l.upstream.ClientGone()
+	}
+}
+
+// isUnlinked reports whether the lane has no connection to the leader, and nothing under way that would make one.
+func (l *lane) isUnlinked() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.cost == 0 && (l.upstream == nil || l.upstream.Err() != nil)
 }
 
 // sweep closes an upstream that has gone silent, as that of a paused or cut-off
@@ -116,41 +99,22 @@ func (l *lane) sweep(now time.Time, current leader) {
 		l.mu.Unlock()
 		return
 	}
-	if flying := l.flying > 0; up.landings != l.landings || up.flying != flying {
-		up.landings, up.flying, up.since = l.landings, flying, now
+	if busy := l.inFlight > 0; up.endings != l.endings || up.busy != busy {
+		up.endings, up.busy, up.since = l.endings, busy, now
 	}
 	limit := l.c.b.opts.IdleTimeout * 3 / 4
 	if current != l.to {
 		limit = deposedSilence
-	} else if up.flying {
+	} else if up.busy {
 		limit = leaderSilence
 	}
 	silent := now.Sub(up.since) >= limit
 	if silent {
 		// The next job waits for those in flight to fail, and dials again.
-		l.upstream, l.recalled = nil, true
+		l.upstream, l.retrying = nil, true
 	}
 	l.mu.Unlock()
 	if silent {
 		up.close()
 	}
-}
-
-// acceptForward marks the connection as a follower's upstream.
-func (c *conn) acceptForward(req *remoting.Command) error {
-	if c.forwarded && req.Get(goneField) != "" {
-		c.clientGone()
-		return nil
-	}
-	if c.greeted {
-		return errors.New("a request to forward must be the connection's first")
-	}
-	host, err := netip.ParseAddrPort(req.Get("bornHost"))
-	if err != nil {
-		return fmt.Errorf("field bornHost: %.60q is not an IP address and port", req.Get("bornHost"))
-	}
-	c.bornHost, c.forwarded = netip.AddrPortFrom(host.Addr().WithZone(""), host.Port()), true
-	c.via = strings.Clone(req.Get("via"))
-	c.reply(callerOf(req), new(remoting.Command))
-	return nil
 }

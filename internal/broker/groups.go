@@ -2,238 +2,243 @@ package broker
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
-	"sync"
+	"strings"
 
-	"dlnode/internal/base/wait"
+	"dlnode/internal/base/schema"
 	"dlnode/internal/broker/consumers"
-	"dlnode/internal/server/remoting"
+	"dlnode/internal/broker/members"
+	"dlnode/internal/broker/offsets"
+	"dlnode/internal/broker/refusal"
+	"dlnode/store"
 )
 
-// groupTable knows which connections are in which consumer and producer group.
-// It is not replicated. A follower repeats the heartbeats that it gets to the
-// leader, whose list is the one that all clients are given.
-type groupTable struct {
-	notifies func(group string) bool // whether its members are told of changes
-	usable   func(topicFilter) error
-	balanced bool          // clients reach the nodes through one address
-	changed  chan struct{} // capacity 1; woken when a consumer group changes
-	views    sync.Map      // by consumer group, its *groupView until it changes
-
-	mu          sync.RWMutex
-	members     roster // by consumer group
-	producing   roster // by producer group
-	producerIDs roster // producers, by client id
-	cost        int64  // of all memberships
+// A GroupUpdate creates a consumer group or replaces its settings.
+type GroupUpdate struct {
+	schema.Group
+	// OnUse marks one that a pull has caused, which changes no existing group.
+	OnUse bool
 }
 
-// roster lists connections by a name.
-type roster map[string]map[*conn]*membership
+func (u GroupUpdate) check() error { return cmp.Or(schema.CheckGroupName(u.Name), u.Check()) }
 
-func (r *roster) add(name string, c *conn, m *membership) {
-	if *r == nil {
-		*r = roster{}
-	}
-	if (*r)[name] == nil {
-		(*r)[name] = map[*conn]*membership{}
-	}
-	(*r)[name][c] = m
+func setGroup(j *Job, u GroupUpdate) (None, error) {
+	return None{}, j.b.groups.Set(j.b.ctx, u.Group, u.OnUse)
 }
 
-func (r *roster) remove(name string, c *conn) {
-	if delete((*r)[name], c); len((*r)[name]) == 0 {
-		delete(*r, name)
+// createOnUse stores a group that a pull has named. Nobody waits for it: if it fails, the next pull does it.
+func createOnUse(c *Client, name string) {
+	name = strings.Clone(name)
+	if _, underWay := c.creating.LoadOrStore(name, None{}); !underWay {
+		ask(c, &createOnUseJob, GroupUpdate{schema.NewGroup(name), true}, func(None, error) { c.creating.Delete(name) })
 	}
 }
 
-// online is a client, and a connection that leads to it.
-type online struct {
-	*membership
-	conn    *conn
-	account string // its access key; any account can name any client id
+var createOnUseJob = jobKind{lead: func(j *Job) func() {
+	return func() { j.settle(setGroup(j, j.req.(GroupUpdate))) }
+}}
+
+// A GroupDeletion deletes a consumer group, and with Offsets those too.
+type GroupDeletion struct {
+	Name    string
+	Offsets bool
 }
 
-func (o online) hops() int {
-	if o.conn.forwarded {
-		return 1
-	}
-	return 0
-}
+func (d GroupDeletion) check() error { return schema.CheckGroupName(d.Name) }
 
-// clients returns each client of one of g's rosters once, in the order of their ids. Of a
-// client's connections it takes its own before a follower's, and then the last heard.
-func (g *groupTable) clients(r *roster, name string) (all []online) {
-	g.mu.RLock()
-	for c, m := range (*r)[name] {
-		all = append(all, online{m, c, c.access.lastMember().AccessKey()})
-	}
-	g.mu.RUnlock()
-	slices.SortFunc(all, func(a, b online) int {
-		return cmp.Or(cmp.Compare(a.clientID, b.clientID), cmp.Compare(a.account, b.account), a.hops()-b.hops(), b.at.Compare(a.at))
-	})
-	return slices.CompactFunc(all, func(a, b online) bool { return a.clientID == b.clientID && a.account == b.account })
-}
-
-// producers returns a connection to each client of a producer group. The leader
-// knows those of every node.
-func (b *Broker) producers(group string) (conns []*conn) {
-	for _, o := range b.groups.clients(&b.groups.producing, group) {
-		conns = append(conns, o.conn)
-	}
-	return conns
-}
-
-// set replaces a connection's membership, and returns the previous one.
-func (g *groupTable) set(c *conn, m *membership) *membership {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	return g.setLocked(c, m)
-}
-
-// admit is set, unless all memberships would then cost more than budget.
-func (g *groupTable) admit(c *conn, m *membership, budget int64) (*membership, error) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if g.cost+m.cost-c.membership.Load().bytes() > budget && !m.empty() {
-		return nil, fmt.Errorf("heartbeat: this node's clients have too many groups and subscriptions: they may take %d bytes of memory", budget)
-	}
-	return g.setLocked(c, m), nil
-}
-
-// replace is set, unless the membership is no longer old.
-func (g *groupTable) replace(c *conn, old, m *membership) bool {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if c.membership.Load() != old {
-		return false
-	}
-	g.setLocked(c, m)
-	return true
-}
-
-func (g *groupTable) setLocked(c *conn, m *membership) *membership {
-	if m.empty() {
-		m = nil
-	}
-	old := c.membership.Swap(m)
-	g.cost += m.bytes() - old.bytes()
-	for _, group := range old.producerGroups() {
-		g.producing.remove(group, c)
-		g.producerIDs.remove(old.clientID, c)
-	}
-	for _, group := range m.producerGroups() {
-		g.producing.add(group, c, m)
-		g.producerIDs.add(m.clientID, c, m)
-	}
-	for group := range old.all() {
-		if m.all()[group] == nil {
-			g.members.remove(group, c)
-			g.noteChange(group, !g.agrees(group, old, c))
-		}
-	}
-	for group, now := range m.all() {
-		before := old.all()[group]
-		if g.members.add(group, c, m); before == nil {
-			g.noteChange(group, !g.agrees(group, m, c))
-		} else if old.clientID != m.clientID || !before.sameAs(now) {
-			g.noteChange(group, true)
-		}
-	}
-	return old
-}
-
-// agrees reports whether a connection other than c has m's client in a group, with the
-// same subscriptions. A client has several: its own, and its followers' upstreams.
-func (g *groupTable) agrees(group string, m *membership, c *conn) bool {
-	for other, theirs := range g.members[group] {
-		if other != c && theirs.clientID == m.clientID && theirs.groups[group].sameAs(m.groups[group]) {
-			return true
-		}
-	}
-	return false
-}
-
-// noteChange follows a change of a group's connections. With rebalance it may have changed who gets which queue.
-func (g *groupTable) noteChange(group string, rebalance bool) {
-	g.views.Delete(group)
-	wait.Wake(g.changed)
-	if rebalance {
-		g.notify(group)
-	}
-}
-
-// notify tells a group's members to share its queues out again.
-func (g *groupTable) notify(group string) {
-	if !g.notifies(group) {
-		return
-	}
-	req := remoting.Command{Code: remoting.ConsumersChanged}
-	req.Add("consumerGroup", group)
-	for c, m := range g.members[group] {
-		req.Encoding = m.encoding
-		c.notify(&req)
-	}
-}
-
-func (g *groupTable) clientIDs(group string) []string { return consumers.IDs(g.view(group).members) }
-
-// sharesQueues reports whether a group has a member that keeps its offsets on the broker.
-func (g *groupTable) sharesQueues(group string) bool {
-	return len(consumers.Sharing(g.view(group).members)) > 0
-}
-
-// subscribers returns the groups in which a member subscribes to a topic, some more than once.
-func (g *groupTable) subscribers(topic string) (groups []string) {
-	g.mu.RLock()
-	defer g.mu.RUnlock()
-	for group, members := range g.members {
-		for _, m := range members {
-			if _, ok := m.groups[group].filters[topic]; ok {
-				groups = append(groups, group)
+func deleteGroup(j *Job, d GroupDeletion) (_ None, err error) {
+	b := j.b
+	b.writer.Exclusively(func() {
+		var changes []store.MetaChange
+		if d.Offsets {
+			if err = checkOffline(j.c, d.Name); err != nil {
+				return
 			}
+			changes = b.writer.Forget(func(group, _ string) bool { return group == d.Name })
 		}
-	}
-	return groups
+		changes = slices.Concat(changes, b.offsets.GroupDeletions(d.Name), b.groups.Deletion(d.Name))
+		if err = b.writer.Update(changes); err == nil && len(changes) > 0 {
+			b.log.Info("deleted a group", "group", d.Name, "offsets", d.Offsets)
+		}
+	})
+	return None{}, err
 }
 
-// filtersFor returns the latest subscription to a topic among a group's members, and the one
-// that has a version, if all that have it agree. A version is the client's time of subscribing.
-// With a client id, only that client's can be exact: members that rebalance together may get equal versions.
-func (g *groupTable) filtersFor(group, topic, clientID string, version int64) (newest, exact *topicFilter) {
-	g.mu.RLock()
-	defer g.mu.RUnlock()
-	ambiguous := false
-	for _, m := range g.members[group] {
-		f, ok := m.groups[group].filters[topic]
-		if ok && (newest == nil || f.version > newest.version) {
-			newest = &f
-		}
-		if ok && f.version == version && (clientID == "" || clientID == m.clientID) {
-			ambiguous, exact = ambiguous || exact != nil && exact.Spec != f.Spec, &f
-		}
+// checkOffline refuses a change to a group's offsets that its consumers would undo.
+func checkOffline(c *Client, group string) error {
+	const why = "they would write their own offsets back; stop them first"
+	if ids := c.b.members.View(group).IDs; len(ids) > 0 {
+		return refusal.New(refusal.Failed, "group %s has consumers online (%d, such as %q): %s", group, len(ids), ids[0], why)
 	}
-	if ambiguous {
-		return newest, nil
+	if othersCommit(c, group) {
+		return refusal.New(refusal.Failed, "group %s has consumers online (a client has committed for it in the last %v and is still connected): %s",
+			group, commitMemory, why)
 	}
-	return newest, exact
-}
-
-func (c *conn) consumerList(req *remoting.Command) error {
-	f := fields{req: req}
-	if f.group(); f.err != nil {
-		return f.err
-	}
-	c.lane.add(c.newJob(&consumerListJob, req))
 	return nil
 }
 
-// The Go client takes any error for an empty list and gives up its queues.
-var consumerListJob = jobKind{replyCost: 64 << 10, leaderless: unanswered, lead: confirmed(func(j *job) *remoting.Command {
-	group := j.req.Get("consumerGroup")
-	ids := j.c.b.groups.view(group).owners
-	if len(ids) == 0 {
-		return failure(fmt.Errorf("group %s has no consumer online", group))
+// groupsOf returns the groups that have an offset in a topic, or subscribe to it, or have done so.
+func groupsOf(b *Broker, topic string) []string {
+	groups := append(append([]string{}, b.members.Subscribers(topic)...), b.offsets.GroupsOf(topic)...)
+	slices.Sort(groups)
+	return slices.Compact(groups)
+}
+
+// MaxGroupsDescribed bounds GroupNames.
+const MaxGroupsDescribed = 1000
+
+// GroupNames asks for the GroupState of each.
+type GroupNames []string
+
+func (names GroupNames) check() (err error) {
+	if len(names) > MaxGroupsDescribed {
+		return fmt.Errorf("list of %d groups: want at most %d", len(names), MaxGroupsDescribed)
 	}
-	return &remoting.Command{Body: toJSON(map[string][]string{"consumerIdList": ids})}
-})}
+	for _, name := range names {
+		err = cmp.Or(err, schema.CheckGroupName(name))
+	}
+	return err
+}
+
+// A GroupState is how a consumer group is doing.
+type GroupState struct {
+	Name    string   `json:"group"`
+	Members []string `json:"members"` // client ids
+	// Idle are the members that get no queues, because others take more than they do.
+	Idle     []string           `json:"idle,omitempty"`
+	Lags     map[string]int64   `json:"lags"` // by topic
+	Problems consumers.Problems `json:"problems,omitempty"`
+}
+
+// describeGroups reads the offsets once, however many groups it is asked about.
+func describeGroups(j *Job, names GroupNames) ([]GroupState, error) {
+	wanted := map[string]bool{}
+	for _, name := range names {
+		wanted[name] = true
+	}
+	progress, states := j.b.offsets.Progress(func(group string) bool { return wanted[group] }), []GroupState{}
+	for _, name := range names {
+		v := j.b.members.View(name)
+		s := GroupState{Name: name, Members: v.IDs, Lags: map[string]int64{}, Problems: j.b.health.problemsOf(name, progress.Filled)}
+		s.Idle = slices.DeleteFunc(consumers.IDs(v.Sharing), func(id string) bool {
+			_, owns := slices.BinarySearch(v.Owners, id)
+			return owns
+		})
+		for _, topic := range progress.Topics(name) {
+			for _, backlog := range progress.Backlogs(name, topic) {
+				s.Lags[topic] += backlog.Lag()
+			}
+		}
+		states = append(states, s)
+	}
+	return states, nil
+}
+
+// A ProgressQuery covers one topic, or with "" all that the group reads.
+type ProgressQuery struct{ Group, Topic string }
+
+func (q ProgressQuery) check() error {
+	return cmp.Or(schema.CheckGroupName(q.Group), optional(q.Topic, checkTopic))
+}
+
+// Progress is how far a group has come.
+type Progress struct {
+	Queues []QueueProgress
+	Rate   float64 // the messages a second that it has lately pulled from this node
+}
+
+// QueueProgress is how far it has come in one queue.
+type QueueProgress struct {
+	offsets.Backlog
+	MinOffset int64
+	Offset    int64 // as stored, if HasOffset is set
+	HasOffset bool
+	LastTime  int64 // when the message before Offset was stored, in Unix milliseconds, or 0
+}
+
+func groupProgress(j *Job, query ProgressQuery) (all Progress, err error) {
+	t := j.b.offsets
+	progress := t.Progress(func(group string) bool { return group == query.Group })
+	topics := progress.Topics(query.Group)
+	if query.Topic != "" {
+		topics = []string{query.Topic}
+	}
+	for _, topic := range topics {
+		for _, l := range progress.Backlogs(query.Group, topic) {
+			var p QueueProgress
+			if p.Offset, p.HasOffset, err = t.Get(l.GroupQueue); err != nil { // which on a slave may be ahead of the log's
+				return all, err
+			}
+			p.Backlog = t.BacklogFrom(l.GroupQueue, p.Offset)
+			p.MinOffset, _ = t.Bounds(topic, l.ID)
+			if p.LastTime, err = t.StoreTime(l.Queue(), p.Offset-1, 0); err != nil {
+				return all, err
+			}
+			all.Queues = append(all.Queues, p)
+		}
+	}
+	all.Rate = j.b.rates.consumeRate(query.Group, topics)
+	return all, nil
+}
+
+func consumersOf(j *Job, group string) ([]members.Client, error) {
+	clients := j.b.members.Consumers(group)
+	if len(clients) == 0 {
+		return nil, refusal.New(refusal.ConsumerOffline, "group %s has no consumer online", group)
+	}
+	return clients, nil
+}
+
+func producersOf(j *Job, group string) ([]members.Client, error) {
+	clients := j.b.members.Producers(group)
+	if len(clients) == 0 {
+		return nil, fmt.Errorf("producer group %.255q has no producer online", group)
+	}
+	return clients, nil
+}
+
+func checkQuestion(q *members.Question) error { return schema.CheckGroupName(q.Group) }
+
+// questionJob counts as a write, so that no message is consumed twice on one request.
+var questionJob = jobKind{write: true, replyCost: laneBudget / 16, lead: func(j *Job) func() {
+	return func() {
+		b, q := j.b, j.req.(*members.Question)
+		if b.store.ConfirmLeader(b.ctx) != nil && !b.onSlave() {
+			j.Retry(store.ErrNotLeader)
+			return
+		}
+		to, err := prepareQuestion(j, q)
+		if err != nil {
+			j.Finish(nil, err)
+			return
+		}
+		to.Ask(q, CallLimit, func(answer members.Answer, err error) {
+			kind := refusal.Failed
+			if errors.Is(err, members.ErrTimeout) {
+				kind = refusal.ConsumerTimeout
+			}
+			if err != nil {
+				err = refusal.New(kind, "consumer %q of group %s: %v", q.ClientID, q.Group, err)
+			}
+			j.Finish(answer, err)
+		})
+	}
+}}
+
+func prepareQuestion(j *Job, q *members.Question) (to *members.Conn, err error) {
+	clients, opts := j.b.members.Consumers(q.Group), &j.b.opts
+	i := slices.IndexFunc(clients, func(c members.Client) bool { return c.ClientID == q.ClientID })
+	if i < 0 {
+		return nil, fmt.Errorf("consumer %.255q of group %s is not online", q.ClientID, q.Group)
+	}
+	if !q.Consume {
+		return clients[i].Conn, nil
+	}
+	if q.Record, err = j.b.store.Lookup(q.Pos); err != nil {
+		return nil, err
+	}
+	return clients[i].Conn, cmp.Or(opts.viewerOf(j.who).checkRead(q.Record),
+		opts.memberViewer(clients[i].Membership).check(q.Record, viewer.mayRead, fmt.Errorf("for the consumer's account, %w", errNotTheirs)))
+}

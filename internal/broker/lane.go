@@ -10,7 +10,7 @@ import (
 )
 
 const (
-	// laneBudget is the cost of unfinished jobs at which a connection is no longer read.
+	// laneBudget is the cost of unfinished jobs at which a client is no longer read.
 	laneBudget = 8 << 20
 	// asideBudget is the cost of jobs that await a client, past which more are refused.
 	asideBudget = 16 << 20
@@ -18,49 +18,49 @@ const (
 	retryPause = 2 * time.Millisecond
 )
 
-// lane takes one connection's jobs to the leader, many at a time and in order.
+// lane takes one client's jobs to the leader, many at a time and in order.
 //
 // Jobs start in order, and a leader stores them in the order they reach it. So
 // order could only be lost between two leaders, or by a retry. Two rules prevent
-// that. After a change of leader or a recall, no job starts until all that are
-// in flight have landed. And a write is refused, not started, if a later one may
+// that. After a change of leader or a retry, no job starts until all that are
+// in flight have ended. And a write is refused, not started, if a later one may
 // have been stored.
 //
 // At most one goroutine, the runner, starts jobs. Usually that is the one that
 // added the job; a new one takes over when a step would block.
 type lane struct {
-	c  *conn
+	c  *Client
 	wg sync.WaitGroup // runners, and jobs that have a goroutine
 
 	mu       sync.Mutex
 	changed  sync.Cond
 	waiting  jobHeap
 	running  bool
-	flying   int    // jobs started that have not landed or come back
+	inFlight int    // jobs started that have not ended or come back
 	to       leader // where they went
-	recalled bool   // one came back since flying was last zero
-	cost     int    // of the jobs waiting and flying
+	retrying bool   // one came back since inFlight was last zero
+	cost     int    // of the jobs waiting and in flight
 	aside    int    // the part of cost that awaits a client
 	lastSeq  uint64
 	effect   uint64 // seq of the latest write that may have been stored
-	landings uint64
+	endings  uint64
 	aborted  bool
 	upstream *upstream // to to.addr, once dialled
 }
 
-func (l *lane) init(c *conn) {
+func (l *lane) init(c *Client) {
 	l.c = c
 	l.changed.L = &l.mu
 }
 
 // add takes over j. It never blocks; the connection's reader calls waitRoom.
-func (l *lane) add(j *job) {
+func (l *lane) add(j *Job) {
 	l.mu.Lock()
 	l.lastSeq++
 	j.seq = l.lastSeq
-	l.charge(j, j.cost)
+	l.charge(j.kind, j.cost)
 	if l.aborted || l.c.b.serving.Err() != nil {
-		l.flying++
+		l.inFlight++
 		l.mu.Unlock()
 		j.giveUp(errStopping)
 		return
@@ -78,8 +78,8 @@ func (l *lane) add(j *job) {
 }
 
 // charge needs l.mu.
-func (l *lane) charge(j *job, cost int) {
-	if l.cost += cost; j.kind.awaitsClient {
+func (l *lane) charge(kind *jobKind, cost int) {
+	if l.cost += cost; kind.awaitsClient {
 		l.aside += cost
 	}
 }
@@ -110,14 +110,14 @@ func (l *lane) startJobs() (blocking func()) {
 			}
 			l.mu.Unlock()
 			return nil
-		case l.flying > 0 && (l.recalled || to != l.to):
+		case l.inFlight > 0 && (l.retrying || to != l.to):
 			l.mu.Unlock()
-			return l.awaitLandings
-		case l.recalled || to != l.to:
-			blocking = l.turn(to)
+			return l.awaitInFlight
+		case l.retrying || to != l.to:
+			blocking = l.retarget(to)
 			l.mu.Unlock()
 		default:
-			j, up := l.takeOff(), l.upstream
+			j, up := l.takeNext(), l.upstream
 			overtaken := j.kind.write && j.seq < l.effect
 			l.mu.Unlock()
 			if overtaken {
@@ -130,15 +130,15 @@ func (l *lane) startJobs() (blocking func()) {
 	return blocking
 }
 
-func (l *lane) takeOff() *job {
-	l.flying++
-	return heap.Pop(&l.waiting).(*job)
+func (l *lane) takeNext() *Job {
+	l.inFlight++
+	return heap.Pop(&l.waiting).(*Job)
 }
 
-// turn points an empty lane at a leader. It needs l.mu.
-func (l *lane) turn(to leader) (blocking func()) {
+// retarget points an empty lane at a leader. It needs l.mu.
+func (l *lane) retarget(to leader) (blocking func()) {
 	old, again := l.upstream, to == l.to
-	l.to, l.upstream, l.recalled = to, nil, false
+	l.to, l.upstream, l.retrying = to, nil, false
 	if old == nil && !again {
 		return nil
 	}
@@ -150,47 +150,48 @@ func (l *lane) turn(to leader) (blocking func()) {
 	}
 }
 
-func (l *lane) start(j *job, to leader, up *upstream) (blocking func()) {
+func (l *lane) start(j *Job, to leader, up *upstream) (blocking func()) {
+	b := l.c.b
 	switch {
 	case l.c.handedBack.Load():
 		j.giveUp(errNoLeader)
 	case to.local:
 		return j.kind.lead(j)
-	case !to.known() && l.c.b.onSlave():
-		return j.leadAlone()
+	case !to.known() && b.onSlave():
+		return leadAlone(j)
 	case !to.known():
 		return func() {
-			ctx, cancel := context.WithDeadline(l.c.b.ctx, j.deadline)
+			ctx, cancel := context.WithDeadline(b.ctx, j.deadline)
 			defer cancel()
-			_, _, _ = l.c.b.store.WaitLeader(ctx) // the next attempt looks for itself
-			j.recall(errNoLeader)
+			_, _, _ = b.store.WaitLeader(ctx) // the next attempt looks for itself
+			j.Retry(errNoLeader)
 		}
-	case l.c.forwarded: // a request takes one hop at most, so it cannot go in circles
+	case l.c.conn.Forwarded: // a request takes one hop at most, so it cannot go in circles
 		j.giveUp(errNoLeader)
-	case l.c.b.mustFollowHandOver(j):
-		j.recall(errHandingOver)
+	case mustFollowHandOver(j):
+		j.Retry(errHandingOver)
 	case up == nil:
 		return func() { l.dial(j, to.addr) }
 	default:
-		up.forward(j)
+		up.Forward(j)
 	}
 	return nil
 }
 
-// awaitLandings waits until no job is in flight, or the first in line is out of time.
-func (l *lane) awaitLandings() {
+// awaitInFlight waits until no job is in flight, or the first in line is out of time.
+func (l *lane) awaitInFlight() {
 	l.mu.Lock()
 	deadline := l.waiting[0].deadline
 	timer := time.AfterFunc(time.Until(deadline), l.wake)
 	defer timer.Stop()
-	for l.flying > 0 && !l.aborted && time.Now().Before(deadline) {
+	for l.inFlight > 0 && !l.aborted && time.Now().Before(deadline) {
 		l.changed.Wait()
 	}
-	if l.flying == 0 {
+	if l.inFlight == 0 {
 		l.mu.Unlock()
 		return
 	}
-	j := l.takeOff()
+	j := l.takeNext()
 	l.mu.Unlock()
 	j.giveUp(errNoLeader)
 }
@@ -201,31 +202,31 @@ func (l *lane) wake() {
 	l.changed.Broadcast()
 }
 
-// land accounts for a job that has ended.
-func (l *lane) land(j *job, tookEffect bool) {
+// ended accounts for a job that has ended.
+func (l *lane) ended(seq uint64, cost int, kind *jobKind, tookEffect bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if tookEffect {
-		l.effect = max(l.effect, j.seq)
+		l.effect = max(l.effect, seq)
 	}
-	l.flying--
-	l.landings++
-	l.charge(j, -j.cost)
-	if l.flying == 0 || l.cost-l.aside < laneBudget {
+	l.inFlight--
+	l.endings++
+	l.charge(kind, -cost)
+	if l.inFlight == 0 || l.cost-l.aside < laneBudget {
 		l.changed.Broadcast()
 	}
 }
 
 // requeue returns a job in flight to its place in line, unless the lane is aborted.
-func (l *lane) requeue(j *job) bool {
+func (l *lane) requeue(j *Job) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.aborted {
 		return false
 	}
 	heap.Push(&l.waiting, j)
-	l.flying--
-	l.recalled = true
+	l.inFlight--
+	l.retrying = true
 	l.changed.Broadcast()
 	if !l.running {
 		l.running = true
@@ -275,12 +276,15 @@ func (l *lane) close() {
 }
 
 // jobHeap orders jobs by seq.
-type jobHeap []*job
+type jobHeap []*Job
 
-func (h jobHeap) Len() int           { return len(h) }
+func (h jobHeap) Len() int { return len(h) }
+
 func (h jobHeap) Less(i, j int) bool { return h[i].seq < h[j].seq }
-func (h jobHeap) Swap(i, j int)      { h[i], h[j] = h[j], h[i] }
-func (h *jobHeap) Push(j any)        { *h = append(*h, j.(*job)) }
+
+func (h jobHeap) Swap(i, j int) { h[i], h[j] = h[j], h[i] }
+
+func (h *jobHeap) Push(j any) { *h = append(*h, j.(*Job)) }
 
 func (h *jobHeap) Pop() any {
 	last := len(*h) - 1

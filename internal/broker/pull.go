@@ -1,18 +1,18 @@
 package broker
 
 import (
-	"context"
+	"cmp"
 	"errors"
-	"math"
-	"strings"
+	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"dlnode/internal/base/filter"
+	"dlnode/internal/base/schema"
 	"dlnode/internal/base/wait"
 	"dlnode/internal/broker/consumers"
-	"dlnode/internal/server/remoting"
+	"dlnode/internal/broker/members"
+	"dlnode/internal/broker/refusal"
 	"dlnode/internal/storage/deferred"
 	"dlnode/store"
 )
@@ -23,270 +23,204 @@ const (
 	maxPullBytes  = MessageSizeLimit
 	maxPooledPull = 1 << 20
 
-	maxSuspend   = 60 * time.Second
-	shortSuspend = time.Second // without long polling
-
-	// parkedBudget bounds one connection's parked pulls, in bytes: about 8,000 of them.
-	parkedBudget = 32 << 20
-	parkedCost   = 4 << 10
+	maxPullWait   = 60 * time.Second
+	shortPullWait = time.Second // without long polling
 )
 
 var pullBuffers = sync.Pool{New: func() any { return new([]byte) }}
 
-// parking holds a connection's pulls that are waiting, each on a goroutine.
-type parking struct {
-	wg   sync.WaitGroup
-	cost atomic.Int64
+// A PullRequest asks for a queue's messages from an offset on. Unlike other requests, it need not outlast the call of Do.
+type PullRequest struct {
+	schema.GroupQueue
+	Offset             int64
+	MaxCount, MaxBytes int           // 0 leaves either to the store
+	Wait               time.Duration // how long it may wait for a message
 
-	mu    sync.Mutex
-	waits map[*pull]context.CancelFunc
+	// Consumed is the offset that the client says it has consumed up to, or -1. With Commit it is stored.
+	Consumed int64
+	Commit   bool
+
+	// Subscription is the pull's filter, if HasFilter is set. Otherwise only its Version counts, and the filter is the heartbeat's.
+	Subscription members.Subscription
+	HasFilter    bool
 }
 
-func (k *parking) add(p *pull, wake context.CancelFunc) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if k.waits == nil {
-		k.waits = map[*pull]context.CancelFunc{}
-	}
-	k.waits[p] = wake
+// A PullOutcome says what a consumer is to do with a PullResult.
+type PullOutcome int
+
+// The outcomes.
+const (
+	PullFound   PullOutcome = iota
+	PullNothing             // there is no new message
+	PullAgain               // pull again at once, from NextOffset
+	PullMoved               // the offset is wrong: start over from NextOffset
+	PullReset               // the same, because an operator has reset it
+)
+
+// A PullResult is valid only during the callback, which may change its Records.
+type PullResult struct {
+	store.GetResult
+	Outcome   PullOutcome
+	Suggested int64 // the id in the route of the replica that the next pull should go to
 }
 
-func (k *parking) remove(p *pull) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	delete(k.waits, p)
-}
-
-func (k *parking) wake(pick func(queueOfGroup) bool) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	for p, wake := range k.waits {
-		if pick(p.queue()) {
-			wake()
-		}
-	}
-}
-
+// A pull is a PullRequest that is being served.
 type pull struct {
-	to      caller
-	get     store.GetRequest
-	asked   int64         // the client's offset; get.Offset passes messages that do not match
-	suspend time.Duration // zero if it may not wait
-	group   groupConfig
-	commit  int64 // the offset that the client says it has consumed up to, or -1
-	cost    int64 // of its filter, if it is parked
+	c     *Client
+	done  func(PullResult, error)
+	get   store.GetRequest
+	asked int64         // the client's offset; get.Offset passes messages that do not match
+	wait  time.Duration // zero if it may not wait
+	group schema.Group
+
+	consumed int64
+	cost     int64 // of its filter, if it is parked
 
 	filter, declared filter.Filter // its own, and the one in its member's heartbeat
 	guard            consumers.Guard
-	blocked          bool // its last read began at a message that it must leave to another member
-
-	viewer viewer // whom each message is checked against, in a topic that holds copies
+	blocked          bool   // its last read began at a message that it must leave to another member
+	viewer           viewer // whom each message is checked against, in a topic that holds copies
 
 	broadcast, takesResets bool
-	aside                  bool // see slowReads
+	aside                  bool // see clientPulls
 }
 
-func (p *pull) queue() queueOfGroup { return queueOfGroup{p.get.Group, p.get.Topic, p.get.QueueID} }
+func (p *pull) queue() schema.GroupQueue {
+	return schema.GroupQueue{Group: p.get.Group, Topic: p.get.Topic, ID: p.get.QueueID}
+}
 
-func (c *conn) pull(req *remoting.Command) error {
-	f := fields{req: req}
-	group, flags := f.group(), f.int32Or("sysFlag", 0)
-	p := pull{to: callerOf(req), get: store.GetRequest{
-		Group:    group,
-		Topic:    f.topic("topic"),
-		QueueID:  f.queueID(),
-		Offset:   f.int64("queueOffset"),
-		MaxCount: int(min(f.intIn("maxMsgNums", 0, math.MaxInt32), maxPullCount)), // Go's pull consumer sends 0: the store's limit
-		MaxBytes: int(min(max(f.int64Or("maxMsgBytes", maxPullBytes), 1), maxPullBytes)),
+func startPull(c *Client, who Caller, req *PullRequest, done func(PullResult, error)) error {
+	b := c.b
+	if b.serving.Err() != nil { // an empty answer would bring it straight back
+		return refusal.Because(refusal.Unavailable, errStopping)
+	}
+	p := pull{c: c, done: done, asked: req.Offset, consumed: req.Consumed, wait: min(max(req.Wait, 0), maxPullWait), get: store.GetRequest{
+		Group: req.Group, Topic: req.Topic, QueueID: req.ID, Offset: req.Offset,
+		MaxCount: min(req.MaxCount, maxPullCount), MaxBytes: min(cmp.Or(req.MaxBytes, maxPullBytes), maxPullBytes),
 	}}
-	p.asked = p.get.Offset
-	if flags&remoting.PullSuspend != 0 {
-		p.suspend = time.Duration(min(max(f.int64Or("suspendTimeoutMillis", 0), 0), maxSuspend.Milliseconds())) * time.Millisecond
+	if b.opts.DisableLongPolling {
+		p.wait = min(p.wait, shortPullWait)
 	}
-	if c.b.opts.DisableLongPolling {
-		p.suspend = min(p.suspend, shortSuspend)
+	if consumer := c.Membership().Consumers()[req.Group]; consumer != nil {
+		p.broadcast, p.takesResets = consumer.Broadcast, consumer.TakesResets
 	}
-	p.commit = f.int64Or("commitOffset", -1)
-	version := f.int64Or("subVersion", 0)
-	if f.err != nil {
-		return f.err
-	}
-	if c.b.serving.Err() != nil { // an empty answer would bring it straight back
-		return refuse(remoting.ServiceNotAvailable, "%v", errStopping)
-	}
-	err := c.b.permits(permRead)
-	if err != nil {
+	if err := cmp.Or(b.opts.permits(schema.PermRead), p.setFilter(req)); err != nil {
 		return err
 	}
-	if m := c.membership.Load(); m.all()[group] != nil {
-		p.broadcast, p.takesResets = m.groups[group].broadcasts(), m.groups[group].takesResets(m.sender)
+	if b.opts.Rules != nil && b.opts.holdsCopies(req.Topic) { // elsewhere the right to the topic is the right to its messages
+		p.viewer = b.opts.viewerOf(who)
 	}
-	if err = c.selectFor(&p, req, flags, version); err != nil {
-		return err
+	group, create, err := b.groups.MayConsume(req.Group, p.broadcast)
+	// An offset from before a topic was deleted or a queue dropped comes with a pull in doubt, and is not stored.
+	if p.group = group; err != nil || p.inDoubt() || p.missedReset().Reset != 0 {
+		return p.park(true)
 	}
-	if p.viewer, err = c.pullViewer(req, p.get.Topic); err != nil {
-		return err
+	if create {
+		createOnUse(c, req.Group)
 	}
-	var create bool
-	p.group, create, err = c.b.mayConsume(group, p.broadcast)
-	doubt := err != nil || c.b.inDoubt(&p)
-	if !doubt {
-		_, doubt = c.missedReset(&p)
+	if req.Commit && req.Consumed >= 0 {
+		raiseOffset(c, req.GroupQueue, req.Consumed)
 	}
-	if create && !doubt {
-		c.createOnUse(group)
-	}
-	// An offset from before a topic was deleted or a queue dropped comes with a pull in doubt.
-	if flags&remoting.PullCommitOffset != 0 && p.commit >= 0 && !doubt {
-		c.raiseOffset(p.queue(), p.commit)
-	}
-	if !doubt && !p.broadcast {
-		c.noteStart(p.queue(), p.asked)
-	}
-	if p.aside = !doubt && c.setsAside(&p); !doubt && !p.aside && c.tryPull(&p, p.suspend > 0, false) {
+	p.noteStart()
+	if p.aside = p.setsAside(); !p.aside && p.try(p.wait > 0, false) {
 		return nil
 	}
-	return c.park(p, doubt)
+	return p.park(false)
 }
 
-func (t topic) checkPull(p *pull) error {
-	if t.Perm&permRead == 0 {
-		return refuse(remoting.NoPermission, "topic %s is not readable", p.get.Topic)
+// noteStart stores where a member first pulls as the group's offset, in a queue where that was the client's
+// choice. A client commits nothing until it has had a message, and its successor would choose a later start.
+func (p *pull) noteStart() {
+	c, q := p.c, p.queue()
+	if p.broadcast || !slices.Contains(c.b.offsets.Record(q.Group).Topics[q.Topic].Late, q.ID) || c.Membership().IDIn(q.Group) == "" {
+		return
 	}
-	if p.get.QueueID >= t.ReadQueues {
-		return refuse(remoting.SystemError, "queueId %d: topic %s has read queues 0 to %d", p.get.QueueID, p.get.Topic, t.ReadQueues-1)
+	if c.b.offsets.Has(q) {
+		delete(c.pulls.starts, q)
+		return
 	}
-	return nil
+	// Until it is stored, each pull repeats the first one's offset.
+	if c.pulls.starts == nil {
+		c.pulls.starts = map[schema.GroupQueue]int64{}
+	}
+	if _, pulled := c.pulls.starts[q]; !pulled {
+		c.pulls.starts[q.Clone()] = p.asked
+	}
+	raiseOffset(c, q, c.pulls.starts[q])
 }
 
-func (c *conn) park(p pull, doubt bool) error {
-	cost := parkedCost + p.cost
-	here, everywhere := c.parked.cost.Add(cost), c.b.parked.Add(cost)
-	refund := func() {
-		c.parked.cost.Add(-cost)
-		c.b.parked.Add(-cost)
-	}
-	if here > parkedBudget {
-		refund()
-		return refuse(remoting.SystemBusy, "too many pulls are waiting on this connection")
-	} else if everywhere > c.b.opts.limits.parked {
-		refund()
-		return refuse(remoting.SystemBusy, "too many pulls are waiting on this node")
-	}
-	p.get.Group, p.get.Topic = strings.Clone(p.get.Group), strings.Clone(p.get.Topic)
-	generation := c.b.store.QueueGeneration(p.get.Topic, p.get.QueueID)
-	if p.aside {
-		c.reads.inLine.Add(1)
-	}
-	c.parked.wg.Go(func() {
-		defer refund()
-		if p.aside {
-			defer c.reads.inLine.Add(-1)
-		}
-		if resp := c.await(&p, doubt, generation); resp != nil {
-			c.reply(p.to, resp)
-		}
-	})
-	return nil
-}
-
-// await answers a parked pull, or returns the answer that refuses it.
-func (c *conn) await(p *pull, doubt bool, generation string) *remoting.Command {
-	ctx, cancel := context.WithTimeout(c.ctx, p.suspend)
-	defer cancel()
-	c.parked.add(p, cancel)
-	defer c.parked.remove(p)
-	resp := c.refuseAfterReset(p)
-	if resp == nil && doubt {
-		resp = c.checkWithLeader(p)
-	}
-	for answered := false; resp == nil && !answered; {
-		err := c.awaitChance(ctx, p)
-		if resp = c.refuseAfterReset(p); resp != nil {
-			break
-		}
-		// A pull in doubt may be ahead of this replica, and so from after the deletion.
-		if !doubt && p.get.Offset > 0 && c.b.store.QueueGeneration(p.get.Topic, p.get.QueueID) != generation {
-			return c.b.offsetMoved(p, 0, store.OffsetOverflowBadly.String())
-		}
-		answered = c.tryInTurn(p, err == nil && ctx.Err() == nil)
-	}
-	return resp
-}
-
-// tryPull reads from this replica and answers, unless there is nothing to say
+// try reads from this replica and answers, unless there is nothing to say
 // and the pull may wait. A parked pull also waits past messages that do not match.
-func (c *conn) tryPull(p *pull, mayWait, parked bool) (answered bool) {
-	if c.out.Stopped() { // it has room for ever, so nothing else would hold these reads back
+func (p *pull) try(mayWait, parked bool) (answered bool) {
+	c := p.c
+	if c.front.Stopped() { // it has room for ever, so nothing else would hold these reads back
+		p.done(PullResult{}, errClosing)
 		return true
 	}
 	buf := pullBuffers.Get().(*[]byte)
-	var hold time.Duration
+	var delay time.Duration
 	defer func() {
-		if hold == 0 {
+		if delay == 0 {
 			pullBuffers.Put(buf)
 		}
 	}()
-	res, took, err := c.readGuarded(p, *buf)
-	get := p.get
+	read, took, err := p.readGuarded(*buf)
 	if err != nil {
-		if !errors.Is(err, store.ErrClosed) && !hasCode(err, remoting.SystemError) { // a refusal is logged where it is made
-			c.b.log.Error("cannot read a queue", "topic", get.Topic, "queue", get.QueueID, "offset", get.Offset, "error", err)
+		if !errors.Is(err, store.ErrClosed) && !refusal.Is(err, refusal.Denied) { // that is logged where it is found
+			c.b.log.Error("cannot read a queue", "topic", p.get.Topic, "queue", p.get.QueueID, "offset", p.get.Offset, "error", err)
 		}
-		c.reply(p.to, failure(err))
+		p.done(PullResult{}, err)
 		return true
 	}
-	if size := cap(res.Records); size > cap(*buf) && size <= maxPooledPull {
-		*buf = res.Records
+	if size := cap(read.Records); size > cap(*buf) && size <= maxPooledPull {
+		*buf = read.Records
 	}
-	code := int32(remoting.PullRetryImmediately)
+	res := PullResult{GetResult: read, Outcome: PullAgain}
 	switch res.Status {
 	case store.Found:
-		code = remoting.Success
+		res.Outcome = PullFound
 		deferred.HideMarks(res.Records)
 	case store.NoMatchedMessage:
 		if p.get.Offset = res.NextOffset; parked && mayWait {
 			return false
 		}
 	case store.OffsetTooSmall: // deleted just now; the next pull asks the leader
-		res.NextOffset = get.Offset
+		res.NextOffset = p.get.Offset
 	default: // at the end of the queue, at another member's message, or past the end of a replica that lags
 		if mayWait {
 			return false
 		}
-		res.NextOffset, res.MaxOffset = get.Offset, max(res.MaxOffset, get.Offset)
-		if get.Offset != p.asked {
+		res.NextOffset, res.MaxOffset = p.get.Offset, max(res.MaxOffset, p.get.Offset)
+		if p.get.Offset != p.asked {
 			res.Status = store.NoMatchedMessage
-			break
-		}
-		if code = remoting.PullNotFound; res.MaxOffset > 0 {
+		} else if res.Outcome = PullNothing; res.MaxOffset > 0 {
 			res.Status = store.OffsetOverflowOne
 		}
 	}
-	resp := pullResponse(code, &res, c.b.suggest(&p.group, res.Cold))
-	if hold = c.backlogHold(&res, took); hold == 0 {
-		c.replyBy((*remoting.Writer).Send, p.to, resp)
+	res.Suggested = suggest(c.b, &p.group, res.Cold)
+	if delay = backlogDelay(c, &res.GetResult, took); delay == 0 {
+		p.done(res, nil)
 	} else {
-		c.replyAfter(hold, p.to, resp, buf)
+		answerAfter(c, delay, res, buf, p.done)
 	}
 	return true
 }
 
-// replyAfter sends an answer that backlogHold has counted, and then frees its buffer.
-func (c *conn) replyAfter(hold time.Duration, to caller, resp *remoting.Command, buf *[]byte) {
-	c.parked.wg.Go(func() {
-		wait.Sleep(c.ctx, hold)
-		c.largeReply.Lock()
-		defer c.largeReply.Unlock()
-		c.out.WaitRoom()
-		c.replyBy((*remoting.Writer).Send, to, resp)
-		c.b.backlog.held.Add(-int64(cap(resp.Body)))
+// answerAfter gives an answer that backlogDelay has counted, and then frees its buffer.
+func answerAfter(c *Client, delay time.Duration, res PullResult, buf *[]byte, done func(PullResult, error)) {
+	c.pulls.wg.Go(func() {
+		wait.Sleep(c.ctx, delay)
+		c.pulls.answering.Lock()
+		defer c.pulls.answering.Unlock()
+		c.front.WaitRoom()
+		done(res, nil)
+		c.b.pulls.pace.delayed.Add(-int64(cap(res.Records)))
 		pullBuffers.Put(buf)
 	})
 }
 
 // suggest picks the broker id that a queue's next pull should go to: one that is in the route.
-func (b *Broker) suggest(g *groupConfig, cold bool) int64 {
+func suggest(b *Broker, g *schema.Group, cold bool) int64 {
 	wanted := g.BrokerID
 	if cold {
 		wanted = g.SlowBrokerID
@@ -294,22 +228,12 @@ func (b *Broker) suggest(g *groupConfig, cold bool) int64 {
 	if !b.opts.SlaveRead || wanted == 0 {
 		return 0
 	}
-	route, _ := b.addresses()
 	var best int64 // the replica with that id may be down, or be the leader now
-	for id := range route.Addrs {
+	for id := range b.Addresses().ByID {
 		if int64(id) == wanted {
 			return wanted
 		}
 		best = max(best, int64(id))
 	}
 	return best
-}
-
-func pullResponse(code int32, res *store.GetResult, suggested int64) *remoting.Command {
-	resp := &remoting.Command{Code: code, Remark: res.Status.String(), Body: res.Records, Fields: make([]remoting.Field, 0, 4)}
-	resp.AddInt("nextBeginOffset", res.NextOffset)
-	resp.AddInt("minOffset", res.MinOffset)
-	resp.AddInt("maxOffset", res.MaxOffset)
-	resp.AddInt("suggestWhichBrokerId", suggested)
-	return resp
 }

@@ -1,75 +1,96 @@
 package broker
 
 import (
-	"strconv"
+	"cmp"
+	"context"
+	"errors"
 
-	"dlnode/internal/server/remoting"
+	"dlnode/internal/base/schema"
+	"dlnode/internal/broker/refusal"
+	"dlnode/internal/broker/replicas"
 	"dlnode/store"
 )
 
+func checkReadable(t schema.Topic, q schema.GroupQueue) error {
+	if t.Perm&schema.PermRead == 0 {
+		return refusal.New(refusal.NotPermitted, "topic %s is not readable", q.Topic)
+	}
+	if q.ID >= t.ReadQueues {
+		return refusal.New(refusal.Failed, "queueId %d: topic %s has read queues 0 to %d", q.ID, q.Topic, t.ReadQueues-1)
+	}
+	return nil
+}
+
 // inDoubt reports whether the pull looks wrong to this replica, which may only be lagging.
-func (b *Broker) inDoubt(p *pull) bool {
-	if t, err := b.topic(p.get.Topic); err != nil || t.checkPull(p) != nil {
+func (p *pull) inDoubt() bool {
+	b := p.c.b
+	if t, err := b.topics.Get(p.get.Topic); err != nil || checkReadable(t, p.queue()) != nil {
 		return true
 	}
 	low, high := b.store.Offsets(p.get.Topic, p.get.QueueID)
 	return p.asked < low || p.asked > high
 }
 
-// checkWithLeader returns the answer to a pull that is in doubt, or nil if the
-// pull is sound: this replica has yet to catch up, or another has what this one has deleted.
-// A client told that its offset has moved commits the new one, so only the leader's word
-// will do, unless there is no leader and the operator has said otherwise.
-func (c *conn) checkWithLeader(p *pull) *remoting.Command {
-	var facts queueFacts
-	done := make(chan error, 1)
-	c.askLeader(p.get.Topic, p.get.QueueID, func(f queueFacts, err error) {
-		facts = f
-		done <- err
-	}, remoting.Field{Name: "consumerGroup", Value: p.get.Group}, remoting.Field{Name: "broadcast", Value: strconv.FormatBool(p.broadcast)})
-	var err error
-	select {
-	case err = <-done:
-		if hasCode(err, remoting.ServiceNotAvailable) && c.b.opts.OffsetCheckInSlave && c.b.serving.Err() == nil {
-			t, topicErr := c.b.topic(p.get.Topic)
-			if _, _, groupErr := c.b.mayConsume(p.get.Group, p.broadcast); topicErr == nil && groupErr == nil {
-				facts.Topic, facts.ResumeAt, err = t, c.b.resumeAt(p.queue(), p.broadcast), nil
-				facts.MinOffset, facts.MaxOffset = c.b.store.Offsets(p.get.Topic, p.get.QueueID)
-			}
+// askAndWait is ask for a parked pull.
+func askAndWait[A any](c *Client, kind *jobKind, req any) (A, error) {
+	answer, err := await(c.b.ctx, func(done func(A, error)) error {
+		ask(c, kind, req, done)
+		return nil
+	})
+	if errors.Is(err, context.Canceled) {
+		err = refusal.Because(refusal.Unavailable, errStopping)
+	}
+	return answer, err
+}
+
+// checkWithLeader returns neither a result nor an error if a pull in doubt is sound: this replica has
+// yet to catch up, or another has what this one has deleted. A client told that its offset has moved commits
+// the new one, so only the leader's word will do, unless there is no leader and the operator has said otherwise.
+func (p *pull) checkWithLeader() (moved *PullResult, err error) {
+	b, q := p.c.b, p.queue()
+	query := QueueQuery{q, p.broadcast}
+	facts, err := askAndWait[QueueFacts](p.c, &getQueueJob, query)
+	if refusal.Is(err, refusal.NoLeader, refusal.Unavailable) && b.opts.OffsetCheckInSlave && b.serving.Err() == nil {
+		if own, ownErr := queueFacts(b, query); ownErr == nil {
+			facts, err = own, nil
 		}
-	case <-c.b.ctx.Done():
-		err = refuse(remoting.ServiceNotAvailable, "%v", errStopping)
 	}
 	if err == nil {
-		err = facts.Topic.checkPull(p)
+		err = checkReadable(facts.Topic, q)
 	}
 	if err != nil {
-		return failure(err)
+		return nil, err
 	}
-	res := store.GetResult{MinOffset: facts.MinOffset, MaxOffset: facts.MaxOffset}
-	switch low, _ := c.b.store.Offsets(p.get.Topic, p.get.QueueID); {
+	res := &PullResult{GetResult: store.GetResult{MinOffset: facts.MinOffset, MaxOffset: facts.MaxOffset}, Outcome: PullMoved}
+	switch low, _ := b.store.Offsets(q.Topic, q.ID); {
 	case p.asked < facts.MinOffset:
-		next, err := c.b.replicas.Seek(c.ctx, p.get.Topic, p.get.QueueID, p.asked, facts.MinOffset)
-		if err != nil {
-			return failure(c.b.waitsForReplica(p.get.Group, err))
-		} else if next == p.asked {
-			return nil
+		next, err := b.replicas.Seek(p.c.ctx, q.Topic, q.ID, p.asked, facts.MinOffset)
+		if err != nil || next == p.asked {
+			return nil, waitsForReplica(b, q.Group, err)
 		}
 		res.Status, res.NextOffset, res.MinOffset = store.OffsetTooSmall, next, next
-	case p.asked > facts.MaxOffset && facts.ResumeAt != nil:
-		res.Status, res.NextOffset = store.OffsetOverflowBadly, *facts.ResumeAt
 	case p.asked > facts.MaxOffset:
-		res.Status, res.NextOffset = store.OffsetOverflowBadly, facts.MaxOffset
+		res.Status, res.NextOffset = store.OffsetOverflowBadly, *cmp.Or(facts.ResumeAt, &facts.MaxOffset)
 	case p.asked < low:
-		if next, err := c.b.replicas.Seek(c.ctx, p.get.Topic, p.get.QueueID, p.asked, low); err != nil || next != p.asked {
-			return failure(refuse(remoting.ServiceNotAvailable, "this replica no longer holds offset %d, and cannot read it from the leader", p.asked))
+		if next, err := b.replicas.Seek(p.c.ctx, q.Topic, q.ID, p.asked, low); err != nil || next != p.asked {
+			return nil, refusal.New(refusal.Unavailable, "this replica no longer holds offset %d, and cannot read it from the leader", p.asked)
 		}
-		return nil
+		return nil, nil
 	default:
-		return nil
+		return nil, nil
 	}
 	if facts.MaxOffset == 0 {
 		res.Status = store.NoMessageInQueue
 	}
-	return pullResponse(remoting.PullOffsetMoved, &res, 0)
+	return res, nil
+}
+
+// waitsForReplica turns replicas.ErrAway into a refusal that clients repeat their request after.
+// They do not show it, so it is logged.
+func waitsForReplica(b *Broker, group string, err error) error {
+	if !errors.Is(err, replicas.ErrAway) {
+		return err
+	}
+	b.Complain("a consumer waits for messages that this node has deleted", "group", group, "error", err)
+	return refusal.Because(refusal.Unavailable, err)
 }

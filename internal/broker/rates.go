@@ -1,30 +1,27 @@
 package broker
 
 import (
-	"fmt"
+	"context"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
 	"dlnode/internal/base/wait"
-	"dlnode/internal/server/remoting"
 	"dlnode/store"
 )
 
-// spans are what RocketMQ's statistics are taken over.
-var spans = [...]struct {
-	name   string
-	length time.Duration
-}{{"statsMinute", time.Minute}, {"statsHour", time.Hour}, {"statsDay", 24 * time.Hour}}
+// RateSpans are what RocketMQ's statistics are taken over.
+var RateSpans = [...]time.Duration{time.Minute, time.Hour, 24 * time.Hour}
 
 // samplesPerSpan is low because a sample has every topic's and group's counters.
 const samplesPerSpan = 4
 
 // rates remembers the store's counters at a few moments within each span.
 type rates struct {
+	stats func() store.Stats
+
 	mu      sync.Mutex
-	samples [len(spans)][]*sample // oldest first
+	samples [len(RateSpans)][]*sample // oldest first
 }
 
 type sample struct {
@@ -32,13 +29,24 @@ type sample struct {
 	store.Stats
 }
 
-func (b *Broker) sample() *sample { return &sample{time.Now(), b.store.Stats()} }
+func (r *rates) sample() *sample { return &sample{time.Now(), r.stats()} }
+
+func (r *rates) init(stats func() store.Stats) {
+	r.stats = stats
+	r.add(r.sample())
+}
+
+func (r *rates) run(ctx context.Context) {
+	for wait.Sleep(ctx, RateSpans[0]/samplesPerSpan) {
+		r.add(r.sample())
+	}
+}
 
 func (r *rates) add(s *sample) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for i, kept := range r.samples {
-		if len(kept) == 0 || s.at.Sub(kept[len(kept)-1].at) >= spans[i].length/samplesPerSpan {
+		if len(kept) == 0 || s.at.Sub(kept[len(kept)-1].at) >= RateSpans[i]/samplesPerSpan {
 			r.samples[i] = append(slices.Delete(kept, 0, max(len(kept)+1-samplesPerSpan, 0)), s)
 		}
 	}
@@ -49,12 +57,6 @@ func (r *rates) oldest(span int) *sample {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.samples[span][0]
-}
-
-func (b *Broker) sampleLoop() {
-	for wait.Sleep(b.ctx, spans[0].length/samplesPerSpan) {
-		b.rates.add(b.sample())
-	}
 }
 
 // A tally is the messages and bytes that a sample has of some topics or groups.
@@ -85,51 +87,45 @@ func (s *sample) perSecond(n int64, since *sample) float64 {
 	return float64(n) / max(s.at.Sub(since.at).Seconds(), 1)
 }
 
-// consumeRate is the messages a second that a group has lately pulled from this node.
-func (b *Broker) consumeRate(group string, topics map[string]bool) float64 {
-	match := func(g, topic string) bool { return g == group && topics[topic] }
-	then, now := b.rates.oldest(0), b.sample()
+// consumeRate is the messages a second that a group has lately pulled of some topics, which are sorted.
+func (r *rates) consumeRate(group string, topics []string) float64 {
+	match := func(g, topic string) bool {
+		_, listed := slices.BinarySearch(topics, topic)
+		return listed && g == group
+	}
+	then, now := r.oldest(0), r.sample()
 	return now.perSecond(max(now.gets(match).messages-then.gets(match).messages, 0), then)
 }
 
-type statsQuery struct{ name, key string }
-
-func parseStatsQuery(f *fields) statsQuery {
-	return statsQuery{f.text("statsName"), f.text("statsKey")}
+// A RateQuery asks what this node has stored, or with Served what it has read for consumers.
+type RateQuery struct {
+	Served       bool
+	Topic, Group string
+	// Cluster, if it is this node's, stands for every topic and group.
+	Cluster string
 }
 
-func (b *Broker) tally(q statsQuery, s *sample) tally {
-	switch q.name {
-	case "TOPIC_PUT_NUMS", "TOPIC_PUT_SIZE":
-		return s.puts(func(topic string) bool { return topic == q.key })
-	case "GROUP_GET_NUMS", "GROUP_GET_SIZE":
-		topic, group, _ := strings.Cut(q.key, "@")
-		return s.gets(func(g, t string) bool { return g == group && t == topic })
-	case "BROKER_PUT_NUMS":
-		return s.puts(func(string) bool { return q.key == b.opts.ClusterName })
-	case "BROKER_GET_NUMS":
-		return s.gets(func(_, _ string) bool { return q.key == b.opts.ClusterName })
-	}
-	return tally{}
+// A Rate is the traffic within one of the RateSpans.
+type Rate struct {
+	Messages, Bytes int64
+	Seconds         float64
 }
 
-// viewStats counts what this node has stored or served.
-func (b *Broker) viewStats(q statsQuery) (*remoting.Command, error) {
-	now := b.sample()
-	total := b.tally(q, now)
-	if !total.found {
-		return nil, fmt.Errorf("this node has no statistics %.40q of %.300q", q.name, q.key)
-	}
-	body := map[string]any{}
-	for i, span := range spans {
-		then := b.rates.oldest(i)
-		before := b.tally(q, then)
-		messages := max(total.messages-before.messages, 0)
-		sum := messages
-		if strings.HasSuffix(q.name, "_SIZE") {
-			sum = max(total.bytes-before.bytes, 0)
+// getRates answers with a Rate for each span, or with none if there has been no such traffic.
+func getRates(j *Job, q RateQuery) (all []Rate, _ error) {
+	everything := q.Cluster == j.b.opts.ClusterName
+	count := func(s *sample) tally {
+		if q.Served {
+			return s.gets(func(group, topic string) bool { return everything || group == q.Group && topic == q.Topic })
 		}
-		body[span.name] = map[string]any{"sum": sum, "tps": now.perSecond(sum, then), "avgpt": float64(sum) / float64(max(messages, 1))}
+		return s.puts(func(topic string) bool { return everything || topic == q.Topic })
 	}
-	return &remoting.Command{Body: toJSON(body)}, nil
+	now := j.b.rates.sample()
+	total := count(now)
+	for i := 0; total.found && i < len(RateSpans); i++ {
+		then := j.b.rates.oldest(i)
+		before := count(then)
+		all = append(all, Rate{max(total.messages-before.messages, 0), max(total.bytes-before.bytes, 0), max(now.at.Sub(then.at).Seconds(), 1)})
+	}
+	return all, nil
 }

@@ -1,145 +1,108 @@
 package broker
 
 import (
+	"context"
 	"errors"
-	"fmt"
 	"slices"
-	"strconv"
 	"time"
 
+	"dlnode/internal/base/acl"
 	"dlnode/internal/base/wait"
-	"dlnode/internal/server/remoting"
+	"dlnode/internal/broker/members"
+	"dlnode/internal/broker/refusal"
 	"dlnode/store"
 )
 
-// roomPause is the wait before a reply is offered again to a requester that is behind in reading.
-const roomPause = 20 * time.Millisecond
+const (
+	// CallLimit is how long a client has to answer the broker. It is below leaderSilence, so
+	// that a follower does not give up on the request that caused the call.
+	CallLimit = 9 * time.Second
+	// roomPause is the wait before a reply is offered again to a requester that is behind in reading.
+	roomPause = 20 * time.Millisecond
+)
 
-// replyJob takes a reply to the producer that waits for it, and then stores it.
-// The answer says how the first went: nobody reads replies from the store.
-var replyJob = jobKind{write: true, awaitsClient: true, lead: func(j *job) func() {
-	j.c.lane.wg.Go(func() { j.settle(j.leadReply()) })
+// replyJob takes a reply to the producer that waits for it, and then stores it. The answer says
+// how the first went, since nobody reads replies from the store. It has no receipt if the reply was not stored.
+var replyJob = jobKind{write: true, awaitsClient: true, lead: func(j *Job) func() {
+	j.c.lane.wg.Go(func() { j.settle(nil, deliverReply(j.b, j.req.(*SendRequest))) })
 	return nil
 }}
 
-func (c *conn) sendReply(req *remoting.Command) error {
-	if err := c.b.permits(permWrite); err != nil {
+func startReply(c *Client, who Caller, s *SendRequest, done func([]store.Receipt, error)) error {
+	switch err := s.prepare(c); {
+	case err != nil:
 		return err
-	}
-	j := c.newJob(&replyJob, req)
-	asSend := j.req
-	if asSend.Code = remoting.SendMessageV2; req.Code == remoting.SendReply {
-		asSend.Code = remoting.SendMessage
-	}
-	s := &j.send
-	if err := s.parse(&asSend, &c.b.opts); err != nil {
-		return err
-	}
-	switch m := &s.msg; {
-	case s.batch != nil:
+	case len(s.Batch) > 0:
 		return illegal("a reply cannot be a batch")
 	case s.deferral.half || s.deferral.delayed || s.deferral.timed():
 		return illegal("a reply cannot be delayed, or part of a transaction")
-	case m.Properties.Get("REPLY_TO_CLIENT") == "":
+	case s.messages[0].Properties.Get("REPLY_TO_CLIENT") == "":
 		return errors.New("a reply needs the property REPLY_TO_CLIENT")
 	}
-	s.msg.BornHost = c.bornHost
-	j.cost += len(s.text)
+	j := s.asJob(c, &replyJob, who, done)
 	if !c.lane.hasRoomAside(j.cost) {
-		return refuse(remoting.SystemBusy, "too many replies are under way on this connection")
+		return refusal.New(refusal.Busy, "too many replies are under way on this connection")
 	}
 	c.lane.add(j)
 	return nil
 }
 
-func (j *job) leadReply() (*remoting.Command, error) {
-	b, s := j.c.b, &j.send
+func deliverReply(b *Broker, s *SendRequest) error {
 	if b.onSlave() {
-		return nil, store.ErrNotLeader
+		return store.ErrNotLeader
 	}
-	requester, err := j.findRequester()
+	requester, err := findRequester(b, s)
 	if err != nil {
 		if b.store.ConfirmLeader(b.ctx) != nil {
-			return nil, store.ErrNotLeader
+			return store.ErrNotLeader
 		}
-		if requester, err = j.findRequester(); err != nil {
-			return nil, err
+		if requester, err = findRequester(b, s); err != nil {
+			return err
 		}
 	}
-	if err := j.pushReply(requester); err != nil {
-		return nil, refuse(remoting.SystemError, "reply to producer %q: %v", requester.clientID, err)
+	reply := &members.Reply{Message: &s.messages[0], ProducerGroup: s.ProducerGroup, TemplateQueues: s.TemplateQueues}
+	if err := pushReply(b.serving, requester.Conn, reply); err != nil {
+		return refusal.New(refusal.Failed, "reply to producer %q: %v", requester.ClientID, err)
 	}
-	if !b.opts.DropReplies {
-		receipt, err := b.store.Put(b.ctx, &s.msg)
-		if _, stored := storedCode(err); stored && !receipt.StoreTime.IsZero() {
-			return j.sendResponse([]store.Receipt{receipt}, nil)
-		}
+	if b.opts.DropReplies {
+		return nil
+	}
+	if s.receipt[0], err = b.store.Put(b.ctx, reply.Message); wasStored(s.receipt[:], err) {
+		s.answer = s.receipt[:]
+	} else {
 		b.log.Warn("a reply was delivered, but not stored", "error", err)
 	}
-	resp := new(remoting.Command)
-	resp.Add("msgId", "0")
-	resp.AddInt("queueId", int64(s.msg.QueueID))
-	resp.AddInt("queueOffset", 0)
-	resp.Add("MSG_REGION", b.opts.Topics.Region)
-	resp.Add("TRACE_ON", strconv.FormatBool(!b.opts.Topics.NoTrace))
-	return resp, nil
+	return nil
 }
 
-func (j *job) findRequester() (online, error) {
-	b, s := j.c.b, &j.send
-	t, err := b.topic(s.msg.Topic)
+func findRequester(b *Broker, s *SendRequest) (members.Client, error) {
+	t, err := b.topics.Get(s.messages[0].Topic)
 	if err == nil {
 		err = s.place(t)
 	}
 	if err != nil {
-		return online{}, err
+		return members.Client{}, err
 	}
-	id := s.msg.Properties.Get("REPLY_TO_CLIENT")
+	id := s.messages[0].Properties.Get("REPLY_TO_CLIENT")
 	// An account that can send nothing has made no request. Between two that can, nothing says which did.
-	clients := slices.DeleteFunc(b.groups.clients(&b.groups.producerIDs, id), func(o online) bool { return !o.conn.memberSends() })
+	clients := slices.DeleteFunc(b.members.ProducersWithID(id), func(c members.Client) bool {
+		return !b.opts.memberViewer(c.Membership).has((*acl.Account).Sends)
+	})
 	if len(clients) == 0 {
-		return online{}, refuse(remoting.SystemError, "reply to producer %.255q: it is not connected", id)
+		return members.Client{}, refusal.New(refusal.Failed, "reply to producer %.255q: it is not connected", id)
 	}
 	if len(clients) > 1 {
-		b.complain("two accounts use one client id, so neither gets its replies", "client", clients[0].conn.bornHost, "other", clients[1].conn.bornHost)
-		return online{}, refuse(remoting.SystemError, "reply to producer %.255q: two accounts use that client id", id)
+		b.Complain("two accounts use one client id, so neither gets its replies", "client", clients[0].Conn.Addr, "other", clients[1].Conn.Addr)
+		return members.Client{}, refusal.New(refusal.Failed, "reply to producer %.255q: two accounts use that client id", id)
 	}
 	return clients[0], nil
 }
 
-func (j *job) pushReply(to online) error {
-	b, s, now := j.c.b, &j.send, time.Now().UnixMilli()
-	m := &s.msg
-	group := j.req.Get(shortNames.producerGroup)
-	if j.req.Code == remoting.SendReply {
-		group = j.req.Get(longNames.producerGroup)
-	}
-	req := remoting.Command{Code: remoting.PushReply, Encoding: to.encoding, Body: m.Body}
-	req.Add("producerGroup", group)
-	req.Add("topic", m.Topic)
-	req.Add("defaultTopic", templateTopic)
-	req.AddInt("defaultTopicQueueNums", int64(s.templateQueues))
-	req.AddInt("queueId", int64(m.QueueID))
-	req.AddInt("sysFlag", int64(m.SysFlag))
-	req.AddInt("bornTimestamp", m.BornTime.UnixMilli())
-	req.AddInt("flag", int64(m.Flag))
-	req.Add("properties", string(m.Properties.With("PUSH_REPLY_TIME", strconv.FormatInt(now, 10))))
-	req.AddInt("reconsumeTimes", int64(m.ReconsumeTimes))
-	req.Add("unitMode", "false")
-	req.Add("bornHost", m.BornHost.String())
-	req.Add("storeHost", b.opts.Advertise)
-	req.AddInt("storeTimestamp", now)
+func pushReply(ctx context.Context, to members.Notifier, reply *members.Reply) error {
 	done := make(chan error, 1)
-	for deadline := time.Now().Add(callLimit); ; {
-		to.conn.call(&req, time.Until(deadline), func(resp *remoting.Command, err error) {
-			if err == nil && resp.Code != remoting.Success {
-				if err = fmt.Errorf("it answered %d: %.200s", resp.Code, resp.Remark); resp.Get(retryField) != "" {
-					err = errClientBusy // as its follower says
-				}
-			}
-			done <- err
-		})
-		if err := <-done; !errors.Is(err, errClientBusy) || time.Until(deadline) < 2*roomPause || !wait.Sleep(b.serving, roomPause) {
+	for deadline := time.Now().Add(CallLimit); ; {
+		to.PushReply(reply, time.Until(deadline), func(err error) { done <- err })
+		if err := <-done; !errors.Is(err, members.ErrBusy) || time.Until(deadline) < 2*roomPause || !wait.Sleep(ctx, roomPause) {
 			return err
 		}
 	}

@@ -1,13 +1,18 @@
 package broker
 
 import (
-	"encoding/json"
-	"strconv"
-	"strings"
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
 	"sync"
 	"time"
 
-	"dlnode/internal/server/remoting"
+	"dlnode/internal/base/schema"
+	"dlnode/internal/broker/members"
+	"dlnode/internal/broker/offsets"
+	"dlnode/internal/broker/refusal"
+	"dlnode/internal/broker/replicas"
 	"dlnode/store"
 )
 
@@ -15,78 +20,117 @@ import (
 // every node knows, and every later leader. Push consumers are then sent the new
 // offsets. While a reset is pending:
 //
-//   - Commits count only from a connection that has shown that it knows: it has
+//   - Commits count only from a client that has shown that it knows: it has
 //     asked for the offset, or has pulled from there. Either ends the reset.
 //   - A pull from anywhere else gets no messages. It is told that its offset has
 //     moved, at once if its consumer takes no notice of resets, and otherwise when
 //     the notice has evidently been lost. A consumer that got both would start twice.
 
-const (
-	// resetsTable has one key, lastReset, which changes with each pending reset.
-	resetsTable, lastReset = "resets", "last"
-	// defaultResetGrace is longer than the 10 s that stock consumers take over a notice.
-	defaultResetGrace = 15 * time.Second
-	// resetField, on an offset update, names the reset that a pull has taken up. On a
-	// query it asks for the pending reset in the response, and shows no knowledge of it.
-	resetField = "pendingReset"
-	// maxResetNotes bounds what a connection remembers of resets.
-	maxResetNotes = 1 << 14
-)
+// maxResetNotes bounds what is remembered of a client's resets.
+const maxResetNotes = 1 << 14
 
-// pendingOffset is a stored format: a storedOffset until it is next written.
-type pendingOffset struct {
-	storedOffset
-	// Reset is where the log ended before the reset, which tells it from any other.
-	Reset int64 `json:"pendingReset,omitempty"`
+// A Reset moves a group's offsets in a topic.
+type Reset struct {
+	Group, Topic string
+	QueueID      int32 // or -1 for all
+	Offset       int64 // or -1 to go by Timestamp
+	Timestamp    int64 // in Unix milliseconds; -1 is the queue's end
+	Forwards     bool  // offsets may also move ahead
+	Preview      bool  // nothing is stored
 }
 
-// pendingReset looks in this replica. If there is none, Reset is 0.
-func (b *Broker) pendingReset(key string) (p pendingOffset) {
-	if text, _ := b.store.Meta(offsetsTable, key); strings.Contains(text, resetField) && json.Unmarshal([]byte(text), &p) != nil {
-		return pendingOffset{} // a query for the offset reports the error
+func (r Reset) check() error {
+	if r.QueueID < -1 || r.Offset < -1 {
+		return fmt.Errorf("queueId is %d and offset %d: want 0 or more, or -1 for none", r.QueueID, r.Offset)
 	}
-	return p
+	return cmp.Or(checkTopic(r.Topic), schema.CheckGroupName(r.Group))
 }
 
-// resetChange sets an offset on an operator's word. Call it within offsetWriter.exclusively.
-func (b *Broker) resetChange(q queueOfGroup, offset int64) store.MetaChange {
-	return b.resetChangeIf(q, offset, b.groups.sharesQueues(q.group))
+func (r Reset) queue(id int32) schema.GroupQueue {
+	return schema.GroupQueue{Group: r.Group, Topic: r.Topic, ID: id}
 }
 
-func (b *Broker) resetChangeIf(q queueOfGroup, offset int64, pending bool) store.MetaChange {
-	old, _ := b.offsetToChange(q.key())
-	v := pendingOffset{storedOffset: storedOffset{offset, old.Resets + 1, old.Created, old.Moved.Then(old.Offset, offset)}}
-	if pending {
-		v.Reset = b.store.Status().MaxPos
+// resetOffsets answers with the new offsets.
+func resetOffsets(j *Job, r Reset) (planned []members.QueueOffset, err error) {
+	b := j.b
+	// A consumer that joins after the check asks for its offset after the change.
+	b.writer.Exclusively(func() {
+		if planned, err = planReset(b, r); err != nil || r.Preview {
+			return
+		}
+		online := len(b.members.View(r.Group).Sharing) > 0 || othersCommit(j.c, r.Group)
+		// mqadmin asks under each broker name in the route. A second notice would
+		// make consumers start twice, and can hang the threads of Java 5.x.
+		if online && !slices.ContainsFunc(planned, func(q members.QueueOffset) bool {
+			p := b.offsets.Pending(r.queue(q.ID))
+			return p.Reset == 0 || p.Offset != q.Offset
+		}) {
+			return
+		}
+		var changes []store.MetaChange
+		for _, q := range planned {
+			changes = append(changes, b.offsets.ResetChange(r.queue(q.ID), q.Offset, online))
+		}
+		if online {
+			changes = append(changes, b.offsets.LastResetChange())
+		}
+		if err = b.writer.Update(changes); err != nil {
+			return
+		}
+		b.log.Info("reset a group's offsets", "group", r.Group, "topic", r.Topic, "queues", len(planned), "online", online)
+		notice := &members.ResetNotice{Group: r.Group, Topic: r.Topic, Timestamp: r.Timestamp, Forwards: r.Forwards, Offsets: planned}
+		for _, c := range b.members.Consumers(r.Group) {
+			if c.Consumers()[r.Group].TakesResets {
+				c.Conn.OffsetsReset(notice)
+			}
+		}
+	})
+	return planned, err
+}
+
+func planReset(b *Broker, r Reset) (planned []members.QueueOffset, err error) {
+	if err := b.topics.CheckQueue(r.queue(r.QueueID).Queue()); err != nil {
+		return nil, err
 	}
-	return store.MetaChange{Table: offsetsTable, Key: q.key(), Value: string(toJSON(v))}
-}
-
-func (b *Broker) lastResetChange() store.MetaChange {
-	return store.MetaChange{Table: resetsTable, Key: lastReset, Value: strconv.FormatInt(b.store.Status().MaxPos, 10)}
-}
-
-// announceReset sends a reset's response to each push consumer of the group, once.
-func (b *Broker) announceReset(r reset, table []byte) {
-	for _, o := range b.groups.clients(&b.groups.members, r.group) {
-		if !o.groups[r.group].takesResets(o.sender) {
+	known := b.groups.Exists(r.Group)
+	for id := range b.topics.Queues(r.Topic) {
+		old, stored, _ := b.offsets.Get(r.queue(id)) // one that cannot be read is replaced
+		if known = known || stored; r.QueueID != -1 && r.QueueID != id {
 			continue
 		}
-		req := remoting.Command{Code: remoting.ResetClientOffsets, Encoding: o.encoding, Body: table}
-		req.Add("topic", r.topic)
-		req.Add("group", r.group)
-		req.AddInt("timestamp", r.timestamp)
-		req.Add("isForce", strconv.FormatBool(r.forwards))
-		o.conn.notify(&req)
+		offset, err := resetTarget(b, r, id)
+		if err != nil {
+			return nil, err
+		}
+		if stored && !r.Forwards {
+			offset = min(offset, old)
+		}
+		planned = append(planned, members.QueueOffset{ID: id, Offset: offset})
 	}
+	if !known {
+		return nil, refusal.New(refusal.NoGroup, "group %s does not exist", r.Group)
+	}
+	return planned, nil
 }
 
-// takesResets reports whether a consumer acts on a ResetClientOffsets. The C++ client wants another body.
-func (c *consumer) takesResets(s remoting.Sender) bool {
-	return c.data.Type == "CONSUME_PASSIVELY" && !s.IsCpp()
+func resetTarget(b *Broker, r Reset, id int32) (int64, error) {
+	low, high := b.replicas.Bounds(r.Topic, id)
+	switch {
+	case r.Offset == -1 && r.Timestamp == -1:
+		return high, nil
+	case r.Offset == -1:
+		offset, err := b.replicas.OffsetByTime(b.serving, r.Topic, id, time.UnixMilli(r.Timestamp))
+		if errors.Is(err, store.ErrCorrupt) || errors.Is(err, replicas.ErrAway) {
+			err = refusal.New(refusal.Failed, "%v", err)
+		}
+		return offset, err
+	case r.Offset < low || r.Offset > high:
+		return 0, refusal.New(refusal.Failed, "offset %d: queue %d of topic %s takes %d to %d", r.Offset, id, r.Topic, low, high)
+	}
+	return r.Offset, nil
 }
 
-// resetNote is how a connection stands with one queue's pending reset.
+// resetNote is how a client stands with one queue's pending reset.
 type resetNote struct {
 	reset int64
 	since time.Time // of its first pull from elsewhere
@@ -121,98 +165,60 @@ func (r *resetNotes) learn(key string, reset int64) {
 	r.update(key, reset, func(n *resetNote) { n.knows = true })
 }
 
-// knownReset returns the pending reset that an update knows of, or that it is from before one.
-func (c *conn) knownReset(key string, req *remoting.Command) (reset int64, outdated bool) {
-	if reset = c.b.pendingReset(key).Reset; reset == 0 {
+// knownReset returns the pending reset that a commit knows of, or that it is from before one.
+func knownReset(c *Client, commit offsets.Commit) (reset int64, outdated bool) {
+	if reset = c.b.offsets.Pending(commit.GroupQueue).Reset; reset == 0 {
 		return 0, false
 	}
-	if named, _ := req.Int(resetField); named == reset {
-		c.resets.learn(key, reset)
+	if commit.Reset == reset {
+		c.resets.learn(commit.Key(), reset)
 	}
-	return reset, !c.resets.update(key, reset, nil).knows
+	return reset, !c.resets.update(commit.Key(), reset, nil).knows
 }
 
 // missedReset returns the pending reset that a pull does not know of, if any. A pull that knows ends the reset.
-func (c *conn) missedReset(p *pull) (r pendingOffset, missed bool) {
+func (p *pull) missedReset() (r offsets.Pending) {
+	c, q := p.c, p.queue()
 	if p.broadcast { // such a consumer keeps its own offsets
-		return r, false
+		return r
 	}
-	q := p.queue()
-	key := q.key()
-	if r = c.b.pendingReset(key); r.Reset == 0 {
-		return r, false
+	if r = c.b.offsets.Pending(q); r.Reset == 0 {
+		return r
 	}
-	note := c.resets.update(key, r.Reset, func(n *resetNote) {
-		// A consumer that was only fetching ahead up to the new offset has another to commit.
+	// A consumer that was only fetching ahead up to the new offset has another to commit.
+	moved := p.asked == r.Offset && (p.consumed <= 0 || p.consumed == r.Offset)
+	note := c.resets.update(q.Key(), r.Reset, func(n *resetNote) {
 		// One that has been told, and still pulls from elsewhere, chooses its own offsets.
-		n.knows = n.knows || n.moved || p.asked == r.Offset && (p.commit <= 0 || p.commit == r.Offset)
-		if n.since.IsZero() {
+		if n.knows = n.knows || n.moved || moved; n.since.IsZero() {
 			n.since = time.Now()
 		}
 	})
-	if note.knows {
-		req := raiseRequest(q, r.Offset)
-		req.AddInt(resetField, r.Reset)
-		c.ask(&updateOffsetJob, req, ignore)
+	if !note.knows {
+		return r
 	}
-	return r, !note.knows
+	ask(c, &commitJob, offsets.Commit{GroupQueue: q.Clone(), Offset: r.Offset, RaiseOnly: true, Reset: r.Reset}, ignore)
+	return offsets.Pending{}
 }
 
-// refuseAfterReset returns the answer to a pull that has missed a reset, and otherwise nil. It may block.
-func (c *conn) refuseAfterReset(p *pull) *remoting.Command {
-	r, missed := c.missedReset(p)
-	if !missed {
-		return nil
+// checkReset returns neither a result nor an error unless the pull has missed a reset. It may block.
+func (p *pull) checkReset() (moved *PullResult, err error) {
+	c, q, r := p.c, p.queue(), p.missedReset()
+	if r.Reset == 0 {
+		return nil, nil
 	}
-	q := p.queue()
 	// An empty answer would not do: consumers take their position from it.
-	underWay := failure(refuse(remoting.SystemBusy, "group %s's offset in queue %d of topic %s is being reset", q.group, q.id, q.topic))
-	if p.takesResets && time.Since(c.resets.update(q.key(), r.Reset, nil).since) < c.b.opts.resetGrace {
-		return underWay
+	underWay := refusal.New(refusal.Busy, "group %s's offset in queue %d of topic %s is being reset", q.Group, q.ID, q.Topic)
+	if p.takesResets && time.Since(c.resets.update(q.Key(), r.Reset, nil).since) < c.b.opts.Limits.ResetGrace {
+		return nil, underWay
 	}
 	// This replica may lag, and the reset be over.
-	req := offsetRequest(remoting.QueryConsumerOffset, q)
-	req.AddInt(resetField, r.Reset)
-	pending := make(chan int64, 1)
-	c.ask(&queryOffsetJob, req, func(resp *remoting.Command) {
-		if resp != nil && (resp.Code == remoting.Success || resp.Code == remoting.QueryNotFound) {
-			reset, _ := resp.Int(resetField)
-			pending <- reset
-		}
-		close(pending)
-	})
-	select {
-	case reset, answered := <-pending:
-		if answered && reset == 0 {
-			c.resets.learn(q.key(), r.Reset)
-			return nil
-		} else if reset != r.Reset {
-			return underWay
-		}
-	case <-c.b.ctx.Done():
-		return underWay
+	switch answer, err := askAndWait[OffsetAnswer](c, &queryOffsetJob, OffsetQuery{GroupQueue: q, AboutReset: true}); {
+	case err == nil && answer.Reset == 0, refusal.Is(err, refusal.NotFound):
+		c.resets.learn(q.Key(), r.Reset)
+		return nil, nil
+	case answer.Reset != r.Reset:
+		return nil, underWay
 	}
-	c.resets.update(q.key(), r.Reset, func(n *resetNote) { n.moved = true })
-	return c.b.offsetMoved(p, r.Offset, "OFFSET_RESET")
-}
-
-func (b *Broker) offsetMoved(p *pull, to int64, status string) *remoting.Command {
-	res := store.GetResult{NextOffset: to}
-	res.MinOffset, res.MaxOffset = b.store.Offsets(p.get.Topic, p.get.QueueID)
-	resp := pullResponse(remoting.PullOffsetMoved, &res, 0)
-	resp.Remark = status
-	return resp
-}
-
-// wakeResetPulls ends the wait of the pulls that a new reset concerns. If one were
-// answered after its consumer had moved, the consumer would move back.
-func (b *Broker) wakeResetPulls(seen *string) {
-	last, _ := b.store.Meta(resetsTable, lastReset)
-	if last == *seen {
-		return
-	}
-	*seen = last
-	for _, c := range b.connections() {
-		c.parked.wake(func(q queueOfGroup) bool { return b.pendingReset(q.key()).Reset != 0 })
-	}
+	c.resets.update(q.Key(), r.Reset, func(n *resetNote) { n.moved = true })
+	return p.moveTo(r.Offset, PullReset), nil
 }

@@ -24,18 +24,6 @@ var addedProperties = map[string]int{
 	"MIN_OFFSET": 19, "MAX_OFFSET": 19, "CONSUME_START_TIME": 19, "RECONSUME_TIME": 10, "MAX_RECONSUME_TIMES": 10,
 }
 
-func (s *send) checkRoom(segmentSize int64) error {
-	if s.batch == nil {
-		return checkRoom(&s.msg, segmentSize)
-	}
-	for i := range s.batch {
-		if err := checkRoom(&s.batch[i], segmentSize); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 // checkRoom refuses a message that could be stored, but whose copies could not.
 func checkRoom(m *store.Message, segmentSize int64) error {
 	own, inSegment := len(m.Properties), int(segmentSize)-segmentRoom

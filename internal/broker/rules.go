@@ -1,235 +1,170 @@
 package broker
 
 import (
-	"encoding/json"
+	"cmp"
 	"fmt"
+	"math"
 
 	"dlnode/internal/base/acl"
-	"dlnode/internal/server/remoting"
+	"dlnode/internal/base/schema"
+	"dlnode/internal/broker/locks"
+	"dlnode/internal/broker/members"
 	"dlnode/store"
 )
 
-// audience is who may make a request at all.
-type audience int
+// An Audience is who may make a request at all, while access control is on.
+type Audience int
 
+// The audiences.
 const (
-	nobody    audience = iota
-	anyone             // signed or not
-	accounts           // any account that has the rule's rights
-	operators          // the same, or any admin
-	admins
-	fullAdmins // those admins that have SUB on every topic
-	nodes
+	Nobody    Audience = iota
+	Anyone             // known or not
+	Accounts           // any account that has the request's rights
+	Operators          // the same, or any admin
+	Admins
+	FullAdmins // those admins that have SUB on every topic
+	Nodes
 )
 
-// A rule says what a request needs while access control is on. A signature covers
-// neither the code nor the fields' names, so needs must read exactly what the
-// handler acts on. What a stored record needs, its handler checks: see viewer.
-type rule struct {
-	who   audience
-	needs needs
+// A rule says what a request needs. Rights follow from the typed request, which is exactly what is then acted on.
+type rule[Q any] struct {
+	who Audience
+	// needs appends the rights that req needs. It may be given a request that fails check.
+	needs func(b *Broker, req Q, rights []acl.Right) []acl.Right
 	// lasting marks a request that goes on having effect, and so must be revocable.
 	lasting bool
+	// check refuses, on any node, what is wrong whatever the log holds.
+	check func(Q) error
 }
 
-// needs appends to rights those that req needs.
-type needs func(b *Broker, req *remoting.Command, rights []acl.Right) ([]acl.Right, error)
+func allow[Q any](who Audience) rule[Q] { return rule[Q]{who: who} }
+
+func checked[Q any](who Audience, check func(Q) error) rule[Q] {
+	return rule[Q]{who: who, check: check}
+}
+
+// naming is the rule of a request that names a group, a topic or both. One that it may leave out is then "".
+func naming[Q any](who Audience, perm acl.Perm, names func(Q) (group, topic string), check func(Q) error) rule[Q] {
+	return rule[Q]{who: who, check: check, needs: func(_ *Broker, req Q, rights []acl.Right) []acl.Right {
+		group, topic := names(req)
+		if group != "" {
+			rights = append(rights, acl.Group(group))
+		}
+		if topic != "" {
+			rights = append(rights, acl.Topic(topic, perm))
+		}
+		return rights
+	}}
+}
+
+func consuming[Q any](queue func(Q) schema.GroupQueue) rule[Q] {
+	return naming(Accounts, acl.Sub,
+		func(req Q) (string, string) { q := queue(req); return q.Group, q.Topic },
+		func(req Q) error {
+			q := queue(req)
+			return cmp.Or(schema.CheckGroupName(q.Group), checkQueue(q.Queue()))
+		})
+}
+
+func ofQueue[Q any](queue func(Q) schema.Queue, check func(Q) error) rule[Q] {
+	if check == nil {
+		check = func(req Q) error { return checkQueue(queue(req)) }
+	}
+	return naming(Operators, acl.Pub|acl.Sub, func(req Q) (string, string) { return "", queue(req).Topic }, check)
+}
+
+func lasting[Q any](r rule[Q]) rule[Q] {
+	r.lasting = true
+	return r
+}
 
 var (
-	anyAccount = rule{who: accounts}
-	adminOnly  = rule{who: admins}
-	backingUp  = rule{who: fullAdmins}
-	consuming  = rule{who: accounts, needs: named("consumerGroup", "topic", acl.Sub)}
-	pulling    = rule{who: accounts, needs: consuming.needs, lasting: true}
-	locking    = rule{who: accounts, needs: lockNeeds}
-	ofGroup    = rule{who: operators, needs: named("consumerGroup", "", 0)}
-	ofTopic    = rule{who: operators, needs: named("", "topic", acl.Pub|acl.Sub)}
-	resetting  = rule{who: operators, needs: named("group", "topic", acl.Sub)}
+	sending  = rule[*SendRequest]{who: Accounts, needs: sendNeeds}
+	replying = rule[*SendRequest]{who: Accounts, needs: replyNeeds}
+	pulling  = lasting(consuming(func(p *PullRequest) schema.GroupQueue { return p.GroupQueue }))
+	joining  = lasting(rule[*members.Heartbeat]{who: Accounts, needs: heartbeatNeeds, check: (*members.Heartbeat).Check})
+	locking  = rule[locks.Request]{who: Accounts, needs: lockNeeds, check: checkLockRequest}
+
+	ofGroup    = naming(Operators, 0, func(name string) (string, string) { return name, "" }, schema.CheckGroupName)
+	ofTopic    = naming(Operators, acl.Pub|acl.Sub, func(name string) (string, string) { return "", name }, checkTopic)
+	describing = rule[GroupNames]{who: Operators, needs: describeNeeds, check: GroupNames.check}
+
+	leaving        = naming(Accounts, 0, func(d Departure) (string, string) { return d.ConsumerGroup, "" }, nil)
+	assigning      = naming(Accounts, acl.Sub, func(a Assignment) (string, string) { return a.Group, a.Topic }, Assignment.check)
+	handingBack    = naming(Accounts, 0, func(f Failure) (string, string) { return f.Group, "" }, Failure.check)
+	watching       = naming(Operators, acl.Pub|acl.Sub, func(q ProgressQuery) (string, string) { return q.Group, q.Topic }, ProgressQuery.check)
+	resetting      = naming(Operators, acl.Sub, func(r Reset) (string, string) { return r.Group, r.Topic }, Reset.check)
+	finding        = naming(Accounts, acl.Sub, func(q KeyQuery) (string, string) { return "", q.Topic }, KeyQuery.check)
+	findingCopies  = naming(Accounts, acl.Sub, func(s CopySearch) (string, string) { return "", s.Topic }, CopySearch.check)
+	findingReaders = naming(Accounts, acl.Sub, func(q ReadersQuery) (string, string) { return "", q.Topic }, ReadersQuery.check)
 )
 
-// rules must have every request in handlers. One that it lacks is refused.
-var rules = map[int32]rule{
-	// A RocketMQ name server checks nothing, and stock clients count on that for these two.
-	remoting.GetRoute:     {who: anyone},
-	remoting.GetTopicList: {who: anyone},
-	remoting.ProveNode:    {who: anyone},
-
-	remoting.SendMessage:          {who: accounts, needs: sendNeeds(&longNames)},
-	remoting.SendMessageV2:        {who: accounts, needs: sendNeeds(&shortNames)},
-	remoting.SendBatch:            {who: accounts, needs: sendNeeds(&shortNames)},
-	remoting.PullMessage:          pulling,
-	remoting.LitePullMessage:      pulling,
-	remoting.QueryConsumerOffset:  consuming,
-	remoting.UpdateConsumerOffset: consuming,
-	remoting.Heartbeat:            {who: accounts, needs: heartbeatNeeds, lasting: true},
-	remoting.UnregisterClient:     {who: accounts, needs: unregisterNeeds},
-	remoting.SendBack:             {who: accounts, needs: named("group", "", 0)},
-	remoting.QueryMessage:         {who: accounts, needs: named("", "topic", acl.Sub)},
-	remoting.ViewMessageByID:      anyAccount,
-	remoting.FindCopies:           {who: accounts, needs: copiesNeeds},
-	remoting.DescribeGroups:       {who: operators, needs: describeNeeds},
-	remoting.GetReaders:           {who: accounts, needs: named("", "topic", acl.Sub)},
-	remoting.EndTransaction:       anyAccount,
-	remoting.SendReply:            {who: accounts, needs: replyNeeds(&longNames)},
-	remoting.SendReplyV2:          {who: accounts, needs: replyNeeds(&shortNames)},
-	remoting.LockQueues:           locking,
-	remoting.UnlockQueues:         locking,
-	remoting.QueryAssignment:      {who: accounts, needs: assignmentNeeds},
-	remoting.CheckFilter:          anyAccount, // it only parses
-
-	remoting.GetConsumerList:        ofGroup,
-	remoting.GetConsumeStats:        {who: operators, needs: progressNeeds},
-	remoting.GetConsumerConnections: ofGroup,
-	remoting.GetQueue:               ofTopic,
-	remoting.GetMinOffset:           ofTopic,
-	remoting.GetMaxOffset:           ofTopic,
-	remoting.SearchOffset:           ofTopic,
-	remoting.GetEarliestTime:        ofTopic,
-	remoting.GetTopicStats:          ofTopic,
-	remoting.GetTopicConfig:         ofTopic,
-	remoting.GetTopicConsumers:      ofTopic,
-	remoting.ResetOffsets:           resetting,
-	remoting.PreviewReset:           resetting,
-
-	remoting.GetClusterInfo:   anyAccount,
-	remoting.GetClusterTopics: anyAccount,
-	remoting.GetSystemTopics:  anyAccount,
-	remoting.GetRuntimeInfo:   anyAccount,
-	remoting.GetStatus:        anyAccount,
-
-	remoting.GetProducerConnections: adminOnly,
-	remoting.GetConsumerInfo:        adminOnly,
-	remoting.ConsumeDirectly:        adminOnly,
-	remoting.GetTopicConfigs:        adminOnly,
-	remoting.GetAllOffsets:          adminOnly,
-	remoting.GetDelayOffsets:        adminOnly,
-	remoting.GetTimerCheckpoint:     adminOnly,
-	remoting.GetTimerMetrics:        adminOnly,
-	remoting.GetRequestModes:        adminOnly,
-	remoting.GetGroupConfigs:        adminOnly,
-	remoting.GetBrokerConfig:        adminOnly,
-	remoting.ViewStats:              adminOnly,
-	remoting.GetKV:                  adminOnly,
-	remoting.ListKV:                 adminOnly,
-	remoting.PutKV:                  adminOnly,
-	remoting.DeleteKV:               adminOnly,
-	remoting.CreateTopic:            adminOnly,
-	remoting.DeleteTopic:            adminOnly,
-	remoting.DeleteTopicRoute:       adminOnly,
-	remoting.CreateGroup:            adminOnly,
-	remoting.DeleteGroup:            adminOnly,
-	remoting.CleanExpiredQueues:     adminOnly,
-	remoting.CleanUnusedTopics:      adminOnly,
-	remoting.DeleteExpiredLog:       adminOnly,
-	remoting.ListMembers:            adminOnly,
-	remoting.AddMember:              adminOnly,
-	remoting.RemoveMember:           adminOnly,
-	remoting.TransferLeader:         adminOnly,
-	remoting.PlanRecovery:           adminOnly,
-	remoting.Recover:                adminOnly,
-	remoting.GetDigest:              adminOnly,
-	remoting.OfferBackup:            backingUp,
-	remoting.ReadLog:                backingUp,
-	remoting.ReadBase:               backingUp,
-	remoting.Promote:                adminOnly,
-
-	remoting.Forward:  {who: nodes},
-	remoting.HandOver: {who: nodes},
-	remoting.GetPulse: {who: nodes},
-
-	remoting.GetUnread:     {who: nodes},
-	remoting.GetHoldings:   {who: nodes},
-	remoting.LookUpReplica: {who: nodes},
-	remoting.ReadReplica:   {who: nodes},
+// sendNeeds keeps a sender from passing off a retry or dead letter as a copy from a topic that it has no right to.
+func sendNeeds(b *Broker, s *SendRequest, rights []acl.Right) []acl.Right {
+	rights = append(rights, acl.Topic(s.Message.Topic, acl.Pub))
+	if schema.GroupOfTopic(s.Message.Topic) == "" {
+		return rights
+	}
+	m := s.Message
+	completeRetryTopic(b, &m)
+	rights = append(rights, acl.Topic(Origin(&m), acl.Pub|acl.Sub))
+	for _, entry := range s.Batch {
+		m.Properties = entry.Properties
+		rights = append(rights, acl.Topic(Origin(&m), acl.Pub|acl.Sub))
+	}
+	return rights
 }
 
-// named needs the group and the topic that are in these fields, of which either may be "".
-func named(groupField, topicField string, perm acl.Perm) needs {
-	return func(_ *Broker, req *remoting.Command, rights []acl.Right) ([]acl.Right, error) {
-		if groupField != "" {
-			rights = append(rights, acl.Group(req.Get(groupField)))
-		}
-		if topicField != "" {
-			rights = append(rights, acl.Topic(req.Get(topicField), perm))
-		}
-		return rights, nil
+// replyNeeds does not ask for the reply topic to be listed, since RocketMQ checks nothing there.
+func replyNeeds(b *Broker, s *SendRequest, rights []acl.Right) []acl.Right {
+	if topic := s.Message.Topic; topic == b.opts.replyTopic() {
+		return append(rights, acl.Right{Name: topic, Perm: acl.Pub, Implied: true})
 	}
+	return sendNeeds(b, s, rights)
 }
 
-func heartbeatNeeds(_ *Broker, req *remoting.Command, rights []acl.Right) ([]acl.Right, error) {
-	var hb heartbeatBody
-	if len(req.Body) > maxHeartbeat {
-		return nil, fmt.Errorf("heartbeat of %d bytes: want at most %d", len(req.Body), maxHeartbeat)
-	}
-	if err := json.Unmarshal(req.Body, &hb); err != nil {
-		return nil, fmt.Errorf("heartbeat: %w", err)
-	}
+func heartbeatNeeds(_ *Broker, hb *members.Heartbeat, rights []acl.Right) []acl.Right {
 	for _, c := range hb.Consumers {
 		rights = append(rights, acl.Group(c.Group))
 		for _, s := range c.Subscriptions {
 			rights = append(rights, acl.Topic(s.Topic, acl.Sub))
 		}
 	}
-	return rights, nil
+	return rights
 }
 
-// sendNeeds keeps a sender from passing off a retry or dead letter as a copy from a topic that it has no right to.
-// A body that reads as a batch is judged as one, whatever the header says.
-func sendNeeds(names *sendNames) needs {
-	return func(b *Broker, req *remoting.Command, rights []acl.Right) ([]acl.Right, error) {
-		m := store.Message{Topic: req.Get(names.topic)}
-		rights = append(rights, acl.Topic(m.Topic, acl.Pub))
-		if groupOfTopic(m.Topic) == "" {
-			return rights, nil
-		}
-		m.Properties = store.Properties(req.Get(names.properties))
-		b.attribute(&m, req)
-		rights = append(rights, acl.Topic(Origin(&m), acl.Pub|acl.Sub))
-		for entry, rest, err := remoting.CutBatchEntry(req.Body); err == nil; entry, rest, err = remoting.CutBatchEntry(rest) {
-			m.Properties = store.Properties(entry.Properties)
-			rights = append(rights, acl.Topic(Origin(&m), acl.Pub|acl.Sub))
-		}
-		return rights, nil
-	}
-}
-
-// replyNeeds does not ask for the reply topic to be listed, since RocketMQ checks nothing there.
-func replyNeeds(names *sendNames) needs {
-	asSend := sendNeeds(names)
-	return func(b *Broker, req *remoting.Command, rights []acl.Right) ([]acl.Right, error) {
-		if topic := req.Get(names.topic); topic == b.opts.replyTopic() {
-			return append(rights, acl.Right{Name: topic, Perm: acl.Pub, Implied: true}), nil
-		}
-		return asSend(b, req, rights)
-	}
-}
-
-func lockNeeds(_ *Broker, req *remoting.Command, rights []acl.Right) ([]acl.Right, error) {
-	f := fields{req: req}
-	r := parseLockRequest(&f)
+func lockNeeds(_ *Broker, r locks.Request, rights []acl.Right) []acl.Right {
 	for _, q := range r.Queues {
 		rights = append(rights, acl.Topic(q.Topic, acl.Sub))
 	}
-	return append(rights, acl.Group(r.Group)), f.err
+	return append(rights, acl.Group(r.Group))
 }
 
-func progressNeeds(_ *Broker, req *remoting.Command, rights []acl.Right) ([]acl.Right, error) {
-	if topic := req.Get("topic"); topic != "" {
-		rights = append(rights, acl.Topic(topic, acl.Pub|acl.Sub))
+func describeNeeds(_ *Broker, names GroupNames, rights []acl.Right) []acl.Right {
+	for _, name := range names {
+		rights = append(rights, acl.Group(name))
 	}
-	return append(rights, acl.Group(req.Get("consumerGroup"))), nil
+	return rights
 }
 
-func copiesNeeds(_ *Broker, req *remoting.Command, rights []acl.Right) ([]acl.Right, error) {
-	if topic := req.Get("topic"); topic != "" {
-		rights = append(rights, acl.Topic(topic, acl.Sub))
+func checkTopic(name string) error {
+	if name == store.ScheduleTopic { // a valid name, though reserved
+		return nil
 	}
-	return rights, nil
+	return store.CheckTopic(name)
 }
 
-func unregisterNeeds(_ *Broker, req *remoting.Command, rights []acl.Right) ([]acl.Right, error) {
-	if group := req.Get("consumerGroup"); group != "" {
-		rights = append(rights, acl.Group(group))
+func checkQueue(q schema.Queue) error {
+	if q.ID < 0 {
+		return fmt.Errorf("queueId is %d: want 0 to %d", q.ID, math.MaxInt32)
 	}
-	return rights, nil
+	return checkTopic(q.Topic)
+}
+
+// optional lets a name be left out.
+func optional(name string, check func(string) error) error {
+	if name == "" {
+		return nil
+	}
+	return check(name)
 }

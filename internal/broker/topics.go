@@ -2,207 +2,227 @@ package broker
 
 import (
 	"cmp"
-	"context"
-	"encoding/json"
-	"errors"
 	"fmt"
-	"hash/crc32"
 	"maps"
 	"slices"
 	"strings"
-	"sync"
+	"time"
 
 	"dlnode/internal/base/record"
 	"dlnode/internal/base/schema"
-	"dlnode/internal/server/remoting"
-	"dlnode/internal/storage/javameta"
+	"dlnode/internal/broker/catalog"
+	"dlnode/internal/broker/refusal"
 	"dlnode/store"
 )
 
-const (
-	topicsTable = schema.TopicsTable
-	retryPrefix = record.RetryPrefix
-	// MaxQueues is the most queues that a topic can have.
-	MaxQueues = schema.MaxQueues
-
-	permInherit, permWrite, permRead = schema.PermInherit, schema.PermWrite, schema.PermRead
-)
-
-// A topic's settings always pass catalog's check.
-type topic schema.Topic
-
-func (t topic) queues() int32 { return t.ReadQueues }
-
-// checkQueue lets a queue be used as long as it is readable, so that clients
-// with an older route can go on while a topic shrinks.
-func (t topic) checkQueue(name string, id int32) error {
-	if n := t.queues(); id >= n {
-		return refuse(remoting.SystemError, "queueId %d: topic %s has queues 0 to %d", id, name, n-1)
-	}
-	return nil
+// A RouteQuery asks for the topic that a route is to show.
+type RouteQuery struct {
+	Topic string
+	// Early asks for a group's retry topic even before the heartbeat that will create it.
+	Early bool
 }
 
-// reserved reports whether RocketMQ keeps a topic name for the broker's own use.
-func reserved(name string) bool { return javameta.Internal(name) || name == undecidedTopic }
+func (q RouteQuery) check() error { return checkTopic(q.Topic) }
 
-// topicTable is what a broker keeps beside the store's table of topics.
-type topicTable struct {
-	builtin map[string]topic
-	parsed  schema.Parser
-	// changing makes looking at a topic and changing it one step on this node.
-	changing [16]sync.Mutex
-}
-
-func (t *topicTable) lock(name string) (unlock func()) {
-	mu := &t.changing[crc32.ChecksumIEEE([]byte(name))%uint32(len(t.changing))]
-	mu.Lock()
-	return mu.Unlock
-}
-
-func (t *topicTable) lockAll() (unlock func()) {
-	for i := range t.changing {
-		t.changing[i].Lock()
-	}
-	return func() {
-		for i := range t.changing {
-			t.changing[i].Unlock()
-		}
-	}
-}
-
-// topic looks a topic up in this replica, which may lag.
-func (b *Broker) topic(name string) (topic, error) {
-	text, ok := b.store.Meta(topicsTable, name)
-	if !ok {
-		if t, ok := b.topics.builtin[name]; ok {
-			return t, nil
-		}
-		if strings.HasPrefix(name, "%LMQ%") {
-			return topic{}, refuse(remoting.TopicNotExist, "topic %s does not exist: light message queues are not supported", name)
-		}
-		return topic{}, refuse(remoting.TopicNotExist, "topic %s does not exist", name)
-	}
-	t, err := b.topics.parsed.Topic(text)
-	if err != nil {
-		return topic{}, refuse(remoting.SystemError, "stored settings of topic %s: %v", name, err)
-	}
-	return topic(t), nil
-}
-
-// checkQueue reports whether this replica knows a topic and its queue.
-func (b *Broker) checkQueue(name string, id int32) error {
-	t, err := b.topic(name)
-	if err != nil {
-		return err
-	}
-	return t.checkQueue(name, id)
-}
-
-func hasCode(err error, code int32) bool {
-	r, ok := errors.AsType[*refusal](err)
-	return ok && r.code == code
-}
-
-// updateMeta stores changes that need not be atomic, in as many log entries as they take.
-func (b *Broker) updateMeta(ctx context.Context, changes []store.MetaChange) error {
-	if len(changes) == 0 {
+// startRoute answers from this replica if it knows the topic and the leader. Clients
+// keep a route for 30 s, so one asked for during an election waits for its end.
+func startRoute(c *Client, _ Caller, q RouteQuery, done func(schema.Topic, error)) error {
+	b := c.b
+	if t, err := b.topics.Get(q.Topic); err == nil && b.leader().known() {
+		done(b.opts.Offered(t), nil)
 		return nil
 	}
-	err := b.store.UpdateMeta(ctx, changes...)
-	if !errors.Is(err, store.ErrInvalid) || len(changes) == 1 {
-		return err
-	}
-	half := len(changes) / 2
-	if err := b.updateMeta(ctx, changes[:half]); err != nil {
-		return err
-	}
-	if err := b.updateMeta(ctx, changes[half:]); err != nil {
-		return fmt.Errorf("%w: %w", store.ErrUnknownOutcome, err)
-	}
+	ask(c, &getQueueJob, QueueQuery{GroupQueue: schema.GroupQueue{Topic: q.Topic}}, func(facts QueueFacts, err error) {
+		if t, localErr := b.topics.Get(q.Topic); localErr == nil && refusal.Is(err, refusal.NoLeader, refusal.Unavailable) {
+			facts.Topic, err = t, nil
+		}
+		if group, isRetry := strings.CutPrefix(q.Topic, record.RetryPrefix); isRetry && q.Early && refusal.Is(err, refusal.NoTopic) {
+			if g, _, groupErr := b.groups.Get(group); groupErr == nil && schema.CheckGroupName(group) == nil {
+				queues := max(g.RetryQueues, 1)
+				facts.Topic, err = schema.Topic{ReadQueues: queues, WriteQueues: queues, Perm: schema.PermRead | schema.PermWrite}, nil
+			}
+		}
+		done(b.opts.Offered(facts.Topic), err)
+	})
 	return nil
 }
 
-// queueFacts is the body of a response to GetQueue.
-type queueFacts struct {
-	Topic     topic `json:"topic"`
-	MinOffset int64 `json:"minOffset"`
-	MaxOffset int64 `json:"maxOffset"`
+// A QueueQuery asks the leader about a queue that a replica has doubts about. With a Group, the leader also checks that it may pull.
+type QueueQuery struct {
+	schema.GroupQueue
+	Broadcast bool
+}
+
+func (q QueueQuery) queue() schema.Queue { return q.Queue() }
+
+func (q QueueQuery) check() error {
+	return cmp.Or(checkQueue(q.Queue()), optional(q.Group, schema.CheckGroupName))
+}
+
+// QueueFacts answer a QueueQuery.
+type QueueFacts struct {
+	Topic     schema.Topic `json:"topic"`
+	MinOffset int64        `json:"minOffset"`
+	MaxOffset int64        `json:"maxOffset"`
 	// ResumeAt, if set, is where the group goes on from past the end, in place of MaxOffset.
 	ResumeAt *int64 `json:"resumeAt,omitempty"`
 }
 
-func parseQueue(req *remoting.Command) (name string, id int32, err error) {
-	f := fields{req: req}
-	if name, id = f.topic("topic"), f.queueID(); req.Get("consumerGroup") != "" {
-		f.group()
+var getQueueJob = jobKind{lead: confirmed(func(j *Job) (any, error) { return queueFacts(j.b, j.req.(QueueQuery)) })}
+
+func queueFacts(b *Broker, q QueueQuery) (facts QueueFacts, err error) {
+	if facts.Topic, err = b.topics.Get(q.Topic); q.Group != "" {
+		_, _, groupErr := b.groups.MayConsume(q.Group, q.Broadcast)
+		facts.ResumeAt, err = b.offsets.ResumeAt(q.GroupQueue, q.Broadcast), cmp.Or(groupErr, err)
 	}
-	return name, id, f.err
+	facts.MinOffset, facts.MaxOffset = b.store.Offsets(q.Topic, q.ID)
+	return facts, err
 }
 
-func (c *conn) getQueue(req *remoting.Command) error {
-	if _, _, err := parseQueue(req); err != nil {
-		return err
+func listTopics(j *Job, _ None) ([]string, error) { return j.b.topics.Names(), nil }
+
+func listTopicsOf(j *Job, cluster string) ([]string, error) {
+	if cluster != j.b.opts.ClusterName {
+		return []string{}, nil
 	}
-	c.lane.add(c.newJob(&getQueueJob, req))
-	return nil
+	return j.b.topics.Names(), nil
 }
 
-var getQueueJob = jobKind{lead: confirmed(func(j *job) *remoting.Command {
-	name, id, _ := parseQueue(&j.req)
-	t, err := j.c.b.topic(name)
-	facts := queueFacts{Topic: t}
-	if group, broadcast := j.req.Get("consumerGroup"), j.req.Get("broadcast") == "true"; group != "" {
-		facts.ResumeAt = j.c.b.resumeAt(queueOfGroup{group, name, id}, broadcast)
-		_, _, groupErr := j.c.b.mayConsume(group, broadcast)
-		err = cmp.Or(groupErr, err)
-	}
-	if err != nil {
-		return failure(err)
-	}
-	facts.MinOffset, facts.MaxOffset = j.c.b.store.Offsets(name, id)
-	return &remoting.Command{Body: toJSON(facts)}
-})}
+func listBuiltinTopics(j *Job, _ None) ([]string, error) {
+	return slices.Sorted(maps.Keys(j.b.topics.Builtin)), nil
+}
 
-// askLeader finds out what is true of a queue that this replica has doubts
-// about. With no leader the error's code is ServiceNotAvailable. then must not block.
-// Given the fields consumerGroup and broadcast, the leader also checks that the group may pull.
-func (c *conn) askLeader(name string, id int32, then func(queueFacts, error), more ...remoting.Field) {
-	req := remoting.Command{Code: remoting.GetQueue, Fields: more}
-	req.Add("topic", name)
-	req.AddInt("queueId", int64(id))
-	c.ask(&getQueueJob, &req, func(resp *remoting.Command) {
-		var facts queueFacts
-		if resp.Code != remoting.Success {
-			then(facts, refuse(resp.Code, "%s", resp.Remark))
-			return
+// TopicInfo is a topic as tools are shown it.
+type TopicInfo struct {
+	Name string
+	schema.Topic
+	Builtin bool
+}
+
+func getTopic(j *Job, name string) (TopicInfo, error) {
+	t, err := j.b.topics.Get(name)
+	return TopicInfo{name, t, j.b.topics.IsBuiltin(name)}, err
+}
+
+// Topics returns this replica's topics, by name.
+func (b *Broker) Topics() (map[string]TopicInfo, error) {
+	all := map[string]TopicInfo{}
+	for _, name := range b.topics.Names() {
+		if t, err := b.topics.Get(name); err == nil {
+			all[name] = TopicInfo{name, t, b.topics.IsBuiltin(name)}
+		} else if !refusal.Is(err, refusal.NoTopic) {
+			return nil, err
 		}
-		err := json.Unmarshal(resp.Body, &facts)
-		then(facts, err)
+	}
+	return all, nil
+}
+
+// QueueStats are a queue's first offset on any replica, its next on this one, and when its last message was stored.
+type QueueStats struct {
+	MinOffset, MaxOffset int64
+	LastTime             int64 // in Unix milliseconds, or 0
+}
+
+// queueBounds leaves LastTime out.
+func queueBounds(j *Job, q schema.Queue) (s QueueStats, _ error) {
+	s.MinOffset, s.MaxOffset = j.b.replicas.Bounds(q.Topic, q.ID)
+	return s, nil
+}
+
+// topicStats answers with the queues in order.
+func topicStats(j *Job, name string) (all []QueueStats, err error) {
+	t, err := j.b.topics.Get(name)
+	for id := int32(0); err == nil && id < t.ReadQueues; id++ {
+		q := schema.Queue{Topic: name, ID: id}
+		s, _ := queueBounds(j, q)
+		s.LastTime, err = j.b.offsets.StoreTime(q, s.MaxOffset-1, 0)
+		all = append(all, s)
+	}
+	return all, err
+}
+
+// earliestTime answers in Unix milliseconds, or with -1.
+func earliestTime(j *Job, q schema.Queue) (int64, error) {
+	low, _ := j.b.store.Offsets(q.Topic, q.ID)
+	return j.b.offsets.StoreTime(q, low, -1)
+}
+
+// An OffsetSearch is for the first message that was stored at or after a time.
+type OffsetSearch struct {
+	schema.Queue
+	Time  time.Time
+	Upper bool // it is for the last at or before the time instead
+}
+
+func searchOffset(j *Job, s OffsetSearch) (int64, error) {
+	if !s.Upper {
+		return j.b.replicas.OffsetByTime(j.b.serving, s.Topic, s.ID, s.Time)
+	}
+	after, err := j.b.replicas.OffsetByTime(j.b.serving, s.Topic, s.ID, s.Time.Add(time.Millisecond))
+	low, _ := j.b.replicas.Bounds(s.Topic, s.ID)
+	return max(after-1, low), err
+}
+
+// checkUserTopic refuses the name of a topic that users may not create or delete.
+func checkUserTopic(name string) error {
+	if catalog.IsReserved(name) {
+		return fmt.Errorf("topic %s is reserved for the broker", name)
+	}
+	return checkTopic(name)
+}
+
+// A TopicUpdate creates a topic or replaces its settings.
+type TopicUpdate struct {
+	Name string
+	schema.Topic
+	KeepType bool // its MessageType stays as it is
+}
+
+func (u TopicUpdate) check() error { return cmp.Or(checkUserTopic(u.Name), u.Check()) }
+
+func setTopic(j *Job, u TopicUpdate) (None, error) {
+	defer j.b.publish(true)
+	return None{}, j.b.topics.Set(j.b.ctx, u.Name, u.Topic, u.KeepType)
+}
+
+// A TopicDeletion does nothing if it names a Cluster that is another.
+type TopicDeletion struct{ Name, Cluster string }
+
+func (d TopicDeletion) check() error { return checkUserTopic(d.Name) }
+
+func deleteTopic(j *Job, d TopicDeletion) (None, error) {
+	if d.Cluster != "" && d.Cluster != j.b.opts.ClusterName {
+		return None{}, nil
+	}
+	defer j.b.publish(true) // so that no older registration brings its route back
+	return None{}, j.b.topics.Delete(j.b.ctx, d.Name)
+}
+
+// cleanExpiredQueues drops the queues whose messages have all been deleted. They
+// restart at 0, so their consumer offsets go back first. That loses nothing if
+// the queue stays after all: a pull from 0 is sent on to the first message.
+func cleanExpiredQueues(j *Job, _ None) (dropped int, err error) {
+	b := j.b
+	b.writer.Exclusively(func() {
+		expired := map[schema.Queue]int64{} // where each ends; one that expires later keeps its offsets, and so must stay
+		for _, q := range b.store.Queues() {
+			if low, high := b.replicas.Bounds(q.Topic, q.QueueID); low == high {
+				expired[schema.Queue{Topic: q.Topic, ID: q.QueueID}] = high
+			}
+		}
+		var changes []store.MetaChange
+		for q, offset := range b.offsets.All(nil) {
+			_, listed := expired[q.Queue()]
+			if _, high := b.store.Offsets(q.Topic, q.ID); offset > 0 && (listed || high == 0) {
+				changes = append(changes, b.offsets.ResetChange(q, 0, len(b.members.View(q.Group).Sharing) > 0))
+			}
+		}
+		if err = b.writer.Update(changes); err == nil {
+			dropped, err = b.store.CleanExpiredQueuesIf(b.ctx, func(q store.QueueInfo) bool {
+				end, listed := expired[schema.Queue{Topic: q.Topic, ID: q.QueueID}]
+				return listed && end == q.MaxOffset
+			})
+		}
 	})
-}
-
-// queueBound answers with a queue's first offset on any replica, or its next on this one.
-func (c *conn) queueBound(req *remoting.Command) error {
-	name, id, err := parseQueue(req)
-	if err != nil {
-		return err
-	}
-	offset, next := c.b.replicas.Bounds(name, id)
-	if req.Code == remoting.GetMaxOffset {
-		offset = next
-	}
-	c.reply(callerOf(req), offsetResponse(offset))
-	return nil
-}
-
-var topicListJob = jobKind{replyCost: largeReplyCost, lead: confirmed(topicList), leaderless: topicList}
-
-func topicList(j *job) *remoting.Command {
-	return topicListResponse(j.c.b.topicNames())
-}
-
-func (b *Broker) topicNames() []string {
-	names := slices.AppendSeq(slices.Collect(maps.Keys(b.topics.builtin)), maps.Keys(b.store.MetaTable(topicsTable)))
-	slices.Sort(names)
-	return slices.Compact(names)
+	return dropped, err
 }

@@ -3,97 +3,89 @@ package broker
 import (
 	"cmp"
 	"errors"
-	"fmt"
-	"math"
 	"math/rand/v2"
 	"time"
 
-	"dlnode/internal/base/record"
+	"dlnode/internal/base/acl"
 	"dlnode/internal/base/wait"
-	"dlnode/internal/server/remoting"
+	"dlnode/internal/broker/dedup"
+	"dlnode/internal/broker/members"
 	"dlnode/internal/storage/deferred"
 	"dlnode/store"
 )
 
+// After checkBurst checks the checker rests for checkRest: Java's producer drops those that do not fit a queue of 2,000.
 const (
-	// After checkBurst checks the checker rests for checkRest: Java's producer
-	// drops those that do not fit a queue of 2,000.
 	checkBurst = 200
 	checkRest  = 100 * time.Millisecond
 )
 
-// TransactionOptions configure transactions.
-type TransactionOptions struct {
-	Reject        bool          // refuse half messages; those that are open can still end
-	Timeout       time.Duration // the age from which a half is checked; default 6 s, negative for none
-	CheckInterval time.Duration // between two rounds of checks; default 60 s
-	CheckMax      int           // the checks that a half gets; default 15
-}
-
-func init() {
-	serve(map[int32]handler{remoting.EndTransaction: viaLane(parseEnding, &endingJob)})
-}
-
-// ending is a producer's word on a transaction.
-type ending struct {
+// A TransactionEnd is a producer's word on a transaction. With neither Commit nor Rollback it does not know yet.
+type TransactionEnd struct {
 	store.Transaction
-	outcome int32
+	Commit, Rollback bool
 }
 
-func parseEnding(f *fields) ending {
-	e := ending{store.Transaction{
-		Group: f.text("producerGroup"), Pos: f.intIn("commitLogOffset", 0, math.MaxInt64), QueueOffset: f.intIn("tranStateTableOffset", 0, math.MaxInt64),
-	}, f.int32("commitOrRollback")}
-	if e.outcome != 0 && e.outcome != record.Committed && e.outcome != record.RolledBack {
-		f.check(fmt.Errorf("field commitOrRollback is %d: want 8 to commit, 12 to roll back or 0 for neither", e.outcome))
-	}
-	return e
-}
-
-// endingJob is no write to the lane, since a second one does nothing. So it is
-// tried again after an unknown outcome, and not left to the next check.
-var endingJob = jobKind{lead: func(j *job) func() {
-	e := parseEnding(&fields{req: &j.req})
-	if e.outcome == 0 {
-		j.finish(new(remoting.Command))
+// Ending a transaction is idempotent: the first outcome wins. So the job is not marked as a
+// write, and is tried again after an unknown outcome instead of being left to the next check.
+var endTransactionJob = jobKind{lead: func(j *Job) func() {
+	e := j.req.(TransactionEnd)
+	switch {
+	case !e.Commit && !e.Rollback:
+		j.Finish(nil, nil)
 		return nil
-	}
-	if j.c.b.opts.Security.Rules == nil {
-		return j.end(e)
+	case j.b.opts.Rules == nil:
+		return endTransaction(j, e)
 	}
 	return func() {
-		if err := j.c.checkHalf(&j.req, e.Pos); err != nil {
+		if err := checkHalf(j, e.Pos); err != nil {
 			j.settle(nil, err)
-		} else if blocking := j.end(e); blocking != nil {
+		} else if blocking := endTransaction(j, e); blocking != nil {
 			blocking()
 		}
 	}
 }}
 
-func (j *job) end(e ending) (blocking func()) {
-	switch err := j.c.b.store.EndTransactionAsync(e.Transaction, e.outcome == record.Committed, j.ended); {
+// checkHalf holds the end of a transaction to the right to send its half. It needs a
+// leader that is current, lest a half that it has yet to see be ended unchecked.
+func checkHalf(j *Job, pos int64) error {
+	records, err := lookup(j.b, pos)
+	if err != nil {
+		if j.b.store.ConfirmLeader(j.b.ctx) != nil {
+			return store.ErrNotLeader
+		}
+		if records, err = lookup(j.b, pos); err != nil {
+			return err
+		}
+	}
+	return j.b.opts.viewerOf(j.who).check(records,
+		func(v viewer, m *store.Message) bool { return v.holds(acl.Topic(boundFor(m), acl.Pub)) },
+		errors.New("the message's topic needs PUB permission")) // which topic is not theirs to know
+}
+
+func endTransaction(j *Job, e TransactionEnd) (blocking func()) {
+	ended := func(err error) {
+		switch {
+		case dedup.Stored(err): // if only on a master, as in RocketMQ
+			j.Finish(nil, nil)
+		case errors.Is(err, store.ErrNoTransaction), errors.Is(err, store.ErrInvalid), errors.Is(err, store.ErrCorrupt):
+			j.Finish(nil, err)
+		default:
+			j.settle(nil, err)
+		}
+	}
+	switch err := j.b.store.EndTransactionAsync(e.Transaction, e.Commit, ended); {
 	case errors.Is(err, store.ErrNoTransaction): // it may have begun under a successor
-		return confirmed(func(*job) *remoting.Command { return failure(err) })(j)
+		return confirmed(func(*Job) (any, error) { return nil, err })(j)
 	case err != nil:
-		j.ended(err)
+		ended(err)
 	}
 	return nil
 }
 
-func (j *job) ended(err error) {
-	switch _, stored := storedCode(err); {
-	case stored: // if only on a master, as in RocketMQ
-		j.finish(new(remoting.Command))
-	case errors.Is(err, store.ErrNoTransaction), errors.Is(err, store.ErrInvalid), errors.Is(err, store.ErrCorrupt):
-		j.finish(failure(err))
-	default:
-		j.settle(nil, err)
-	}
-}
-
-// checkLoop asks producers about their open transactions while this node leads.
+// checkTransactions asks producers about their open transactions while this node leads.
 // It keeps its beat on a follower too, so a failover does not put the next round off.
-func (b *Broker) checkLoop() {
+func checkTransactions(b *Broker) {
 	o := b.opts.Transactions
 	interval := cmp.Or(o.CheckInterval, time.Minute)
 	policy := store.CheckPolicy{Timeout: cmp.Or(o.Timeout, 6*time.Second), Pause: interval / 2, Max: cmp.Or(o.CheckMax, 15)}
@@ -102,7 +94,7 @@ func (b *Broker) checkLoop() {
 		if !b.leader().local {
 			continue
 		}
-		round := checkRound{b: b, producers: map[string][]*conn{}}
+		round := checkRound{b: b, producers: map[string][]members.Client{}}
 		err := b.store.CheckTransactions(b.serving, policy, round.ask)
 		if err != nil && !errors.Is(err, store.ErrNotLeader) && b.serving.Err() == nil {
 			if round.problem = err.Error(); round.problem != last.problem {
@@ -119,7 +111,7 @@ func (b *Broker) checkLoop() {
 // checkRound is one pass over the open transactions.
 type checkRound struct {
 	b              *Broker
-	producers      map[string][]*conn // by group, since the last rest
+	producers      map[string][]members.Client // by group, since the last rest
 	asked, unasked int
 	absent         string // a group that could not be asked
 	problem        string
@@ -130,13 +122,12 @@ func (r *checkRound) ask(half *store.Message) bool {
 	group := half.Properties.Get(deferred.Group)
 	producers, known := r.producers[group]
 	if !known {
-		producers = r.b.producers(group)
+		producers = r.b.members.Producers(group)
 		r.producers[group] = producers
 	}
 	if len(producers) > 0 && r.b.serving.Err() == nil {
-		req := r.b.checkRequest(half)
 		for _, i := range rand.Perm(len(producers)) {
-			if !producers[i].member().mayCheck(half) || !producers[i].notify(req) {
+			if !r.b.opts.memberViewer(producers[i].Membership).mayCheck(half) || !producers[i].Conn.CheckTransaction(half) {
 				continue
 			}
 			if r.asked++; r.asked%checkBurst == 0 {
@@ -148,22 +139,4 @@ func (r *checkRound) ask(half *store.Message) bool {
 	}
 	r.unasked, r.absent = r.unasked+1, group
 	return false
-}
-
-func (b *Broker) checkRequest(half *store.Message) *remoting.Command {
-	body := record.Record(record.Append(nil, &record.Fields{
-		Topic: half.Topic, QueueID: half.QueueID, Properties: string(half.Properties.Without(deferred.Sender)), Body: half.Body,
-		Flag: half.Flag, SysFlag: half.SysFlag, ReconsumeTimes: half.ReconsumeTimes,
-		BornTime: max(half.BornTime.UnixMilli(), 0), BornHost: half.BornHost, StoreHost: half.StoreHost,
-	}))
-	body.Stamp(half.QueueOffset, half.Pos, half.StoreTime.UnixMilli())
-	req, id := &remoting.Command{Code: remoting.CheckTransaction, Body: body}, cmp.Or(half.Properties.Get("UNIQ_KEY"), half.ID())
-	req.AddInt("tranStateTableOffset", half.QueueOffset)
-	req.AddInt("commitLogOffset", half.Pos)
-	req.Add("msgId", id)
-	req.Add("transactionId", id)
-	req.Add("offsetMsgId", half.ID())
-	req.Add("topic", half.Topic)
-	req.Add("bname", b.opts.BrokerName)
-	return req
 }

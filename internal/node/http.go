@@ -7,6 +7,7 @@ import (
 
 	"dlnode/internal/broker"
 	"dlnode/internal/node/config"
+	"dlnode/internal/server/clientport"
 	"dlnode/store"
 )
 
@@ -22,9 +23,9 @@ type HTTPPort interface {
 }
 
 // OpenHTTP opens the port that a node's settings ask for.
-type OpenHTTP func(*config.Config, broker.Security, hclog.Logger) (HTTPPort, error)
+type OpenHTTP func(*config.Config, clientport.Security, hclog.Logger) (HTTPPort, error)
 
-func (open OpenHTTP) ifAsked(cfg *config.Config, security broker.Security, log hclog.Logger) (HTTPPort, error) {
+func (open OpenHTTP) ifAsked(cfg *config.Config, security clientport.Security, log hclog.Logger) (HTTPPort, error) {
 	switch {
 	case cfg.HTTP.Addr == "":
 		return noPort{}, nil

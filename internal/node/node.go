@@ -17,6 +17,7 @@ import (
 	"dlnode/internal/base/fault"
 	"dlnode/internal/broker"
 	"dlnode/internal/node/config"
+	"dlnode/internal/server/clientport"
 	"dlnode/store"
 )
 
@@ -76,11 +77,11 @@ func RunWithHTTP(ctx context.Context, cfg *config.Config, log hclog.Logger, open
 	storeOptions.Advertise = advertise
 	storeOptions.Host = netip.AddrPortFrom(resolved.AddrPort().Addr().Unmap(), resolved.AddrPort().Port())
 	storeOptions.Classic.Listen = cfg.HAListen(bound)
-	storeOptions.Classic.Name = broker.PairName(cfg.Broker)
+	storeOptions.Classic.Name = cfg.Broker.PairName()
 	storeOptions.PeerTLS = security.PeerTLS
 	storeOptions.NodeKeys = security.NodeKeys()
 	warnIfExposed(log, security, ln.Addr())
-	warnIfUnreachable(log, storeOptions.Host.Addr(), cfg.Broker.NameServers.Addrs)
+	warnIfUnreachable(log, storeOptions.Host.Addr(), cfg.Port.NameServers.Addrs)
 	if err := tryReplicationPort(storeOptions); err != nil {
 		return err
 	}
@@ -93,19 +94,21 @@ func RunWithHTTP(ctx context.Context, cfg *config.Config, log hclog.Logger, open
 		return errors.Join(fmt.Errorf("open the store: %w", err), web.Close())
 	}
 
-	brokerOptions := cfg.Broker
-	brokerOptions.Logger = log.Named("broker")
-	brokerOptions.Store, brokerOptions.Listener, brokerOptions.Advertise = s, ln, advertise
-	brokerOptions.VIP, brokerOptions.StoreHost = vip, storeOptions.Host
-	brokerOptions.Settings = cfg.Effective()
-	brokerOptions.Settings["listenPort"] = strconv.Itoa(bound)
-	brokerOptions.NameServers.HAAddr = cfg.HAAdvertise(bound)
-	brokerOptions.NameServers.FindMaster = storeOptions.Classic.MasterAddr == ""
-	brokerOptions.Security = security.Security
-	b, err := broker.Open(brokerOptions)
+	core := cfg.Broker
+	core.Store, core.Advertise, core.Logger, core.Clock, core.Rules = s, advertise, log.Named("broker"), fault.Now, security.Rules
+	core.Dialer = clientport.NewDialer(security.Security, advertise, core.Logger)
+	b, err := broker.Open(core)
 	if err != nil {
 		return errors.Join(fmt.Errorf("open the broker: %w", err), web.Close(), s.Close())
 	}
+
+	front := cfg.Port
+	front.Listener, front.VIP, front.StoreHost, front.Security = ln, vip, storeOptions.Host, security.Security
+	front.Settings = cfg.Effective()
+	front.Settings["listenPort"] = strconv.Itoa(bound)
+	front.NameServers.HAAddr = cfg.HAAdvertise(bound)
+	front.NameServers.FindMaster = storeOptions.Classic.MasterAddr == ""
+	clients := clientport.Serve(b, front)
 	web.Serve(s, b)
 	log.Info("serving clients", "listen", ln.Addr().String(), "advertise", advertise, "store", storeOptions.Dir)
 
@@ -113,7 +116,7 @@ func RunWithHTTP(ctx context.Context, cfg *config.Config, log hclog.Logger, open
 	web.Drain()
 	log.Info("stopping")
 	stopped := make(chan error, 1)
-	go func() { stopped <- stop(s, b, web, log) }()
+	go func() { stopped <- stop(s, b, clients, web, log) }()
 	select {
 	case err = <-stopped:
 	case <-time.After(stopLimit):
@@ -148,11 +151,13 @@ func tryReplicationPort(o store.Options) error {
 
 // stop hands over while the broker still serves, so that sends which arrive
 // meanwhile are forwarded to the new leader.
-func stop(s *store.Store, b *broker.Broker, web HTTPPort, log hclog.Logger) error {
+func stop(s *store.Store, b *broker.Broker, clients *clientport.Server, web HTTPPort, log hclog.Logger) error {
 	ctx, cancel := context.WithTimeout(context.Background(), handoverLimit)
 	defer cancel()
 	if err := s.Handover(ctx); err != nil {
 		log.Warn("no follower took over", "error", err)
 	}
-	return errors.Join(b.Close(), web.Close(), s.Close())
+	err := errors.Join(clients.Close(), web.Close())
+	b.Close()
+	return errors.Join(err, s.Close())
 }

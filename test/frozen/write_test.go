@@ -12,8 +12,12 @@ import (
 	"testing"
 	"time"
 
+	"github.com/hashicorp/go-hclog"
+
 	"dlnode/internal/base/testutil"
+
 	"dlnode/internal/broker"
+	"dlnode/internal/server/clientport"
 	"dlnode/internal/server/remoting"
 	"dlnode/internal/tool/client"
 	"dlnode/store"
@@ -93,18 +97,21 @@ func writeSample(t *testing.T, nodes []store.Options) {
 func writeBrokerState(t *testing.T, s *store.Store) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	testutil.Must(t, err)
-	b, err := broker.Open(broker.Options{Store: s, Listener: listener})
+	addr := listener.Addr().String()
+	b, err := broker.Open(broker.Options{Store: s, Advertise: addr, Dialer: clientport.NewDialer(clientport.Security{}, addr, hclog.NewNullLogger())})
 	testutil.Must(t, err)
-	ctx, c := t.Context(), client.New(listener.Addr().String())
+	defer b.Close()
+	port := clientport.Serve(b, clientport.Options{Listener: listener})
+	ctx, c := t.Context(), client.New(addr)
 	defer c.Close()
 	testutil.Must(t, errors.Join(c.CreateTopic(ctx, "Orders", 1), c.SetGroup(ctx, client.NewGroupConfig("G")), c.CommitOffset(ctx, "G", "Orders", 0, 7)))
 	testutil.Eventually(t, "the offset is stored", func() bool { _, ok := s.Meta("offsets", "G/Orders/0"); return ok })
-	conn, err := remoting.Dial(ctx, listener.Addr().String())
+	conn, err := remoting.Dial(ctx, addr)
 	testutil.Must(t, err)
 	defer conn.Close()
 	_, err = conn.Call(ctx, &remoting.Command{
 		Code: remoting.LockQueues,
 		Body: []byte(`{"consumerGroup":"G","clientId":"holder","mqSet":[{"brokerName":"broker-a","topic":"Orders","queueId":0}]}`),
 	})
-	testutil.Must(t, errors.Join(err, b.Close()))
+	testutil.Must(t, errors.Join(err, port.Close()))
 }

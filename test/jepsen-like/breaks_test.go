@@ -56,35 +56,35 @@ var breaks = []struct {
 		{"dledger/entry.go", "return crc32.Checksum(b, disk.Castagnoli)", "return 0"},
 	}},
 	{"offsets outside the log", threeSync, "kill of the leader", history.WentBack, []edit{
-		{"internal/broker/offsetwriter.go", "err = w.store(updates)", "for key, u := range updates { inMemory.Store(key, u.offset) }"},
-		{"internal/broker/offsetwriter.go", "\ntype offsetUpdate struct", "\nvar inMemory sync.Map\ntype offsetUpdate struct"},
-		opening("internal/broker/offsets.go", "func (b *Broker) storedOffset(key string) (offset int64, ok bool, err error)",
-			"v, ok := inMemory.Load(key); offset, _ = v.(int64); return offset, ok, nil"),
+		{"internal/broker/offsets/writer.go", "err = w.store(updates)", "for q, u := range updates { inMemory.Store(q, u.Offset) }"},
+		{"internal/broker/offsets/writer.go", "\ntype update struct", "\nvar inMemory sync.Map\ntype update struct"},
+		opening("internal/broker/offsets/table.go", "func (t *Table) Get(q schema.GroupQueue) (offset int64, ok bool, err error)",
+			"v, ok := inMemory.Load(q); offset, _ = v.(int64); return offset, ok, nil"),
 	}},
 	{"no duplicate check", threeSync, "replies to clients lost", history.Duplicated, []edit{
-		opening("internal/broker/repeats.go", "func (s *send) fingerprint() repeat.Print", "return 0"),
+		{"internal/broker/dedup/suppressor.go", `uniqueKey == "" || exempt(first.Topic)`, "true"},
 	}},
 	{"duplicates known by id alone", threeSync, "short pause", history.Merged, []edit{
-		{"internal/broker/repeats.go", "record.BodyCRC(m.Body)", "0"},
-		opening("internal/broker/repeats.go", "func sameMessage(stored, sent *store.Message) bool", "return true"),
+		{"internal/broker/dedup/suppressor.go", "record.BodyCRC(first.Body)", "0"},
+		opening("internal/broker/dedup/copies.go", "func sameMessage(stored, sent *store.Message) bool", "return true"),
 	}},
 	{"duplicates whatever their queue", threeSync, "short pause", history.Moved, []edit{
-		{"internal/broker/repeats.go", "named >= 0 && named != queue", "named < -1"},
+		{"internal/broker/dedup/suppressor.go", "named >= 0 && named != queue", "named < -1"},
 	}},
 	{"locks outside the log", threeSync, "leader transfer", history.TwoHolders, []edit{
-		opening("internal/broker/locks.go", "func (k *lockKeeper) save() error", "k.changes = nil; return nil"),
+		opening("internal/broker/locks/locks.go", "func (k *Keeper) save() error", "k.changes = nil; return nil"),
 	}},
 	{"a full disk costs unread messages", threeSync, "disk full behind a stopped group", history.Skipped, []edit{
-		opening("internal/broker/slowest.go", "func (s slowestReaders) Unread() []retention.Unread", "return nil"),
+		opening("internal/broker/retention.go", "func (r retentionReaders) Unread() []retention.Unread", "return nil"),
 	}},
 	{"an added queue is new to every group", threeSync, "queue added behind a stopped group", history.Skipped, []edit{
-		opening("internal/broker/start.go", "func (b *Broker) readsFromFirst(q queueOfGroup) bool", "return b.isYoung(q)"),
+		opening("internal/broker/offsets/start.go", "func (t *Table) ReadsFromFirst(q schema.GroupQueue) bool", "return t.isYoung(q)"),
 	}},
 	{"a pull heeds only its own filter", threeSync, "kill in a rolling deploy", history.Skipped, []edit{
-		opening("internal/broker/sharing.go", "func (b *Broker) guardOf(p *pull) (guard consumers.Guard)", "return nil"),
+		opening("internal/broker/pullfilter.go", "func (p *pull) currentGuard() (guard consumers.Guard)", "return nil"),
 	}},
 	{"a new leader forgets the members", threeSync, "kill in a rolling deploy", history.Skipped, []edit{
-		{"internal/broker/sharing.go", "guard = guard.Add(b.logged.get(p.get.Group).filters[p.get.Topic], p.filter, p.declared)", ""},
+		{"internal/broker/pullfilter.go", "guard = guard.Add(p.c.b.offsets.Record(p.get.Group).Filters[p.get.Topic], p.filter, p.declared)", ""},
 	}},
 }
 

@@ -7,6 +7,7 @@ import (
 	"hash/crc32"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"time"
 
 	"dlnode/internal/base/wait"
@@ -82,7 +83,8 @@ func outcome(err error) history.Outcome {
 	switch {
 	case err == nil:
 		return history.Acked
-	case errors.Is(err, store.ErrUnknownOutcome):
+	// The remark is what docs promise, and all that a member of the first release says in an upgrade.
+	case errors.Is(err, store.ErrUnknownOutcome), strings.Contains(err.Error(), "outcome unknown"):
 		return history.Unknown
 	default:
 		return history.Refused

@@ -14,7 +14,7 @@ import (
 	"github.com/apache/rocketmq-client-go/v2/producer"
 
 	"dlnode/internal/base/testutil"
-	"dlnode/internal/tool/trace"
+	"dlnode/internal/broker/trace"
 	"dlnode/test/stock"
 )
 

@@ -13,7 +13,6 @@ import (
 
 	"dlnode/internal/base/proof"
 	"dlnode/internal/base/record"
-	"dlnode/internal/server/remoting"
 )
 
 // Perm is a set of permissions. The empty one is RocketMQ's DENY.
@@ -152,7 +151,7 @@ var errUnsigned = errors.New("the request has no access key")
 
 // Screen refuses a request that its header alone shows to be a stranger's.
 // An invalid addr is on no whitelist.
-func (r *Rules) Screen(req *remoting.Command, addr netip.Addr) error {
+func (r *Rules) Screen(req Request, addr netip.Addr) error {
 	switch key := req.Get(accessKeyField); {
 	case r.accounts[key] != nil || r.white.has(addr):
 		return nil
@@ -164,7 +163,7 @@ func (r *Rules) Screen(req *remoting.Command, addr netip.Addr) error {
 }
 
 // Identify finds out who sent a request.
-func (r *Rules) Identify(req *remoting.Command, addr netip.Addr) (Caller, *Account, error) {
+func (r *Rules) Identify(req Request, addr netip.Addr) (Caller, *Account, error) {
 	if err := r.Screen(req, addr); err != nil {
 		return Caller{}, nil, err
 	}

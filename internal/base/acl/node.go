@@ -5,7 +5,6 @@ import (
 	"strings"
 
 	"dlnode/internal/base/proof"
-	"dlnode/internal/server/remoting"
 )
 
 // nodeSecrets are those that make a node. A node is given every message, so each is known
@@ -32,7 +31,7 @@ func (r *Rules) NodeKeys() *proof.Keys { return &r.nodeKeys }
 func (r *Rules) KnowsNodes() bool { return len(r.nodeKeys.Secrets) > 0 || len(r.white) > 0 }
 
 // Sign signs a node's request to a Java broker: as the first admin, or else as the first account.
-func (r *Rules) Sign(req *remoting.Command) {
+func (r *Rules) Sign(req Request) {
 	if len(r.ordered) > 0 {
 		a := r.ordered[max(slices.IndexFunc(r.ordered, func(a *Account) bool { return a.admin }), 0)]
 		Sign(req, a.key, a.secret)

@@ -4,8 +4,6 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"slices"
-
-	"dlnode/internal/server/remoting"
 )
 
 // A tag stands for an access key in a stored record. It is short, whatever the key's length.
@@ -14,9 +12,6 @@ func tagOf(accessKey string) string {
 	sum := sha256.Sum256([]byte(accessKey))
 	return hex.EncodeToString(sum[:8])
 }
-
-// TagOf returns the tag of the account that a request names. Unsigned requests share one.
-func TagOf(req *remoting.Command) string { return tagOf(req.Get(accessKeyField)) }
 
 // Tag returns the tag of the caller's account.
 func (c Caller) Tag() string { return tagOf(c.key) }

@@ -4,7 +4,7 @@ import (
 	"time"
 )
 
-// Holdings is the answer to GetHoldings.
+// Holdings say where a replica's log and queues begin.
 type Holdings struct {
 	// Start is where the log begins. The queues' starts change only with it.
 	Start  int64         `json:"start"`

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"dlnode/internal/base/record"
-	"dlnode/internal/server/remoting"
 	"dlnode/store"
 )
 
@@ -32,44 +31,29 @@ type Search struct {
 	Below int64
 }
 
-func (q Search) request() *remoting.Command {
-	req := &remoting.Command{Code: remoting.ReadReplica}
-	req.Add("topic", q.Topic)
-	req.AddInt("queueId", int64(q.Queue))
-	req.Add("generation", q.Generation)
-	req.AddInt("queueOffset", q.Offset)
-	req.AddInt("timestamp", q.Time)
-	req.AddInt("maxMsgNums", int64(q.MaxCount))
-	req.AddInt("maxMsgBytes", int64(q.MaxBytes))
-	req.AddInt("below", q.Below)
-	return req
-}
-
-// hit is where a search has led.
-type hit struct {
-	offset  int64
-	records store.Records
+// A Hit is where a Search has led.
+type Hit struct {
+	Offset  int64
+	Records store.Records
 }
 
 // Answer answers another replica's search.
-func (s *Set) Answer(ctx context.Context, q Search) (*remoting.Command, error) {
+func (s *Set) Answer(ctx context.Context, q Search) (Hit, error) {
 	found, err := s.searchHere(q)
-	if err == nil && q.Below > 0 && found.offset > q.Offset && s.store.Status().Role == store.RoleMaster {
-		found, err = s.searchOthers(ctx, q, hit{offset: min(found.offset, q.Below)})
+	if err == nil && q.Below > 0 && found.Offset > q.Offset && s.store.Status().Role == store.RoleMaster {
+		found, err = s.searchOthers(ctx, q, Hit{Offset: min(found.Offset, q.Below)})
 	}
-	resp := &remoting.Command{Body: found.records}
-	resp.AddInt("offset", found.offset)
-	return resp, err
+	return found, err
 }
 
-func (s *Set) searchHere(q Search) (found hit, err error) {
+func (s *Set) searchHere(q Search) (found Hit, err error) {
 	// A generation is a position in the log, in decimal, or empty for the first.
 	own := s.store.QueueGeneration(q.Topic, q.Queue)
 	switch order := cmp.Or(len(own)-len(q.Generation), cmp.Compare(own, q.Generation)); {
 	case order > 0:
 		return found, errors.New("the queue has been deleted since")
 	case order < 0:
-		return hit{offset: nowhere}, nil
+		return Hit{Offset: nowhere}, nil
 	}
 	low, high := s.store.Offsets(q.Topic, q.Queue)
 	if q.Time > 0 {
@@ -77,33 +61,33 @@ func (s *Set) searchHere(q Search) (found hit, err error) {
 			return found, err
 		}
 	}
-	if found.offset = max(low, q.Offset); found.offset >= high {
-		return hit{offset: nowhere}, nil
+	if found.Offset = max(low, q.Offset); found.Offset >= high {
+		return Hit{Offset: nowhere}, nil
 	}
-	if found.offset > q.Offset || q.MaxCount == 0 {
+	if found.Offset > q.Offset || q.MaxCount == 0 {
 		return found, nil
 	}
 	res, err := s.store.Get(store.GetRequest{Topic: q.Topic, QueueID: q.Queue, Offset: q.Offset, MaxCount: q.MaxCount, MaxBytes: q.MaxBytes})
 	if err == nil && res.Count == 0 {
 		err = errors.New("the messages have just been deleted")
 	}
-	return hit{q.Offset, res.Records}, err
+	return Hit{q.Offset, res.Records}, err
 }
 
 // searchOthers returns the earliest hit of the other replicas, or best if that is no later.
-func (s *Set) searchOthers(ctx context.Context, q Search, best hit) (hit, error) {
+func (s *Set) searchOthers(ctx context.Context, q Search, best Hit) (Hit, error) {
 	slave := s.store.Status().Role == store.RoleSlave
 	silent := map[*peer]error{}
 	for _, p := range s.list() {
-		if best.offset == q.Offset {
+		if best.Offset == q.Offset {
 			return best, nil
 		}
 		if q.Below = 0; slave {
-			q.Below = best.offset
+			q.Below = best.Offset
 		}
-		if found, err := s.searchAt(ctx, p, q); err != nil {
+		if found, err := ask(ctx, s, p, func(ctx context.Context, c Conn) (Hit, error) { return c.Search(ctx, q) }); err != nil {
 			silent[p] = err
-		} else if found.offset >= q.Offset && found.offset < best.offset {
+		} else if found.Offset >= q.Offset && found.Offset < best.Offset {
 			best = found
 		}
 	}
@@ -111,32 +95,23 @@ func (s *Set) searchOthers(ctx context.Context, q Search, best hit) (hit, error)
 		s.mu.Lock()
 		from := max(q.Offset, p.holding.firsts[queue{q.Topic, q.Queue, q.Generation}])
 		s.mu.Unlock()
-		if from < best.offset && s.mayHaveUnexpired(p) {
-			return hit{}, fmt.Errorf("this node has deleted offsets %d to %d of queue %d of topic %s, and %w: %s: %w. Start it, remove it, or reset the group to offset %d",
-				from, best.offset-1, q.Queue, q.Topic, ErrAway, p.name, why, best.offset)
+		if from < best.Offset && s.mayHaveUnexpired(p) {
+			return Hit{}, fmt.Errorf("this node has deleted offsets %d to %d of queue %d of topic %s, and %w: %s: %w. Start it, remove it, or reset the group to offset %d",
+				from, best.Offset-1, q.Queue, q.Topic, ErrAway, p.name, why, best.Offset)
 		}
 	}
 	return best, nil
 }
 
 // ask is call, but does not wait again for a replica whose last poll has timed out.
-func (s *Set) ask(ctx context.Context, p *peer, req *remoting.Command) (*remoting.Command, error) {
+func ask[A any](ctx context.Context, s *Set, p *peer, request func(context.Context, Conn) (A, error)) (answer A, err error) {
 	s.mu.Lock()
 	silence := p.silence
 	s.mu.Unlock()
 	if errors.Is(silence, context.DeadlineExceeded) {
-		return nil, silence
+		return answer, silence
 	}
-	return s.call(ctx, p, req)
-}
-
-func (s *Set) searchAt(ctx context.Context, p *peer, q Search) (hit, error) {
-	resp, err := s.ask(ctx, p, q.request())
-	if err != nil {
-		return hit{}, err
-	}
-	offset, err := resp.Int("offset")
-	return hit{offset, resp.Body}, err
+	return call(ctx, s, p, request)
 }
 
 // Seek returns the first offset from this one on that any replica has, or limit if none has one before that.
@@ -144,9 +119,9 @@ func (s *Set) Seek(ctx context.Context, topic string, id int32, offset, limit in
 	q := Search{Topic: topic, Queue: id, Generation: s.store.QueueGeneration(topic, id), Offset: offset}
 	found, err := s.searchHere(q)
 	if err == nil {
-		found, err = s.searchOthers(ctx, q, hit{offset: min(found.offset, limit)})
+		found, err = s.searchOthers(ctx, q, Hit{Offset: min(found.Offset, limit)})
 	}
-	return found.offset, err
+	return found.Offset, err
 }
 
 // OffsetByTime is the store's, over all replicas. It asks them only if the time is before this one's messages.
@@ -156,8 +131,8 @@ func (s *Set) OffsetByTime(ctx context.Context, topic string, id int32, t time.T
 		return offset, err
 	}
 	q := Search{Topic: topic, Queue: id, Generation: s.store.QueueGeneration(topic, id), Time: max(t.UnixMilli(), 0)}
-	found, err := s.searchOthers(ctx, q, hit{offset: offset})
-	return found.offset, err
+	found, err := s.searchOthers(ctx, q, Hit{Offset: offset})
+	return found.Offset, err
 }
 
 // Get is the store's Get for an offset that this replica has deleted. If no other
@@ -167,13 +142,13 @@ func (s *Set) Get(ctx context.Context, req store.GetRequest) (store.GetResult, e
 		Topic: req.Topic, Queue: req.QueueID, Generation: s.store.QueueGeneration(req.Topic, req.QueueID),
 		Offset: req.Offset, MaxCount: cmp.Or(req.MaxCount, math.MaxInt32), MaxBytes: req.MaxBytes,
 	}
-	found, err := s.searchOthers(ctx, q, hit{offset: req.Offset + 1})
+	found, err := s.searchOthers(ctx, q, Hit{Offset: req.Offset + 1})
 	if err != nil {
 		return store.GetResult{}, err
 	}
 	res := store.GetResult{Status: store.OffsetTooSmall}
-	if len(found.records) > 0 {
-		res, err = store.Select(found.records, req.Filter)
+	if len(found.Records) > 0 {
+		res, err = store.Select(found.Records, req.Filter)
 	}
 	res.MinOffset, res.MaxOffset = s.Bounds(req.Topic, req.QueueID)
 	return res, err
@@ -186,11 +161,9 @@ func (s *Set) Lookup(ctx context.Context, pos int64) (store.Records, error) {
 		return records, err
 	}
 	for _, p := range s.list() {
-		req := &remoting.Command{Code: remoting.LookUpReplica}
-		req.AddInt("pos", pos)
-		if resp, err := s.ask(ctx, p, req); err == nil {
-			if r, rest, err := record.Parse(resp.Body); err == nil && len(rest) == 0 && r.Pos() == pos {
-				return resp.Body, nil
+		if found, err := ask(ctx, s, p, func(ctx context.Context, c Conn) (store.Records, error) { return c.Lookup(ctx, pos) }); err == nil {
+			if r, rest, err := record.Parse(found); err == nil && len(rest) == 0 && r.Pos() == pos {
+				return found, nil
 			}
 		}
 	}

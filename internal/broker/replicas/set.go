@@ -15,7 +15,6 @@ package replicas
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -24,9 +23,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"dlnode/internal/base/fault"
 	"dlnode/internal/base/wait"
-	"dlnode/internal/server/remoting"
+	"dlnode/internal/broker/refusal"
+	"dlnode/internal/storage/retention"
 	"dlnode/store"
 )
 
@@ -43,11 +42,24 @@ type Note struct {
 	MaxAge time.Duration `json:"maxAge"`
 }
 
+// A Conn asks things of another replica. An error that is a refusal is that replica's answer.
+type Conn interface {
+	Holdings(ctx context.Context, knownStart int64) (Holdings, error)
+	Search(context.Context, Search) (Hit, error)
+	Lookup(ctx context.Context, pos int64) (store.Records, error)
+	// Unread is for the leader.
+	Unread(context.Context) ([]retention.Unread, error)
+	// Err is not nil once the connection has ended.
+	Err() error
+	Close()
+}
+
 // Options are what a Set needs of its node.
 type Options struct {
 	Store *store.Store
-	// Dial connects to another node's client port, as a node.
-	Dial func(ctx context.Context, addr string) (*remoting.Client, error)
+	Clock func() time.Time
+	// Dial connects to another node, at its client address.
+	Dial func(ctx context.Context, addr string) (Conn, error)
 	// Notes are what Save was last given, by the replicas' names.
 	Notes map[string]Note
 	Save  func(map[string]Note) error
@@ -71,7 +83,7 @@ type Set struct {
 type peer struct {
 	name   string
 	addr   string // of its client port, or "" while that is unknown
-	client *remoting.Client
+	client Conn
 	maxAge time.Duration
 	// heard is when it last answered, or when this node started. It is taken to have no later message.
 	heard    time.Time
@@ -94,7 +106,7 @@ func New(opts Options) *Set {
 // peer needs s.mu. Until a replica has answered, it is taken to have this node's settings.
 func (s *Set) peer(name string) *peer {
 	if s.peers[name] == nil {
-		s.peers[name] = &peer{name: name, maxAge: s.store.MaxAge(), heard: fault.Now(), holding: new(holding)}
+		s.peers[name] = &peer{name: name, maxAge: s.store.MaxAge(), heard: s.opts.Clock(), holding: new(holding)}
 	}
 	return s.peers[name]
 }
@@ -126,7 +138,7 @@ func (s *Set) list() []*peer {
 		}
 	}
 	for name, p := range s.peers {
-		if !listed[p] && (!classic || fault.Now().Sub(p.heard) > p.maxAge) {
+		if !listed[p] && (!classic || s.opts.Clock().Sub(p.heard) > p.maxAge) {
 			p.hangUp()
 			delete(s.peers, name)
 		}
@@ -167,19 +179,15 @@ func (s *Set) poll(ctx context.Context, p *peer) {
 	s.mu.Lock()
 	last := p.holding
 	s.mu.Unlock()
-	req := &remoting.Command{Code: remoting.GetHoldings}
+	known := int64(-1)
 	if last.settled {
-		req.AddInt("knownStart", last.start)
+		known = last.start
 	}
-	var h Holdings
-	resp, err := s.call(ctx, p, req)
-	if err == nil {
-		err = json.Unmarshal(resp.Body, &h)
-	}
+	h, err := call(ctx, s, p, func(ctx context.Context, c Conn) (Holdings, error) { return c.Holdings(ctx, known) })
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if p.silence = err; err == nil {
-		p.holding, p.maxAge, p.heard, p.answered = last.next(h), h.MaxAge, fault.Now(), true
+		p.holding, p.maxAge, p.heard, p.answered = last.next(h), h.MaxAge, s.opts.Clock(), true
 	}
 }
 
@@ -206,7 +214,7 @@ func (s *Set) mayHaveUnexpired(p *peer) bool {
 	if first, err := s.store.EarliestTime(); err == nil && first.Before(newest) {
 		newest = first
 	}
-	return fault.Now().Sub(newest) < maxAge
+	return s.opts.Clock().Sub(newest) < maxAge
 }
 
 // saveNotes tries again at the next poll if the disk has no room.
@@ -224,34 +232,33 @@ func (s *Set) saveNotes() {
 	}
 }
 
-// Call makes a request of one member, and returns its response if that is a success.
-func (s *Set) Call(ctx context.Context, m store.Member, req *remoting.Command) (*remoting.Command, error) {
+// Unread asks the leader what consumers still have to read.
+func (s *Set) Unread(ctx context.Context, leader store.Member) ([]retention.Unread, error) {
 	for _, p := range s.list() {
-		if p.name == nameOf(m) {
-			return s.call(ctx, p, req)
+		if p.name == nameOf(leader) {
+			return call(ctx, s, p, func(ctx context.Context, c Conn) ([]retention.Unread, error) { return c.Unread(ctx) })
 		}
 	}
-	return nil, fmt.Errorf("%s is not a member", m.ID)
+	return nil, fmt.Errorf("%s is not a member", leader.ID)
 }
 
-func (s *Set) call(ctx context.Context, p *peer, req *remoting.Command) (*remoting.Command, error) {
+func call[A any](ctx context.Context, s *Set, p *peer, request func(context.Context, Conn) (A, error)) (answer A, err error) {
 	client, err := s.connect(ctx, p)
 	if err != nil {
-		return nil, err
+		return answer, err
 	}
 	limited, cancel := context.WithTimeout(ctx, callLimit)
 	defer cancel()
-	resp, err := client.Call(limited, req)
-	if err == nil && resp.Code != remoting.Success {
-		return nil, errors.New(resp.Remark)
-	}
-	if err != nil && ctx.Err() == nil { // the connection may be dead without being closed
+	answer, err = request(limited, client)
+	if _, refused := errors.AsType[*refusal.Error](err); refused {
+		return answer, errors.New(err.Error()) // its kind is the other node's affair
+	} else if err != nil && ctx.Err() == nil { // the connection may be dead without being closed
 		client.Close()
 	}
-	return resp, err
+	return answer, err
 }
 
-func (s *Set) connect(ctx context.Context, p *peer) (*remoting.Client, error) {
+func (s *Set) connect(ctx context.Context, p *peer) (Conn, error) {
 	s.mu.Lock()
 	client, addr := p.client, p.addr
 	s.mu.Unlock()

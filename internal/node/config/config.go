@@ -14,6 +14,7 @@ import (
 	"strconv"
 
 	"dlnode/internal/broker"
+	"dlnode/internal/server/clientport"
 	"dlnode/store"
 )
 
@@ -34,6 +35,7 @@ type Flags struct {
 type Config struct {
 	Store   store.Options
 	Broker  broker.Options
+	Port    clientport.Options
 	HTTP    HTTP
 	LogJSON bool
 	// Remarks are the findings to tell the operator at start: all but the

@@ -12,7 +12,7 @@ const (
 	defaultTraceTopic = "RMQ_SYS_TRACE_TOPIC"
 )
 
-var withNameServers = &condition{"with namesrvAddr", func(c *Config) bool { return len(c.Broker.NameServers.Addrs) > 0 }}
+var withNameServers = &condition{"with namesrvAddr", func(c *Config) bool { return len(c.Port.NameServers.Addrs) > 0 }}
 
 var nameServerKeys = []key{
 	{
@@ -21,12 +21,12 @@ var nameServerKeys = []key{
 	},
 	{
 		name: "registerNameServerPeriod", byDefault: "30000", help: "how often to register when nothing changes; as in RocketMQ, more than a minute means a minute",
-		value: milliseconds(100, aDay, func(c *Config, v time.Duration) { c.Broker.NameServers.Period = min(v, time.Minute) }),
+		value: milliseconds(100, aDay, func(c *Config, v time.Duration) { c.Port.NameServers.Period = min(v, time.Minute) }),
 		needs: only(withNameServers),
 	},
 	{
 		name: "registerBrokerTimeoutMills", byDefault: "6000", help: "how long a name server may take to answer",
-		value: milliseconds(1, anHour, func(c *Config, v time.Duration) { c.Broker.NameServers.Timeout = v }),
+		value: milliseconds(1, anHour, func(c *Config, v time.Duration) { c.Port.NameServers.Timeout = v }),
 		needs: only(withNameServers),
 	},
 }
@@ -45,7 +45,7 @@ func setNameServers(c *Config, list string) error {
 	if len(addrs) == 0 || len(addrs) > maxNameServers {
 		return errUnacceptable
 	}
-	c.Broker.NameServers.Addrs = addrs
+	c.Port.NameServers.Addrs = addrs
 	return nil
 }
 

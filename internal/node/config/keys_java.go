@@ -12,7 +12,7 @@ var javaKeys = []key{
 	},
 	{
 		name: "masterAddress", byDefault: "what a name server says", help: "a Java master's client port, from which its slave copies topics, groups and offsets",
-		value: text("host:port", isHostPort, func(c *Config, v string) { c.Broker.MasterAddr = v }).orEmpty(),
+		value: text("host:port", isHostPort, func(c *Config, v string) { c.Port.MasterAddr = v }).orEmpty(),
 		needs: only(inClassicMode, onASlave),
 	},
 }

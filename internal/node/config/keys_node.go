@@ -111,7 +111,7 @@ var raftKeys = []key{
 	},
 	{
 		name: "failoverRoutes", byDefault: "true", help: "list a follower in routes as a write-only broker, so that stock producers outlive the leader; dlnode's own key",
-		value: boolean(func(c *Config, v bool) { c.Broker.DisableFailoverRoutes = !v }),
+		value: boolean(func(c *Config, v bool) { c.Port.DisableFailoverRoutes = !v }),
 		needs: only(inRaftMode),
 	},
 }

@@ -118,7 +118,7 @@ var securityKeys = []key{
 
 var limitKeys = []key{{
 	name: "maxConnections", byDefault: "50000", help: "how many clients may be connected; never more than 40% of the limit on open files. dlnode's own key",
-	value: number(1, 10_000_000, func(c *Config, v int) { c.Broker.MaxConnections = v }),
+	value: number(1, 10_000_000, func(c *Config, v int) { c.Port.MaxConnections = v }),
 }}
 
 // homeKey takes any text, since it mostly does nothing.

@@ -28,10 +28,10 @@ var effects = map[string]func(*Config){
 	"autoCreateTopicEnable=FALSE":         func(c *Config) { c.Broker.DisableAutoCreateTopic = true },
 	"defaultTopicQueueNums=2":             func(c *Config) { c.Broker.DefaultTopicQueues = 2 },
 	"autoCreateSubscriptionGroup=false":   func(c *Config) { c.Broker.DisableAutoCreateGroup = true },
-	"namesrvAddr=a:1; [::1]:2;":           func(c *Config) { c.Broker.NameServers.Addrs = []string{"a:1", "[::1]:2"} },
-	"registerNameServerPeriod=90000":      func(c *Config) { c.Broker.NameServers.Period = time.Minute },
-	"registerBrokerTimeoutMills=7":        func(c *Config) { c.Broker.NameServers.Timeout = 7 * ms },
-	"maxConnections=7":                    func(c *Config) { c.Broker.MaxConnections = 7 },
+	"namesrvAddr=a:1; [::1]:2;":           func(c *Config) { c.Port.NameServers.Addrs = []string{"a:1", "[::1]:2"} },
+	"registerNameServerPeriod=90000":      func(c *Config) { c.Port.NameServers.Period = time.Minute },
+	"registerBrokerTimeoutMills=7":        func(c *Config) { c.Port.NameServers.Timeout = 7 * ms },
+	"maxConnections=7":                    func(c *Config) { c.Port.MaxConnections = 7 },
 	"scrubEnable=false":                   func(c *Config) { c.Store.Scrub.Disabled = true },
 	"scrubBytesPerSecond=2000000":         func(c *Config) { c.Store.Scrub.BytesPerSecond = 2000000 },
 	"scrubInterval=7":                     func(c *Config) { c.Store.Scrub.Interval = 7 * ms },
@@ -119,7 +119,7 @@ var effects = map[string]func(*Config){
 var classicEffects = map[string]func(*Config){
 	"brokerRole=SYNC_MASTER":        func(c *Config) { c.Store.Classic.Role, c.Broker.BrokerID = store.SyncMaster, 0 },
 	"brokerId=7":                    func(c *Config) { c.Broker.BrokerID = 7 },
-	"masterAddress=[::1]:7":         func(c *Config) { c.Broker.MasterAddr = "[::1]:7" },
+	"masterAddress=[::1]:7":         func(c *Config) { c.Port.MasterAddr = "[::1]:7" },
 	"haListenPort=7":                func(c *Config) { c.haPort = 7 },
 	"brokerIP2=::1":                 func(c *Config) { c.haHost = "::1" },
 	"haMasterAddress=[::1]:7":       func(c *Config) { c.Store.Classic.MasterAddr = "[::1]:7" },
@@ -144,7 +144,7 @@ var raftEffects = map[string]func(*Config){
 	"dLegerJoin=true":             func(c *Config) { c.Store.Join = true },
 	"dLegerElectionTimeout=150":   func(c *Config) { c.Store.ElectionTimeout = 150 * ms },
 	"balancerAddress=mq:10911":    func(c *Config) { c.Broker.Balancer = "mq:10911" },
-	"failoverRoutes=false":        func(c *Config) { c.Broker.DisableFailoverRoutes = true },
+	"failoverRoutes=false":        func(c *Config) { c.Port.DisableFailoverRoutes = true },
 	"storePathDLedgerCommitLog=x": func(c *Config) { c.Store.LogDirs = []string{"x"} },
 	"syncFlushTimeout=7":          func(c *Config) { c.Store.SyncFlushTimeout = 7 * ms }, // and under SYNC_FLUSH
 }

@@ -16,12 +16,12 @@ import (
 	"dlnode/internal/base/acl"
 	"dlnode/internal/base/certs"
 	"dlnode/internal/base/reload"
-	"dlnode/internal/broker"
+	"dlnode/internal/server/clientport"
 )
 
 // Security is what the security keys' files hold.
 type Security struct {
-	broker.Security
+	clientport.Security
 	rules        *reload.Value[acl.Rules]
 	certificates map[string]*reload.Value[tls.Config]
 }

@@ -7,6 +7,3 @@ const (
 	ReadLog     = 9141 // fields pos and length
 	ReadBase    = 9142 // fields pos, of the segment, and skip and length within its base state
 )
-
-// MaxBackupRead is the greatest length of those reads.
-const MaxBackupRead = 4 << 20

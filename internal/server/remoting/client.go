@@ -75,6 +75,7 @@ func (c *Client) Go(req *Command, done func(*Command, error)) error {
 func (c *Client) start(req *Command, done func(*Command, error)) (opaque int32, err error) {
 	if c.Sign != nil {
 		signed := *req
+		signed.Fields = slices.Clip(req.Fields) // so that req's memory is not written to
 		c.Sign(&signed)
 		req = &signed
 	}

@@ -42,10 +42,10 @@ func TestSenderIsRead(t *testing.T) {
 // sampleSend is a 1 KiB send with the fields that the Go client writes.
 func sampleSend(enc Encoding) *Command {
 	return &Command{Code: SendMessage, Opaque: 123456, Encoding: enc, Body: make([]byte, 1024), Fields: []Field{
-		{"producerGroup", "orders"}, {"topic", "OrderEvents"}, {"queueId", "3"}, {"sysFlag", "0"},
-		{"bornTimestamp", "1766000000000"}, {"flag", "0"}, {"reconsumeTimes", "0"}, {"unitMode", "false"},
-		{"maxReconsumeTimes", "0"}, {"defaultTopic", "TBW102"}, {"defaultTopicQueueNums", "4"}, {"batch", "false"},
-		{"properties", "UNIQ_KEY\x017F00000100010000000012345678000A\x02TAGS\x01paid\x02"}, {"bname", "broker-a"},
+		{Name: "producerGroup", Value: "orders"}, {Name: "topic", Value: "OrderEvents"}, {Name: "queueId", Value: "3"}, {Name: "sysFlag", Value: "0"},
+		{Name: "bornTimestamp", Value: "1766000000000"}, {Name: "flag", Value: "0"}, {Name: "reconsumeTimes", Value: "0"}, {Name: "unitMode", Value: "false"},
+		{Name: "maxReconsumeTimes", Value: "0"}, {Name: "defaultTopic", Value: "TBW102"}, {Name: "defaultTopicQueueNums", Value: "4"}, {Name: "batch", Value: "false"},
+		{Name: "properties", Value: "UNIQ_KEY\x017F00000100010000000012345678000A\x02TAGS\x01paid\x02"}, {Name: "bname", Value: "broker-a"},
 	}}
 }
 
@@ -55,7 +55,7 @@ var jsonHeaders = map[string]struct {
 }{
 	"java": {
 		`{"code":310,"extFields":{"b":"T","i":"TAGS\u0001a\u0002"},"flag":2,"language":"JAVA","opaque":-7,"serializeTypeCurrentRPC":"JSON","version":409}`,
-		Command{Code: 310, Opaque: -7, Flag: 2, Fields: []Field{{"b", "T"}, {"i", "TAGS\x01a\x02"}}},
+		Command{Code: 310, Opaque: -7, Flag: 2, Fields: []Field{{Name: "b", Value: "T"}, {Name: "i", Value: "TAGS\x01a\x02"}}},
 	},
 	"white space and nulls": {
 		" {\n\"code\" :\t1 , \"remark\" : null , \"extFields\" : null }\r\n", Command{Code: 1},
@@ -66,7 +66,7 @@ var jsonHeaders = map[string]struct {
 	"lone surrogates": {`{"remark":"\ud83d\u0041\ude80\ud83d\ud83d\ude80\ud83d"}`, Command{Remark: "\uFFFDA\uFFFD\uFFFD🚀\uFFFD"}},
 	"unknown members": {`{"x":{"code":9,"y":[1,-2.5e+3,"}",{},[],true]},"code":4}`, Command{Code: 4}},
 	"fields that are not strings": {
-		`{"extFields":{"n":12,"b":false,"z":null,"o":{"k":"v"}}}`, Command{Fields: []Field{{"n", "12"}, {"b", "false"}}},
+		`{"extFields":{"n":12,"b":false,"z":null,"o":{"k":"v"}}}`, Command{Fields: []Field{{Name: "n", Value: "12"}, {Name: "b", Value: "false"}}},
 	},
 }
 
@@ -85,7 +85,7 @@ const binaryHeader = "\x01\x36\x09\x01\x99\x00\x00\x00\x07\x00\x00\x00\x02" +
 	"\x00\x00\x00\x02hi" + "\x00\x00\x00\x08\x00\x01b\x00\x00\x00\x01T"
 
 func TestBinaryHeaderBytes(t *testing.T) {
-	cmd := Command{Code: 310, Opaque: 7, Flag: 2, Encoding: Binary, Remark: "hi", Fields: []Field{{"b", "T"}}, Body: []byte("x")}
+	cmd := Command{Code: 310, Opaque: 7, Flag: 2, Encoding: Binary, Remark: "hi", Fields: []Field{{Name: "b", Value: "T"}}, Body: []byte("x")}
 	if got, want := cmd.AppendFrame(nil), frame(Binary, binaryHeader, "x"); !bytes.Equal(got, want) {
 		t.Errorf("frame is %q, want %q", got, want)
 	}

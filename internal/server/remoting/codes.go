@@ -1,5 +1,9 @@
 package remoting
 
+import (
+	"strings"
+)
+
 // Request codes.
 const (
 	SendMessage          = 10
@@ -87,10 +91,22 @@ const (
 	GroupNotExist           = 26
 )
 
-// OutcomeUnknown starts the remark of a SystemError response to a write that may
-// have been stored. A send with code 10, 11 or 12 was stored, but not as safely as
-// the broker is set to. Every other failed write was certainly not stored.
-const OutcomeUnknown = "outcome unknown"
+// A SystemError response to a write that may have been stored has outcomeField. Stock clients show only its
+// remark, which therefore begins with OutcomeUnknown. A send with code 10, 11 or 12 was stored, but not as safely
+// as the broker is set to. Every other failed write was certainly not stored.
+const (
+	OutcomeUnknown = "outcome unknown"
+	outcomeField   = "outcomeUnknown"
+)
+
+// MarkUnknownOutcome makes a response say that its write may have been stored.
+func (c *Command) MarkUnknownOutcome() {
+	c.Remark = OutcomeUnknown + ": " + strings.TrimPrefix(c.Remark, OutcomeUnknown+": ")
+	c.Add(outcomeField, "true")
+}
+
+// IsUnknownOutcome reports whether a response says so.
+func (c *Command) IsUnknownOutcome() bool { return c.Get(outcomeField) != "" }
 
 // Bits of a pull's sysFlag field.
 const (

@@ -17,6 +17,8 @@ import (
 	"slices"
 	"strconv"
 	"unsafe"
+
+	"dlnode/internal/base/wire"
 )
 
 const (
@@ -54,7 +56,7 @@ const (
 )
 
 // Field is one of a header's extFields.
-type Field struct{ Name, Value string }
+type Field = wire.Field
 
 // Command is a request or a response.
 type Command struct {
@@ -70,6 +72,9 @@ type Command struct {
 	arena []byte // backs the strings this Command made; Reset recycles it
 }
 
+// Content returns what a signature covers.
+func (c *Command) Content() ([]Field, []byte) { return c.Fields, c.Body }
+
 // Reset empties c and keeps its memory. Strings taken from c become invalid.
 func (c *Command) Reset() {
 	clear(c.Fields)
@@ -78,7 +83,7 @@ func (c *Command) Reset() {
 
 // Add appends a field.
 func (c *Command) Add(name, value string) {
-	c.Fields = append(c.Fields, Field{name, value})
+	c.Fields = append(c.Fields, Field{Name: name, Value: value})
 }
 
 // AddInt appends a field that holds n in decimal.

@@ -136,7 +136,7 @@ func (d *jsonDecoder) plainFields() {
 		if !strings.HasPrefix(s[end:], `",`) {
 			break
 		}
-		fields, at = append(fields, Field{s[at+1 : nameEnd], s[nameEnd+3 : end]}), end+2
+		fields, at = append(fields, Field{Name: s[at+1 : nameEnd], Value: s[nameEnd+3 : end]}), end+2
 	}
 	d.at, d.cmd.Fields = at, fields
 }

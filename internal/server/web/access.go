@@ -7,11 +7,11 @@ import (
 )
 
 // overTLS holds requests to tls.server.mode, and tells next whether they came over TLS.
-func (s *server) overTLS(next http.Handler) http.Handler {
+func (s *Server) overTLS(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("X-Content-Type-Options", "nosniff")
 		r = r.WithContext(r.Context()) // a copy
-		if r.TLS = tlsState(r.Context()); r.TLS == nil && s.security.RequireTLS {
+		if r.TLS = tlsState(r.Context()); r.TLS == nil && s.opts.RequireTLS {
 			http.Error(w, "use https: this node's tls.server.mode is enforcing", http.StatusForbidden)
 			return
 		}
@@ -23,8 +23,8 @@ func (s *server) overTLS(next http.Handler) http.Handler {
 func fromBrowser(r *http.Request) bool { return r.Header["Accept-Language"] != nil }
 
 // notRebound holds browsers to the console's host names. Scrapers use whatever name their discovery gives.
-func (s *server) notRebound(next http.Handler) http.Handler {
-	checked := console.OnOwnHosts(s.security, s.cfg.HTTPHosts(), next)
+func (s *Server) notRebound(next http.Handler) http.Handler {
+	checked := console.OnOwnHosts(s.opts.Rules != nil, s.opts.Hosts, next)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if fromBrowser(r) {
 			checked.ServeHTTP(w, r)
@@ -46,12 +46,12 @@ func notCrossSite(next http.Handler) http.Handler {
 }
 
 // login reports whether a request is an admin's. If it is no account's, login has answered it.
-func (s *server) login(w http.ResponseWriter, r *http.Request) (admin, ok bool) {
-	if s.security.Rules == nil {
+func (s *Server) login(w http.ResponseWriter, r *http.Request) (admin, ok bool) {
+	if s.opts.Rules == nil {
 		return true, true
 	}
 	accessKey, secretKey, _ := r.BasicAuth()
-	account, err := s.security.Rules().Login(accessKey, secretKey)
+	account, err := s.opts.Rules().Login(accessKey, secretKey)
 	if err != nil {
 		if !fromBrowser(r) { // which would keep the keys, and send them unasked to the console too
 			w.Header().Set("WWW-Authenticate", `Basic realm="dlnode", charset="UTF-8"`)
@@ -62,7 +62,7 @@ func (s *server) login(w http.ResponseWriter, r *http.Request) (admin, ok bool) 
 	return account.Admin() == nil, true
 }
 
-func (s *server) forAdmins(next http.Handler) http.Handler {
+func (s *Server) forAdmins(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if admin, ok := s.login(w, r); admin {
 			next.ServeHTTP(w, r)

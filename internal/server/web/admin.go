@@ -20,10 +20,10 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"dlnode/internal/base/acl"
+	"dlnode/internal/base/certs"
 	"dlnode/internal/base/meter"
 	"dlnode/internal/broker"
-	"dlnode/internal/node"
-	"dlnode/internal/node/config"
 	"dlnode/internal/server/web/console"
 	"dlnode/store"
 )
@@ -34,11 +34,24 @@ const (
 	defaultMaxNames                      = 500
 )
 
-type server struct {
-	cfg      *config.Config
-	security broker.Security
-	log      hclog.Logger
-	http     *http.Server
+// Options configure a Server. Addr and Logger are required.
+type Options struct {
+	Addr string
+	// Hosts are the names, beside localhost, by which browsers may reach a node without access control.
+	Hosts    []string
+	Pprof    bool // serve Go's profiles
+	MaxNames int  // how many topics or groups one metric names; zero means the default
+
+	Rules      func() *acl.Rules // nil without access control
+	TLS        certs.Source      // nil for plain HTTP only
+	RequireTLS bool              // for all but the health checks
+	Logger     hclog.Logger
+}
+
+// A Server is an open HTTP port.
+type Server struct {
+	opts Options
+	http *http.Server
 
 	parts    atomic.Pointer[parts] // nil until the store is open
 	draining atomic.Bool
@@ -58,13 +71,14 @@ type parts struct {
 	console *console.Console
 }
 
-// Open listens on cfg.HTTP.Addr, and serves until Close.
-func Open(cfg *config.Config, security broker.Security, log hclog.Logger) (node.HTTPPort, error) {
-	ln, err := net.Listen("tcp", cfg.HTTP.Addr)
+// Open listens on o.Addr, and serves until Close.
+func Open(o Options) (*Server, error) {
+	ln, err := net.Listen("tcp", o.Addr)
 	if err != nil {
 		return nil, fmt.Errorf("HTTP port (httpAddr): %w", err)
 	}
-	s := &server{cfg: cfg, security: security, log: log, scrapes: make(chan struct{}, maxScrapes)}
+	log := o.Logger
+	s := &Server{opts: o, scrapes: make(chan struct{}, maxScrapes)}
 	s.ctx, s.stop = context.WithCancel(context.Background())
 	s.http = &http.Server{
 		Handler:           http.MaxBytesHandler(s.routes(), maxBodyBytes),
@@ -72,19 +86,19 @@ func Open(cfg *config.Config, security broker.Security, log hclog.Logger) (node.
 		MaxHeaderBytes: maxHeaderBytes, ConnContext: withConn,
 		ErrorLog: log.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Warn}),
 	}
-	if security.Exposes(ln.Addr()) {
+	if o.Rules == nil && !ln.Addr().(*net.TCPAddr).IP.IsLoopback() {
 		log.Warn("the HTTP port is not on loopback, and ACL is off: whoever can connect may use the console; set aclEnable=true", "listen", ln.Addr().String())
 	}
 	log.Info("serving HTTP", "listen", ln.Addr().String())
 	s.wg.Go(func() {
-		if err := s.http.Serve(&listener{Listener: ln, tls: security.ServerTLS}); !errors.Is(err, http.ErrServerClosed) {
+		if err := s.http.Serve(&listener{Listener: ln, tls: o.TLS}); !errors.Is(err, http.ErrServerClosed) {
 			log.Error("the HTTP port has failed", "error", err)
 		}
 	})
 	return s, nil
 }
 
-func (s *server) routes() http.Handler {
+func (s *Server) routes() http.Handler {
 	guarded := http.NewServeMux()
 	guarded.HandleFunc("/", s.console)
 	guarded.Handle("GET /metrics", s.notRebound(http.HandlerFunc(s.metrics)))
@@ -98,8 +112,8 @@ func (s *server) routes() http.Handler {
 }
 
 // profiles leaves out pprof's cmdline, which may hold a secret.
-func (s *server) profiles() http.Handler {
-	if !s.cfg.HTTP.Pprof {
+func (s *Server) profiles() http.Handler {
+	if !s.opts.Pprof {
 		return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 			http.Error(w, "profiles are off: start the node with --pprof", http.StatusNotFound)
 		})
@@ -111,7 +125,7 @@ func (s *server) profiles() http.Handler {
 	return mux
 }
 
-func (s *server) console(w http.ResponseWriter, r *http.Request) {
+func (s *Server) console(w http.ResponseWriter, r *http.Request) {
 	if p := s.parts.Load(); p != nil {
 		p.console.ServeHTTP(w, r)
 	} else {
@@ -119,17 +133,20 @@ func (s *server) console(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-func (s *server) Serve(st *store.Store, b *broker.Broker) {
+// Serve adds the metrics and the console of a node that has begun to serve clients.
+func (s *Server) Serve(st *store.Store, b *broker.Broker) {
 	p := &parts{store: st, meter: st.Meter(), broker: b}
-	p.surveys = newSurveyor(func() *survey { return p.survey(s.ctx, cmp.Or(s.cfg.HTTP.MaxNames, defaultMaxNames)) }, s.log)
+	p.surveys = newSurveyor(func() *survey { return p.survey(s.ctx, cmp.Or(s.opts.MaxNames, defaultMaxNames)) }, s.opts.Logger)
 	s.wg.Go(func() { p.surveys.run(s.ctx) })
-	p.console = console.Open(console.Options{Store: st, Broker: b, Security: s.security, Logger: s.log, Hosts: s.cfg.HTTPHosts()})
+	p.console = console.Open(console.Options{Store: st, Broker: b, Logger: s.opts.Logger, Hosts: s.opts.Hosts})
 	s.parts.Store(p)
 }
 
-func (s *server) Drain() { s.draining.Store(true) }
+// Drain makes the node unready, since it has begun to stop.
+func (s *Server) Drain() { s.draining.Store(true) }
 
-func (s *server) Close() error {
+// Close must come before the broker's and the store's.
+func (s *Server) Close() error {
 	s.stop()
 	err := s.http.Close()
 	if p := s.parts.Load(); p != nil {

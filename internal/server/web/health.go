@@ -23,9 +23,9 @@ var (
 
 // healthz always says yes. A restart cures no slow recovery, hung disk or lost
 // quorum, and a node whose store has failed exits by itself.
-func (s *server) healthz(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") }
+func (s *Server) healthz(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") }
 
-func (s *server) readyz(w http.ResponseWriter, _ *http.Request) {
+func (s *Server) readyz(w http.ResponseWriter, _ *http.Request) {
 	if err := s.unready(); err != nil {
 		http.Error(w, err.Error(), http.StatusServiceUnavailable)
 	} else {
@@ -34,7 +34,7 @@ func (s *server) readyz(w http.ResponseWriter, _ *http.Request) {
 }
 
 // unready says why clients had better go to another node, or the next node had better not be restarted yet.
-func (s *server) unready() error {
+func (s *Server) unready() error {
 	p := s.parts.Load()
 	switch {
 	case p == nil:

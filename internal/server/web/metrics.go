@@ -24,7 +24,7 @@ const (
 	otherNames = "(other)"
 )
 
-func (s *server) metrics(w http.ResponseWriter, r *http.Request) {
+func (s *Server) metrics(w http.ResponseWriter, r *http.Request) {
 	admin, ok := s.login(w, r)
 	if !ok {
 		return
@@ -42,7 +42,7 @@ func (s *server) metrics(w http.ResponseWriter, r *http.Request) {
 }
 
 // page names topics and groups only if it is told to.
-func (s *server) page(ctx context.Context, named bool) (p page) {
+func (s *Server) page(ctx context.Context, named bool) (p page) {
 	p.metric("dlnode_build_info", "Always 1; the labels say which build this is.", "version", "commit", "goversion")(
 		1, version.Version(), version.Commit(), runtime.Version())
 	if n := s.parts.Load(); n != nil {

@@ -17,9 +17,9 @@ import (
 	"go.uber.org/goleak"
 
 	"dlnode/internal/base/testutil"
-	"dlnode/internal/broker"
 	"dlnode/internal/node"
 	"dlnode/internal/node/config"
+	"dlnode/internal/server/clientport"
 	"dlnode/internal/server/remoting"
 	"dlnode/internal/tool/client"
 	"dlnode/store"
@@ -37,7 +37,7 @@ type testNode struct {
 	t       *testing.T
 	flags   config.Flags
 	client  *client.Client
-	port    *server
+	port    *Server
 	drained func() // is called as the node begins to stop
 	stop    func()
 }
@@ -61,13 +61,16 @@ func (n *testNode) start(set ...string) *testNode {
 func (n *testNode) run(cfg *config.Config) *testNode {
 	n.t.Helper()
 	ctx, cancel := context.WithCancel(context.Background())
-	opened, ended := make(chan *server, 1), make(chan error, 1)
+	opened, ended := make(chan *Server, 1), make(chan error, 1)
 	go func() {
 		log := hclog.New(&hclog.LoggerOptions{Name: n.flags.ID, Level: hclog.Warn, Output: n.t.Output()})
-		ended <- node.RunWithHTTP(ctx, cfg, log, func(cfg *config.Config, security broker.Security, log hclog.Logger) (node.HTTPPort, error) {
-			port, err := Open(cfg, security, log)
+		ended <- node.RunWithHTTP(ctx, cfg, log, func(cfg *config.Config, security clientport.Security, log hclog.Logger) (node.HTTPPort, error) {
+			port, err := Open(Options{
+				Addr: cfg.HTTP.Addr, Hosts: cfg.HTTPHosts(), Pprof: cfg.HTTP.Pprof, MaxNames: cfg.HTTP.MaxNames,
+				Rules: security.Rules, TLS: security.ServerTLS, RequireTLS: security.RequireTLS, Logger: log,
+			})
 			if err == nil {
-				opened <- port.(*server)
+				opened <- port
 			}
 			return watchedPort{port, n.drained}, err
 		})

@@ -6,11 +6,12 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"dlnode/internal/base/disk"
 	"dlnode/internal/base/meter"
-	"dlnode/internal/broker"
+	"dlnode/internal/base/record"
 	"dlnode/internal/broker/consumers"
 	"dlnode/store"
 )
@@ -135,7 +136,7 @@ func (p *parts) survey(ctx context.Context, maxNames int) *survey {
 
 	lags := tally{p, v, oldest, map[names]backlog{}}
 	for l := range p.broker.Backlogs() {
-		if lags.add(names{l.Group, l.Topic}, l.Lag(), l.Topic, l.Queue, l.Next); ctx.Err() != nil {
+		if lags.add(names{l.Group, l.Topic}, l.Lag(), l.Topic, l.ID, l.Next); ctx.Err() != nil {
 			break
 		}
 	}
@@ -144,7 +145,7 @@ func (p *parts) survey(ctx context.Context, maxNames int) *survey {
 
 	dead := tally{p, v, newest, map[names]backlog{}}
 	for _, q := range p.store.Queues() {
-		if group, ok := broker.DeadLettersOf(q.Topic); ok && ctx.Err() == nil {
+		if group, ok := strings.CutPrefix(q.Topic, record.DeadLetterPrefix); ok && ctx.Err() == nil {
 			dead.add(names{group: group}, q.MaxOffset-q.MinOffset, q.Topic, q.QueueID, q.MaxOffset-1)
 		}
 	}

@@ -11,7 +11,7 @@ import (
 
 	"dlnode/internal/base/disk"
 	"dlnode/internal/base/wait"
-	"dlnode/internal/server/remoting"
+	"dlnode/internal/broker"
 	"dlnode/internal/tool/client"
 	"dlnode/store"
 )
@@ -261,11 +261,11 @@ func (r *run) copyBase(ctx context.Context, pos int64) (file, error) {
 	var base []byte
 	for more := true; more && len(base) <= maxBase; {
 		ctx, cancel := context.WithTimeout(ctx, r.Timeout)
-		data, err := r.Node.ReadBase(ctx, pos, int64(len(base)), remoting.MaxBackupRead)
+		data, err := r.Node.ReadBase(ctx, pos, int64(len(base)), broker.MaxBackupRead)
 		if cancel(); err != nil {
 			return file{}, err
 		}
-		base, more = append(base, data...), len(data) == remoting.MaxBackupRead
+		base, more = append(base, data...), len(data) == broker.MaxBackupRead
 	}
 	if _, sound := disk.Unseal(base); !sound || len(base) > maxBase {
 		return file{}, fmt.Errorf("the node's base state at pos %d is damaged, or has more than %d bytes", pos, maxBase)

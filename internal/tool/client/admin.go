@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"dlnode/internal/base/schema"
+	"dlnode/internal/broker"
 	"dlnode/internal/server/remoting"
 )
 
@@ -123,10 +124,10 @@ func (c *Client) DeleteGroup(ctx context.Context, consumerGroup string) error {
 }
 
 // DescribeGroups returns how each of some groups is doing, in their order.
-func (c *Client) DescribeGroups(ctx context.Context, names ...string) (all []remoting.GroupState, err error) {
-	for some := range slices.Chunk(names, remoting.MaxGroupsDescribed) {
+func (c *Client) DescribeGroups(ctx context.Context, names ...string) (all []broker.GroupState, err error) {
+	for some := range slices.Chunk(names, broker.MaxGroupsDescribed) {
 		body, err := json.Marshal(some)
-		var states []remoting.GroupState
+		var states []broker.GroupState
 		if err == nil {
 			err = c.readJSON(ctx, &remoting.Command{Code: remoting.DescribeGroups, Body: body}, &states)
 		}

@@ -11,7 +11,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"strings"
 	"sync"
 
 	"dlnode/internal/server/remoting"
@@ -69,13 +68,15 @@ func (c *Client) connect(ctx context.Context) (*remoting.Client, error) {
 type Error struct {
 	Code   int32
 	Remark string
+	// UnknownOutcome says that the write may have been made all the same.
+	UnknownOutcome bool
 }
 
 func (e *Error) Error() string { return fmt.Sprintf("%s (code %d)", e.Remark, e.Code) }
 
 // Is makes an answer that leaves a write in doubt match store.ErrUnknownOutcome.
 func (e *Error) Is(target error) bool {
-	return target == store.ErrUnknownOutcome && e.Code == remoting.SystemError && strings.HasPrefix(e.Remark, remoting.OutcomeUnknown)
+	return target == store.ErrUnknownOutcome && e.UnknownOutcome
 }
 
 // HasCode reports whether err is a node's answer with that response code.
@@ -87,7 +88,7 @@ func HasCode(err error, code int32) bool {
 // read makes a request that changes nothing. A response whose code is not
 // Success comes with an Error.
 func (c *Client) read(ctx context.Context, req *remoting.Command) (*remoting.Command, error) {
-	return c.call(ctx, req, ErrNoAnswer)
+	return c.call(ctx, req, errReadFailed)
 }
 
 // write is read for a request that is in doubt if it gets no answer.
@@ -95,8 +96,10 @@ func (c *Client) write(ctx context.Context, req *remoting.Command) (*remoting.Co
 	return c.call(ctx, req, store.ErrUnknownOutcome)
 }
 
-// ErrNoAnswer marks a read that was sent and got no answer. Such a write is store.ErrUnknownOutcome.
-var ErrNoAnswer = errors.New("request failed")
+var errReadFailed = errors.New("request failed")
+
+// ErrNoAnswer says that a request got no response: the connection ended, or the time ran out.
+var ErrNoAnswer = errors.New("no answer")
 
 func (c *Client) call(ctx context.Context, req *remoting.Command, unanswered error) (*remoting.Command, error) {
 	conn, err := c.connect(ctx)
@@ -106,10 +109,10 @@ func (c *Client) call(ctx context.Context, req *remoting.Command, unanswered err
 	req.Encoding = c.Encoding
 	resp, err := conn.Call(ctx, req)
 	if err != nil {
-		return nil, fmt.Errorf("%w: no answer from %s: %w", unanswered, c.addr, err)
+		return nil, fmt.Errorf("%w: %w from %s: %w", unanswered, ErrNoAnswer, c.addr, err)
 	}
 	if resp.Code != remoting.Success {
-		return resp, &Error{resp.Code, resp.Remark}
+		return resp, &Error{resp.Code, resp.Remark, resp.IsUnknownOutcome()}
 	}
 	return resp, nil
 }

@@ -1,11 +1,7 @@
 package client
 
 import (
-	"bytes"
-	"compress/zlib"
 	"context"
-	"fmt"
-	"io"
 	"math"
 	"time"
 
@@ -69,44 +65,4 @@ func (c *Client) Lookup(ctx context.Context, pos int64) ([]store.Message, error)
 		return nil, err
 	}
 	return store.Records(resp.Body).Messages()
-}
-
-// The compression bits of a message's SysFlag.
-const (
-	compressed = 0x1
-	codecMask  = 0x700
-	codecZlib  = 0x300 // as does 0, from older clients
-)
-
-// maxInflated bounds what a small hostile body can cost.
-const maxInflated = 64 << 20
-
-// OpenBody is Inflate for a caller that may not want all of it. It sets no bound.
-func OpenBody(m *store.Message) (io.Reader, error) {
-	if m.SysFlag&compressed == 0 {
-		return bytes.NewReader(m.Body), nil
-	}
-	if codec := m.SysFlag & codecMask; codec != 0 && codec != codecZlib {
-		return nil, fmt.Errorf("its codec %d is not zlib", codec>>8)
-	}
-	return zlib.NewReader(bytes.NewReader(m.Body))
-}
-
-// Inflate returns m's body as its producer's application gave it.
-func Inflate(m *store.Message) ([]byte, error) {
-	if m.SysFlag&compressed == 0 {
-		return m.Body, nil
-	}
-	r, err := OpenBody(m)
-	if err != nil {
-		return nil, err
-	}
-	body, err := io.ReadAll(io.LimitReader(r, maxInflated+1))
-	if err != nil {
-		return nil, err
-	}
-	if len(body) > maxInflated {
-		return nil, fmt.Errorf("it inflates to over %d MiB", maxInflated>>20)
-	}
-	return body, nil
 }

@@ -15,15 +15,13 @@ import (
 	"io/fs"
 	"net/http"
 	"net/url"
-	"strings"
 	"sync"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
 
 	"dlnode/internal/broker"
-	"dlnode/internal/server/remoting"
-	"dlnode/internal/tool/client"
+	"dlnode/internal/broker/refusal"
 	"dlnode/store"
 )
 
@@ -38,10 +36,9 @@ const (
 
 // Options configure a Console. All but Hosts are required.
 type Options struct {
-	Store    *store.Store
-	Broker   *broker.Broker
-	Security broker.Security
-	Logger   hclog.Logger
+	Store  *store.Store
+	Broker *broker.Broker
+	Logger hclog.Logger
 	// Hosts are the names, beside localhost, by which browsers may reach a node without access control.
 	Hosts []string
 }
@@ -59,7 +56,7 @@ type Console struct {
 
 // Open starts to watch the group's members, until Close.
 func Open(o Options) *Console {
-	c := &Console{opts: o, watcher: newWatcher(o.Broker.Pulse, o.Security.DialNode), calls: make(chan struct{}, maxCalls)}
+	c := &Console{opts: o, watcher: newWatcher(o.Broker.Pulse, o.Broker.Options().Dialer.DialNode), calls: make(chan struct{}, maxCalls)}
 	files, _ := fs.Sub(web, "web") // fails only for a malformed name
 	mux := http.NewServeMux()
 	mux.Handle("GET /", http.FileServerFS(files))
@@ -105,7 +102,6 @@ type call struct {
 	query     url.Values
 	accessKey string // empty without access control
 	visitor   *broker.Visitor
-	node      *client.Client
 }
 
 // download is an answer that is not JSON.
@@ -114,8 +110,7 @@ type download []byte
 func (c *Console) api(answer func(*call) (any, error)) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		if err := c.run(w, r, answer); err != nil {
-			status, text := explain(err)
-			http.Error(w, text, status)
+			http.Error(w, err.Error(), statusOf(err))
 		}
 	}
 }
@@ -135,12 +130,16 @@ func send(w http.ResponseWriter, result any) {
 // run keeps its turn until the answer is sent, or each slow reader would hold a body in memory.
 func (c *Console) run(w http.ResponseWriter, r *http.Request, answer func(*call) (any, error)) error {
 	accessKey, secretKey := keysOf(r)
-	visitor, err := c.opts.Broker.Admit(accessKey, secretKey)
-	if err != nil {
+	visitor, err := c.opts.Broker.Visit(accessKey, secretKey)
+	if refusal.Is(err, refusal.Denied) {
 		// With no WWW-Authenticate, or the browser would ask by itself, and send the keys unasked from then on.
 		return refuse(http.StatusUnauthorized, "No account has this access key and secret key.")
+	} else if err != nil {
+		return err
 	}
-	if c.opts.Security.Rules == nil {
+	// The browser need not wait for a request that a silent leader has left open. The broker's Close waits for it.
+	defer func() { go visitor.Close() }()
+	if c.opts.Broker.Options().Rules == nil {
 		accessKey = ""
 	}
 	ctx, cancel := context.WithTimeout(r.Context(), callLimit)
@@ -151,10 +150,7 @@ func (c *Console) run(w http.ResponseWriter, r *http.Request, answer func(*call)
 	case <-ctx.Done():
 		return refuse(http.StatusServiceUnavailable, "The console is busy with other requests.")
 	}
-	node := client.New("this node")
-	node.Dial = visitor.Dial
-	defer node.Close()
-	result, err := answer(&call{c, ctx, r, r.URL.Query(), accessKey, visitor, node})
+	result, err := answer(&call{c, ctx, r, r.URL.Query(), accessKey, visitor})
 	if err == nil {
 		send(w, result)
 	}
@@ -169,36 +165,33 @@ func keysOf(r *http.Request) (accessKey, secretKey string) {
 	return accessKey, secretKey
 }
 
-// A refusal is an error that knows its HTTP status.
-type refusal struct {
+// An httpError is an error that knows its HTTP status.
+type httpError struct {
 	status int
 	text   string
 }
 
-func (r *refusal) Error() string { return r.text }
+func (e *httpError) Error() string { return e.text }
 
 func refuse(status int, format string, args ...any) error {
-	return &refusal{status, fmt.Sprintf(format, args...)}
+	return &httpError{status, fmt.Sprintf(format, args...)}
 }
 
-// explain gives the status and the words with which an error is answered.
-func explain(err error) (status int, text string) {
-	if r, ok := errors.AsType[*refusal](err); ok {
-		return r.status, r.text
+// statusOf gives the HTTP status with which an error is answered.
+func statusOf(err error) int {
+	if e, ok := errors.AsType[*httpError](err); ok {
+		return e.status
 	}
-	text = err.Error()
-	if e, ok := errors.AsType[*client.Error](err); ok {
-		text = e.Remark
+	switch refusal.KindOf(err) {
+	case refusal.Denied:
+		return http.StatusForbidden
+	case refusal.UnknownOutcome:
+		return http.StatusGatewayTimeout
+	case refusal.NoTopic, refusal.NoGroup:
+		return http.StatusNotFound
+	default:
+		return http.StatusServiceUnavailable
 	}
-	switch {
-	case strings.HasPrefix(text, "access denied:"): // RocketMQ has no code for it
-		return http.StatusForbidden, text
-	case errors.Is(err, store.ErrUnknownOutcome):
-		return http.StatusGatewayTimeout, text
-	case client.HasCode(err, remoting.TopicNotExist), client.HasCode(err, remoting.GroupNotExist):
-		return http.StatusNotFound, text
-	}
-	return http.StatusServiceUnavailable, text
 }
 
 func (c *call) session() (any, error) {

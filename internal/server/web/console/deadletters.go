@@ -3,15 +3,17 @@ package console
 import (
 	"cmp"
 	"encoding/json"
+	"errors"
+	"math"
 	"mime"
 	"net/http"
 	"strings"
 
 	"github.com/hashicorp/go-hclog"
 
+	"dlnode/internal/base/schema"
 	"dlnode/internal/broker"
-	"dlnode/internal/server/remoting"
-	"dlnode/internal/tool/client"
+	"dlnode/internal/broker/refusal"
 	"dlnode/store"
 )
 
@@ -24,14 +26,14 @@ func (c *call) deadLetters() (any, error) {
 		return nil, err
 	}
 	watches := c.visitor.MayWatch(group) == nil
-	result, err := c.newest(broker.DeadLetterTopic(group), func(m *store.Message) messageRow {
+	result, err := c.newest(schema.DeadLetterTopic(group), func(m *store.Message) messageRow {
 		row := rowOf(m)
 		if watches {
 			row.ResentTime = c.resentTime(group, m)
 		}
 		return row
 	})
-	if client.HasCode(err, remoting.TopicNotExist) { // it comes with the first of them
+	if refusal.Is(err, refusal.NoTopic) { // it comes with the first of them
 		err = nil
 	}
 	return result, err
@@ -42,7 +44,7 @@ func (c *call) resentTime(group string, dead *store.Message) (ms int64) {
 	const origin = "ORIGIN_MESSAGE_ID"
 	firstKey, _, _ := strings.Cut(dead.Properties.Get("KEYS"), " ")
 	res, err := c.opts.Store.Query(store.Query{
-		Topic: broker.RetryTopic(group), Key: cmp.Or(dead.Properties.Get("UNIQ_KEY"), firstKey), Begin: dead.StoreTime, MaxCount: maxRetriesRead,
+		Topic: schema.RetryTopic(group), Key: cmp.Or(dead.Properties.Get("UNIQ_KEY"), firstKey), Begin: dead.StoreTime, MaxCount: maxRetriesRead,
 	})
 	if err != nil {
 		return 0
@@ -70,12 +72,16 @@ func (c *call) resend() (any, error) {
 	switch {
 	case err != nil:
 		return nil, err
-	case m.Topic != broker.DeadLetterTopic(order.Group):
+	case m.Topic != schema.DeadLetterTopic(order.Group):
 		return nil, refuse(http.StatusBadRequest, "message %s is no dead letter of group %.255q", m.ID(), order.Group)
 	case c.visitor.MayWatch(order.Group) == nil && !c.opts.Broker.TakesRetries(order.Group):
 		return nil, refuse(http.StatusConflict, "group %s has no retry queue to resend through: set its retryQueueNums to 1", order.Group)
 	}
-	if err := c.node.Resend(c.ctx, order.Group, m.Pos); err != nil {
+	// It comes after the shortest delay, and its count of tries goes on from where it was.
+	_, err = broker.Ask(c.ctx, c.visitor, broker.SendBack, broker.Failure{Group: order.Group, Pos: m.Pos, Level: 1, MaxTries: math.MaxInt32})
+	if err != nil && errors.Is(err, c.ctx.Err()) { // the request is still under way
+		return nil, refusal.New(refusal.UnknownOutcome, "%v: %v", store.ErrUnknownOutcome, err)
+	} else if err != nil {
 		return nil, err
 	}
 	c.opts.Logger.Info("resent a dead letter", "group", order.Group, "id", m.ID(), "account", hclog.Quote(c.accessKey), "browser", c.request.RemoteAddr)

@@ -8,10 +8,10 @@ import (
 	"slices"
 	"time"
 
+	"dlnode/internal/base/schema"
 	"dlnode/internal/broker"
 	"dlnode/internal/broker/consumers"
-	"dlnode/internal/server/remoting"
-	"dlnode/internal/tool/client"
+	"dlnode/internal/broker/refusal"
 )
 
 const (
@@ -57,7 +57,7 @@ func (c *call) groupPage(lags map[string]map[string]int64, start string) page[gr
 	for name, byTopic := range lags {
 		row := groupRow{Name: name, Topics: []string{}}
 		for _, topic := range slices.Sorted(maps.Keys(byTopic)) {
-			if row.Lag += byTopic[topic]; topic != broker.RetryTopic(name) && len(row.Topics) < maxTopicsNamed {
+			if row.Lag += byTopic[topic]; topic != schema.RetryTopic(name) && len(row.Topics) < maxTopicsNamed {
 				row.Topics = append(row.Topics, topic)
 			}
 		}
@@ -73,14 +73,17 @@ func (c *call) groupPage(lags map[string]map[string]int64, start string) page[gr
 func (c *call) completeGroups(rows []groupRow) {
 	ctx, cancel := context.WithTimeout(c.ctx, leaderLimit)
 	defer cancel()
-	var names []string
+	var names broker.GroupNames
 	for i := range rows {
 		names, rows[i].DeadLetters = append(names, rows[i].Name), c.deadLetterCount(ctx, rows[i].Name)
 	}
-	if _, _, led := c.opts.Store.Leader(); !led {
+	if _, _, led := c.opts.Store.Leader(); !led || len(names) == 0 {
 		return
 	}
-	states, _ := c.node.DescribeGroups(ctx, names...)
+	states, err := broker.Ask(ctx, c.visitor, broker.DescribeGroups, names)
+	if err != nil || len(states) != len(rows) {
+		return
+	}
 	for i, s := range states {
 		rows[i].Consumers, rows[i].Problems = new(len(s.Members)), s.Problems
 		for _, id := range s.Members {
@@ -91,17 +94,17 @@ func (c *call) completeGroups(rows []groupRow) {
 }
 
 func (c *call) deadLetterCount(ctx context.Context, group string) *int64 {
-	topic := broker.DeadLetterTopic(group)
+	topic := schema.DeadLetterTopic(group)
 	if c.visitor.MayRead(topic) != nil {
 		return nil
 	}
-	stats, err := c.node.TopicStats(ctx, topic)
-	if err != nil && !client.HasCode(err, remoting.TopicNotExist) {
+	stats, err := broker.Ask(ctx, c.visitor, broker.GetTopicStats, topic)
+	if err != nil && !refusal.Is(err, refusal.NoTopic) {
 		return nil
 	}
 	var count int64
 	for _, q := range stats {
-		count += q.Value.MaxOffset - q.Value.MinOffset
+		count += q.MaxOffset - q.MinOffset
 	}
 	return &count
 }
@@ -111,23 +114,22 @@ func (c *call) group() (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	progress, err := c.node.Progress(c.ctx, name, "")
+	progress, err := broker.Ask(c.ctx, c.visitor, broker.GetProgress, broker.ProgressQuery{Group: name})
 	if err != nil {
 		return nil, err
 	}
-	if len(progress) == 0 && c.visitor.Lags()[name] == nil {
+	if len(progress.Queues) == 0 && c.visitor.Lags()[name] == nil {
 		return nil, refuse(http.StatusNotFound, "group %s does not exist", name)
 	}
 	row := groupRow{Name: name}
 	var queues []progressRow
-	for _, q := range progress {
+	for _, q := range progress.Queues {
 		if !c.visitor.Sees(q.Topic) {
 			continue
 		}
-		p := q.Value
-		r := progressRow{q.Topic, q.ID, p.MaxOffset, nil, p.Lag, p.LastTime}
-		if !p.NoOffset {
-			r.Offset = &p.Offset
+		r := progressRow{q.Topic, q.ID, q.End, nil, q.Lag(), q.LastTime}
+		if q.HasOffset {
+			r.Offset = &q.Offset
 		}
 		queues, row.Lag = append(queues, r), row.Lag+r.Lag
 	}

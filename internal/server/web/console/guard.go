@@ -7,8 +7,6 @@ import (
 	"net/url"
 	"slices"
 	"strings"
-
-	"dlnode/internal/broker"
 )
 
 // policy allows the page's own files and requests, and no way to turn text into markup or script.
@@ -17,7 +15,7 @@ const policy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src
 
 // guard keeps other sites from framing the console, reading it or acting through it.
 func guard(o Options, next http.Handler) http.Handler {
-	next = OnOwnHosts(o.Security, o.Hosts, http.NewCrossOriginProtection().Handler(next))
+	next = OnOwnHosts(o.Broker.Options().Rules != nil, o.Hosts, http.NewCrossOriginProtection().Handler(next))
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		h := w.Header()
 		h.Set("Content-Security-Policy", policy)
@@ -29,9 +27,9 @@ func guard(o Options, next http.Handler) http.Handler {
 }
 
 // OnOwnHosts refuses a site that has pointed its name at this node. With access control there is no need: it has no keys.
-func OnOwnHosts(security broker.Security, hosts []string, next http.Handler) http.Handler {
+func OnOwnHosts(hasACL bool, hosts []string, next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if host := (&url.URL{Host: r.Host}).Hostname(); security.Rules == nil && !isOwnHost(host, hosts) {
+		if host := (&url.URL{Host: r.Host}).Hostname(); !hasACL && !isOwnHost(host, hosts) {
 			http.Error(w, fmt.Sprintf("This node has no ACL, so it answers no browser under the name %.255q, which could be another site's. "+
 				"Use the node's IP address, or add the name to httpAllowedHosts.", host), http.StatusForbidden)
 			return

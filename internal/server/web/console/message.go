@@ -10,10 +10,10 @@ import (
 	"unicode"
 	"unicode/utf8"
 
+	"dlnode/internal/base/record"
 	"dlnode/internal/broker"
-	"dlnode/internal/server/remoting"
-	"dlnode/internal/tool/client"
-	"dlnode/internal/tool/trace"
+	"dlnode/internal/broker/refusal"
+	"dlnode/internal/broker/trace"
 	"dlnode/store"
 )
 
@@ -45,7 +45,7 @@ func rowOf(m *store.Message) messageRow {
 
 // headOf returns the start of a body, and whether there is more. With an error it could not be inflated, and comes as it is stored.
 func headOf(m *store.Message, limit int) (head []byte, cut bool, err error) {
-	r, err := client.OpenBody(m)
+	r, err := record.OpenBody(m.SysFlag, m.Body)
 	if err == nil {
 		head, err = io.ReadAll(io.LimitReader(r, int64(limit)+1))
 	}
@@ -67,19 +67,25 @@ func textOf(head []byte, cut bool) *string {
 	return &text
 }
 
+// messagesAt returns the message at a position in the log.
+func (c *call) messagesAt(pos int64) ([]store.Message, error) {
+	records, err := broker.Ask(c.ctx, c.visitor, broker.FindByPos, broker.RecordAt(pos))
+	if err != nil {
+		return nil, err
+	}
+	return records.Messages()
+}
+
 // lookup returns the message that has an offset id.
 func (c *call) lookup(id string) (*store.Message, error) {
 	_, pos, err := store.ParseID(id)
 	if err != nil {
 		return nil, badInput(err)
 	}
-	found, err := c.node.Lookup(c.ctx, pos)
-	if client.HasCode(err, remoting.SystemError) {
-		if status, text := explain(err); status != http.StatusForbidden {
-			return nil, refuse(http.StatusNotFound, "no message can be read at this id: %s", text)
-		}
-	}
-	if err != nil {
+	found, err := c.messagesAt(pos)
+	if err != nil && refusal.KindOf(err) == refusal.Failed && c.ctx.Err() == nil {
+		return nil, refuse(http.StatusNotFound, "no message can be read at this id: %v", err)
+	} else if err != nil {
 		return nil, err
 	}
 	// Only the position is looked up, and another broker's id may share it.
@@ -115,7 +121,7 @@ func (c *call) message() (any, error) {
 		messageRow: rowOf(m), StoredIn: m.Topic, QueueID: m.QueueID, QueueOffset: m.QueueOffset,
 		BornTime: m.BornTime.UnixMilli(), BornHost: m.BornHost.String(), Tries: m.ReconsumeTimes, Properties: [][2]string{},
 	}
-	if group, dead := broker.DeadLettersOf(m.Topic); dead {
+	if group, dead := strings.CutPrefix(m.Topic, record.DeadLetterPrefix); dead {
 		d.DeadFor = group
 	}
 	for name, value := range m.Properties.All() {
@@ -135,14 +141,14 @@ func (c *call) body() (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	if body, err := client.Inflate(m); err == nil {
+	if body, err := record.Inflate(m.SysFlag, m.Body); err == nil {
 		return download(body), nil
 	}
 	return download(m.Body), nil
 }
 
 func (c *call) trace() (any, error) {
-	found, err := trace.Find(c.ctx, c.node, trace.Query{ID: c.query.Get("id")})
+	found, err := trace.Find(c.ctx, c.visitor, trace.Query{ID: c.query.Get("id")})
 	if errors.Is(err, trace.ErrNotFound) {
 		return nil, refuse(http.StatusNotFound, "%v", err)
 	} else if err != nil {

@@ -34,7 +34,7 @@ func (w *watcher) memberRows() []memberRow {
 		row := p.row()
 		if own := w.self.status; p.status == nil && p.ID == own.Leader && isClassic(own) { // as a Java master is
 			row.Role = string(store.RoleMaster)
-		} else if p.status == nil && own.Role == string(store.RoleSlave) && p.node == nil {
+		} else if p.status == nil && own.Role == store.RoleSlave && p.ClientAddr == "" {
 			row.Reachable = false
 		}
 		rows = append(rows, row)
@@ -60,7 +60,7 @@ func (p *peer) row() memberRow {
 	if s == nil {
 		return row
 	}
-	row.Role, row.Reachable, row.End, row.Size, row.Problem = s.Role, true, &s.MaxOffset, s.MaxOffset-s.MinOffset, s.Problem
+	row.Role, row.Reachable, row.End, row.Size, row.Problem = string(s.Role), true, &s.MaxPos, s.MaxPos-s.MinPos, s.Problem
 	if row.Problem == "" && s.Disk != "" {
 		row.Problem = "disk: " + s.Disk
 	}
@@ -120,7 +120,7 @@ func (c *call) overview() (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	w, now, status := c.watcher, time.Now(), c.opts.Store.Status()
+	w, now, status, names := c.watcher, time.Now(), c.opts.Store.Status(), c.opts.Broker.Options()
 	w.mu.Lock()
 	members, samples := w.members, w.samples // neither is written to once it is published
 	w.mu.Unlock()
@@ -133,7 +133,7 @@ func (c *call) overview() (any, error) {
 		Latest  point       `json:"latest"`
 		Points  []point     `json:"points"`
 	}{
-		c.opts.Broker.Name(), status.Role != store.RoleMaster && status.Role != store.RoleSlave, status.Term, members, now.UnixMilli(),
+		names.ClusterName + " / " + names.BrokerName, !isClassic(&status), status.Term, members, now.UnixMilli(),
 		pointOf(samples[max(len(samples)-latestSamples, 0):]), pointsOf(samples, now, time.Duration(min(seconds, int64(historySpan/time.Second)))*time.Second),
 	}, nil
 }

@@ -5,7 +5,7 @@ import (
 	"strconv"
 	"strings"
 
-	"dlnode/internal/broker"
+	"dlnode/internal/base/schema"
 	"dlnode/store"
 )
 
@@ -71,5 +71,5 @@ func (c *call) topicName(parameter string) (string, error) {
 
 func (c *call) groupName(parameter string) (string, error) {
 	name := c.query.Get(parameter)
-	return name, badInput(broker.CheckGroup(name))
+	return name, badInput(schema.CheckGroupName(name))
 }

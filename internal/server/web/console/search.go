@@ -10,7 +10,9 @@ import (
 	"strings"
 	"time"
 
-	"dlnode/internal/tool/trace"
+	"dlnode/internal/broker"
+	"dlnode/internal/broker/refusal"
+	"dlnode/internal/broker/trace"
 	"dlnode/store"
 )
 
@@ -34,9 +36,9 @@ func (c *call) find() (any, error) {
 		}
 	}
 	result := found{Rows: []messageRow{}, Notes: []string{}}
-	traced, err := trace.Find(c.ctx, c.node, q)
+	traced, err := trace.Find(c.ctx, c.visitor, q)
 	if errors.Is(err, trace.ErrNotFound) {
-		if why, ok := strings.CutPrefix(err.Error(), trace.ErrNotFound.Error()); ok && why != "" {
+		if errors.Unwrap(err) != nil { // it says why
 			result.Notes = append(result.Notes, err.Error())
 		}
 	} else if err != nil {
@@ -87,10 +89,10 @@ func (c *call) newest(topic string, row func(*store.Message) messageRow) (found,
 			result.Older = s.last + 1
 			break
 		}
-		messages, lookupErr := c.node.Lookup(c.ctx, s.last)
+		messages, lookupErr := c.messagesAt(s.last)
 		if lookupErr == nil {
 			result.Rows = append(result.Rows, row(&messages[0]))
-		} else if status, _ := explain(lookupErr); status == http.StatusForbidden {
+		} else if refusal.Is(lookupErr, refusal.Denied) {
 			hidden++
 			result.Notes = []string{"Messages that come from topics which this account may not read are left out."}
 		} else {
@@ -109,7 +111,7 @@ func (c *call) stretches(topic string) (all []*stretch, err error) {
 	if err := cmp.Or(queueErr, fromErr, toErr, beforeErr, c.visitor.MayRead(topic)); err != nil {
 		return nil, err
 	}
-	settings, err := c.node.TopicSettings(c.ctx, topic)
+	settings, err := broker.Ask(c.ctx, c.visitor, broker.GetTopic, topic)
 	if err != nil {
 		return nil, err
 	}

@@ -2,7 +2,9 @@ package console
 
 import (
 	"slices"
+	"strings"
 
+	"dlnode/internal/base/record"
 	"dlnode/internal/broker"
 )
 
@@ -26,7 +28,7 @@ func (c *call) topics() (any, error) {
 	kind := c.query.Get("kind")
 	names := slices.DeleteFunc(c.visitor.Topics(), func(name string) bool {
 		if kind == "dead" {
-			group, dead := broker.DeadLettersOf(name)
+			group, dead := strings.CutPrefix(name, record.DeadLetterPrefix)
 			return !dead || !c.matches(group)
 		}
 		return c.opts.Broker.IsSystemTopic(name) != (kind == "system") || !c.matches(name)
@@ -38,16 +40,16 @@ func (c *call) topics() (any, error) {
 }
 
 func (c *call) describeTopic(name string) (row topicRow, queues []queueRow, err error) {
-	settings, err := c.node.TopicSettings(c.ctx, name)
+	settings, err := broker.Ask(c.ctx, c.visitor, broker.GetTopic, name)
 	if err != nil {
 		return row, nil, err
 	}
-	stats, err := c.node.TopicStats(c.ctx, name)
+	stats, err := broker.Ask(c.ctx, c.visitor, broker.GetTopicStats, name)
 	row = topicRow{Name: name, Queues: len(stats), Perm: settings.Perm}
-	for _, q := range stats {
-		row.Messages += q.Value.MaxOffset - q.Value.MinOffset
-		row.LastTime = max(row.LastTime, q.Value.LastTime)
-		queues = append(queues, queueRow{q.ID, q.Value.MinOffset, q.Value.MaxOffset, q.Value.LastTime})
+	for id, q := range stats {
+		row.Messages += q.MaxOffset - q.MinOffset
+		row.LastTime = max(row.LastTime, q.LastTime)
+		queues = append(queues, queueRow{int32(id), q.MinOffset, q.MaxOffset, q.LastTime})
 	}
 	return row, queues, err
 }

@@ -3,7 +3,7 @@ package console
 import (
 	"cmp"
 	"context"
-	"encoding/json"
+	"errors"
 	"maps"
 	"slices"
 	"sync"
@@ -11,8 +11,9 @@ import (
 
 	"dlnode/internal/base/meter"
 	"dlnode/internal/base/wait"
-	"dlnode/internal/server/remoting"
-	"dlnode/internal/tool/client"
+	"dlnode/internal/broker"
+	"dlnode/internal/broker/refusal"
+	"dlnode/store"
 )
 
 const (
@@ -25,8 +26,8 @@ const (
 // A watcher asks every member for its pulse. Sends count on the leader and pulls where
 // they are served, so only the sum is the group's, and its history outlives any other member.
 type watcher struct {
-	own  func() remoting.Pulse
-	dial client.Dialer
+	own  func() broker.Pulse
+	dial dialFunc
 
 	// Only run uses these.
 	self  peer
@@ -37,15 +38,17 @@ type watcher struct {
 	samples []sample // oldest first
 }
 
+type dialFunc func(ctx context.Context, addr string) (broker.Node, error)
+
 // A peer is a member, as the last round found it.
 type peer struct {
-	client.Member
-	node   *client.Client // nil while its address is unknown
-	named  time.Time      // when a status last listed it
-	silent bool           // it was asked, and gave no answer
-	status *client.Status // nil unless it gave its pulse
-	total  traffic        // valid with status
-	gained traffic        // in the last round
+	store.Member
+	node   broker.Node   // nil while there is no connection
+	named  time.Time     // when a status last listed it
+	silent bool          // it was asked, and gave no answer
+	status *store.Status // nil unless it gave its pulse
+	total  traffic       // valid with status
+	gained traffic       // in the last round
 }
 
 type traffic struct {
@@ -67,7 +70,7 @@ type sample struct {
 	traffic
 }
 
-func newWatcher(own func() remoting.Pulse, dial client.Dialer) *watcher {
+func newWatcher(own func() broker.Pulse, dial dialFunc) *watcher {
 	w := &watcher{own: own, dial: dial, peers: map[string]*peer{}}
 	w.self.take(own())
 	w.meetPeers(time.Now())
@@ -79,7 +82,7 @@ func (w *watcher) run(ctx context.Context) {
 	for began := time.Now(); ; {
 		var asking sync.WaitGroup
 		for _, p := range w.peers {
-			asking.Go(func() { p.ask(ctx) })
+			asking.Go(func() { p.ask(ctx, w.dial) })
 		}
 		w.self.take(w.own())
 		asking.Wait()
@@ -112,28 +115,36 @@ func (w *watcher) publish(s sample) {
 	w.samples = append(w.samples, s)
 }
 
-func (p *peer) ask(ctx context.Context) {
-	if p.node == nil {
+func (p *peer) ask(ctx context.Context, dial dialFunc) {
+	if p.ClientAddr == "" {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, pulseLimit)
 	defer cancel()
-	pulse, err := p.node.Pulse(ctx)
-	// An earlier release does not know the request, and one with other rules may refuse it.
-	p.silent = err != nil && !client.HasCode(err, remoting.NotSupported) && !client.HasCode(err, remoting.SystemError)
+	pulse, err := p.pulse(ctx, dial)
+	_, refused := errors.AsType[*refusal.Error](err) // as by a member with other access rules, which is up all the same
+	if p.silent = err != nil && !refused; err != nil {
+		p.status, p.gained = nil, traffic{}
+		return
+	}
 	p.take(pulse)
 }
 
-// take counts traffic only between two pulses in a row, and not across a restart.
-func (p *peer) take(pulse remoting.Pulse) {
-	before, followed := p.total, p.status != nil
-	p.status, p.gained = new(client.Status), traffic{}
-	if json.Unmarshal(pulse.Status, p.status) != nil {
-		p.status = nil
-		return
+func (p *peer) pulse(ctx context.Context, dial dialFunc) (_ broker.Pulse, err error) {
+	if p.node == nil || p.node.Err() != nil {
+		p.close()
+		if p.node, err = dial(ctx, p.ClientAddr); err != nil {
+			return broker.Pulse{}, err
+		}
 	}
-	now := traffic{stored: pulse.MessagesIn, delivered: pulse.MessagesOut, bytes: pulse.BytesIn}
-	copy(now.sends.Buckets[:], pulse.Sends)
+	return p.node.Pulse(ctx)
+}
+
+// take counts traffic only between two pulses in a row, and not across a restart.
+func (p *peer) take(pulse broker.Pulse) {
+	before, followed, t := p.total, p.status != nil, pulse.Traffic
+	p.status, p.gained = &pulse.Status, traffic{}
+	now := traffic{t.MessagesIn, t.MessagesOut, t.BytesIn, t.Send}
 	if p.total = now; followed && now.stored >= before.stored && now.delivered >= before.delivered && now.bytes >= before.bytes {
 		p.gained = traffic{now.stored - before.stored, now.delivered - before.delivered, now.bytes - before.bytes, now.sends.Sub(before.sends)}
 	}
@@ -145,17 +156,17 @@ func (p *peer) close() {
 	}
 }
 
-func isClassic(s *client.Status) bool { return s.Role == "master" || s.Role == "slave" }
+func isClassic(s *store.Status) bool { return s.Role == store.RoleMaster || s.Role == store.RoleSlave }
 
 // meetPeers follows the members that this node lists. A slave learns of the others from its master.
 func (w *watcher) meetPeers(now time.Time) {
 	own := w.self.status
 	listed := own.Members
-	if i := slices.IndexFunc(listed, func(m client.Member) bool { return m.ID == own.ID }); i >= 0 {
+	if i := slices.IndexFunc(listed, func(m store.Member) bool { return m.ID == own.ID }); i >= 0 {
 		w.self.Member = listed[i]
 	}
 	for _, p := range w.peers {
-		if own.Role == "slave" && p.status != nil && p.status.Role == "master" {
+		if own.Role == store.RoleSlave && p.status != nil && p.status.Role == store.RoleMaster {
 			listed = slices.Concat(listed, p.status.Members)
 		}
 	}
@@ -166,10 +177,6 @@ func (w *watcher) meetPeers(now time.Time) {
 		key := cmp.Or(m.ClientAddr, m.ID)
 		if w.peers[key] == nil {
 			w.peers[key] = new(peer)
-			if m.ClientAddr != "" {
-				w.peers[key].node = client.New(m.ClientAddr)
-				w.peers[key].node.Dial = w.dial
-			}
 		}
 		w.peers[key].Member, w.peers[key].named = m, now
 	}
@@ -178,7 +185,7 @@ func (w *watcher) meetPeers(now time.Time) {
 		if p.named.Equal(now) {
 			return false
 		}
-		if p.Reachable = false; isClassic(own) && p.node != nil && now.Sub(p.named) < historySpan {
+		if p.Reachable = false; isClassic(own) && p.ClientAddr != "" && now.Sub(p.named) < historySpan {
 			return false
 		}
 		p.close()

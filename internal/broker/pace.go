@@ -1,0 +1,75 @@
+package broker
+
+import (
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"dlnode/internal/base/record"
+	"dlnode/store"
+)
+
+const (
+	// Backlog reads get one part in backlogShare of the cores' time, waits for the disk included.
+	backlogShare = 8
+	// catchUp is how many times the rate of sends any one client may read at.
+	catchUp = 2
+
+	sendsSampled       = 100 * time.Millisecond
+	minDelay, maxDelay = time.Millisecond, 100 * time.Millisecond
+	// delayedBudget bounds the answers that are being delayed, in bytes. Past it they go at once.
+	delayedBudget = 64 << 20
+)
+
+// backlogPace keeps consumers that are far behind from taking the disk and the cores
+// away from producers. A consumer asks again when it has its answer, so answers are
+// delayed, and only while messages are being sent to this node.
+type backlogPace struct {
+	sent    func() (bytes int64)
+	cores   int
+	delayed atomic.Int64
+
+	mu       sync.Mutex
+	sampled  time.Time
+	lastSent int64
+	sendRate float64   // bytes a second
+	paid     time.Time // when the reads so far have had their share
+}
+
+// delay returns how long to keep the answer of a read that has spent that long, up to now.
+// turn, which mu guards, is when the connection's last such answer was due. The least rate
+// counts from then, so that the consumer's own time does not come on top.
+func (p *backlogPace) delay(spent time.Duration, now time.Time, bytes int, turn *time.Time) time.Duration {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if since := now.Sub(p.sampled); since >= sendsSampled {
+		sent := p.sent()
+		p.sampled, p.lastSent, p.sendRate = now, sent, float64(sent-p.lastSent)/since.Seconds()
+	}
+	if p.sendRate == 0 {
+		return 0
+	}
+	owed := min(max(p.paid.Sub(now), -spent)+spent*backlogShare/time.Duration(p.cores), maxDelay)
+	atLeastRate := min(float64(bytes)/(catchUp*p.sendRate), maxDelay.Seconds())
+	delay := min(owed, max(turn.Sub(now), -maxDelay)+time.Duration(atLeastRate*float64(time.Second)))
+	p.paid, *turn = now.Add(owed), now.Add(delay)
+	return delay
+}
+
+// backlogDelay returns how long to keep the answer of a Get. If that is not zero, the
+// caller takes the capacity of its Records off delayed afterwards.
+func backlogDelay(c *Client, res *store.GetResult, took time.Duration) time.Duration {
+	b := c.b
+	if res.Count == 0 || b.opts.DisableBacklogPace || b.store.Applied()-record.Record(res.Records).Pos() < b.opts.Limits.Backlog {
+		return 0
+	}
+	delay := b.pulls.pace.delay(took, time.Now(), len(res.Records), &c.pulls.backlogTurn)
+	if delay < minDelay { // it stays owed
+		return 0
+	}
+	if size := int64(cap(res.Records)); b.pulls.pace.delayed.Add(size) > delayedBudget {
+		b.pulls.pace.delayed.Add(-size)
+		return 0
+	}
+	return delay
+}

@@ -1,0 +1,122 @@
+package broker
+
+import (
+	"errors"
+
+	"dlnode/internal/base/schema"
+	"dlnode/internal/broker/catalog"
+	"dlnode/internal/broker/locks"
+	"dlnode/internal/broker/members"
+	"dlnode/internal/broker/offsets"
+	"dlnode/internal/broker/replicas"
+	"dlnode/store"
+)
+
+// The requests: who may make each, where it is done, and by what. See op.go for the places, and rules.go for the rights.
+
+// Producers' requests.
+var (
+	Send           = &Op[*SendRequest, []store.Receipt]{sending, startSend}
+	SendReply      = &Op[*SendRequest, []store.Receipt]{replying, startReply}
+	EndTransaction = viaLane[TransactionEnd, None](allow[TransactionEnd](Accounts), &endTransactionJob)
+)
+
+// Consumers' requests.
+var (
+	Pull         = &Op[*PullRequest, PullResult]{pulling, startPull}
+	Heartbeat    = &Op[*members.Heartbeat, None]{joining, startHeartbeat}
+	Unregister   = onThisNode(leaving, unregister)
+	CheckFilter  = onThisNode(allow[members.Subscription](Accounts), checkFilter)
+	GetOwners    = onLeader(ofGroup, 64<<10, owners)
+	Assign       = onLeader(assigning, 256<<10, assign)
+	Lock         = viaLane[locks.Request, locks.Result](locking, &lockJob)
+	QueryOffset  = viaLane[OffsetQuery, OffsetAnswer](consuming(func(q OffsetQuery) schema.GroupQueue { return q.GroupQueue }), &queryOffsetJob)
+	CommitOffset = &Op[offsets.Commit, None]{consuming(func(c offsets.Commit) schema.GroupQueue { return c.GroupQueue }), startCommit}
+	SendBack     = change(handingBack, sendBack)
+)
+
+// Requests about topics and their queues. A RocketMQ name server checks nothing, and stock clients count on that for the first two.
+var (
+	GetRoute         = &Op[RouteQuery, schema.Topic]{rule[RouteQuery]{who: Anyone, check: RouteQuery.check}, startRoute}
+	ListTopics       = onLeaderOrHere(allow[None](Anyone), listTopics)
+	ListTopicsOf     = fromLog(allow[string](Accounts), listTopicsOf)
+	ListSystemTopics = onThisNode(allow[None](Accounts), listBuiltinTopics)
+	GetTopic         = fromLog(ofTopic, getTopic)
+	GetTopics        = fromLog(allow[None](Admins), func(j *Job, _ None) (map[string]TopicInfo, error) { return j.b.Topics() })
+	GetTopicStats    = fromLog(ofTopic, topicStats)
+	GetTopicGroups   = fromLog(ofTopic, func(j *Job, name string) ([]string, error) { return groupsOf(j.b, name), nil })
+	GetQueue         = viaLane[QueueQuery, QueueFacts](ofQueue(QueueQuery.queue, QueueQuery.check), &getQueueJob)
+	GetBounds        = onThisNode(ofQueue(func(q schema.Queue) schema.Queue { return q }, nil), queueBounds)
+	GetEarliestTime  = onThisNode(GetBounds.rule, earliestTime)
+	SearchOffset     = onThisNode(ofQueue(func(s OffsetSearch) schema.Queue { return s.Queue }, nil), searchOffset)
+
+	SetTopic           = change(checked(Admins, TopicUpdate.check), setTopic)
+	DeleteTopic        = change(checked(Admins, TopicDeletion.check), deleteTopic)
+	CleanUnusedTopics  = change(allow[None](Admins), func(j *Job, _ None) (int, error) { return j.b.topics.CleanUnused(j.b.ctx) })
+	CleanExpiredQueues = change(allow[None](Admins), cleanExpiredQueues)
+)
+
+// Requests about consumer groups and their clients.
+var (
+	GetGroups      = fromLog(allow[None](Admins), func(j *Job, _ None) (map[string]schema.Group, error) { return j.b.groups.All() })
+	DescribeGroups = onLeaderOrHere(describing, describeGroups)
+	GetProgress    = fromLog(watching, groupProgress)
+	GetConsumers   = fromLog(ofGroup, consumersOf)
+	GetProducers   = fromLog(allow[string](Admins), producersOf)
+	AskConsumer    = viaLane[*members.Question, members.Answer](checked(Admins, checkQuestion), &questionJob)
+
+	SetGroup     = change(checked(Admins, GroupUpdate.check), setGroup)
+	DeleteGroup  = change(checked(Admins, GroupDeletion.check), deleteGroup)
+	ResetOffsets = change(resetting, resetOffsets)
+)
+
+// Requests that find messages. What a stored record needs beside these rights, each checks: see viewer.
+var (
+	FindByKey  = hereThenLeader(finding, findByKey, func(res store.QueryResult, err error) bool { return err == nil && res.Count == 0 })
+	FindByPos  = hereThenLeader(allow[RecordAt](Accounts), findByPos, func(_ store.Records, err error) bool { return errors.Is(err, store.ErrNotFound) })
+	FindCopies = onLeaderOrHere(findingCopies, findCopies)
+	GetReaders = onLeaderOrHere(findingReaders, readers)
+)
+
+// The values that a name server keeps for tools.
+var (
+	values      = checked(Admins, catalog.Value.Check)
+	GetValue    = fromLog(values, func(j *Job, v catalog.Value) (string, error) { return v.Get(j.b.store) })
+	ListValues  = fromLog(values, func(j *Job, v catalog.Value) (map[string]string, error) { return v.List(j.b.store) })
+	PutValue    = change(values, func(j *Job, v catalog.Value) (None, error) { return None{}, v.Put(j.b.ctx, j.b.store) })
+	DeleteValue = change(values, func(j *Job, v catalog.Value) (None, error) { return None{}, v.Delete(j.b.ctx, j.b.store) })
+)
+
+// Requests about the node and its replicas. The store takes those about a Raft group to the leader itself, over the peer port.
+var (
+	GetStatus      = onThisNode(allow[None](Accounts), func(j *Job, _ None) (NodeStatus, error) { return j.b.Status(), nil })
+	GetAddresses   = onThisNode(allow[None](Accounts), func(j *Job, _ None) (Addresses, error) { return j.b.Addresses(), nil })
+	GetRuntimeInfo = onThisNode(allow[None](Accounts), runtimeInfo)
+	GetRates       = onThisNode(allow[RateQuery](Admins), getRates)
+	GetJavaTables  = fromLog(allow[None](Admins), javaTables)
+	GetDigest      = onThisNode(allow[Span](Admins), digest)
+	// DeleteExpired acts on this node alone, as retention does.
+	DeleteExpired = onThisNode(allow[None](Admins), func(j *Job, _ None) (int, error) { return j.b.store.DeleteExpired(j.b.serving) })
+	Promote       = onThisNode(allow[Promotion](Admins), promote)
+
+	ListMembers    = onThisNode(allow[None](Admins), listMembers)
+	PlanRecovery   = onThisNode(allow[None](Admins), func(j *Job, _ None) (store.RecoveryPlan, error) { return j.b.store.PlanRecovery(j.b.ctx) })
+	AddMember      = changeMembers((*store.Store).AddMember)
+	RemoveMember   = changeMembers((*store.Store).RemoveMember)
+	TransferLeader = changeMembers((*store.Store).TransferLeader)
+	Recover        = changeMembers((*store.Store).Recover)
+
+	OfferBackup = onThisNode(allow[None](FullAdmins), offerBackup)
+	ReadLog     = onThisNode(checked(FullAdmins, BackupRead.check), readLog)
+	ReadBase    = onThisNode(ReadLog.rule, readBase)
+)
+
+// Requests that nodes make of each other.
+var (
+	HandOver      = change(checked(Nodes, SlaveOffsets.check), takeHandOver)
+	GetPulse      = onThisNode(allow[None](Nodes), func(j *Job, _ None) (Pulse, error) { return j.b.Pulse(), nil })
+	GetUnread     = onThisNode(allow[None](Nodes), getUnread)
+	GetHoldings   = onThisNode(allow[int64](Nodes), getHoldings)
+	LookUpReplica = onThisNode(allow[RecordAt](Nodes), func(j *Job, pos RecordAt) (store.Records, error) { return j.b.store.Lookup(int64(pos)) })
+	ReadReplica   = onThisNode(checked(Nodes, func(s replicas.Search) error { return checkTopic(s.Topic) }), readReplica)
+)

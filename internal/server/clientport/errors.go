@@ -1,0 +1,155 @@
+package clientport
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+
+	"dlnode/internal/broker/refusal"
+	"dlnode/internal/server/remoting"
+	"dlnode/store"
+)
+
+// retryField marks the response that hands a forwarded request back.
+const retryField = "retry"
+
+// codes has the response code of each kind of refusal that has one of its own. Any other is a SystemError, as in RocketMQ.
+var codes = map[refusal.Kind]int32{
+	refusal.NotPermitted:       remoting.NoPermission,
+	refusal.Unsupported:        remoting.NotSupported,
+	refusal.IllegalMessage:     remoting.MessageIllegal,
+	refusal.NoTopic:            remoting.TopicNotExist,
+	refusal.NoGroup:            remoting.GroupNotExist,
+	refusal.NotFound:           remoting.QueryNotFound,
+	refusal.Busy:               remoting.SystemBusy,
+	refusal.Unavailable:        remoting.ServiceNotAvailable,
+	refusal.NoLeader:           remoting.ServiceNotAvailable,
+	refusal.HandedBack:         remoting.ServiceNotAvailable,
+	refusal.BadFilter:          remoting.SubscriptionParseFailed,
+	refusal.BadHeartbeatFilter: remoting.FilterNotExist,
+	refusal.NoSubscription:     remoting.SubscriptionNotExist,
+	refusal.StaleSubscription:  remoting.SubscriptionNotLatest,
+	refusal.ConsumerOffline:    remoting.ConsumerNotOnline,
+	refusal.ConsumerTimeout:    remoting.ConsumerTimeout,
+}
+
+func failure(err error) *remoting.Command {
+	kind := refusal.KindOf(err)
+	resp := &remoting.Command{Code: cmp.Or(codes[kind], remoting.SystemError), Remark: err.Error()}
+	switch kind {
+	case refusal.HandedBack:
+		resp.Add(retryField, "true")
+	case refusal.UnknownOutcome:
+		resp.MarkUnknownOutcome()
+	case refusal.Denied:
+		resp.Add(deniedField, "true")
+	}
+	return resp
+}
+
+// deniedField lets a follower tell a denial from any other SystemError.
+const deniedField = "denied"
+
+// errorOf is the inverse of failure, for the answer to a request that did not come as a frame.
+func errorOf(resp *remoting.Command) error {
+	kind := refusal.Failed
+	switch {
+	case resp.Code == remoting.Success:
+		return nil
+	case resp.IsUnknownOutcome():
+		kind = refusal.UnknownOutcome
+	case resp.Get(deniedField) != "":
+		kind = refusal.Denied
+	case resp.Code == remoting.ServiceNotAvailable:
+		kind = refusal.Unavailable
+	default:
+		for k, code := range codes {
+			if code == resp.Code {
+				kind = k
+			}
+		}
+	}
+	return refusal.New(kind, "%s", resp.Remark)
+}
+
+// storedCode returns the response code of a send that has receipts.
+func storedCode(err error) int32 {
+	switch {
+	case errors.Is(err, store.ErrFlushTimeout):
+		return remoting.FlushDiskTimeout
+	case errors.Is(err, store.ErrSlaveUnavailable):
+		return remoting.SlaveNotAvailable
+	case errors.Is(err, store.ErrSlaveTimeout):
+		return remoting.FlushSlaveTimeout
+	}
+	return remoting.Success
+}
+
+// absentFeatures names what some requests that stock clients send are for.
+var absentFeatures = map[int32]string{
+	25:  "changing a broker's settings while it runs",
+	103: "registering a broker with dlnode's name server",
+	401: "POP consumption", 200050: "POP consumption", 200051: "POP consumption", 200052: "POP consumption",
+	200053: "POP consumption", 200054: "POP consumption", 200055: "POP consumption", 200151: "POP consumption",
+}
+
+func unsupported(code int32) error {
+	if feature, ok := absentFeatures[code]; ok {
+		return refusal.New(refusal.Unsupported, "request code %d (%s) is not supported", code, feature)
+	}
+	return refusal.New(refusal.Unsupported, "request code %d is not supported", code)
+}
+
+// quietRequests names the requests whose refusal a client library may keep from the application. It
+// makes most of them by itself, and tries again or carries on. The C++ client also drops the reason for a failed send.
+var quietRequests = map[int32]string{
+	remoting.Heartbeat:            "heartbeat",
+	remoting.UnregisterClient:     "unregister",
+	remoting.GetRoute:             "route",
+	remoting.GetConsumerList:      "list members",
+	remoting.QueryAssignment:      "assign queues",
+	remoting.LockQueues:           "lock queues",
+	remoting.UnlockQueues:         "unlock queues",
+	remoting.QueryConsumerOffset:  "read offset",
+	remoting.UpdateConsumerOffset: "commit offset",
+	remoting.GetMinOffset:         "first offset",
+	remoting.GetMaxOffset:         "last offset",
+	remoting.SearchOffset:         "search offset",
+	remoting.PullMessage:          "pull",
+	remoting.LitePullMessage:      "pull",
+	remoting.SendBack:             "send back",
+	remoting.EndTransaction:       "end transaction",
+	remoting.SendMessage:          "send",
+	remoting.SendMessageV2:        "send",
+	remoting.SendBatch:            "send",
+}
+
+// isHiddenRefusal reports whether resp refuses a request and the application may not hear why.
+func isHiddenRefusal(to recipient, resp *remoting.Command) bool {
+	switch resp.Code {
+	case remoting.Success, remoting.FlushDiskTimeout, remoting.SlaveNotAvailable, remoting.FlushSlaveTimeout,
+		remoting.PullNotFound, remoting.PullRetryImmediately, remoting.PullOffsetMoved, remoting.QueryNotFound:
+		return false // answers, though not all are called success
+	case remoting.NotSupported:
+		return true
+	case remoting.TopicNotExist:
+		if to.code == remoting.GetRoute { // clients ask for topics that they are about to create
+			return false
+		}
+	}
+	handedBack := resp.Get(retryField) != "" // to a follower, which tries again
+	return !handedBack && (to.silent || quietRequests[to.code] != "")
+}
+
+// logRefusal logs that a request with this code got resp.
+func (c *conn) logRefusal(code int32, resp *remoting.Command) {
+	kind, cause := fmt.Sprint(code, " ", resp.Code), ""
+	if resp.Code == remoting.NotSupported { // a client can make up any number of codes
+		kind, cause = "unsupported request", fmt.Sprint(code)
+	}
+	args := []any{"client", c.client.Addr(), "code", code}
+	if name := quietRequests[code]; name != "" {
+		args = append(args, "request", name)
+	}
+	c.s.broker.ComplainAs(kind, cause, "refused a request", append(args, "why", errors.New(resp.Remark))...)
+}

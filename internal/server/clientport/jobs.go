@@ -1,0 +1,62 @@
+package clientport
+
+import (
+	"encoding/json"
+	"fmt"
+
+	"dlnode/internal/base/schema"
+	"dlnode/internal/broker"
+	"dlnode/internal/broker/offsets"
+	"dlnode/internal/server/remoting"
+	"dlnode/store"
+)
+
+// encodeJob returns the frame for a request that the broker or the console has made, and the decoder of its answer.
+func encodeJob(typed any, c *broker.Client) (*remoting.Command, func(*remoting.Command) (any, error)) {
+	ofQueue := func(code int32, q schema.GroupQueue, more ...any) *remoting.Command {
+		return withFields(code, append([]any{"consumerGroup", q.Group, "topic", q.Topic, "queueId", q.ID}, more...)...)
+	}
+	withJSON := func(req *remoting.Command, v any) *remoting.Command {
+		req.Body = jsonBody(v).Body
+		return req
+	}
+	switch q := typed.(type) {
+	case broker.Announcement:
+		return heartbeatOf(c.Membership()), noAnswer
+	case broker.GroupUpdate:
+		return withJSON(withFields(remoting.CreateGroup, onUseField, q.OnUse), q.Group), noAnswer
+	case offsets.Commit:
+		return ofQueue(remoting.UpdateConsumerOffset, q.GroupQueue, "commitOffset", q.Offset, raiseField, q.RaiseOnly, resetField, q.Reset), noAnswer
+	case broker.OffsetQuery:
+		return ofQueue(remoting.QueryConsumerOffset, q.GroupQueue, resetField, 0), offsetAnswer
+	case broker.QueueQuery:
+		return ofQueue(remoting.GetQueue, q.GroupQueue, "broadcast", q.Broadcast), jsonAnswer[broker.QueueFacts]
+	case broker.GroupNames:
+		return withJSON(withFields(remoting.DescribeGroups), q), jsonAnswer[[]broker.GroupState]
+	case broker.CopySearch:
+		return withFields(remoting.FindCopies, "topic", q.Topic, "key", q.Key, "offset", q.Pos), jsonAnswer[broker.Copies]
+	case broker.ReadersQuery:
+		return ofQueue(remoting.GetReaders, schema.GroupQueue(q)), jsonAnswer[broker.Readers]
+	case broker.RecordAt:
+		return withFields(remoting.ViewMessageByID, "offset", q), func(resp *remoting.Command) (any, error) { return store.Records(resp.Body), errorOf(resp) }
+	case broker.Failure:
+		return withFields(remoting.SendBack, "group", q.Group, "offset", q.Pos, "delayLevel", q.Level, "maxReconsumeTimes", q.MaxTries), noAnswer
+	}
+	panic(fmt.Sprintf("a %T that did not come as a frame cannot be forwarded", typed))
+}
+
+func noAnswer(resp *remoting.Command) (any, error) { return broker.None{}, errorOf(resp) }
+
+func jsonAnswer[A any](resp *remoting.Command) (any, error) {
+	var answer A
+	err := errorOf(resp)
+	if err == nil {
+		err = json.Unmarshal(resp.Body, &answer)
+	}
+	return answer, err
+}
+
+func offsetAnswer(resp *remoting.Command) (any, error) {
+	x := exchange{req: resp, err: errorOf(resp)}
+	return broker.OffsetAnswer{Offset: x.int64("offset"), Reset: x.int64Or(resetField, 0)}, x.err
+}

@@ -1,0 +1,36 @@
+package clientport
+
+import (
+	"testing"
+	"time"
+
+	"dlnode/internal/server/remoting"
+	"dlnode/store"
+)
+
+func TestPullPastTheEndOfARemadeQueue(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		settles time.Duration
+		resume  int
+	}{"lately": {time.Hour, 0}, "long ago": {time.Nanosecond, 4}} {
+		t.Run(name, func(t *testing.T) {
+			everywhere(t, func(t *testing.T, n, _ *node) {
+				g := dial(t, n)
+				g.ok(sendReq("T", "old"))
+				g.ok(request(remoting.DeleteTopic, "topic", "T"))
+				for range 5 {
+					g.ok(sendReq("T", "new"))
+				}
+				n.await("T", 5)
+				g.ok(commitTo(9)) // from the old queue
+				g.want(remoting.QueryNotFound, queryReq())
+				g.want(remoting.PullOffsetMoved, pullReq("T", 9), "nextBeginOffset", 0)
+
+				g.ok(commitTo(4))
+				g.ok(commitTo(9)) // as after a master has lost its last messages
+				g.want(remoting.PullOffsetMoved, pullReq("T", 9), "nextBeginOffset", c.resume)
+			}, func(_ *store.Options, o *options) { o.Limits.Remade = c.settles })
+		})
+	}
+}

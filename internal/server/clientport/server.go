@@ -1,0 +1,155 @@
+// Package clientport is the front end for RocketMQ's remoting protocol, as broker and as name server.
+//
+// It decodes and authenticates each request, hands it to the core in package broker, and encodes
+// the answer. table.go lists the requests, and errors.go maps the core's refusals to response codes.
+// It also carries the core's requests to the other nodes, and speaks to Java's name servers and
+// brokers. What it knows beyond the wire is how each stock client misreads an answer.
+//
+// Each connection has a goroutine that reads it. Nothing else waits for a client.
+package clientport
+
+import (
+	"cmp"
+	"errors"
+	"maps"
+	"net"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"dlnode/internal/base/wait"
+	"dlnode/internal/broker"
+)
+
+// closeLinger lets clients react to the last answers. The Go client waits
+// out its timeout on a request that meets a closed socket, 30 s for a pull.
+const closeLinger = 50 * time.Millisecond
+
+// Options configure a Server. Listener is required.
+type Options struct {
+	Listener  net.Listener
+	VIP       net.Listener   // a second client port, or nil
+	StoreHost netip.AddrPort // what the store writes into records as this node's address
+	Security  Security
+
+	MaxConnections        int // of clients; default 50,000, or what the limit on open files allows
+	DisableFailoverRoutes bool
+	MasterAddr            string // a Java master's client port, for its slave
+	NameServers           NameServerOptions
+	Settings              map[string]string // what tools are shown as the node's configuration
+
+	// GreetingLimit is the time from a connection's first byte to the end of its handshake, or of its first header; default 10 s.
+	GreetingLimit time.Duration
+	// StallLimit is how long a client may leave its answers unread; default 120 s.
+	StallLimit time.Duration
+}
+
+// Server is one node's client port.
+type Server struct {
+	opts   Options
+	broker *broker.Broker
+	core   *broker.Options
+	slots  slots
+
+	mu    sync.Mutex
+	conns map[*conn]struct{}
+
+	accepting, connected, background sync.WaitGroup
+	closeOnce                        sync.Once
+	closeErr                         error
+}
+
+// Serve serves b's clients on opts.Listener until Close.
+func Serve(b *broker.Broker, opts Options) *Server {
+	s := &Server{opts: opts, broker: b, core: b.Options(), conns: map[*conn]struct{}{}}
+	s.opts.GreetingLimit = cmp.Or(opts.GreetingLimit, 10*time.Second)
+	s.opts.StallLimit = min(s.core.IdleTimeout, cmp.Or(opts.StallLimit, 120*time.Second))
+	s.slots.setLimits(opts.MaxConnections, s.core.Logger)
+	r := startRegistering(b, &s.opts, &s.background)
+	s.background.Go(func() {
+		(&mirror{store: s.core.Store, security: &s.opts.Security, master: r.masterAddr}).run(b.Serving(), s.core.Logger)
+	})
+	s.background.Go(func() { s.sweepLoop(r) })
+	for _, ln := range []net.Listener{opts.Listener, opts.VIP} {
+		if ln != nil {
+			s.accepting.Go(func() { s.acceptLoop(ln) })
+		}
+	}
+	return s
+}
+
+// Close stops the broker, closes the listeners, answers parked pulls and pending sends, and ends
+// every connection. The broker is still to be closed.
+func (s *Server) Close() error {
+	s.closeOnce.Do(func() {
+		s.broker.Stop()
+		if s.closeErr = s.opts.Listener.Close(); s.opts.VIP != nil {
+			s.closeErr = errors.Join(s.closeErr, s.opts.VIP.Close())
+		}
+		s.accepting.Wait()
+		conns := s.connections()
+		for _, c := range conns {
+			c.client.Drain()
+		}
+		if len(conns) > 0 {
+			time.Sleep(closeLinger)
+		}
+		for _, c := range conns {
+			c.socket.stopReading()
+		}
+		s.connected.Wait()
+		s.background.Wait()
+	})
+	return s.closeErr
+}
+
+func (s *Server) acceptLoop(ln net.Listener) {
+	for serving := s.broker.Serving(); ; {
+		nc, err := ln.Accept()
+		if err != nil {
+			if serving.Err() != nil || errors.Is(err, net.ErrClosed) {
+				return
+			}
+			s.core.Logger.Warn("cannot accept a client", "error", err)
+			wait.Sleep(serving, time.Second) // out of descriptors, until a client leaves
+			continue
+		}
+		c := newConn(s, nc)
+		s.slots.enter(c)
+		s.mu.Lock()
+		s.conns[c] = struct{}{}
+		s.mu.Unlock()
+		s.connected.Go(func() {
+			c.serve()
+			s.slots.move(c, waitingSlot)
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			delete(s.conns, c)
+		})
+	}
+}
+
+func (s *Server) connections() []*conn {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Collect(maps.Keys(s.conns))
+}
+
+// sweepLoop closes the connections that have been refused, those that are no longer a node's,
+// and while there is no room also those that have not said anything.
+func (s *Server) sweepLoop(r *registration) {
+	for wait.Sleep(s.broker.Serving(), broker.SweepPeriod) {
+		full := s.slots.full()
+		for _, c := range s.connections() {
+			g := &c.gate
+			if age := time.Since(g.opened); g.barred.Load() && age > waitingLimit || full && !g.spoke.Load() && age > s.opts.GreetingLimit {
+				c.socket.cut()
+			} else if c.identity.lostProof(s.opts.Security.Rules) {
+				s.core.Logger.Warn("closing a connection that has lost a right", "client", c.socket.RemoteAddr(), "why", "its proof of being a node no longer holds")
+				c.socket.cut()
+			}
+		}
+		r.watch()
+	}
+}

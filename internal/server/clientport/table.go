@@ -1,0 +1,118 @@
+package clientport
+
+import (
+	"dlnode/internal/broker"
+	"dlnode/internal/server/remoting"
+	"dlnode/store"
+)
+
+// table has every request that the client port serves: the core's request, how it is decoded, and how its answer is encoded.
+var table map[int32]entry
+
+// It is filled in here because its functions look requests up in it.
+func init() {
+	send, reply := sending(broker.Send), sending(broker.SendReply)
+	pull := entry{broker.Pull.Audience(), (*conn).pull}
+	lock := viaCore(broker.Lock, decodeLock, encodeLock)
+	question := viaCore(broker.AskConsumer, decodeQuestion, encodeAnswer)
+	reset := viaCore(broker.ResetOffsets, decodeReset, encodeReset)
+	deleteTopic := viaCore(broker.DeleteTopic, decodeTopicDeletion, success)
+	topicList, count := asMember[[]string]("topicList"), asField[int]("count")
+
+	table = map[int32]entry{
+		remoting.SendMessage:    send,
+		remoting.SendMessageV2:  send,
+		remoting.SendBatch:      send,
+		remoting.SendReply:      reply,
+		remoting.SendReplyV2:    reply,
+		remoting.EndTransaction: viaCore(broker.EndTransaction, decodeTransactionEnd, success),
+
+		remoting.PullMessage:          pull,
+		remoting.LitePullMessage:      pull,
+		remoting.Heartbeat:            {broker.Heartbeat.Audience(), (*conn).heartbeat},
+		remoting.UnregisterClient:     viaCore(broker.Unregister, decodeDeparture, success),
+		remoting.CheckFilter:          viaCore(broker.CheckFilter, decodeFilterCheck, success),
+		remoting.GetConsumerList:      viaCore(broker.GetOwners, (*exchange).group, asMember[[]string]("consumerIdList")),
+		remoting.QueryAssignment:      viaCore(broker.Assign, decodeAssignment, encodeAssignment),
+		remoting.LockQueues:           lock,
+		remoting.UnlockQueues:         lock,
+		remoting.QueryConsumerOffset:  viaCore(broker.QueryOffset, decodeOffsetQuery, encodeOffset),
+		remoting.UpdateConsumerOffset: viaCore(broker.CommitOffset, decodeCommit, success),
+		remoting.SendBack:             viaCore(broker.SendBack, decodeFailure, success),
+
+		remoting.GetRoute:           viaCore(broker.GetRoute, decodeRouteQuery, encodeRoute),
+		remoting.GetClusterInfo:     viaCore(broker.GetAddresses, noFields, encodeCluster),
+		remoting.GetTopicList:       viaCore(broker.ListTopics, noFields, topicList),
+		remoting.GetClusterTopics:   viaCore(broker.ListTopicsOf, textField("cluster"), topicList),
+		remoting.GetSystemTopics:    viaCore(broker.ListSystemTopics, noFields, topicList),
+		remoting.GetTopicConfig:     viaCore(broker.GetTopic, (*exchange).topic, encodeTopic),
+		remoting.GetTopicConfigs:    viaCore(broker.GetTopics, noFields, encodeTopics),
+		remoting.GetTopicStats:      viaCore(broker.GetTopicStats, (*exchange).topic, encodeTopicStats),
+		remoting.GetTopicConsumers:  viaCore(broker.GetTopicGroups, (*exchange).topic, asMember[[]string]("groupList")),
+		remoting.GetQueue:           viaCore(broker.GetQueue, decodeQueueQuery, asJSON),
+		remoting.GetMinOffset:       viaCore(broker.GetBounds, (*exchange).queue, encodeBound),
+		remoting.GetMaxOffset:       viaCore(broker.GetBounds, (*exchange).queue, encodeBound),
+		remoting.GetEarliestTime:    viaCore(broker.GetEarliestTime, (*exchange).queue, asField[int64]("timestamp")),
+		remoting.SearchOffset:       viaCore(broker.SearchOffset, decodeOffsetSearch, asField[int64]("offset")),
+		remoting.CreateTopic:        viaCore(broker.SetTopic, decodeTopic, success),
+		remoting.DeleteTopic:        deleteTopic,
+		remoting.DeleteTopicRoute:   deleteTopic,
+		remoting.CleanUnusedTopics:  viaCore(broker.CleanUnusedTopics, noFields, count),
+		remoting.CleanExpiredQueues: viaCore(broker.CleanExpiredQueues, noFields, count),
+
+		remoting.GetGroupConfigs:        viaCore(broker.GetGroups, noFields, encodeGroups),
+		remoting.DescribeGroups:         viaCore(broker.DescribeGroups, decodeGroupNames, asJSON),
+		remoting.GetConsumeStats:        viaCore(broker.GetProgress, decodeProgressQuery, encodeProgress),
+		remoting.GetConsumerConnections: viaCore(broker.GetConsumers, (*exchange).group, encodeConsumers),
+		remoting.GetProducerConnections: viaCore(broker.GetProducers, textField("producerGroup"), encodeProducers),
+		remoting.GetConsumerInfo:        question,
+		remoting.ConsumeDirectly:        question,
+		remoting.CreateGroup:            viaCore(broker.SetGroup, decodeGroup, success),
+		remoting.DeleteGroup:            viaCore(broker.DeleteGroup, decodeGroupDeletion, success),
+		remoting.ResetOffsets:           reset,
+		remoting.PreviewReset:           reset,
+
+		remoting.QueryMessage:    exceptViaAlias(viaCore(broker.FindByKey, decodeKeyQuery, encodeKeyHits)),
+		remoting.ViewMessageByID: viaCore(broker.FindByPos, recordAt("offset"), asRecords),
+		remoting.FindCopies:      viaCore(broker.FindCopies, decodeCopySearch, asJSON),
+		remoting.GetReaders:      viaCore(broker.GetReaders, decodeReadersQuery, asJSON),
+
+		remoting.GetKV:    viaCore(broker.GetValue, decodeValue("key"), asField[string]("value")),
+		remoting.ListKV:   viaCore(broker.ListValues, decodeValue(), asMember[map[string]string]("table")),
+		remoting.PutKV:    viaCore(broker.PutValue, decodeValue("key", "value"), success),
+		remoting.DeleteKV: viaCore(broker.DeleteValue, decodeValue("key"), success),
+
+		remoting.GetStatus:        viaCore(broker.GetStatus, noFields, func(_ *exchange, s broker.NodeStatus) *remoting.Command { return jsonBody(statusOf(s)) }),
+		remoting.GetRuntimeInfo:   viaCore(broker.GetRuntimeInfo, noFields, encodeRuntimeInfo),
+		remoting.GetBrokerConfig:  answeredHere(broker.Admins, brokerConfig),
+		remoting.ViewStats:        viaCore(broker.GetRates, decodeRateQuery, encodeRates),
+		remoting.GetDigest:        viaCore(broker.GetDigest, decodeSpan, encodeDigest),
+		remoting.DeleteExpiredLog: viaCore(broker.DeleteExpired, noFields, count),
+		remoting.Promote:          viaCore(broker.Promote, decodePromotion, success),
+		remoting.ListMembers:      viaCore(broker.ListMembers, noFields, encodeMembers),
+		remoting.AddMember:        viaCore(broker.AddMember, func(x *exchange) store.Peer { return store.Peer{ID: x.text("id"), Addr: x.text("addr")} }, success),
+		remoting.RemoveMember:     viaCore(broker.RemoveMember, textField("id"), success),
+		remoting.TransferLeader:   viaCore(broker.TransferLeader, func(x *exchange) string { return x.req.Get("id") }, success),
+		remoting.PlanRecovery:     viaCore(broker.PlanRecovery, noFields, encodeRecoveryPlan),
+		remoting.Recover:          viaCore(broker.Recover, decodeRecoveryPlan, success),
+		remoting.OfferBackup:      viaCore(broker.OfferBackup, noFields, asJSON),
+		remoting.ReadLog:          viaCore(broker.ReadLog, decodeBackupRead, encodeChecked),
+		remoting.ReadBase:         viaCore(broker.ReadBase, decodeBackupRead, encodeChecked),
+
+		// A Java slave asks its master for whole tables.
+		remoting.GetAllOffsets:      viaCore(broker.GetJavaTables, noFields, encodeJavaTable),
+		remoting.GetDelayOffsets:    viaCore(broker.GetJavaTables, noFields, encodeJavaTable),
+		remoting.GetTimerCheckpoint: answeredHere(broker.Admins, javaTimerCheckpoint),
+		remoting.GetTimerMetrics:    answeredHere(broker.Admins, emptyTable("timingCount")),
+		remoting.GetRequestModes:    answeredHere(broker.Admins, emptyTable("messageRequestModeMap")),
+
+		remoting.ProveNode:     {broker.Anyone, (*conn).proveNode},
+		remoting.Forward:       {broker.Nodes, (*conn).acceptForward},
+		remoting.HandOver:      viaCore(broker.HandOver, decodeSlaveOffsets, success),
+		remoting.GetPulse:      viaCore(broker.GetPulse, noFields, encodePulse),
+		remoting.GetUnread:     viaCore(broker.GetUnread, noFields, asJSON),
+		remoting.GetHoldings:   viaCore(broker.GetHoldings, func(x *exchange) int64 { return x.int64Or("knownStart", -1) }, asJSON),
+		remoting.ReadReplica:   viaCore(broker.ReadReplica, decodeReplicaSearch, encodeHit),
+		remoting.LookUpReplica: viaCore(broker.LookUpReplica, recordAt("pos"), asRecords),
+	}
+}
