@@ -21,7 +21,7 @@ func TestMQAdmin(t *testing.T) {
 	for _, version := range []java.Version{java.V4, java.V5} {
 		run(string(version)+"/java", func(t *testing.T) {
 			ns := startNameServer(t, version)
-			b := startBroker(t, java.Options{Version: version, NameServer: ns.Addr})
+			b := startBroker(t, java.Options{Version: version, NameServer: ns.Addr, Set: []string{"flushDiskType=SYNC_FLUSH"}})
 			administer(startAdminShell(t, version, ns.Addr), version, b.Addr)
 		})
 		run(string(version)+"/classic", func(t *testing.T) {
