@@ -145,21 +145,21 @@ func (r *round) readReplicas() (replicas []history.Replica, end int64) {
 	return nil, 0
 }
 
-// readQueue returns what n serves. Where n moves it past what has been deleted, it takes the archive's messages.
+// readQueue returns what n holds, behind the archive of what has been deleted there. It
+// goes by the start of n's log: for an earlier offset, n would turn to the other replicas.
 func (r *round) readQueue(n *cluster.Node, q history.Queue) (held []history.Message) {
-	archive := r.archive[q]
 	r.await(fmt.Sprint("read ", q, " on ", n.ID), func(ctx context.Context) error {
-		held = nil
-		for offset := int64(0); ; {
-			messages, next, err := r.pull(ctx, n.Client, n.ID, q, offset, 0)
-			if err != nil || next <= offset {
-				return err
-			}
-			if end := int64(len(archive)); len(messages) == 0 {
-				messages = archive[min(offset, end):min(next, end)]
+		status, err := n.Client.Status(ctx)
+		held = slices.DeleteFunc(slices.Clone(r.archive[q]), func(m history.Message) bool { return m.Pos >= status.MinOffset })
+		for offset := int64(len(held)); err == nil; {
+			var messages []history.Message
+			var next int64
+			if messages, next, err = r.pull(ctx, n.Client, n.ID, q, offset, 0); next <= offset {
+				break
 			}
 			held, offset = append(held, messages...), next
 		}
+		return err
 	})
 	return held
 }
