@@ -185,6 +185,8 @@ func TestCheck(t *testing.T) {
 		{"a retry is stored in another queue in the next term", all(retriedTwice, func(w *world) { w.TermStarts = []int64{550} }), nil},
 		{"a retry for another queue gets the first copy", ackedSend(other, Message{"e", 5, 4, 500}), []Kind{Moved}},
 		{"a retry is stored again after a close", all(retriedThere, func(w *world) { w.Sends[9].Resent = true }), []Kind{Duplicated}},
+		{"likewise, and then sent to another queue", all(retriedThere, retriedTwice, func(w *world) { w.Sends[9].Resent = true },
+			func(w *world) { w.Sends[10].Messages[0].Pos = 650 }, everywhere(func(r Replica) { r.Queues[other][0].Pos = 650 })), []Kind{Duplicated}},
 		{"a twin gets the other's place", all(ackedSend(queue, Message{"twin", 12, 1, 200}), func(w *world) { w.Sends[9].Twin = true }), []Kind{Merged}},
 
 		{"an offset went back", set("g", 10), []Kind{WentBack}},

@@ -108,7 +108,7 @@ func (c *checker) checkCopies(r Replica) {
 		// What has been stored twice counts as meant, so the second copy decides.
 		first, second, retry := copies[0], copies[min(1, len(copies)-1)], from[len(from)-1]
 		newTerm := slices.ContainsFunc(c.TermStarts, func(pos int64) bool { return first.Pos < pos && pos <= second.Pos })
-		recognisable := first.queue == second.queue && (newTerm || retry.Resent)
+		recognisable := first.queue == second.queue && (newTerm || slices.ContainsFunc(from, func(a attempt) bool { return a.Resent }))
 		switch {
 		case len(copies) == 1:
 			if len(from) > 1 && retry.Outcome == Acked && (retry.Resent || c.servedBefore(first, retry.Send)) {
