@@ -151,10 +151,19 @@ func TestCleaning(t *testing.T) {
 		c.ok(offsetReq(setOffset, "Busy", "commitOffset", 10))
 		c.ok(request(remoting.CleanExpiredQueues), "count", 0)
 		w := dial(t, writer)
-		eventually(t, "the old segments are deleted", func() bool {
-			w.ok(request(remoting.DeleteExpiredLog))
-			low, _ := writer.store.Offsets("Adopted", 0)
-			return low == 2
+		replicas := []*client{w}
+		for _, m := range writer.store.Status().Members {
+			if m.ClientAddr != "" && m.ClientAddr != writer.addr {
+				replicas = append(replicas, dial(t, &node{addr: m.ClientAddr}))
+			}
+		}
+		eventually(t, "every replica has deleted the old segments", func() bool {
+			deleted := true
+			for _, r := range replicas {
+				r.ok(request(remoting.DeleteExpiredLog))
+				deleted = deleted && decode[struct{ Table map[string]string }](t, r.ok(request(remoting.GetRuntimeInfo))).Table["commitLogMinOffset"] != "0"
+			}
+			return deleted && w.ok(offsetReq(remoting.GetMinOffset, "Adopted")).Get("offset") == "2"
 		})
 		c.ok(request(remoting.CleanExpiredQueues), "count", 2)
 		c.ok(sendReq("Adopted", "x"), "queueOffset", 0)
