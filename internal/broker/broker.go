@@ -85,7 +85,7 @@ func Open(opts Options) (*Broker, error) {
 		return nil, err
 	}
 	b := &Broker{opts: opts, store: opts.Store, log: opts.Logger, clients: map[*Client]struct{}{}}
-	b.Complaints.Log = b.log
+	b.Log = b.log
 	b.ctx, b.abort = context.WithCancel(context.Background())
 	b.serving, b.stop = context.WithCancel(b.ctx)
 	local, err := offsets.OpenLocal(b.store.LocalMeta, b.store.SetLocalMeta)

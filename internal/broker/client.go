@@ -97,7 +97,7 @@ func (c *Client) Drain() { c.lane.drain() }
 
 // Gone says that the client will read no more answers, which puts its sends in doubt, here and on the leader.
 func (c *Client) Gone() {
-	restAfter := time.Duration(forever)
+	restAfter := forever
 	if c.conn.Forwarded {
 		restAfter = c.b.opts.IdleTimeout / 2
 	}
