@@ -46,6 +46,7 @@ var (
 
 // Options configure a Log.
 type Options struct {
+	FS disk.FS
 	// Dir holds the segments. Names that are not a segment's are left alone.
 	Dir string
 	// MoreDirs take turns with Dir in getting new segments. ReadOnlyDirs get
@@ -145,11 +146,11 @@ func Open(opts Options) (*Log, error) {
 
 // Lock takes the lock of the store in dir, creating dir if need be. It
 // excludes other dlnode processes and the Java broker.
-func Lock(dir string) (io.Closer, error) {
-	if err := disk.MkdirAll(dir); err != nil {
+func Lock(fsys disk.FS, dir string) (io.Closer, error) {
+	if err := fsys.MkdirAll(dir); err != nil {
 		return nil, err
 	}
-	lock, err := disk.For(dir).Lock(filepath.Join(dir, "lock"))
+	lock, err := fsys.Driver().Lock(filepath.Join(dir, "lock"))
 	if errors.Is(err, disk.ErrLocked) {
 		return nil, fmt.Errorf("store %s is in use: %w", dir, disk.ErrLocked)
 	}

@@ -33,7 +33,7 @@ type framed struct {
 }
 
 func options(root string, buffered bool) Options {
-	return Options{Dir: root + "/log", SyncedFile: root + "/mark", SegmentSize: testSegment, Buffered: buffered}
+	return Options{FS: simdisk.FS, Dir: root + "/log", SyncedFile: root + "/mark", SegmentSize: testSegment, Buffered: buffered}
 }
 
 func openFramed(opts Options) (*framed, error) {
@@ -315,7 +315,7 @@ func TestRefusedLogIsLeftAsItWas(t *testing.T) {
 		want  string
 	}{
 		"synced frame damaged": {func(t *testing.T, o *Options) { testutil.FlipBit(t, o.Dir+"/"+disk.PosName(2048), 10) }, "frame at pos 2048"},
-		"segment missing":      {func(t *testing.T, o *Options) { testutil.Must(t, disk.Remove(o.Dir+"/"+disk.PosName(2048))) }, "is missing"},
+		"segment missing":      {func(t *testing.T, o *Options) { testutil.Must(t, simdisk.FS.Remove(o.Dir+"/"+disk.PosName(2048))) }, "is missing"},
 		"all segments missing": {func(t *testing.T, o *Options) { testutil.Wipe(t, o.Dir) }, "was synced up to"},
 		"larger segment size":  {func(_ *testing.T, o *Options) { o.SegmentSize *= 2 }, "has 2048 bytes"},
 		"smaller segment size": {func(_ *testing.T, o *Options) { o.SegmentSize /= 2 }, "has 2048 bytes"},
@@ -376,13 +376,13 @@ func TestTrimAndResetUnderReaders(t *testing.T) {
 
 func TestLockExcludes(t *testing.T) {
 	dir := t.TempDir() + "/new/store"
-	lock, err := Lock(dir)
+	lock, err := Lock(simdisk.FS, dir)
 	testutil.Must(t, err)
-	if _, err := Lock(dir); !errors.Is(err, disk.ErrLocked) {
+	if _, err := Lock(simdisk.FS, dir); !errors.Is(err, disk.ErrLocked) {
 		t.Errorf("second lock: %v", err)
 	}
 	testutil.Must(t, lock.Close())
-	lock, err = Lock(dir)
+	lock, err = Lock(simdisk.FS, dir)
 	testutil.Must(t, err)
 	testutil.Must(t, lock.Close())
 }

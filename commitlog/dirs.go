@@ -17,7 +17,7 @@ type segmentFile struct {
 // list returns the segments of all the directories, by position.
 func (o Options) list() (files []segmentFile, err error) {
 	for _, dir := range o.allDirs() {
-		entries, err := disk.List(dir)
+		entries, err := o.FS.List(dir)
 		if err != nil {
 			return nil, err
 		}

@@ -21,7 +21,7 @@ import (
 
 // inFile returns how many bytes of the first segment's file are set.
 func inFile(t *testing.T, opts Options) int64 {
-	data, err := disk.ReadFile(opts.Dir + "/" + disk.PosName(0))
+	data, err := simdisk.FS.ReadFile(opts.Dir + "/" + disk.PosName(0))
 	testutil.Must(t, err)
 	return int64(len(bytes.TrimRight(data, "\x00")))
 }
@@ -137,7 +137,7 @@ func TestPoolUnderReadersWithAppendsLargerThanItself(t *testing.T) {
 	readers.Wait()
 	testutil.Must(t, f.Close())
 	for pos := 0; pos < len(want); pos += testSegment {
-		if data, err := disk.ReadFile(opts.Dir + "/" + disk.PosName(int64(pos))); err != nil || !bytes.Equal(data, want[pos:][:testSegment]) {
+		if data, err := simdisk.FS.ReadFile(opts.Dir + "/" + disk.PosName(int64(pos))); err != nil || !bytes.Equal(data, want[pos:][:testSegment]) {
 			t.Fatalf("segment %d is wrong: %v", pos, err)
 		}
 	}
@@ -237,7 +237,7 @@ func TestLogOverSeveralDirectories(t *testing.T) {
 	holds(c, 4, 5)
 	testutil.Must(t, f.Close())
 
-	testutil.Must(t, disk.WriteFile(c.Root()+"/"+disk.PosName(2*testSegment), make([]byte, testSegment)))
+	testutil.Must(t, simdisk.FS.WriteFile(c.Root()+"/"+disk.PosName(2*testSegment), make([]byte, testSegment)))
 	if _, err := Open(opts); err == nil || !strings.Contains(err.Error(), "the same segment") {
 		t.Errorf("with a segment in two directories: %v", err)
 	}

@@ -26,7 +26,7 @@ func (l *Log) Recover(from int64, measure func(pos int64) (int64, error)) error 
 		return fmt.Errorf("%s holds positions %d to %d, but should reach %d: segments are missing: %w",
 			l.opts.where(), l.Start(), l.End(), from, ErrCorrupt)
 	}
-	synced, recorded, err := readSynced(l.opts.SyncedFile)
+	synced, recorded, err := readSynced(l.opts.FS, l.opts.SyncedFile)
 	if err != nil {
 		return err
 	}
@@ -138,7 +138,7 @@ func (l *Log) reshape(end int64, cut func() error) error {
 	err := l.Err()
 	if err == nil && !l.writable.Load() {
 		if err = l.segments.prepareToWrite(); err == nil {
-			l.syncedFile, err = openSynced(l.opts.SyncedFile)
+			l.syncedFile, err = openSynced(l.opts.FS, l.opts.SyncedFile)
 		}
 	} else if err == nil && l.pool != nil {
 		err = l.pool.drain(l.End()) // so that the cut finds everything in the files

@@ -18,7 +18,7 @@ func (l *Log) Reach() int64 { return max(l.repairUpTo.Load(), l.End()) }
 
 // AwaitRepair makes a log that is not recovered yet end at pos, as if there were damage there.
 func (l *Log) AwaitRepair(pos int64) error {
-	synced, _, err := readSynced(l.opts.SyncedFile)
+	synced, _, err := readSynced(l.opts.FS, l.opts.SyncedFile)
 	l.repairUpTo.Store(max(synced, pos, 1))
 	l.end.Store(pos)
 	l.durable.Store(pos)
@@ -45,7 +45,7 @@ func (l *Log) ReadStored(p []byte, pos int64, cached bool) error {
 		return s.read(p, pos, false)
 	}
 	return s.use(func() error {
-		return disk.With(s.path, disk.Direct, func(f disk.File) error {
+		return l.opts.FS.With(s.path, disk.Direct, func(f disk.File) error {
 			_, err := f.ReadAt(p, pos-s.pos)
 			return err
 		})
@@ -79,7 +79,7 @@ func (l *Log) MendFile(pos int64) (mended bool, err error) {
 		return false, nil
 	}
 	var size int64
-	err = disk.With(s.path, disk.ReadOnly, func(f disk.File) (err error) {
+	err = l.opts.FS.With(s.path, disk.ReadOnly, func(f disk.File) (err error) {
 		size, err = f.Size()
 		return err
 	})
@@ -91,17 +91,17 @@ func (l *Log) MendFile(pos int64) (mended bool, err error) {
 	if l.Err() != nil || l.segments.at(pos) != s {
 		return false, l.Err()
 	}
-	if err := disk.MkdirAll(filepath.Dir(s.path)); err != nil {
+	if err := l.opts.FS.MkdirAll(filepath.Dir(s.path)); err != nil {
 		return false, err
 	}
-	if err := sizeSegment(s.path, l.opts.SegmentSize); err != nil || !missing {
+	if err := sizeSegment(l.opts.FS, s.path, l.opts.SegmentSize); err != nil || !missing {
 		if err != nil && missing {
-			err = errors.Join(err, disk.Remove(s.path))
+			err = errors.Join(err, l.opts.FS.Remove(s.path))
 		}
 		return err == nil, err
 	}
 	if err := l.segments.relink(s); err != nil {
-		return false, errors.Join(err, disk.Remove(s.path))
+		return false, errors.Join(err, l.opts.FS.Remove(s.path))
 	}
 	return true, nil
 }
@@ -114,7 +114,7 @@ func (l *Log) MendSyncedFile() (mended bool, err error) {
 	}
 	// The file changes under this read, so only its own checksum can tell.
 	sound := func() bool {
-		data, err := disk.ReadStored(l.opts.SyncedFile)
+		data, err := l.opts.FS.ReadStored(l.opts.SyncedFile)
 		_, ok := parseSynced(data)
 		return ok || err != nil && !disk.IsDamage(err)
 	}
@@ -137,7 +137,7 @@ func (l *Log) MendSyncedFile() (mended bool, err error) {
 // directories: one of those may not be mounted.
 func MendFiles(opts Options, start, end int64, sized bool) (mended []string, err error) {
 	files, err := opts.list()
-	synced, _, markErr := readSynced(opts.SyncedFile)
+	synced, _, markErr := readSynced(opts.FS, opts.SyncedFile)
 	if err := errors.Join(err, markErr); err != nil {
 		return nil, err
 	}
@@ -154,7 +154,7 @@ func MendFiles(opts Options, start, end int64, sized bool) (mended []string, err
 	if len(files) > 0 {
 		last := files[len(files)-1]
 		if end = max(end, last.pos); last.size != opts.SegmentSize {
-			if empty, err := beginsWithZeros(last.path); err == nil && !empty { // or its allocation was interrupted
+			if empty, err := beginsWithZeros(opts.FS, last.path); err == nil && !empty { // or its allocation was interrupted
 				end = max(end, last.pos+1)
 			}
 		}
@@ -166,16 +166,16 @@ func MendFiles(opts Options, start, end int64, sized bool) (mended []string, err
 		}
 		if !there {
 			f.path = filepath.Join(opts.Dir, disk.PosName(pos))
-			if err := disk.MkdirAll(opts.Dir); err != nil {
+			if err := opts.FS.MkdirAll(opts.Dir); err != nil {
 				return mended, err
 			}
 		}
-		if err := sizeSegment(f.path, opts.SegmentSize); err != nil {
+		if err := sizeSegment(opts.FS, f.path, opts.SegmentSize); err != nil {
 			if there {
 				return mended, err
 			}
 			// The oldest segments may have been deleted by hand, for the room.
-			if removeErr := disk.Remove(f.path); disk.IsFull(err) && len(files) > 0 && pos < files[0].pos {
+			if removeErr := opts.FS.Remove(f.path); disk.IsFull(err) && len(files) > 0 && pos < files[0].pos {
 				return mended, removeErr
 			}
 			return mended, err

@@ -9,6 +9,7 @@ import (
 
 // segment is one mapped file. Positions are the log's, not the file's.
 type segment struct {
+	fsys disk.FS
 	pos  int64
 	path string
 
@@ -103,4 +104,4 @@ func (s *segment) close() error {
 }
 
 // remove closes the segment and deletes its file, durably.
-func (s *segment) remove() error { return errors.Join(s.close(), disk.Remove(s.path)) }
+func (s *segment) remove() error { return errors.Join(s.close(), s.fsys.Remove(s.path)) }

@@ -52,7 +52,7 @@ func (ss *segmentSet) load() error {
 	}
 	for i, f := range files {
 		if i == len(files)-1 && f.size < ss.opts.SegmentSize {
-			if empty, err := beginsWithZeros(f.path); err != nil {
+			if empty, err := beginsWithZeros(ss.opts.FS, f.path); err != nil {
 				return err
 			} else if empty {
 				break // its allocation was interrupted
@@ -79,12 +79,12 @@ func (ss *segmentSet) load() error {
 // prepareToWrite makes the directories, and removes the files that load passed over.
 func (ss *segmentSet) prepareToWrite() (err error) {
 	for _, dir := range ss.opts.dirs() {
-		if err := disk.MkdirAll(dir); err != nil {
+		if err := ss.opts.FS.MkdirAll(dir); err != nil {
 			return err
 		}
 	}
 	for _, dir := range ss.opts.allDirs() {
-		err = disk.Prune(dir, func(e disk.Entry) bool {
+		err = ss.opts.FS.Prune(dir, func(e disk.Entry) bool {
 			pos, isSegment := disk.ParsePosName(e.Name)
 			s := ss.at(pos)
 			return !isSegment || s != nil && s.path == filepath.Join(dir, e.Name)
@@ -93,7 +93,7 @@ func (ss *segmentSet) prepareToWrite() (err error) {
 			return err
 		}
 		// A killed process may have left names that are not durable yet.
-		if err := disk.For(dir).SyncDir(dir); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		if err := ss.opts.FS.Driver().SyncDir(dir); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
 	}
@@ -110,7 +110,7 @@ func (ss *segmentSet) add(pos int64) (err error) {
 		}
 		// With one directory the next attempt would reuse a leftover, or Recover
 		// remove it. With several it could become the segment's twin.
-		if removeErr := disk.Remove(path); !disk.IsShortage(err) || removeErr != nil && len(ss.opts.MoreDirs) > 0 {
+		if removeErr := ss.opts.FS.Remove(path); !disk.IsShortage(err) || removeErr != nil && len(ss.opts.MoreDirs) > 0 {
 			return ss.fail(err)
 		}
 		if !disk.IsFull(err) {
@@ -122,7 +122,7 @@ func (ss *segmentSet) add(pos int64) (err error) {
 
 // create makes a segment's length and name durable before anything is written to it.
 func (ss *segmentSet) create(pos int64, path string) error {
-	if err := sizeSegment(path, ss.opts.SegmentSize); err != nil {
+	if err := sizeSegment(ss.opts.FS, path, ss.opts.SegmentSize); err != nil {
 		return err
 	}
 	s, err := ss.open(pos, path)
@@ -165,12 +165,12 @@ func (ss *segmentSet) warm(s *segment) error {
 
 // open maps an existing file.
 func (ss *segmentSet) open(pos int64, path string) (s *segment, err error) {
-	s = &segment{pos: pos, path: path}
+	s = &segment{fsys: ss.opts.FS, pos: pos, path: path}
 	mode := disk.ReadWrite
 	if ss.opts.ReadOnly {
 		mode = disk.ReadOnly
 	}
-	if s.file, err = disk.For(path).Open(path, mode); err != nil {
+	if s.file, err = ss.opts.FS.Driver().Open(path, mode); err != nil {
 		return nil, err
 	}
 	if s.mapping, err = s.file.Map(ss.opts.SegmentSize, !ss.opts.ReadOnly && !ss.opts.Buffered); err != nil {
@@ -224,8 +224,8 @@ func (ss *segmentSet) relink(s *segment) error {
 }
 
 // sizeSegment creates a segment's file if need be, and durably gives it its length.
-func sizeSegment(path string, size int64) error {
-	err := disk.With(path, disk.Create, func(f disk.File) error {
+func sizeSegment(fsys disk.FS, path string, size int64) error {
+	err := fsys.With(path, disk.Create, func(f disk.File) error {
 		have, err := f.Size()
 		if err == nil && have > size {
 			err = f.Resize(size)
@@ -240,12 +240,12 @@ func sizeSegment(path string, size int64) error {
 	if err != nil {
 		return err
 	}
-	return disk.For(path).SyncDir(filepath.Dir(path))
+	return fsys.Driver().SyncDir(filepath.Dir(path))
 }
 
-func beginsWithZeros(path string) (bool, error) {
+func beginsWithZeros(fsys disk.FS, path string) (bool, error) {
 	var head [disk.SectorSize]byte
-	err := disk.With(path, disk.ReadOnly, func(f disk.File) error {
+	err := fsys.With(path, disk.ReadOnly, func(f disk.File) error {
 		_, err := f.ReadAt(head[:], 0)
 		return err
 	})

@@ -15,16 +15,17 @@ import (
 // It is written after each sync but itself synced only now and then, so it may lag and never leads.
 // A missing or damaged file reads as zero. A nil syncedFile records nothing.
 type syncedFile struct {
+	fsys disk.FS
 	mu   sync.Mutex // keeps sync, which runs beside the log's writer, from a closed file
 	file disk.File
 	buf  [12]byte // position, checksum
 }
 
-func readSynced(path string) (pos int64, sound bool, err error) {
+func readSynced(fsys disk.FS, path string) (pos int64, sound bool, err error) {
 	if path == "" {
 		return 0, true, nil
 	}
-	data, err := disk.ReadFile(path)
+	data, err := fsys.ReadFile(path)
 	if disk.IsDamage(err) {
 		return 0, false, nil
 	}
@@ -39,20 +40,20 @@ func parseSynced(data []byte) (pos int64, sound bool) {
 	return 0, false
 }
 
-func openSynced(path string) (*syncedFile, error) {
+func openSynced(fsys disk.FS, path string) (*syncedFile, error) {
 	if path == "" {
 		return nil, nil
 	}
 	dir := filepath.Dir(path)
-	if err := disk.MkdirAll(dir); err != nil {
+	if err := fsys.MkdirAll(dir); err != nil {
 		return nil, err
 	}
-	file, err := disk.For(path).Open(path, disk.Create)
+	file, err := fsys.Driver().Open(path, disk.Create)
 	if err != nil {
 		return nil, err
 	}
-	m := &syncedFile{file: file}
-	return m, errors.Join(file.Resize(int64(len(m.buf))), disk.For(path).SyncDir(dir))
+	m := &syncedFile{fsys: fsys, file: file}
+	return m, errors.Join(file.Resize(int64(len(m.buf))), fsys.Driver().SyncDir(dir))
 }
 
 func (m *syncedFile) raise(pos int64) error {
@@ -79,7 +80,7 @@ func (m *syncedFile) sync() error {
 
 // reopen replaces the file. Nothing may call raise meanwhile.
 func (m *syncedFile) reopen(path string, pos int64) error {
-	fresh, err := openSynced(path)
+	fresh, err := openSynced(m.fsys, path)
 	if err == nil {
 		err = fresh.set(pos)
 	}

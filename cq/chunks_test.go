@@ -4,11 +4,12 @@ import (
 	"strings"
 	"testing"
 
+	"dlnode/internal/base/disk/simdisk"
 	"dlnode/internal/base/testutil"
 )
 
 func TestManyUnitsBetweenSnapshots(t *testing.T) {
-	opts := Options{Dir: t.TempDir() + "/cq", FileSize: 100_000, Ext: true, ExtFileSize: 700_001}
+	opts := Options{FS: simdisk.FS, Dir: t.TempDir() + "/cq", FileSize: 100_000, Ext: true, ExtFileSize: 700_001}
 	s, id := mustOpen(t, opts, nil), ID{"T", 0}
 	const first, step = 7, 12_000
 	unit := func(offset int64) Unit {

@@ -33,6 +33,7 @@ const (
 
 // Options configure a Set.
 type Options struct {
+	FS disk.FS
 	// Dir is the consumequeue directory.
 	Dir string
 	// FileSize is the length of each file in bytes, rounded up to whole units.
@@ -106,8 +107,8 @@ func (s *Set) findOrStart(id ID, offset int64) (*queue, error) {
 	id.Topic = strings.Clone(id.Topic)
 	q := &queue{
 		id:    id,
-		units: stream{dir: filepath.Join(s.opts.Dir, id.String()), fileSize: s.opts.FileSize, first: offset * unitSize, written: offset * unitSize},
-		ext:   stream{dir: filepath.Join(s.opts.Dir+extSuffix, id.String()), fileSize: s.opts.ExtFileSize},
+		units: stream{fsys: s.opts.FS, dir: filepath.Join(s.opts.Dir, id.String()), fileSize: s.opts.FileSize, first: offset * unitSize, written: offset * unitSize},
+		ext:   stream{fsys: s.opts.FS, dir: filepath.Join(s.opts.Dir+extSuffix, id.String()), fileSize: s.opts.ExtFileSize},
 	}
 	q.min.Store(offset)
 	q.max.Store(offset)

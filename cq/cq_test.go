@@ -11,6 +11,7 @@ import (
 	"pgregory.net/rapid"
 
 	"dlnode/internal/base/disk"
+	"dlnode/internal/base/disk/simdisk"
 	"dlnode/internal/base/testutil"
 )
 
@@ -44,7 +45,7 @@ func unitAt(offset int64) Unit { return Unit{Pos: 100 * offset, Size: 100, TagCo
 
 func TestFilesAreJavas(t *testing.T) {
 	dir := t.TempDir()
-	s := mustOpen(t, Options{Dir: dir, FileSize: 61}, nil) // rounded up to four units
+	s := mustOpen(t, Options{FS: simdisk.FS, Dir: dir, FileSize: 61}, nil) // rounded up to four units
 	for offset := int64(6); offset <= 8; offset++ {
 		testutil.Must(t, s.Append(ID{"T", 1}, offset, Unit{Pos: 1073741872, Size: 111, TagCode: 2598919}))
 	}
@@ -64,7 +65,7 @@ func TestFilesAreJavas(t *testing.T) {
 }
 
 func TestRefusesGapsAndUnsafeNames(t *testing.T) {
-	s := mustOpen(t, Options{Dir: t.TempDir(), FileSize: 80}, nil)
+	s := mustOpen(t, Options{FS: simdisk.FS, Dir: t.TempDir(), FileSize: 80}, nil)
 	testutil.Must(t, s.Append(ID{"T", 0}, 0, unitAt(0)))
 	for id, offset := range map[ID]int64{{"T", 0}: 2, {"../x", 0}: 0, {"T", -1}: 0} {
 		if s.Append(id, offset, unitAt(0)) == nil {
@@ -77,7 +78,7 @@ func TestOpenReturnsToTheSavedState(t *testing.T) {
 	ids := []ID{{"A", 0}, {"A", 1}, {"B", 0}}
 	rapid.Check(t, func(t *rapid.T) {
 		d := testutil.Disk(t)
-		opts := Options{Dir: d.Root() + "/cq", FileSize: int64(rapid.SampledFrom([]int{20, 100, 1200, 9000}).Draw(t, "file size"))}
+		opts := Options{FS: simdisk.FS, Dir: d.Root() + "/cq", FileSize: int64(rapid.SampledFrom([]int{20, 100, 1200, 9000}).Draw(t, "file size"))}
 		s := mustOpen(t, opts, nil)
 		var state []byte
 		var now, saved [3]struct{ min, max int64 }
@@ -126,7 +127,7 @@ func TestOpenReturnsToTheSavedState(t *testing.T) {
 }
 
 func TestEveryFlippedBitIsNoticed(t *testing.T) {
-	opts, id := Options{Dir: testutil.Disk(t).Root() + "/cq", FileSize: 60}, ID{"T", 0}
+	opts, id := Options{FS: simdisk.FS, Dir: testutil.Disk(t).Root() + "/cq", FileSize: 60}, ID{"T", 0}
 	s := mustOpen(t, opts, nil)
 	for offset := range int64(5) {
 		testutil.Must(t, s.Append(id, offset, unitAt(offset)))
@@ -142,14 +143,14 @@ func TestEveryFlippedBitIsNoticed(t *testing.T) {
 		}
 		testutil.FlipBit(t, path, at%60)
 	}
-	testutil.Must(t, disk.Remove(opts.Dir+"/T/0/"+disk.PosName(60)))
+	testutil.Must(t, simdisk.FS.Remove(opts.Dir+"/T/0/"+disk.PosName(60)))
 	if _, err := Open(opts, state); !errors.Is(err, ErrCorrupt) {
 		t.Errorf("without the last file: %v", err)
 	}
 }
 
 func FuzzOpen(f *testing.F) {
-	opts := Options{Dir: testutil.Disk(f).Root() + "/cq", FileSize: 60}
+	opts := Options{FS: simdisk.FS, Dir: testutil.Disk(f).Root() + "/cq", FileSize: 60}
 	s := mustOpen(f, opts, nil)
 	testutil.Must(f, s.Append(ID{"T", 0}, 4, unitAt(4)))
 	f.Add(save(f, s))
@@ -168,7 +169,7 @@ func FuzzOpen(f *testing.F) {
 }
 
 func TestExtensionFilesAreJavas(t *testing.T) {
-	opts, id := Options{Dir: t.TempDir() + "/cq", FileSize: 80, ExtFileSize: 48}, ID{"T", 0}
+	opts, id := Options{FS: simdisk.FS, Dir: t.TempDir() + "/cq", FileSize: 80, ExtFileSize: 48}, ID{"T", 0}
 	s := mustOpen(t, opts, nil)
 	want := []Unit{{Pos: 1, Size: 9, TagCode: -2}}
 	testutil.Must(t, s.Append(id, 0, want[0]))
@@ -196,7 +197,7 @@ func TestExtensionFilesAreJavas(t *testing.T) {
 
 func TestManyQueuesAreDurableAfterOneSync(t *testing.T) {
 	d := testutil.Disk(t)
-	opts := Options{Dir: d.Root() + "/cq", FileSize: 60}
+	opts := Options{FS: simdisk.FS, Dir: d.Root() + "/cq", FileSize: 60}
 	s := mustOpen(t, opts, nil)
 	for queue := range int32(manyFiles) {
 		testutil.Must(t, s.Append(ID{"T", queue}, 0, unitAt(1)))

@@ -25,7 +25,7 @@ func (s *Set) Scrub(spend func(bytes int64) error) error {
 // checkFillers checks what lies before the first unit, which no checksum covers.
 func (s *stream) checkFillers(first int64, mode disk.Mode) error {
 	want := bytes.Repeat(filler, blockSize/unitSize*16)
-	v, size := fileView{path: s.path(first)}, first%s.fileSize
+	v, size := fileView{fsys: s.fsys, path: s.path(first)}, first%s.fileSize
 	for at := int64(0); at < size; at += int64(len(want)) {
 		raw, err := v.readRaw(at, min(at+int64(len(want)), size), mode)
 		if err == nil && !bytes.HasPrefix(want, raw) {
@@ -46,7 +46,7 @@ func (s *stream) checkRest(spend func(int64) error) error {
 	if written == first || written%s.fileSize == 0 {
 		return nil
 	}
-	return s.unlessTrimmed(written, disk.MissingIsCorrupt(disk.With(s.path(written), disk.Direct, func(f disk.File) error {
+	return s.unlessTrimmed(written, disk.MissingIsCorrupt(s.fsys.With(s.path(written), disk.Direct, func(f disk.File) error {
 		last, err := disk.LastNonZero(f, written%s.fileSize, s.fileSize, spend)
 		// The end is taken after the read, since a snapshot may have written up to it meanwhile.
 		if _, end := s.bounds(); err == nil && s.fileStart(written)+last >= end {

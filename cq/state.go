@@ -93,7 +93,7 @@ func (s *Set) Snapshot() (state []byte, write func() error) {
 }
 
 func (s *Set) write(deltas []delta) error {
-	volume, together := disk.For(s.opts.Dir).(disk.Volume)
+	volume, together := s.opts.FS.Driver().(disk.Volume)
 	together = together && len(deltas) >= manyFiles
 	var writes errgroup.Group
 	if writes.SetLimit(parallelSyncs); together {
@@ -125,11 +125,11 @@ func (s *Set) write(deltas []delta) error {
 func (s *Set) Sweep() error {
 	queues := s.sorted()
 	return errors.Join(
-		sweep(s.opts.Dir, queues, func(q *queue) *stream { return &q.units }),
-		sweep(s.opts.Dir+extSuffix, queues, func(q *queue) *stream { return &q.ext }))
+		sweep(s.opts.FS, s.opts.Dir, queues, func(q *queue) *stream { return &q.units }),
+		sweep(s.opts.FS, s.opts.Dir+extSuffix, queues, func(q *queue) *stream { return &q.ext }))
 }
 
-func sweep(root string, queues []*queue, part func(*queue) *stream) error {
+func sweep(fsys disk.FS, root string, queues []*queue, part func(*queue) *stream) error {
 	topics := map[string]map[string]bool{}
 	for _, q := range queues {
 		if first, end := part(q).bounds(); first == end {
@@ -144,9 +144,9 @@ func sweep(root string, queues []*queue, part func(*queue) *stream) error {
 		}
 	}
 	for topic, ids := range topics {
-		if err := disk.Prune(filepath.Join(root, topic), func(e disk.Entry) bool { return ids[e.Name] }); err != nil {
+		if err := fsys.Prune(filepath.Join(root, topic), func(e disk.Entry) bool { return ids[e.Name] }); err != nil {
 			return err
 		}
 	}
-	return disk.Prune(root, func(e disk.Entry) bool { return topics[e.Name] != nil || e.Name == "lost+found" })
+	return fsys.Prune(root, func(e disk.Entry) bool { return topics[e.Name] != nil || e.Name == "lost+found" })
 }

@@ -18,6 +18,7 @@ import (
 // stream is append-only bytes in files of one size, whose newest part is only
 // in memory. Its positions keep first <= written <= end.
 type stream struct {
+	fsys     disk.FS
 	dir      string // root/topic/queue
 	fileSize int64
 
@@ -147,6 +148,7 @@ func (s *stream) read(pos, n int64) ([]byte, error) {
 
 // fileView is a file at one moment, usable without the lock.
 type fileView struct {
+	fsys disk.FS
 	file
 	path     string
 	from, to int64 // the offsets in it that hold bytes
@@ -155,12 +157,12 @@ type fileView struct {
 // view is called with mu held, for a position in [first, written).
 func (s *stream) view(pos int64) fileView {
 	start := s.fileStart(pos)
-	return fileView{s.files[s.fileIndex(pos)], s.path(pos), max(s.first-start, 0), min(s.written-start, s.fileSize)}
+	return fileView{s.fsys, s.files[s.fileIndex(pos)], s.path(pos), max(s.first-start, 0), min(s.written-start, s.fileSize)}
 }
 
 func (v fileView) readRaw(from, to int64, mode disk.Mode) ([]byte, error) {
 	raw := make([]byte, to-from)
-	return raw, disk.MissingIsCorrupt(disk.With(v.path, mode, func(f disk.File) error {
+	return raw, disk.MissingIsCorrupt(v.fsys.With(v.path, mode, func(f disk.File) error {
 		_, err := f.ReadAt(raw, from)
 		return err
 	}))
@@ -298,12 +300,12 @@ var filler = Unit{Size: 1<<31 - 1}.appendTo(nil)
 // write puts the delta into its files, and with sync makes it durable. It may
 // be repeated after a failure, since it writes every byte again.
 func (d delta) write(sync bool) error {
-	s, fsys := d.stream, disk.For(d.stream.dir)
+	s, driver := d.stream, d.stream.fsys.Driver()
 	var grown []string // directories with a new name in them
 	if d.fresh {
 		topicDir := filepath.Dir(s.dir)
 		for _, dir := range []string{filepath.Dir(topicDir), topicDir, s.dir} {
-			if err := fsys.Mkdir(dir); err != nil && !errors.Is(err, fs.ErrExist) {
+			if err := driver.Mkdir(dir); err != nil && !errors.Is(err, fs.ErrExist) {
 				return err
 			}
 			grown = append(grown, filepath.Dir(dir))
@@ -314,7 +316,7 @@ func (d delta) write(sync bool) error {
 		if at == 0 || d.fresh {
 			mode, grown = disk.Create, append(grown, s.dir)
 		}
-		err := disk.With(s.path(pos), mode, func(f disk.File) error {
+		err := s.fsys.With(s.path(pos), mode, func(f disk.File) error {
 			if sync {
 				f = disk.Trickle(f)
 			}
@@ -346,7 +348,7 @@ func (d delta) write(sync bool) error {
 		return nil
 	}
 	for _, dir := range slices.Compact(grown) {
-		if err := fsys.SyncDir(dir); err != nil {
+		if err := driver.SyncDir(dir); err != nil {
 			return err
 		}
 	}
@@ -370,7 +372,7 @@ func (s *stream) recoverFiles(readOnly bool) error {
 		mode = disk.ReadOnly
 	}
 	for pos := s.first; pos < s.written; pos = s.fileEnd(pos) {
-		err := disk.With(s.path(pos), mode, func(f disk.File) error {
+		err := s.fsys.With(s.path(pos), mode, func(f disk.File) error {
 			if size, err := f.Size(); err != nil {
 				return err
 			} else if size != s.fileSize {
@@ -399,7 +401,7 @@ func (s *stream) sweep() error {
 	from := s.fileStart(s.first)
 	to := from + int64(len(s.files))*s.fileSize
 	s.mu.Unlock()
-	return disk.Prune(s.dir, func(e disk.Entry) bool {
+	return s.fsys.Prune(s.dir, func(e disk.Entry) bool {
 		pos, ok := disk.ParsePosName(e.Name)
 		return ok && from <= pos && pos < to && pos%s.fileSize == 0
 	})

@@ -4,12 +4,13 @@ import (
 	"errors"
 	"testing"
 
+	"dlnode/internal/base/disk/simdisk"
 	"dlnode/internal/base/testutil"
 )
 
 func TestScrubCoversEveryByte(t *testing.T) {
 	dir := t.TempDir()
-	s := mustOpen(t, Options{Dir: dir + "/cq", FileSize: 80, Ext: true, ExtFileSize: 70}, nil)
+	s := mustOpen(t, Options{FS: simdisk.FS, Dir: dir + "/cq", FileSize: 80, Ext: true, ExtFileSize: 70}, nil)
 	for offset := int64(6); offset <= 9; offset++ {
 		testutil.Must(t, s.Append(ID{"T", 1}, offset, unitAt(offset)))
 	}
@@ -32,7 +33,7 @@ func TestScrubCoversEveryByte(t *testing.T) {
 
 func TestScrubFindsDamagePastAHole(t *testing.T) {
 	dir := t.TempDir()
-	s := mustOpen(t, Options{Dir: dir, FileSize: 6000000}, nil)
+	s := mustOpen(t, Options{FS: simdisk.FS, Dir: dir, FileSize: 6000000}, nil)
 	testutil.Must(t, s.Append(ID{"T", 0}, 0, unitAt(1)))
 	save(t, s)
 	testutil.FlipBit(t, dir+"/T/0/00000000000000000000", 5000000)
@@ -42,7 +43,7 @@ func TestScrubFindsDamagePastAHole(t *testing.T) {
 }
 
 func TestScrubTakesNoSnapshotForDamage(t *testing.T) {
-	s := mustOpen(t, Options{Dir: t.TempDir(), FileSize: 200}, nil)
+	s := mustOpen(t, Options{FS: simdisk.FS, Dir: t.TempDir(), FileSize: 200}, nil)
 	testutil.Must(t, s.Append(ID{"T", 0}, 0, unitAt(0)))
 	save(t, s)
 	testutil.Must(t, s.Append(ID{"T", 0}, 1, unitAt(1)))

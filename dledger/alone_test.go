@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"dlnode/internal/base/disk"
+	"dlnode/internal/base/disk/simdisk"
 	"dlnode/internal/base/testutil"
 )
 
@@ -112,7 +112,7 @@ func TestBackupOfAFounderOfOneWaitsForItsGroup(t *testing.T) {
 				n.leave(t)
 			}
 			restore(first)
-			testutil.Must(t, disk.Remove(first.votePath()))
+			testutil.Must(t, simdisk.FS.Remove(first.votePath()))
 			set(&first.opts)
 			first.start(t)
 			first.awaitProblem(t, "a member of the group")
@@ -128,7 +128,7 @@ func TestRecoverEndsTheWaitOfAnOnlyVoter(t *testing.T) {
 	c := newCluster(t, 1).with(fastElections).start()
 	n := c.nodes[0]
 	c.put(2, 10)
-	testutil.Must(t, errors.Join(n.stop(), disk.Remove(n.votePath())))
+	testutil.Must(t, errors.Join(n.stop(), simdisk.FS.Remove(n.votePath())))
 	n.opts.Join = true
 	n.start(t)
 	n.awaitProblem(t, "dlnode recover")

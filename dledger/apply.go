@@ -61,6 +61,7 @@ func checkConfiguration(encoded []byte) (err error) {
 // Raft only tells it how far the log is committed. It reads the entries up to there
 // itself, since Raft would skip the no-ops and could repeat entries after a restart.
 type applier struct {
+	fsys disk.FS
 	local
 	sm           StateMachine
 	log          *commitlog.Log
@@ -229,8 +230,8 @@ func (a *applier) restore(base []byte) (began bool, err error) {
 		if err != nil {
 			return err
 		}
-		if err := disk.WriteFile(a.intentPath(), base); err != nil {
-			began = disk.Remove(a.intentPath()) != nil
+		if err := a.fsys.WriteFile(a.intentPath(), base); err != nil {
+			began = a.fsys.Remove(a.intentPath()) != nil
 			return err
 		}
 		began = true
@@ -243,11 +244,11 @@ func (a *applier) restore(base []byte) (began bool, err error) {
 	if err != nil {
 		return began, err
 	}
-	return true, disk.Remove(a.intentPath())
+	return true, a.fsys.Remove(a.intentPath())
 }
 
 func (a *applier) finishInstall() error {
-	base, err := disk.ReadFile(a.intentPath())
+	base, err := a.fsys.ReadFile(a.intentPath())
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}

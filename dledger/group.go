@@ -66,6 +66,7 @@ type StateMachine interface {
 
 // Options configure a Group.
 type Options struct {
+	FS disk.FS
 	// Dir holds this replica's Raft state.
 	Dir string
 	// Log is open and not yet recovered. The caller closes it, after the group.

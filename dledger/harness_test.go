@@ -63,11 +63,11 @@ func (n *node) open() (err error) {
 	root := n.disk.Root()
 	opts := n.opts
 	opts.Dir = root + "/raft"
-	opts.Log, err = commitlog.Open(commitlog.Options{Dir: opts.Dir + "/data", SyncedFile: root + "/mark", SegmentSize: testSegment, Buffered: true})
+	opts.Log, err = commitlog.Open(commitlog.Options{FS: simdisk.FS, Dir: opts.Dir + "/data", SyncedFile: root + "/mark", SegmentSize: testSegment, Buffered: true})
 	if err != nil {
 		return err
 	}
-	if n.fsm, err = fsm.Open(fsm.Options{Dir: root, SegmentSize: testSegment, QueueFileSize: 2000, IndexSlots: 7, IndexEntries: 50}); err != nil {
+	if n.fsm, err = fsm.Open(fsm.Options{FS: simdisk.FS, Dir: root, SegmentSize: testSegment, QueueFileSize: 2000, IndexSlots: 7, IndexEntries: 50}); err != nil {
 		return errors.Join(err, opts.Log.Close())
 	}
 	opts.StateMachine = countingFSM{n.fsm, &n.installs}
@@ -158,7 +158,7 @@ func newCluster(t testutil.T, size int) *cluster {
 	for i := range size {
 		id := fmt.Sprint("n", i)
 		peers[id] = testutil.Addr(t)
-		c.nodes = append(c.nodes, &node{disk: testutil.Disk(t), opts: Options{ID: id, Peers: peers, Group: "g", ElectionTimeout: testutil.Calm}})
+		c.nodes = append(c.nodes, &node{disk: testutil.Disk(t), opts: Options{FS: simdisk.FS, ID: id, Peers: peers, Group: "g", ElectionTimeout: testutil.Calm}})
 	}
 	t.Cleanup(func() {
 		for _, n := range c.nodes {

@@ -54,6 +54,7 @@ func (d departure) Error() string {
 // A member with an empty log is blank. It takes founders, uid and epoch from the first
 // peer that has a log, and founds a group only if every peer is blank too.
 type identity struct {
+	fsys disk.FS
 	local
 	name     string
 	peers    map[string]string
@@ -219,7 +220,7 @@ func (w *identity) claimStore() error {
 	found := false
 	for i, dir := range append(w.log.Dirs(), w.log.ReadOnlyDirs()...) {
 		path := filepath.Join(dir, "version")
-		data, err := disk.ReadFile(path)
+		data, err := w.fsys.ReadFile(path)
 		text := string(data)
 		if line, _, _ := strings.Cut(strings.TrimPrefix(text, formatLine), "\nsegment size "); err == nil && !found {
 			_, w.founders = splitGroupName(line)
@@ -246,15 +247,15 @@ func (w *identity) claimStore() error {
 	if w.readOnly {
 		return nil
 	}
-	return errors.Join(w.writeVersion(missing), disk.MkdirAll(w.dir))
+	return errors.Join(w.writeVersion(missing), w.fsys.MkdirAll(w.dir))
 }
 
 func (w *identity) writeVersion(dirs []string) error {
 	for _, dir := range dirs {
-		if err := disk.MkdirAll(dir); err != nil {
+		if err := w.fsys.MkdirAll(dir); err != nil {
 			return err
 		}
-		if err := disk.WriteFile(filepath.Join(dir, "version"), []byte(w.version())); err != nil {
+		if err := w.fsys.WriteFile(filepath.Join(dir, "version"), []byte(w.version())); err != nil {
 			return err
 		}
 	}

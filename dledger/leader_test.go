@@ -258,7 +258,7 @@ func TestForgetfulReplicaDoesNotVote(t *testing.T) {
 	}
 }
 
-func (n *node) votePath() string { return newVoteFile(n.disk.Root()+"/raft", nil).path }
+func (n *node) votePath() string { return newVoteFile(simdisk.FS, n.disk.Root()+"/raft", nil).path }
 
 func TestNewGroupWaitsForAllItsMembers(t *testing.T) {
 	c := newCluster(t, 3)
@@ -277,7 +277,7 @@ func TestNewGroupWaitsForAllItsMembers(t *testing.T) {
 func TestTermAndCandidateAreSavedTogether(t *testing.T) {
 	for calls := range 4 {
 		d := testutil.Disk(t)
-		v := newVoteFile(d.Root(), func(error) {})
+		v := newVoteFile(simdisk.FS, d.Root(), func(error) {})
 		if _, err := v.Get([]byte("LastVoteCand")); err == nil || err.Error() != "not found" {
 			t.Fatalf("missing key: %v", err)
 		}
@@ -288,7 +288,7 @@ func TestTermAndCandidateAreSavedTogether(t *testing.T) {
 		d.CutPowerAfter(calls)
 		castErr := cast(4, "new")
 		d.Reboot(uint64(calls))
-		v = newVoteFile(d.Root(), nil)
+		v = newVoteFile(simdisk.FS, d.Root(), nil)
 		testutil.Must(t, errors.Join(v.load()))
 		if got, _ := v.get(); got != (vote{votedTerm: 4, votedFor: "new"}) && (castErr == nil || got != vote{votedTerm: 3, votedFor: "old"}) {
 			t.Errorf("cut after %d calls: %+v", calls, got)

@@ -128,7 +128,7 @@ func (g *Group) MendFiles() (mended bool, err error) {
 	}
 	mended, err = g.votes.mend()
 	for _, dir := range g.log.Dirs() {
-		if differs(filepath.Join(dir, "version"), []byte(g.identity.version())) {
+		if differs(g.opts.FS, filepath.Join(dir, "version"), []byte(g.identity.version())) {
 			g.raft.mu.Lock() // a replica that has just ceased to be blank is writing it too
 			mended, err = true, errors.Join(err, g.identity.writeVersion([]string{dir}))
 			g.raft.mu.Unlock()

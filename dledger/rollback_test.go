@@ -10,7 +10,7 @@ import (
 	"github.com/hashicorp/raft"
 
 	"dlnode/commitlog"
-	"dlnode/internal/base/disk"
+	"dlnode/internal/base/disk/simdisk"
 	"dlnode/internal/base/testutil"
 	"dlnode/transport"
 )
@@ -39,7 +39,7 @@ func (n *node) image(t *testing.T) (restoreTo func(*node)) {
 		testutil.Wipe(t, n.disk.Root())
 		for name, content := range files {
 			path := n.disk.Root() + "/" + name
-			testutil.Must(t, errors.Join(disk.MkdirAll(filepath.Dir(path)), disk.WriteFile(path, []byte(content))))
+			testutil.Must(t, errors.Join(simdisk.FS.MkdirAll(filepath.Dir(path)), simdisk.FS.WriteFile(path, []byte(content))))
 		}
 	}
 }
@@ -97,7 +97,7 @@ func TestRolledBackReplicaIsNoticedByAPeer(t *testing.T) {
 			testutil.Must(t, b.stop())
 			a.leave(t)
 			restore(b)
-			testutil.Must(t, disk.WriteFile(b.votePath(), []byte(vote)))
+			testutil.Must(t, simdisk.FS.WriteFile(b.votePath(), []byte(vote)))
 
 			b.start(t)
 			away.start(t)
@@ -250,7 +250,7 @@ func TestRecoverWorksOnAMemberThatLostItsVote(t *testing.T) {
 		n.leave(t)
 	}
 	n := c.nodes[1]
-	testutil.Must(t, disk.Remove(n.votePath()))
+	testutil.Must(t, simdisk.FS.Remove(n.votePath()))
 	n.start(t)
 	testutil.Must(t, n.Recover(t.Context(), n.log.End()))
 	c.put(1, 10)

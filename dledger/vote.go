@@ -45,6 +45,7 @@ func (v vote) encode() []byte {
 // voteFile is the raft.StableStore: one sector, rewritten in place. That is
 // atomic, takes one sync, and needs no free space.
 type voteFile struct {
+	fsys disk.FS
 	path string
 	fail func(error)
 
@@ -61,7 +62,7 @@ type voteFile struct {
 
 // load reads the file. It returns the damage of one that is there but unsound.
 func (v *voteFile) load() (damage, err error) {
-	data, err := disk.ReadFile(v.path)
+	data, err := v.fsys.ReadFile(v.path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}
@@ -121,7 +122,7 @@ func (v *voteFile) pace() time.Duration {
 
 func (v *voteFile) write(sector []byte) error {
 	if !v.known {
-		if err := disk.WriteFile(v.path, sector); err != nil {
+		if err := v.fsys.WriteFile(v.path, sector); err != nil {
 			return err
 		}
 		return v.open()
@@ -139,7 +140,7 @@ func (v *voteFile) write(sector []byte) error {
 
 // open makes a file that is there ready for writing.
 func (v *voteFile) open() (err error) {
-	v.file, err = disk.For(v.path).Open(v.path, disk.ReadWrite)
+	v.file, err = v.fsys.Driver().Open(v.path, disk.ReadWrite)
 	return err
 }
 
@@ -152,8 +153,8 @@ func (v *voteFile) close() error {
 	return v.file.Close()
 }
 
-func newVoteFile(dir string, fail func(error)) *voteFile {
-	return &voteFile{path: filepath.Join(dir, "vote"), fail: fail}
+func newVoteFile(fsys disk.FS, dir string, fail func(error)) *voteFile {
+	return &voteFile{fsys: fsys, path: filepath.Join(dir, "vote"), fail: fail}
 }
 
 // Raft knows a missing key by exactly this text.
@@ -203,32 +204,32 @@ func (v *voteFile) Get(key []byte) ([]byte, error) {
 }
 
 func (v *voteFile) mend() (mended bool, err error) {
-	if current, known := v.get(); !known || !differs(v.path, current.encode()) {
+	if current, known := v.get(); !known || !differs(v.fsys, v.path, current.encode()) {
 		return false, nil
 	}
 	v.writeMu.Lock()
 	defer v.writeMu.Unlock()
-	if !differs(v.path, v.vote.encode()) { // it was being changed
+	if !differs(v.fsys, v.path, v.vote.encode()) { // it was being changed
 		return false, nil
 	}
-	if _, err := disk.ReadFile(v.path); !errors.Is(err, fs.ErrNotExist) {
+	if _, err := v.fsys.ReadFile(v.path); !errors.Is(err, fs.ErrNotExist) {
 		return true, errors.Join(v.file.Resize(disk.SectorSize), v.write(v.vote.encode()))
 	}
 	v.mu.Lock()
 	v.vote.birth = 0 // of the file that is gone
 	v.mu.Unlock()
-	if err := errors.Join(disk.MkdirAll(filepath.Dir(v.path)), disk.WriteFile(v.path, v.vote.encode())); err != nil {
+	if err := errors.Join(v.fsys.MkdirAll(filepath.Dir(v.path)), v.fsys.WriteFile(v.path, v.vote.encode())); err != nil {
 		return false, err
 	}
 	lost := v.file
 	if err := v.open(); err != nil { // votes would go on into the file that is gone
 		v.file = lost
-		return false, errors.Join(err, disk.Remove(v.path))
+		return false, errors.Join(err, v.fsys.Remove(v.path))
 	}
 	return true, lost.Close()
 }
 
-func differs(path string, want []byte) bool {
-	have, err := disk.ReadStored(path)
+func differs(fsys disk.FS, path string, want []byte) bool {
+	have, err := fsys.ReadStored(path)
 	return disk.IsDamage(err) || err == nil && !bytes.Equal(have, want)
 }

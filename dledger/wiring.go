@@ -14,7 +14,7 @@ func newGroup(opts Options) *Group {
 	wakeup := func() chan struct{} { return make(chan struct{}, 1) }
 	ctx, fail := context.WithCancelCause(context.Background())
 	self, log, sm := local{opts.ID, opts.Logger, ctx, fail}, opts.Log, opts.StateMachine
-	peers, votes, news, reprobe := new(network), newVoteFile(opts.Dir, fail), wakeup(), wakeup()
+	peers, votes, news, reprobe := new(network), newVoteFile(opts.FS, opts.Dir, fail), wakeup(), wakeup()
 	g := &Group{
 		local: self, opts: opts, log: log, votes: votes, transport: peers, reprobe: reprobe,
 		handlers: map[string]handler{}, resumptions: make(chan resumption),
@@ -32,7 +32,7 @@ func newGroup(opts Options) *Group {
 		writeTimeout: opts.WriteTimeout, proposals: wakeup(), queue: pending.NewQueue(log.SegmentSize()),
 	}
 	g.applier = applier{
-		local: self, sm: sm, log: log, entries: &g.entries, proposer: &g.proposer, members: &g.members, learn: g.identity.learn,
+		fsys: opts.FS, local: self, sm: sm, log: log, entries: &g.entries, proposer: &g.proposer, members: &g.members, learn: g.identity.learn,
 		beginTerm: g.leadership.beginTerm, raftStopping: g.raft.stopping, busy: &g.health.applying, news: news,
 		dir: opts.Dir, readOnly: opts.ReadOnly, repairs: opts.Damaged != nil,
 	}
@@ -52,7 +52,7 @@ func newGroup(opts Options) *Group {
 		changing: make(chan struct{}, 1), rounds: make(chan map[string]transport.Status),
 	}
 	g.identity = identity{
-		local: self, name: opts.Group, peers: opts.Peers, log: log, dir: opts.Dir, readOnly: opts.ReadOnly, config: config,
+		fsys: opts.FS, local: self, name: opts.Group, peers: opts.Peers, log: log, dir: opts.Dir, readOnly: opts.ReadOnly, config: config,
 		forget: g.guard.forget, met: map[string]transport.Identity{}, foreign: map[string]bool{},
 	}
 	g.guard = guard{id: opts.ID, heard: map[string]transport.Status{}, heardAt: map[string]time.Time{}}

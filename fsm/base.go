@@ -21,7 +21,8 @@ const (
 
 // baseStates are the files of the base states, and the start files. Each is named by its position.
 type baseStates struct {
-	dir string
+	fsys disk.FS
+	dir  string
 }
 
 func (b baseStates) path(pos int64) string { return filepath.Join(b.dir, disk.PosName(pos)+baseSuffix) }
@@ -45,17 +46,17 @@ func (b baseStates) read(pos int64) (*state, error) {
 	if pos == 0 {
 		return &state{meta: tables{}}, nil
 	}
-	s, err := readBaseFile(b.path(pos), pos)
+	s, err := readBaseFile(b.fsys, b.path(pos), pos)
 	if errors.Is(err, ErrCorrupt) {
-		if twin, twinErr := readBaseFile(b.path(pos)+twinSuffix, pos); twinErr == nil {
+		if twin, twinErr := readBaseFile(b.fsys, b.path(pos)+twinSuffix, pos); twinErr == nil {
 			return twin, nil
 		}
 	}
 	return s, err
 }
 
-func readBaseFile(path string, pos int64) (*state, error) {
-	s, err := readState(path)
+func readBaseFile(fsys disk.FS, path string, pos int64) (*state, error) {
+	s, err := readState(fsys, path)
 	if err == nil && s.pos != pos {
 		return nil, fmt.Errorf("%s is the state at pos %d: %w", path, s.pos, ErrCorrupt)
 	}
@@ -64,7 +65,7 @@ func readBaseFile(path string, pos int64) (*state, error) {
 
 // newest returns the latest base state that is sound.
 func (b baseStates) newest() (*state, error) {
-	entries, err := disk.List(b.dir)
+	entries, err := b.fsys.List(b.dir)
 	if err != nil {
 		return nil, err
 	}
@@ -80,7 +81,7 @@ func (b baseStates) newest() (*state, error) {
 
 func (b baseStates) write(s *state) error {
 	for _, path := range b.twins(s.pos) {
-		if err := writeState(path, s); err != nil {
+		if err := writeState(b.fsys, path, s); err != nil {
 			return err
 		}
 	}
@@ -90,7 +91,7 @@ func (b baseStates) write(s *state) error {
 // soundOnDisk reports whether both twins can be read from the disk itself.
 func (b baseStates) soundOnDisk(pos int64) bool {
 	return !slices.ContainsFunc(b.twins(pos), func(path string) bool {
-		data, _ := disk.ReadStored(path) // what it cannot read does not decode
+		data, _ := b.fsys.ReadStored(path) // what it cannot read does not decode
 		s, err := decodeState(data)
 		return err != nil || s.pos != pos
 	})
@@ -98,16 +99,16 @@ func (b baseStates) soundOnDisk(pos int64) bool {
 
 // removeAfter durably deletes the base states past pos.
 func (b baseStates) removeAfter(pos int64) error {
-	err := disk.Prune(b.dir, func(e disk.Entry) bool {
+	err := b.fsys.Prune(b.dir, func(e disk.Entry) bool {
 		at, isBase := namedPos(e.Name, baseSuffix)
 		return !isBase || at <= pos
 	})
-	return errors.Join(err, disk.For(b.dir).SyncDir(b.dir))
+	return errors.Join(err, b.fsys.Driver().SyncDir(b.dir))
 }
 
 // removeBefore deletes the base states and start files below pos.
 func (b baseStates) removeBefore(pos int64) error {
-	return disk.Prune(b.dir, func(e disk.Entry) bool {
+	return b.fsys.Prune(b.dir, func(e disk.Entry) bool {
 		at, named := namedPos(e.Name, baseSuffix)
 		if !named {
 			at, named = namedPos(e.Name, startSuffix)
@@ -118,15 +119,15 @@ func (b baseStates) removeBefore(pos int64) error {
 
 // allowStart writes a start file. Call it before the log's start moves to pos.
 func (b baseStates) allowStart(pos int64) error {
-	if err := disk.With(b.startPath(pos), disk.Create, func(disk.File) error { return nil }); err != nil {
+	if err := b.fsys.With(b.startPath(pos), disk.Create, func(disk.File) error { return nil }); err != nil {
 		return err
 	}
-	return disk.For(b.dir).SyncDir(b.dir)
+	return b.fsys.Driver().SyncDir(b.dir)
 }
 
 // starts returns the furthest start that was allowed, and the position of the oldest base state. Either may be 0.
 func (b baseStates) starts() (allowed, oldestBase int64, err error) {
-	entries, err := disk.List(b.dir)
+	entries, err := b.fsys.List(b.dir)
 	for _, e := range entries {
 		if pos, ok := namedPos(e.Name, startSuffix); ok {
 			allowed = max(allowed, pos)

@@ -4,13 +4,14 @@ import (
 	"strconv"
 	"testing"
 
+	"dlnode/internal/base/disk/simdisk"
 	"dlnode/internal/base/record"
 	"dlnode/internal/base/testutil"
 )
 
 // benchRuns calls do with the positions of runs of 256 keyed records of 1 KiB, on four queues.
 func benchRuns(b *testing.B, do func(f *FSM, pos int64, records []byte)) {
-	f, err := Open(Options{Dir: b.TempDir(), SegmentSize: 1 << 50, QueueFileSize: 6_000_000, IndexSlots: 5_000_000, IndexEntries: 20_000_000})
+	f, err := Open(Options{FS: simdisk.FS, Dir: b.TempDir(), SegmentSize: 1 << 50, QueueFileSize: 6_000_000, IndexSlots: 5_000_000, IndexEntries: 20_000_000})
 	testutil.Must(b, err)
 	testutil.Must(b, f.Start(&memLog{}))
 	b.Cleanup(func() { _ = f.Close() })

@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"dlnode/internal/base/disk"
 	"dlnode/internal/base/wait"
 )
 
@@ -24,6 +25,7 @@ const (
 
 // checkpoints has the checkpoint file, and decides when the next checkpoint is due.
 type checkpoints struct {
+	fsys disk.FS
 	path string
 	due  chan struct{} // capacity 1
 	stop func()        // ends the loop, and waits for it
@@ -37,8 +39,8 @@ type checkpoints struct {
 	newRecords atomic.Int64
 }
 
-func (c *checkpoints) read() (*state, error) { return readState(c.path) }
-func (c *checkpoints) write(s *state) error  { return writeState(c.path, s) }
+func (c *checkpoints) read() (*state, error) { return readState(c.fsys, c.path) }
+func (c *checkpoints) write(s *state) error  { return writeState(c.fsys, c.path, s) }
 
 // outdate says that the state has changed though its position has not.
 func (c *checkpoints) outdate() { c.savedAt = -1 }

@@ -27,7 +27,7 @@ type derived struct {
 // openDerived opens the files that the manifests describe. Without manifests it begins them anew.
 func openDerived(opts *Options, ms *machines, from manifests, readOnly bool) (*derived, error) {
 	queues, err := cq.Open(cq.Options{
-		Dir: filepath.Join(opts.Dir, "consumequeue"), FileSize: opts.QueueFileSize,
+		FS: opts.FS, Dir: filepath.Join(opts.Dir, "consumequeue"), FileSize: opts.QueueFileSize,
 		Ext: opts.QueueExt, ExtFileSize: opts.QueueExtFileSize, ReadOnly: readOnly,
 	}, from.queues)
 	if err != nil {
@@ -37,9 +37,9 @@ func openDerived(opts *Options, ms *machines, from manifests, readOnly bool) (*d
 	switch {
 	case readOnly && len(from.index) == 0:
 	case !readOnly && opts.NoIndex:
-		err = disk.Prune(indexDir, func(e disk.Entry) bool { return e.IsDir })
+		err = opts.FS.Prune(indexDir, func(e disk.Entry) bool { return e.IsDir })
 	default:
-		d.index, err = index.Open(index.Options{Dir: indexDir, Slots: opts.IndexSlots, Entries: opts.IndexEntries, ReadOnly: readOnly}, from.index)
+		d.index, err = index.Open(index.Options{FS: opts.FS, Dir: indexDir, Slots: opts.IndexSlots, Entries: opts.IndexEntries, ReadOnly: readOnly}, from.index)
 	}
 	return d, err
 }

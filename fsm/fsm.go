@@ -41,6 +41,7 @@ var ErrCorrupt = disk.ErrCorrupt
 
 // Options configure an FSM.
 type Options struct {
+	FS disk.FS
 	// Dir is the store's root. The FSM owns consumequeue, index and state in it.
 	Dir string
 	// Clock gives records their store time. Default time.Now. Applying a record never reads it.
@@ -148,12 +149,12 @@ func Open(opts Options) (*FSM, error) {
 	}
 	opts.CheckpointInterval = cmp.Or(opts.CheckpointInterval, 5*time.Second)
 	dir := filepath.Join(opts.Dir, "state")
-	f := &FSM{opts: opts, bases: baseStates{dir}}
+	f := &FSM{opts: opts, bases: baseStates{opts.FS, dir}}
 	f.ctx, f.cancel = context.WithCancelCause(context.Background())
 	f.closeErr = sync.OnceValue(f.close)
 	f.stamper = stamper{applied: f, machines: &f.machines, clock: opts.Clock}
 	f.waiters = waiters{offsets: f.Offsets, failed: f.ctx, byQueue: map[cq.ID]*waiter{}}
-	f.checkpoints = checkpoints{path: filepath.Join(dir, "checkpoint"), due: make(chan struct{}, 1), stop: func() {}}
+	f.checkpoints = checkpoints{fsys: opts.FS, path: filepath.Join(dir, "checkpoint"), due: make(chan struct{}, 1), stop: func() {}}
 	s, err := f.checkpoints.read()
 	if errors.Is(err, ErrCorrupt) {
 		if !errors.Is(err, fs.ErrNotExist) {

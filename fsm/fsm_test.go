@@ -11,6 +11,7 @@ import (
 
 	"dlnode/cq"
 	"dlnode/internal/base/disk"
+	"dlnode/internal/base/disk/simdisk"
 	"dlnode/internal/base/record"
 	"dlnode/internal/base/testutil"
 )
@@ -25,7 +26,7 @@ func (l *memLog) Replay(from, to int64, visit func(int64, []byte) error) error {
 }
 
 func testOptions(dir string) Options {
-	return Options{Dir: dir, SegmentSize: 1 << 20, QueueFileSize: 100, IndexSlots: 7, IndexEntries: 10}
+	return Options{FS: simdisk.FS, Dir: dir, SegmentSize: 1 << 20, QueueFileSize: 100, IndexSlots: 7, IndexEntries: 10}
 }
 
 func start(t testutil.T, dir string, log *memLog, machines ...Machine) *FSM {
@@ -127,8 +128,8 @@ func TestMetadataSurvivesACheckpoint(t *testing.T) {
 // A later release's checkpoint is not damage: rebuilding would overwrite it.
 func TestLaterVersionIsRefused(t *testing.T) {
 	dir := testutil.Disk(t).Root()
-	testutil.Must(t, disk.MkdirAll(dir+"/state"))
-	testutil.Must(t, disk.WriteFile(dir+"/state/checkpoint", disk.Seal([]byte(stateMagic+"\x02"))))
+	testutil.Must(t, simdisk.FS.MkdirAll(dir+"/state"))
+	testutil.Must(t, simdisk.FS.WriteFile(dir+"/state/checkpoint", disk.Seal([]byte(stateMagic+"\x02"))))
 	if _, err := Open(testOptions(dir)); err == nil || !strings.Contains(err.Error(), "format version 2") {
 		t.Errorf("got %v", err)
 	}
@@ -174,7 +175,7 @@ func TestKeysCountTowardsACheckpoint(t *testing.T) {
 		log.commit(t, f, message(0, strings.Repeat("k ", 16000)))
 	}
 	testutil.Eventually(t, "the index is written", func() bool {
-		files, _ := disk.List(opts.Dir + "/index")
+		files, _ := simdisk.FS.List(opts.Dir + "/index")
 		return len(files) > 0
 	})
 }

@@ -36,7 +36,7 @@ func (f *FSM) ScrubDerived(spend func(bytes int64) error) error {
 // base states that have no sound twin either: see MendBase.
 func (f *FSM) ScrubStates(spend func(bytes int64) error) (lost []int64, err error) {
 	// A file is read without the lock first, and with it only if it looks bad.
-	if isDamaged(f.checkpoints.path, -1, spend) {
+	if isDamaged(f.opts.FS, f.checkpoints.path, -1, spend) {
 		if err := f.mendCheckpoint(); err != nil {
 			return nil, err
 		}
@@ -45,7 +45,7 @@ func (f *FSM) ScrubStates(spend func(bytes int64) error) (lost []int64, err erro
 		if err := spend(0); err != nil {
 			return lost, err
 		}
-		if !slices.ContainsFunc(f.bases.twins(pos), func(path string) bool { return isDamaged(path, pos, spend) }) {
+		if !slices.ContainsFunc(f.bases.twins(pos), func(path string) bool { return isDamaged(f.opts.FS, path, pos, spend) }) {
 			continue
 		}
 		if err := f.mendBase(pos, nil); errors.Is(err, ErrCorrupt) {

@@ -72,8 +72,8 @@ func decodeState(data []byte) (*state, error) {
 	return s, nil
 }
 
-func readState(path string) (*state, error) {
-	data, err := disk.ReadFile(path)
+func readState(fsys disk.FS, path string) (*state, error) {
+	data, err := fsys.ReadFile(path)
 	if err != nil {
 		return nil, disk.MissingIsCorrupt(err)
 	}
@@ -84,16 +84,16 @@ func readState(path string) (*state, error) {
 	return s, nil
 }
 
-func writeState(path string, s *state) error {
-	if err := disk.MkdirAll(filepath.Dir(path)); err != nil {
+func writeState(fsys disk.FS, path string, s *state) error {
+	if err := fsys.MkdirAll(filepath.Dir(path)); err != nil {
 		return err
 	}
-	return disk.WriteFile(path, s.encode())
+	return fsys.WriteFile(path, s.encode())
 }
 
 // isDamaged reads a saved state from the disk itself. A pos that is not negative is the one that it must have.
-func isDamaged(path string, pos int64, spend func(bytes int64) error) bool {
-	data, err := disk.ReadStored(path)
+func isDamaged(fsys disk.FS, path string, pos int64, spend func(bytes int64) error) bool {
+	data, err := fsys.ReadStored(path)
 	if _ = spend(int64(len(data))); err != nil { // the caller's next spend reports it
 		return disk.IsDamage(err)
 	}

@@ -23,7 +23,7 @@ func (f *FSM) Verify(ctx context.Context, log Log, end int64) (messages int64, q
 			return 0, 0, err
 		}
 		for _, path := range f.bases.twins(pos) {
-			if _, err := readBaseFile(path, pos); pos > 0 && err != nil {
+			if _, err := readBaseFile(f.opts.FS, path, pos); pos > 0 && err != nil {
 				return 0, 0, fmt.Errorf("%w (no message is lost: the node writes it anew from its twin)", err)
 			}
 		}

@@ -5,11 +5,12 @@ import (
 	"strconv"
 	"testing"
 
+	"dlnode/internal/base/disk/simdisk"
 	"dlnode/internal/base/testutil"
 )
 
 func TestManyEntriesBetweenSnapshots(t *testing.T) {
-	opts := Options{Dir: t.TempDir(), Slots: 5003, Entries: 100_000}
+	opts := Options{FS: simdisk.FS, Dir: t.TempDir(), Slots: 5003, Entries: 100_000}
 	x := mustOpen(t, opts, nil)
 	const step = 30_000
 	var end int64

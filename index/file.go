@@ -162,7 +162,7 @@ func (v *view) walk(visit func(number int32, e entry) error) error {
 	if number == 0 && !v.slotsOnDisk {
 		return nil
 	}
-	return disk.MissingIsCorrupt(disk.With(v.path(), disk.ReadOnly, func(from disk.File) error {
+	return disk.MissingIsCorrupt(v.opts.FS.With(v.path(), disk.ReadOnly, func(from disk.File) error {
 		if v.slotsOnDisk {
 			var raw [slotSize]byte
 			if _, err := from.ReadAt(raw[:], v.slotAt(v.slot)); err != nil {

@@ -23,6 +23,7 @@ var ErrCorrupt = disk.ErrCorrupt
 
 // Options configure an Index.
 type Options struct {
+	FS disk.FS
 	// Dir is the index directory.
 	Dir string
 	// Slots and Entries are each file's dimensions. Entry 0 is never used, so
@@ -152,7 +153,7 @@ func (x *Index) check(f *file) error {
 	if v.written == 1 {
 		return nil
 	}
-	if err := disk.With(f.path(), disk.ReadOnly, v.checkEntries); err != nil {
+	if err := x.opts.FS.With(f.path(), disk.ReadOnly, v.checkEntries); err != nil {
 		return disk.MissingIsCorrupt(err)
 	}
 	if v.slotsOnDisk { // otherwise they were checked as they were loaded

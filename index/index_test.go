@@ -10,7 +10,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"dlnode/internal/base/disk"
+	"dlnode/internal/base/disk/simdisk"
 	"dlnode/internal/base/testutil"
 )
 
@@ -47,7 +47,7 @@ func TestKeyHashIsJavas(t *testing.T) {
 // "T#a", "T#b" and "T#c" hash to 0x13ff2, 0x13ff3 and 0x13ff4: slots 0, 1 and 0 of two.
 func TestFilesAreJavas(t *testing.T) {
 	dir := t.TempDir()
-	x := mustOpen(t, Options{Dir: dir, Slots: 2, Entries: 4}, nil)
+	x := mustOpen(t, Options{FS: simdisk.FS, Dir: dir, Slots: 2, Entries: 4}, nil)
 	x.Add("T", "a", 0x100, noon)
 	x.Add("T", "b", 0x200, noon+1999)
 	x.Add("T", "c", 0x300, noon+3000)
@@ -82,7 +82,7 @@ func TestPowerCutsLeaveTheFilesOfAFreshBuild(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		d := testutil.Disk(t)
 		opts := Options{
-			Dir:     d.Root() + "/index",
+			FS: simdisk.FS, Dir: d.Root() + "/index",
 			Slots:   rapid.SampledFrom([]int32{1, 7, 40, 2500}).Draw(t, "slots"),
 			Entries: rapid.SampledFrom([]int32{2, 9, 200}).Draw(t, "entries"),
 		}
@@ -149,7 +149,7 @@ func TestPowerCutsLeaveTheFilesOfAFreshBuild(t *testing.T) {
 }
 
 func TestNoFlippedBitChangesAnAnswer(t *testing.T) {
-	opts := Options{Dir: testutil.Disk(t).Root() + "/index", Slots: 3, Entries: 5}
+	opts := Options{FS: simdisk.FS, Dir: testutil.Disk(t).Root() + "/index", Slots: 3, Entries: 5}
 	x := mustOpen(t, opts, nil)
 	for pos := range int64(6) {
 		x.Add("T", "k", pos, noon+pos)
@@ -169,7 +169,7 @@ func TestNoFlippedBitChangesAnAnswer(t *testing.T) {
 			} else if !slices.Equal(found, []int64{5, 4, 3, 2, 1, 0}) {
 				t.Errorf("byte %d of %s: found %v, %v", at, name, found, err)
 			}
-			testutil.Must(t, disk.WriteFile(opts.Dir+"/"+name, []byte(content)))
+			testutil.Must(t, simdisk.FS.WriteFile(opts.Dir+"/"+name, []byte(content)))
 		}
 	}
 	if least := 6 * entrySize; noticed < least {
@@ -178,7 +178,7 @@ func TestNoFlippedBitChangesAnAnswer(t *testing.T) {
 }
 
 func FuzzOpen(f *testing.F) {
-	opts := Options{Dir: testutil.Disk(f).Root() + "/index", Slots: 3, Entries: 5}
+	opts := Options{FS: simdisk.FS, Dir: testutil.Disk(f).Root() + "/index", Slots: 3, Entries: 5}
 	x := mustOpen(f, opts, nil)
 	x.Add("T", "k", 1, noon)
 	f.Add(save(f, x))
@@ -197,7 +197,7 @@ func TestSnapshotCutAtEveryCall(t *testing.T) {
 	for calls := range 8 {
 		for seed := range uint64(30) {
 			d := testutil.Disk(t)
-			opts := Options{Dir: d.Root() + "/index", Slots: 200, Entries: 9}
+			opts := Options{FS: simdisk.FS, Dir: d.Root() + "/index", Slots: 200, Entries: 9}
 			x := mustOpen(t, opts, nil)
 			x.Add("T", "k", 1, noon)
 			state := save(t, x)

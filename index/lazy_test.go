@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"dlnode/internal/base/disk/simdisk"
 	"dlnode/internal/base/testutil"
 )
 
@@ -19,7 +20,7 @@ func saveLazily(t *testing.T, x *Index) []byte {
 }
 
 func TestSlotsLagByAQuarterAtMostAndAStartMakesUpForIt(t *testing.T) {
-	opts := Options{Dir: testutil.Disk(t).Root() + "/index", Slots: 40, Entries: 100}
+	opts := Options{FS: simdisk.FS, Dir: testutil.Disk(t).Root() + "/index", Slots: 40, Entries: 100}
 	x := mustOpen(t, opts, nil)
 	var writtenAt []int64
 	before := strings.Repeat("\x00", 40*slotSize)
@@ -42,7 +43,7 @@ func TestSlotsLagByAQuarterAtMostAndAStartMakesUpForIt(t *testing.T) {
 }
 
 func TestScrubChecksSlotsThatLag(t *testing.T) {
-	opts := Options{Dir: testutil.Disk(t).Root() + "/index", Slots: 40, Entries: 100}
+	opts := Options{FS: simdisk.FS, Dir: testutil.Disk(t).Root() + "/index", Slots: 40, Entries: 100}
 	x := mustOpen(t, opts, nil)
 	x.Add("T", "a", 1, noon)
 	save(t, x)
@@ -57,7 +58,7 @@ func TestScrubChecksSlotsThatLag(t *testing.T) {
 }
 
 func TestScrubIsNotMisledBySnapshotsBetweenItsReads(t *testing.T) {
-	x := mustOpen(t, Options{Dir: testutil.Disk(t).Root() + "/index", Slots: 3, Entries: 100}, nil)
+	x := mustOpen(t, Options{FS: simdisk.FS, Dir: testutil.Disk(t).Root() + "/index", Slots: 3, Entries: 100}, nil)
 	reads := int64(0)
 	x.Add("T", "k", reads, noon)
 	save(t, x)

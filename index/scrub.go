@@ -16,7 +16,7 @@ func (x *Index) Scrub(spend func(bytes int64) error) error {
 		if v.written == 1 {
 			continue
 		}
-		err := disk.With(f.path(), disk.Direct, func(from disk.File) error {
+		err := x.opts.FS.With(f.path(), disk.Direct, func(from disk.File) error {
 			if err := x.checkUnsummed(f, from, spend); err != nil {
 				return err
 			}

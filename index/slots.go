@@ -50,7 +50,7 @@ func slotTerm(slot, number int32) uint64 {
 // readSlots compares the slots, as of the header, with their checksum, and
 // loads them into a table if one is given. Nothing may be adding to the file.
 func (f *file) readSlots(into *table) error {
-	return disk.MissingIsCorrupt(disk.With(f.path(), disk.ReadOnly, func(from disk.File) error { return f.readSlotsFrom(from, into) }))
+	return disk.MissingIsCorrupt(f.opts.FS.With(f.path(), disk.ReadOnly, func(from disk.File) error { return f.readSlotsFrom(from, into) }))
 }
 
 func (f *file) readSlotsFrom(from disk.File, into *table) error {

@@ -65,7 +65,7 @@ func (f *file) recover(header []byte) error {
 	if f.opts.ReadOnly {
 		mode = disk.ReadOnly
 	}
-	err := disk.With(f.path(), mode, func(file disk.File) error {
+	err := f.opts.FS.With(f.path(), mode, func(file disk.File) error {
 		if size, err := file.Size(); err != nil {
 			return err
 		} else if want := f.entryAt(f.opts.Entries); size != want {
@@ -166,11 +166,11 @@ func (x *Index) write(d delta) error {
 	f, mode := d.file, disk.ReadWrite
 	if d.from == 1 {
 		mode = disk.Create
-		if err := disk.MkdirAll(x.opts.Dir); err != nil {
+		if err := x.opts.FS.MkdirAll(x.opts.Dir); err != nil {
 			return err
 		}
 	}
-	err := disk.With(f.path(), mode, func(to disk.File) error {
+	err := x.opts.FS.With(f.path(), mode, func(to disk.File) error {
 		if to = disk.Trickle(to); mode == disk.Create {
 			if err := disk.Recreate(to, f.entryAt(x.opts.Entries)); err != nil {
 				return err
@@ -200,7 +200,7 @@ func (x *Index) write(d delta) error {
 	if err != nil || mode != disk.Create {
 		return err
 	}
-	return disk.For(x.opts.Dir).SyncDir(x.opts.Dir)
+	return x.opts.FS.Driver().SyncDir(x.opts.Dir)
 }
 
 // retire frees the memory of what has been written.
@@ -229,5 +229,5 @@ func (x *Index) Sweep() error {
 	for _, f := range x.list() {
 		keep[f.name()] = true
 	}
-	return disk.Prune(x.opts.Dir, func(e disk.Entry) bool { return keep[e.Name] })
+	return x.opts.FS.Prune(x.opts.Dir, func(e disk.Entry) bool { return keep[e.Name] })
 }

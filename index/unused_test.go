@@ -4,6 +4,7 @@ import (
 	"errors"
 	"testing"
 
+	"dlnode/internal/base/disk/simdisk"
 	"dlnode/internal/base/testutil"
 )
 
@@ -11,7 +12,7 @@ func unpaced(int64) error { return nil }
 
 func TestScrubCoversEveryByte(t *testing.T) {
 	dir := t.TempDir()
-	x := mustOpen(t, Options{Dir: dir, Slots: 2, Entries: 4}, nil)
+	x := mustOpen(t, Options{FS: simdisk.FS, Dir: dir, Slots: 2, Entries: 4}, nil)
 	for i, key := range []string{"a", "b", "c", "b"} {
 		x.Add("T", key, int64(i+1), noon)
 	}
@@ -33,7 +34,7 @@ func TestScrubCoversEveryByte(t *testing.T) {
 }
 
 func TestScrubTakesNoSnapshotForDamage(t *testing.T) {
-	opts := Options{Dir: t.TempDir(), Slots: 2, Entries: 9}
+	opts := Options{FS: simdisk.FS, Dir: t.TempDir(), Slots: 2, Entries: 9}
 	x := mustOpen(t, opts, nil)
 	x.Add("T", "a", 1, noon)
 	state := save(t, x)

@@ -54,7 +54,7 @@ func (s *Store) OfferBackup(ctx context.Context) (o BackupOffer, err error) {
 	if o, err = s.mode.Offer(ctx); err != nil {
 		return o, err
 	}
-	if javastore.HasOverlay(s.opts.Dir) {
+	if javastore.HasOverlay(s.opts.FS, s.opts.Dir) {
 		return o, errors.New("this slave has topics and offsets from a Java broker, which are not in its log until it is a master: " +
 			"back up a dlnode master, or promote this node")
 	}

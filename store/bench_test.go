@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"dlnode/internal/base/disk/simdisk"
 	"dlnode/internal/base/testutil"
 )
 
@@ -14,7 +15,7 @@ import (
 func BenchmarkPut(b *testing.B) {
 	for name, size := range modes {
 		b.Run(name, func(b *testing.B) {
-			s := newNodes(b, size, func() Options { return Options{Dir: b.TempDir(), Flush: SyncFlush} }).open()
+			s := newNodes(b, size, func() Options { return Options{FS: simdisk.FS, Dir: b.TempDir(), Flush: SyncFlush} }).open()
 			body := make([]byte, 1024)
 			b.SetBytes(int64(len(body)))
 			b.ReportAllocs()
@@ -43,7 +44,7 @@ func BenchmarkPut(b *testing.B) {
 
 func BenchmarkGet(b *testing.B) {
 	const queues, messages = 4, 100_000 // far more than the processor's caches hold
-	s := newNodes(b, 0, func() Options { return Options{Dir: b.TempDir()} }).open()
+	s := newNodes(b, 0, func() Options { return Options{FS: simdisk.FS, Dir: b.TempDir()} }).open()
 	for i := range int32(queues * messages) {
 		_, err := s.Put(ctx, &Message{Topic: "T", QueueID: i % queues, Body: make([]byte, 1024)})
 		testutil.Must(b, err)

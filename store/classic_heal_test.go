@@ -118,11 +118,11 @@ func TestSlaveSetsAsideATailThatWasNeverPromised(t *testing.T) {
 			ns.open()
 			expectLevel(t, ns, 0, end)
 			dir := filepath.Join(ns.opts[1].Dir, "state", "cut")
-			files, err := disk.List(dir)
+			files, err := simdisk.FS.List(dir)
 			if err != nil || len(files) != 1 || !log.has("messages=20") {
 				t.Fatalf("set aside: %v, %v; or the loss is not logged", files, err)
 			}
-			tail, err := disk.ReadFile(filepath.Join(dir, files[0].Name))
+			tail, err := simdisk.FS.ReadFile(filepath.Join(dir, files[0].Name))
 			if got := numbers(t, tail); err != nil || len(got) != 20 || got[0] != 10 {
 				t.Errorf("the file holds %v, %v", got, err)
 			}
@@ -223,6 +223,6 @@ func TestSyncPairHealsThroughPowerCutsOfItsMaster(t *testing.T) {
 }
 
 func powerIsOff(dir string) bool {
-	_, err := disk.List(dir)
+	_, err := simdisk.FS.List(dir)
 	return err != nil
 }

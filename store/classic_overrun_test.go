@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"dlnode/internal/base/disk"
+	"dlnode/internal/base/disk/simdisk"
 	"dlnode/internal/base/testutil"
 )
 
@@ -25,9 +26,9 @@ func spoilTail(t *testing.T, node int, marked bool, spoil func(sector []byte, en
 	end := s.log.End()
 	p.crash(1, 0)
 	if !marked {
-		testutil.Must(t, disk.Remove(p.opts[node].Dir+"/state/durable"))
+		testutil.Must(t, simdisk.FS.Remove(p.opts[node].Dir+"/state/durable"))
 	}
-	testutil.Must(t, disk.Prune(p.opts[node].Dir+"/"+sumsDir, func(disk.Entry) bool { return false }))
+	testutil.Must(t, simdisk.FS.Prune(p.opts[node].Dir+"/"+sumsDir, func(disk.Entry) bool { return false }))
 	path, off := p.segment(node, end)
 	overwrite(t, path, off, func(file []byte) []byte {
 		sector := file[off-off%disk.SectorSize:]

@@ -419,7 +419,7 @@ func TestResetWriteOffset(t *testing.T) {
 			t.Fatalf("the next message is at %d, want %d; metadata %v", r.Pos, rs[keep].Pos, s.MetaTable("t"))
 		}
 		testutil.Must(t, s.Close())
-		_, err := Verify(ctx, o.Dir)
+		_, err := verify(o.Dir)
 		testutil.Must(t, err)
 		s = mustOpen(t, o)
 		expectNumbered(t, s, 0, keep+2)
@@ -448,7 +448,7 @@ func TestClassicOperationsAreRefusedElsewhere(t *testing.T) {
 func TestAbortFileMarksAnUncleanStop(t *testing.T) {
 	ns, disks := simulated(t, 0, WriteDefault)
 	present := func() bool {
-		_, err := disk.ReadFile(ns.opts[0].Dir + "/abort")
+		_, err := simdisk.FS.ReadFile(ns.opts[0].Dir + "/abort")
 		return err == nil
 	}
 	fill(t, ns.open(), 0, 2)
@@ -456,7 +456,7 @@ func TestAbortFileMarksAnUncleanStop(t *testing.T) {
 	disks[0].CutPowerAfter(0)
 	ns.crash()
 	disks[0].RebootLosingAll()
-	_, err := Verify(ctx, ns.opts[0].Dir)
+	_, err := verify(ns.opts[0].Dir)
 	testutil.Must(t, err)
 	crashed := present()
 	ns.open()

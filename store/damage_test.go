@@ -47,13 +47,13 @@ func TestDerivedFilesAreRebuilt(t *testing.T) {
 			"the checkpoint flipped":      func() { testutil.FlipBit(t, dir+"/state/checkpoint", 9) },
 		} {
 			damage()
-			if _, err := Verify(ctx, dir); !errors.Is(err, ErrCorrupt) || !strings.Contains(err.Error(), "no message is lost") {
+			if _, err := verify(dir); !errors.Is(err, ErrCorrupt) || !strings.Contains(err.Error(), "no message is lost") {
 				t.Errorf("%s: Verify says %v", name, err)
 			}
 			ns.open()
 			expectNumbered(t, ns.settled()[0], 0, 50)
 			ns.mustClose()
-			if report, err := Verify(ctx, dir); err != nil || report.Messages != 50 || report.Queues != 2 || !maps.Equal(derivedFiles(t, dir), want) {
+			if report, err := verify(dir); err != nil || report.Messages != 50 || report.Queues != 2 || !maps.Equal(derivedFiles(t, dir), want) {
 				t.Errorf("%s: after the rebuild %+v, %v, or other files", name, report, err)
 			}
 		}
@@ -99,7 +99,7 @@ func TestDamagedMessageIsNeitherServedNorSkipped(t *testing.T) {
 		for _, o := range ns.opts {
 			testutil.FlipBit(t, filepath.Join(o.Dir, o.logName(), disk.PosName(0)), victim.Pos+100)
 		}
-		if _, err := Verify(ctx, s.opts.Dir); !errors.Is(err, ErrCorrupt) || !strings.Contains(err.Error(), "body crc") {
+		if _, err := verify(s.opts.Dir); !errors.Is(err, ErrCorrupt) || !strings.Contains(err.Error(), "body crc") {
 			t.Errorf("Verify says %v", err)
 		}
 		ns.open()
@@ -140,7 +140,7 @@ func TestStoreOpensWithADamagedBaseOrOldEntry(t *testing.T) {
 		ns.mustClose()
 		base := s.opts.Dir + "/state/" + disk.PosName(8192) + ".base"
 		testutil.FlipBit(t, base, 9)
-		if _, err := Verify(ctx, s.opts.Dir); !errors.Is(err, ErrCorrupt) || !strings.Contains(err.Error(), base) {
+		if _, err := verify(s.opts.Dir); !errors.Is(err, ErrCorrupt) || !strings.Contains(err.Error(), base) {
 			t.Errorf("Verify says %v", err)
 		}
 		if groupOf(s) != nil { // the header of an entry in the last segment

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"dlnode/internal/base/disk"
+	"dlnode/internal/base/disk/simdisk"
 	"dlnode/internal/base/testutil"
 	"dlnode/internal/storage/deferred"
 )
@@ -77,10 +78,10 @@ func TestNothingIsSettledOrDeletedWhileTheMachinesStateIsLost(t *testing.T) {
 	pad(t, s, 1)
 	ns.mustClose()
 	path := ns.opts[0].Dir + "/state/checkpoint"
-	sealed, err := disk.ReadFile(path)
+	sealed, err := simdisk.FS.ReadFile(path)
 	testutil.Must(t, err)
 	state, _ := disk.Unseal(sealed)
-	testutil.Must(t, disk.WriteFile(path, disk.Seal(bytes.Replace(state, []byte("ledger"), []byte("absent"), 1))))
+	testutil.Must(t, simdisk.FS.WriteFile(path, disk.Seal(bytes.Replace(state, []byte("ledger"), []byte("absent"), 1))))
 	flipBody(t, ns.opts[0], open.Pos)
 	flipBody(t, ns.opts[0], commit.Pos)
 

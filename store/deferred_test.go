@@ -15,6 +15,7 @@ import (
 	"pgregory.net/rapid"
 
 	"dlnode/internal/base/disk"
+	"dlnode/internal/base/disk/simdisk"
 	"dlnode/internal/base/record"
 	"dlnode/internal/base/testutil"
 	"dlnode/internal/storage/deferred"
@@ -267,13 +268,13 @@ func TestCheckpointWithoutACurrentSnapshotIsRebuilt(t *testing.T) {
 	} {
 		ns.mustClose()
 		path := ns.opts[0].Dir + "/state/checkpoint"
-		sealed, err := disk.ReadFile(path)
+		sealed, err := simdisk.FS.ReadFile(path)
 		testutil.Must(t, err)
 		state, _ := disk.Unseal(sealed)
 		at := strings.Index(string(state), "ledger")
 		spoil(state, at)
 		state[at+len("ledger")+4]++ // and with it the count of timers
-		testutil.Must(t, disk.WriteFile(path, disk.Seal(state)))
+		testutil.Must(t, simdisk.FS.WriteFile(path, disk.Seal(state)))
 		expectWaiting(t, ns.open(), 1, 1)
 	}
 }
@@ -533,7 +534,7 @@ func deferredPowerCuts(t *rapid.T, size int) {
 	}
 	ns.mustClose()
 	for _, o := range ns.opts {
-		_, err := Verify(ctx, o.Dir)
+		_, err := verify(o.Dir)
 		testutil.Must(t, err)
 	}
 }

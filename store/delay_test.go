@@ -12,6 +12,7 @@ import (
 	"pgregory.net/rapid"
 
 	"dlnode/cq"
+	"dlnode/internal/base/disk/simdisk"
 	"dlnode/internal/base/record"
 	"dlnode/internal/base/testutil"
 	"dlnode/internal/storage/deferred"
@@ -121,7 +122,7 @@ func TestDelaysSurviveChangesOfLeader(t *testing.T) {
 	t.Parallel()
 	const count = 1000
 	ns := newNodes(t, 3, func() Options {
-		return Options{Dir: t.TempDir(), SegmentSize: 1 << 20, DelayLevels: []time.Duration{50 * time.Millisecond}, IndexSlots: 99}
+		return Options{FS: simdisk.FS, Dir: t.TempDir(), SegmentSize: 1 << 20, DelayLevels: []time.Duration{50 * time.Millisecond}, IndexSlots: 99}
 	})
 	for i := range count {
 		s := ns.open()

@@ -74,7 +74,7 @@ func (s *Store) openFSM() (err error) {
 func (s *Store) fsmOptions() fsm.Options {
 	o, d := &s.opts, s.opts.Dispatch
 	opts := fsm.Options{
-		Dir: o.Dir, Clock: o.Clock, SegmentSize: o.SegmentSize, QueueFileSize: o.QueueFileSize, Logger: o.Logger,
+		FS: s.opts.FS, Dir: o.Dir, Clock: o.Clock, SegmentSize: o.SegmentSize, QueueFileSize: o.QueueFileSize, Logger: o.Logger,
 		IndexSlots: int32(o.IndexSlots), IndexEntries: int32(o.IndexEntries), NoIndex: d.NoIndex,
 		QueueExt: d.QueueExt, QueueExtFileSize: d.QueueExtFileSize, PositionTables: []string{deferred.DeletionsTable},
 		CheckpointInterval: d.CheckpointInterval, ThoroughInterval: d.CheckpointThoroughInterval,

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"dlnode/internal/base/disk"
+	"dlnode/internal/base/disk/simdisk"
 	"dlnode/internal/base/testutil"
 )
 
@@ -70,7 +71,7 @@ func TestFollowEndsWithTheCause(t *testing.T) {
 
 // stallingDisk blocks the reads of its files while stalled is set, until resume is closed.
 type stallingDisk struct {
-	disk.FS
+	disk.Driver
 	*stall
 }
 
@@ -86,7 +87,7 @@ type stallingFile struct {
 }
 
 func (d stallingDisk) Open(path string, mode disk.Mode) (disk.File, error) {
-	f, err := d.FS.Open(path, mode)
+	f, err := d.Driver.Open(path, mode)
 	if err != nil {
 		return nil, err
 	}
@@ -125,7 +126,7 @@ func TestAContextEndsAReadThatWaitsForAPeer(t *testing.T) {
 				defer resume()
 				reader := len(p.disks) - 1
 				for _, d := range p.disks[:reader] {
-					disk.Mount(d.Root(), stallingDisk{d, peers})
+					simdisk.Mount(d.Root(), stallingDisk{d, peers})
 				}
 				r := fill(t, p.withoutScrub().open(), 0, 2)[0]
 				p.checkpoint()

@@ -9,6 +9,7 @@ import (
 	"go.uber.org/goleak"
 
 	"dlnode/dledger"
+	"dlnode/internal/base/disk/simdisk"
 	"dlnode/internal/base/testutil"
 )
 
@@ -21,7 +22,7 @@ var ctx = context.Background()
 
 // small makes every kind of file roll within a few dozen messages.
 func small(dir string) Options {
-	return Options{Dir: dir, SegmentSize: 8192, QueueFileSize: 200, IndexSlots: 16, IndexEntries: 40, FoundingWait: -1, BusyTimeout: testutil.Patience}
+	return Options{FS: simdisk.FS, Dir: dir, SegmentSize: 8192, QueueFileSize: 200, IndexSlots: 16, IndexEntries: 40, FoundingWait: -1, BusyTimeout: testutil.Patience}
 }
 
 // pair stands for a size, and means a synchronous master and its slave, in that order.
@@ -214,4 +215,9 @@ func expectNumbered(t testutil.T, s *Store, from, to int) {
 func groupOf(s *Store) *dledger.Group {
 	g, _ := s.mode.group()
 	return g
+}
+
+// verify is Verify for a store that may be on a simulated disk.
+func verify(dir string) (Report, error) {
+	return VerifyWithProgress(ctx, simdisk.FS, dir, func(_, _ int64) {})
 }

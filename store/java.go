@@ -23,7 +23,7 @@ func (s *Store) takeOver(node *ha.Options) (err error) {
 	}
 	o := &s.opts
 	s.java, err = javastore.Open(javastore.Options{
-		DelaySearch: s.delaySearch(), Dir: o.Dir, QueueFileSize: o.QueueFileSize, Logger: o.Logger,
+		FS: s.opts.FS, DelaySearch: s.delaySearch(), Dir: o.Dir, QueueFileSize: o.QueueFileSize, Logger: o.Logger,
 		Slave: o.Classic.Role == Slave, ManualConfirm: o.Classic.ManualConfirm,
 		Foreign: s.mode.Foreign, Writable: s.mode.ConfirmLeader, Append: s.append, TimerRecord: s.timerFromJava,
 		Commit: func(ctx context.Context, changes ...fsm.Change) error { return s.commitMeta(ctx, changes) },

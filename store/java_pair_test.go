@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"dlnode/fsm"
-	"dlnode/internal/base/disk"
+	"dlnode/internal/base/disk/simdisk"
 	"dlnode/internal/base/record"
 	"dlnode/internal/base/testutil"
 	"dlnode/internal/storage/javameta"
@@ -86,9 +86,9 @@ func TestPromotedSlaveOfAJavaMasterDeliversItsTimers(t *testing.T) {
 
 // runJava leaves a stopped store as the Java broker would that saved these files of config/.
 func runJava(t *testing.T, s *Store, files map[string]string) {
-	testutil.Must(t, errors.Join(s.Close(), disk.WriteFile(s.path("checkpoint"), nil)))
+	testutil.Must(t, errors.Join(s.Close(), simdisk.FS.WriteFile(s.path("checkpoint"), nil)))
 	for name, content := range files {
-		testutil.Must(t, disk.WriteFileAll(s.path("config/"+name), []byte(content)))
+		testutil.Must(t, simdisk.FS.WriteFileAll(s.path("config/"+name), []byte(content)))
 	}
 }
 
@@ -137,7 +137,7 @@ func TestWhatJavaCouldNotMakeUpForIsExportedAtOnce(t *testing.T) {
 		}
 		testutil.Must(t, s.UpdateMeta(ctx, MetaChange(change[0])))
 		testutil.Eventually(t, f.Name+" has the key", func() bool {
-			data, _ := disk.ReadFile(s.path("config/" + f.Name))
+			data, _ := simdisk.FS.ReadFile(s.path("config/" + f.Name))
 			table, _, _ := f.Parse(data)
 			return table[key] != ""
 		})
@@ -150,7 +150,7 @@ func TestWhatJavaCouldNotMakeUpForIsExportedAtOnce(t *testing.T) {
 func TestMetadataThatIsNotInTheLogOutlastsTheCheckpoint(t *testing.T) {
 	o := classicOptions(t, ClassicOptions{Role: Slave})
 	javatest.Sample().Write(t, o.Dir)
-	testutil.Must(t, errors.Join(mustOpen(t, o).Close(), disk.Remove(o.Dir+"/state/checkpoint")))
+	testutil.Must(t, errors.Join(mustOpen(t, o).Close(), simdisk.FS.Remove(o.Dir+"/state/checkpoint")))
 	o.Classic.Role = AsyncMaster
 	s := mustOpen(t, o)
 	if offset, _ := s.Meta("offsets", "g/T/0"); offset != `{"offset":7}` || s.MetaCount("topics") != 1 {

@@ -9,7 +9,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"dlnode/internal/base/disk"
+	"dlnode/internal/base/disk/simdisk"
 	"dlnode/internal/base/testutil"
 	"dlnode/internal/storage/javameta"
 	"dlnode/internal/storage/javastore/javatest"
@@ -47,10 +47,10 @@ func TestJavaStoreIsTakenOverThroughPowerCuts(t *testing.T) {
 		s := mustOpen(t, o)
 		expectAdopted(t, s)
 		testutil.Must(t, s.Close())
-		_, err := Verify(ctx, o.Dir)
+		_, err := verify(o.Dir)
 		testutil.Must(t, err)
 		// All of it is in the log.
-		testutil.Must(t, disk.Remove(o.Dir+"/state/checkpoint"))
+		testutil.Must(t, simdisk.FS.Remove(o.Dir+"/state/checkpoint"))
 		expectAdopted(t, mustOpen(t, o))
 	})
 }
@@ -122,14 +122,14 @@ func TestJavaStoreIsRefusedUnchanged(t *testing.T) {
 }
 
 func filesBelow(t testutil.T, dir string) map[string]string {
-	entries, err := disk.List(dir)
+	entries, err := simdisk.FS.List(dir)
 	testutil.Must(t, err)
 	files := map[string]string{}
 	for _, e := range entries {
 		if path := filepath.Join(dir, e.Name); e.IsDir {
 			maps.Copy(files, filesBelow(t, path))
 		} else {
-			data, err := disk.ReadFile(path)
+			data, err := simdisk.FS.ReadFile(path)
 			testutil.Must(t, err)
 			files[path] = string(data)
 		}

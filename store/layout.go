@@ -109,13 +109,13 @@ func resolve(root, dir string) string {
 }
 
 // readLayout returns the zero layout if there is no file.
-func readLayout(root string) (l layout, err error) {
+func readLayout(fsys disk.FS, root string) (l layout, err error) {
 	path := filepath.Join(root, layoutFile)
-	data, err := disk.ReadFile(path)
+	data, err := fsys.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return l, nil
 	}
-	if kept := repair.ReadTwin(filepath.Join(root, layoutCopy)); kept != nil && repair.DamagedFrom(kept, data) {
+	if kept := repair.ReadTwin(fsys, filepath.Join(root, layoutCopy)); kept != nil && repair.DamagedFrom(kept, data) {
 		data, err = kept, nil
 	}
 	if err == nil {
@@ -136,17 +136,17 @@ func (o Options) recordLayout() (replaced bool, err error) {
 	}
 	path, twin := filepath.Join(o.Dir, layoutFile), filepath.Join(o.Dir, layoutCopy)
 	if slices.Equal(want.Dirs, []string{want.Log}) {
-		return false, errors.Join(disk.Remove(path), disk.Remove(twin))
+		return false, errors.Join(o.FS.Remove(path), o.FS.Remove(twin))
 	}
 	data, err := json.Marshal(want)
 	if err != nil {
 		return false, err
 	}
 	data = append(data, '\n')
-	if replaced, err = repair.EnsureFile(path, data); err != nil {
+	if replaced, err = repair.EnsureFile(o.FS, path, data); err != nil {
 		return false, err
 	}
-	twinReplaced, err := repair.EnsureFile(twin, disk.Seal(data))
+	twinReplaced, err := repair.EnsureFile(o.FS, twin, disk.Seal(data))
 	if disk.IsShortage(err) { // the scrub tries again
 		err = nil
 	}
@@ -161,8 +161,8 @@ type place struct {
 }
 
 // findLog returns the places, usual or recorded, where the store at root has segments.
-func findLog(root string) (places []place, err error) {
-	entries, err := disk.List(root)
+func findLog(fsys disk.FS, root string) (places []place, err error) {
+	entries, err := fsys.List(root)
 	if err != nil {
 		return nil, err
 	}
@@ -172,7 +172,7 @@ func findLog(root string) (places []place, err error) {
 			logs[dir] = dir
 		}
 	}
-	recorded, err := readLayout(root)
+	recorded, err := readLayout(fsys, root)
 	if err != nil {
 		return nil, err
 	}
@@ -180,7 +180,7 @@ func findLog(root string) (places []place, err error) {
 		logs[dir] = recorded.Log
 	}
 	for _, dir := range slices.Sorted(maps.Keys(logs)) {
-		size, _, err := survey(resolve(root, dir))
+		size, _, err := survey(fsys, resolve(root, dir))
 		if err != nil {
 			return nil, err
 		}
@@ -193,8 +193,8 @@ func findLog(root string) (places []place, err error) {
 
 // survey returns the length of the longest segment in dir, or -1 if it has
 // none, and whether it is marked as a Raft log's.
-func survey(dir string) (segmentSize int64, raft bool, err error) {
-	files, err := disk.List(dir)
+func survey(fsys disk.FS, dir string) (segmentSize int64, raft bool, err error) {
+	files, err := fsys.List(dir)
 	segmentSize = -1
 	for _, f := range files {
 		if _, ok := disk.ParsePosName(f.Name); ok {
@@ -214,7 +214,7 @@ func (o Options) checkMode() error {
 	if err != nil {
 		return err
 	}
-	places, err := findLog(root)
+	places, err := findLog(o.FS, root)
 	if err != nil {
 		return err
 	}
@@ -229,7 +229,7 @@ func (o Options) checkMode() error {
 		}
 	}
 	for _, dir := range want.Dirs {
-		size, raft, err := survey(resolve(root, dir))
+		size, raft, err := survey(o.FS, resolve(root, dir))
 		if err != nil {
 			return err
 		}
@@ -243,7 +243,7 @@ func (o Options) checkMode() error {
 // inspect completes the options of a stopped store from its files: the mode,
 // the segment size and, unless they are set, the log's directories.
 func inspect(opts Options) (Options, error) {
-	places, err := findLog(opts.Dir)
+	places, err := findLog(opts.FS, opts.Dir)
 	if err != nil {
 		return opts, err
 	}
@@ -257,7 +257,7 @@ func inspect(opts Options) (Options, error) {
 	opts.SegmentSize = -1
 	marked := false
 	for _, dir := range slices.Concat(opts.LogDirs, opts.ReadOnlyLogDirs) {
-		size, raft, err := survey(dir)
+		size, raft, err := survey(opts.FS, dir)
 		if err != nil {
 			return opts, err
 		}

@@ -17,10 +17,11 @@ import (
 
 // Meter returns the store as monitoring sees it.
 func (s *Store) Meter() meter.Store {
-	return metered{s.opts.Dir, s.log, s.fsm, s.machines, s.stats, &s.disks, s.cleaner.Deleted, s.mode.MemberEnds, s.Locate}
+	return metered{s.opts.FS, s.opts.Dir, s.log, s.fsm, s.machines, s.stats, &s.disks, s.cleaner.Deleted, s.mode.MemberEnds, s.Locate}
 }
 
 type metered struct {
+	fsys       disk.FS
 	dir        string
 	log        *commitlog.Log
 	fsm        *fsm.FSM
@@ -45,7 +46,7 @@ func (m metered) Health() meter.Health {
 func (m metered) Disks() (_ map[string]disk.Usage, failures error) {
 	all := map[string]disk.Usage{}
 	for _, dir := range append(m.log.Dirs(), m.dir) {
-		u, err := disk.For(dir).Usage(dir)
+		u, err := m.fsys.Driver().Usage(dir)
 		if failures = errors.Join(failures, err); err == nil {
 			all[dir] = u
 		}

@@ -12,7 +12,6 @@ import (
 	"dlnode/commitlog"
 	"dlnode/dledger"
 	"dlnode/fsm"
-	"dlnode/internal/base/disk"
 	"dlnode/internal/base/pending"
 	"dlnode/internal/base/wait"
 	"dlnode/internal/storage/ha"
@@ -138,7 +137,7 @@ type segmentRules struct {
 }
 
 func restoreSegments(log commitlog.Options, state *fsm.FSM, rules segmentRules, logger hclog.Logger) ([]string, error) {
-	if _, err := disk.ReadFile(rules.resetMarker); !errors.Is(err, fs.ErrNotExist) {
+	if _, err := log.FS.ReadFile(rules.resetMarker); !errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}
 	start, err := state.Kept()

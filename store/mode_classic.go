@@ -39,7 +39,7 @@ func (m *classicMode) paired() bool {
 }
 
 func (m *classicMode) RestoreFiles(log commitlog.Options, state *fsm.FSM) ([]string, error) {
-	_, noJavaCheckpoint := disk.ReadFile(filepath.Join(m.opts.Dir, "checkpoint"))
+	_, noJavaCheckpoint := m.opts.FS.ReadFile(filepath.Join(m.opts.Dir, "checkpoint"))
 	return restoreSegments(log, state, segmentRules{
 		resetMarker: filepath.Join(m.opts.Dir, "state", "reseeding"),
 		replicated:  m.paired() && noJavaCheckpoint != nil,
@@ -50,7 +50,7 @@ func (m *classicMode) Open(env modeEnv) (err error) {
 	o, c := m.opts, m.opts.Classic
 	m.modeEnv = env
 	opts := ha.Options{
-		Dir: o.Dir, Clock: o.Clock, Log: env.log, StateMachine: env.state, ReadOnly: env.readOnly, Logger: o.Logger, Repair: env.repair.ForPair(env.ctx), Answer: env.repair.Answer,
+		FS: m.opts.FS, Dir: o.Dir, Clock: o.Clock, Log: env.log, StateMachine: env.state, ReadOnly: env.readOnly, Logger: o.Logger, Repair: env.repair.ForPair(env.ctx), Answer: env.repair.Answer,
 		Name: c.Name, Self: ha.Identity{ID: o.ID, ClientAddr: o.Advertise}, Role: ha.Role(c.Role), Listen: c.Listen, MasterAddr: c.MasterAddr,
 		SyncFlush: o.Flush == SyncFlush, ManualConfirm: c.ManualConfirm, TLS: o.PeerTLS, NodeKeys: o.NodeKeys,
 		Heartbeat: c.HeartbeatInterval, Housekeeping: c.HousekeepingInterval, FlushTimeout: o.SyncFlushTimeout, SlaveTimeout: c.SlaveTimeout,
@@ -237,7 +237,7 @@ func (m *classicMode) SaveTail() error {
 		}
 	}
 	path := filepath.Join(m.opts.Dir, "state", "cut", fmt.Sprintf("%s-%d.damaged", disk.PosName(from), time.Now().UnixMilli()))
-	if _, err := repair.EnsureFile(path, tail); err != nil {
+	if _, err := repair.EnsureFile(m.opts.FS, path, tail); err != nil {
 		return err
 	}
 	m.opts.Logger.Error("lost messages: this slave's copy is damaged, and the master no longer has them", "pos", from, "bytes", len(tail), "savedIn", path)

@@ -30,11 +30,11 @@ func (m *raftMode) dir() string { return filepath.Join(m.opts.Dir, raftDirPrefix
 
 // RestoreFiles also puts back a damaged version file, from its twin.
 func (m *raftMode) RestoreFiles(log commitlog.Options, state *fsm.FSM) (paths []string, err error) {
-	version := repair.ReadTwin(filepath.Join(m.opts.Dir, versionCopy))
+	version := repair.ReadTwin(m.opts.FS, filepath.Join(m.opts.Dir, versionCopy))
 	for _, dir := range append([]string{log.Dir}, log.MoreDirs...) {
 		path := filepath.Join(dir, versionFile)
-		if have, _ := disk.ReadFile(path); version != nil && repair.DamagedFrom(version, have) && (have != nil || len(log.MoreDirs) == 0) {
-			if _, err := repair.EnsureFile(path, version); err != nil {
+		if have, _ := m.opts.FS.ReadFile(path); version != nil && repair.DamagedFrom(version, have) && (have != nil || len(log.MoreDirs) == 0) {
+			if _, err := repair.EnsureFile(m.opts.FS, path, version); err != nil {
 				return nil, err
 			}
 			paths = append(paths, path)
@@ -56,7 +56,7 @@ func (m *raftMode) Open(env modeEnv) (err error) {
 	}
 	m.modeEnv = env
 	m.Group, err = dledger.Open(dledger.Options{
-		Dir: m.dir(), Log: env.log, StateMachine: env.state, ReadOnly: env.readOnly, Logger: o.Logger,
+		FS: m.opts.FS, Dir: m.dir(), Log: env.log, StateMachine: env.state, ReadOnly: env.readOnly, Logger: o.Logger,
 		ID: o.ID, Peers: peers, Group: o.Group, Announce: o.Advertise, TLS: o.PeerTLS, NodeKeys: o.NodeKeys,
 		Join: o.Join, FoundingWait: o.FoundingWait, PreferredLeader: o.PreferredLeader, ElectionTimeout: o.ElectionTimeout,
 		AsyncFlush: o.Flush == AsyncFlush, WriteTimeout: o.SyncFlushTimeout,
@@ -77,10 +77,10 @@ func (m *raftMode) Start() error {
 
 // saveVersionTwin must follow the group's own check of its version file.
 func (m *raftMode) saveVersionTwin() (mended bool, err error) {
-	text, err := disk.ReadFile(filepath.Join(m.log.Dirs()[0], versionFile))
+	text, err := m.opts.FS.ReadFile(filepath.Join(m.log.Dirs()[0], versionFile))
 	if path := filepath.Join(m.opts.Dir, versionCopy); err == nil {
-		if kept := repair.ReadTwin(path); kept == nil || !repair.DamagedFrom(kept, text) {
-			return repair.EnsureFile(path, disk.Seal(text))
+		if kept := repair.ReadTwin(m.opts.FS, path); kept == nil || !repair.DamagedFrom(kept, text) {
+			return repair.EnsureFile(m.opts.FS, path, disk.Seal(text))
 		}
 	}
 	return false, err

@@ -40,22 +40,22 @@ func Dump(ctx context.Context, opts Options, from int64, visit func(*Message) er
 // derived from it. Of opts it needs only Dir. Other files stay, config/ among them.
 // A log outside Dir is found through Dir, so a copy of Dir leads to the same log.
 func Destroy(opts Options) (err error) {
-	if entries, err := disk.List(opts.Dir); len(entries) == 0 {
+	if entries, err := opts.FS.List(opts.Dir); len(entries) == 0 {
 		return err
 	}
-	lock, err := commitlog.Lock(opts.Dir)
+	lock, err := commitlog.Lock(opts.FS, opts.Dir)
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, lock.Close()) }()
-	places, err := findLog(opts.Dir)
+	places, err := findLog(opts.FS, opts.Dir)
 	if err != nil {
 		return err
 	}
 	// A copy of a store's root names the log of the original.
 	for _, p := range places {
 		dir := resolve(opts.Dir, p.dir)
-		held, lockErr := disk.For(dir).LockDir(dir)
+		held, lockErr := opts.FS.Driver().LockDir(dir)
 		if lockErr != nil {
 			return fmt.Errorf("the log is in use: %w", lockErr)
 		}
@@ -63,7 +63,7 @@ func Destroy(opts Options) (err error) {
 	}
 	// The log goes first: state/ says where it is, and makes Open refuse a store that is half gone.
 	for _, p := range places {
-		err := disk.Prune(resolve(opts.Dir, p.dir), func(e disk.Entry) bool {
+		err := opts.FS.Prune(resolve(opts.Dir, p.dir), func(e disk.Entry) bool {
 			_, isSegment := disk.ParsePosName(e.Name)
 			return !isSegment && e.Name != versionFile
 		})
@@ -72,7 +72,7 @@ func Destroy(opts Options) (err error) {
 		}
 	}
 	own := []string{classicLogDir, "consumequeue", "consumequeue_ext", "index", "state", "abort", "checkpoint"}
-	return disk.Prune(opts.Dir, func(e disk.Entry) bool {
+	return opts.FS.Prune(opts.Dir, func(e disk.Entry) bool {
 		return !slices.Contains(own, e.Name) && !strings.HasPrefix(e.Name, raftDirPrefix)
 	})
 }

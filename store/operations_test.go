@@ -151,7 +151,7 @@ func TestDeletedQueuesStartAgain(t *testing.T) {
 			}
 			ns.mustClose()
 			for _, o := range ns.opts {
-				_, err := Verify(ctx, o.Dir)
+				_, err := verify(o.Dir)
 				if files := slices.Sorted(maps.Keys(testutil.Tree(t, o.Dir+"/consumequeue"))); err != nil || len(files) != 3 {
 					t.Fatalf("%v; files %q", err, files)
 				}
@@ -201,7 +201,7 @@ func TestIndexCanBeTurnedOffAndOn(t *testing.T) {
 		fill(t, s, 0, 30)
 		_, queryErr := s.Query(Query{Topic: "T", Key: "all"})
 		ns.mustClose()
-		if _, err := Verify(ctx, s.opts.Dir); err != nil || !errors.Is(queryErr, ErrInvalid) || len(testutil.Tree(t, s.opts.Dir+"/index")) > 0 {
+		if _, err := verify(s.opts.Dir); err != nil || !errors.Is(queryErr, ErrInvalid) || len(testutil.Tree(t, s.opts.Dir+"/index")) > 0 {
 			t.Errorf("verify: %v; query: %v", err, queryErr)
 		}
 		expectNumbered(t, ns.configure(func(o *Options) { o.Dispatch.NoIndex = false }).open(), 0, 30)
@@ -358,7 +358,7 @@ func TestDumpAndDestroy(t *testing.T) {
 		rs := fill(t, s, 0, 40)
 		change := MetaChange{Table: "t", Key: "k", Value: "v"}
 		testutil.Must(t, s.UpdateMeta(ctx, change))
-		o := Options{Dir: s.opts.Dir}
+		o := Options{FS: simdisk.FS, Dir: s.opts.Dir}
 		if err := Destroy(o); err == nil || !strings.Contains(err.Error(), "in use") {
 			t.Errorf("destroying a running store: %v", err)
 		}
@@ -376,8 +376,8 @@ func TestDumpAndDestroy(t *testing.T) {
 		if !slices.Equal(positions, []int64{rs[37].Pos, rs[38].Pos, rs[39].Pos}) || !slices.Equal(changes, []MetaChange{change}) {
 			t.Errorf("dumped %v and %v", positions, changes)
 		}
-		testutil.Must(t, disk.MkdirAll(o.Dir+"/config"))
-		testutil.Must(t, disk.WriteFile(o.Dir+"/config/topics.json", nil))
+		testutil.Must(t, simdisk.FS.MkdirAll(o.Dir+"/config"))
+		testutil.Must(t, simdisk.FS.WriteFile(o.Dir+"/config/topics.json", nil))
 		testutil.Must(t, Destroy(o))
 		if left := slices.Sorted(maps.Keys(testutil.Tree(t, o.Dir))); !slices.Equal(left, []string{"config/topics.json", "lock"}) {
 			t.Errorf("%q are left", left)
@@ -390,7 +390,7 @@ func TestDestroySparesTheLogOfARunningStore(t *testing.T) {
 	fill(t, s, 0, 5)
 	copied := t.TempDir() + "/copy"
 	testutil.Must(t, os.CopyFS(copied, os.DirFS(s.opts.Dir)))
-	if err := Destroy(Options{Dir: copied}); !errors.Is(err, disk.ErrLocked) || len(testutil.Tree(t, s.opts.LogDirs[0])) == 0 {
+	if err := Destroy(Options{FS: simdisk.FS, Dir: copied}); !errors.Is(err, disk.ErrLocked) || len(testutil.Tree(t, s.opts.LogDirs[0])) == 0 {
 		t.Errorf("destroying a copy of the root: %v", err)
 	}
 }

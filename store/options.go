@@ -13,6 +13,8 @@ import (
 	"strings"
 	"time"
 
+	"dlnode/internal/base/disk"
+
 	"github.com/hashicorp/go-hclog"
 
 	"dlnode/dledger"
@@ -133,6 +135,9 @@ type Options struct {
 
 	// NodeKeys, if set, is what replicas must prove themselves with on the peer port and the HA port.
 	NodeKeys proof.Source
+
+	// FS is for dlnode's own tests, which put a breakable disk under the store. Leave it zero.
+	FS disk.FS
 }
 
 const (

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"dlnode/commitlog"
-	"dlnode/internal/base/disk"
 	"dlnode/internal/base/record"
 )
 
@@ -84,8 +83,8 @@ func (s *Store) logOptions(readOnly bool) commitlog.Options {
 	o, p := &s.opts, s.opts.Pipeline
 	writable, readOnlyDirs := o.logDirs()
 	opts := commitlog.Options{
-		Dir: writable[0], MoreDirs: writable[1:], ReadOnlyDirs: readOnlyDirs,
-		Crowded:     func(dir string) bool { return s.disks.Crowded(dir, o.Retention.policy().Watermarks) },
+		FS: s.opts.FS, Dir: writable[0], MoreDirs: writable[1:], ReadOnlyDirs: readOnlyDirs,
+		Crowded:     func(dir string) bool { return s.disks.Crowded(o.FS, dir, o.Retention.policy().Watermarks) },
 		SegmentSize: o.SegmentSize, SyncedFile: filepath.Join(o.Dir, "state", "durable"),
 		Buffered: o.WritePath != WriteMapped, ReadOnly: readOnly,
 	}
@@ -113,10 +112,10 @@ func (s *Store) openLog(readOnly bool) (err error) {
 		return nil
 	}
 	for _, dir := range s.opts.LogDirs {
-		if err := disk.MkdirAll(filepath.Clean(dir)); err != nil {
+		if err := s.opts.FS.MkdirAll(filepath.Clean(dir)); err != nil {
 			return err
 		}
-		lock, err := disk.For(dir).LockDir(dir)
+		lock, err := s.opts.FS.Driver().LockDir(dir)
 		if err != nil {
 			return fmt.Errorf("log directory: %w", err)
 		}

@@ -52,7 +52,7 @@ func TestPoolAndWarmUpInEveryMode(t *testing.T) {
 		}
 		ns.mustClose()
 		for _, o := range ns.opts {
-			if report, err := Verify(ctx, o.Dir); err != nil || report.Messages != 70 {
+			if report, err := verify(o.Dir); err != nil || report.Messages != 70 {
 				t.Errorf("%+v, %v", report, err)
 			}
 		}
@@ -194,7 +194,7 @@ func TestLogInSeveralDirectories(t *testing.T) {
 		// The root moves with the directory that is under it, and the other is retired.
 		moved := t.TempDir() + "/moved"
 		testutil.Must(t, os.Rename(o.Dir, moved))
-		if report, err := Verify(ctx, moved); err != nil || report.Messages != 70 {
+		if report, err := verify(moved); err != nil || report.Messages != 70 {
 			t.Fatalf("%+v, %v", report, err)
 		}
 		ns.opts[0].Dir, ns.opts[0].LogDirs, ns.opts[0].ReadOnlyLogDirs = moved, []string{moved + "/b", t.TempDir()}, []string{old}

@@ -174,7 +174,7 @@ func powerCuts(t *rapid.T, size int) {
 	}
 	ns.mustClose()
 	for _, o := range ns.opts {
-		report, err := Verify(ctx, o.Dir)
+		report, err := verify(o.Dir)
 		if testutil.Must(t, err); report.MinPos > 0 {
 			continue // a rebuild would lack what was trimmed
 		}

@@ -36,7 +36,7 @@ func TestStoresOfTheReleaseOpenWhole(t *testing.T) {
 			verify := func(messages int64) {
 				t.Helper()
 				for _, o := range ns.opts {
-					if report, err := Verify(ctx, o.Dir); err != nil || report.Messages != messages {
+					if report, err := verify(o.Dir); err != nil || report.Messages != messages {
 						t.Fatalf("%s: %+v, %v", o.Dir, report, err)
 					}
 				}

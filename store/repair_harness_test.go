@@ -100,7 +100,7 @@ func (p *patients) logOf(i int) (log []byte) {
 	start, end := p.stores[i].log.Start(), p.stores[i].log.End()
 	for pos := start; pos < end; pos += p.opts[i].SegmentSize {
 		path, _ := p.segment(i, pos)
-		data, _ := disk.ReadFile(path)
+		data, _ := simdisk.FS.ReadFile(path)
 		log = append(log, data...)
 	}
 	return log[:min(int64(len(log)), end-start)]
@@ -132,7 +132,7 @@ func (p *patients) expectWhole(from, to int) {
 	}
 	p.mustClose()
 	for _, o := range p.opts {
-		if _, err := Verify(ctx, o.Dir); err != nil {
+		if _, err := verify(o.Dir); err != nil {
 			p.t.Fatalf("%s: %v", o.ID, err)
 		}
 	}
@@ -140,12 +140,12 @@ func (p *patients) expectWhole(from, to int) {
 
 func overwrite(t testutil.T, path string, off int64, with func(file []byte) []byte) {
 	t.Helper()
-	data, err := disk.ReadFile(path)
+	data, err := simdisk.FS.ReadFile(path)
 	testutil.Must(t, err)
 	off -= off % disk.SectorSize
 	sector := make([]byte, min(disk.SectorSize, int64(len(data))-off))
 	copy(sector, with(data))
-	testutil.Must(t, disk.With(path, disk.ReadWrite, func(f disk.File) error {
+	testutil.Must(t, simdisk.FS.With(path, disk.ReadWrite, func(f disk.File) error {
 		if _, err := f.WriteAt(sector, off); err != nil {
 			return err
 		}
@@ -162,9 +162,9 @@ var harms = map[string]func(t testutil.T, path string, off int64){
 	"misplaced block": func(t testutil.T, path string, off int64) {
 		overwrite(t, path, off, func(f []byte) []byte { return f[len(f)/2+1:] })
 	},
-	"missing file": func(t testutil.T, path string, _ int64) { testutil.Must(t, disk.Remove(path)) },
+	"missing file": func(t testutil.T, path string, _ int64) { testutil.Must(t, simdisk.FS.Remove(path)) },
 	"short file": func(t testutil.T, path string, off int64) {
-		testutil.Must(t, disk.With(path, disk.ReadWrite, func(f disk.File) error {
+		testutil.Must(t, simdisk.FS.With(path, disk.ReadWrite, func(f disk.File) error {
 			if err := f.Resize(off); err != nil {
 				return err
 			}

@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"dlnode/internal/base/disk"
+	"dlnode/internal/base/disk/simdisk"
 	"dlnode/internal/base/testutil"
 )
 
@@ -20,7 +21,7 @@ func TestOldestSegmentDeletedByHandEverywhereStaysDeleted(t *testing.T) {
 		p.mustClose()
 		for i := range p.stores {
 			path, _ := p.segment(i, 0)
-			testutil.Must(t, disk.Remove(path))
+			testutil.Must(t, simdisk.FS.Remove(path))
 		}
 		p.start(p.all()...)
 		for _, s := range p.stores {
@@ -35,7 +36,7 @@ func TestOldestSegmentDeletedByHandEverywhereStaysDeleted(t *testing.T) {
 
 // badPage is a disk with one page that cannot be read, nor written in part, until it has been written whole.
 type badPage struct {
-	disk.FS
+	disk.Driver
 	path  string
 	off   int64
 	cause error
@@ -48,7 +49,7 @@ type badPageFile struct {
 }
 
 func (b *badPage) Open(path string, mode disk.Mode) (disk.File, error) {
-	f, err := b.FS.Open(path, mode)
+	f, err := b.Driver.Open(path, mode)
 	if err != nil || path != b.path {
 		return f, err
 	}
@@ -91,9 +92,9 @@ func TestUnreadablePageIsWrittenAnew(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			eachOf(t, replicated, func(t *testing.T, p *patients) {
 				p.configure(func(o *Options) { o.SegmentSize = 32 << 10 })
-				page := &badPage{FS: p.disks[1], off: 4096, cause: c.cause}
+				page := &badPage{Driver: p.disks[1], off: 4096, cause: c.cause}
 				page.path, _ = p.segment(1, 0)
-				disk.Mount(p.disks[1].Root(), page) // in the disk's place
+				simdisk.Mount(p.disks[1].Root(), page) // in the disk's place
 				_, err := p.open().Put(ctx, &Message{Topic: "U", Body: make([]byte, c.body)})
 				testutil.Must(t, err)
 				fill(t, p.leader(), 0, 30)
@@ -117,14 +118,14 @@ func TestMemberThatCutsDamagePastItsMarkDoesNotVote(t *testing.T) {
 			b := (p.index(p.leader()) + 1) % 3
 			testutil.Eventually(t, "it votes", func() bool { return p.stores[b].Status().Voting })
 			markFile := filepath.Join(p.opts[b].Dir, "state", "durable")
-			mark, err := disk.ReadFile(markFile)
+			mark, err := simdisk.FS.ReadFile(markFile)
 			testutil.Must(t, err)
 			r, err := p.leader().Put(ctx, &Message{Topic: "U", Body: bytes.Repeat([]byte("x"), 3000)})
 			testutil.Must(t, err)
 			p.settled()
 			testutil.Must(t, p.stores[b].log.Sync(r.Pos+3000))
 			p.crash(p.all()...)
-			testutil.Must(t, disk.WriteFile(markFile, mark)) // its last sync was a moment earlier
+			testutil.Must(t, simdisk.FS.WriteFile(markFile, mark)) // its last sync was a moment earlier
 			path, off := p.segment(b, r.Pos+1500)
 			harms[harm](t, path, off)
 			for range 2 { // the second start finds the log cut
@@ -165,12 +166,12 @@ func TestSumsLeaveMemoryDuringALongStart(t *testing.T) {
 	rs := fill(t, p.open(), 0, 10)
 	p.crash(0)
 	dir := filepath.Join(p.opts[0].Dir, sumsDir)
-	testutil.Must(t, disk.Prune(dir, func(disk.Entry) bool { return false }))
+	testutil.Must(t, simdisk.FS.Prune(dir, func(disk.Entry) bool { return false }))
 	var replayed, written atomic.Bool
 	p.opts[0].Dispatch.Dispatchers = []func(*Message) error{func(*Message) error {
 		if !replayed.Swap(true) {
 			testutil.Eventually(t, "the sums are in their file", func() bool {
-				written.Store(disk.Exists(filepath.Join(dir, disk.PosName(rs[0].Pos/8192*8192))))
+				written.Store(simdisk.FS.Exists(filepath.Join(dir, disk.PosName(rs[0].Pos/8192*8192))))
 				return written.Load()
 			})
 		}

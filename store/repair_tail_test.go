@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"dlnode/internal/base/disk"
+	"dlnode/internal/base/disk/simdisk"
 	"dlnode/internal/base/testutil"
 )
 
@@ -97,7 +97,7 @@ func TestPowerCutDuringARepairLosesNothing(t *testing.T) {
 				p.disks[1].CutPowerAfter(3 + 2*calls)
 				if s, err := Open(p.opts[1]); err == nil {
 					testutil.Eventually(t, "the power is cut, or the log whole", func() bool {
-						_, err := disk.List(p.opts[1].Dir)
+						_, err := simdisk.FS.List(p.opts[1].Dir)
 						return err != nil || !s.log.AwaitingRepair()
 					})
 					p.disks[1].CutPowerAfter(0)
@@ -125,7 +125,7 @@ func TestDeletingTheMarkGivesUpATailThatNobodyHas(t *testing.T) {
 			}
 		}
 		for _, o := range p.opts {
-			testutil.Must(t, disk.Remove(o.Dir+"/state/durable"))
+			testutil.Must(t, simdisk.FS.Remove(o.Dir+"/state/durable"))
 		}
 		p.start(p.all()...)
 		p.expectWhole(0, 20)

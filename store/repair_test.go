@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"dlnode/internal/base/disk"
+	"dlnode/internal/base/disk/simdisk"
 	"dlnode/internal/base/testutil"
 	"dlnode/internal/storage/repair"
 )
@@ -113,7 +114,7 @@ func TestEveryHarmToEveryFileIsRepaired(t *testing.T) {
 	t.Parallel()
 	in := func(name string, off int64) func(*patients, int, []Receipt) (string, int64) {
 		return func(p *patients, i int, _ []Receipt) (string, int64) {
-			paths, _ := disk.List(filepath.Join(p.opts[i].Dir, name))
+			paths, _ := simdisk.FS.List(filepath.Join(p.opts[i].Dir, name))
 			if len(paths) > 0 && !paths[0].IsDir {
 				return filepath.Join(p.opts[i].Dir, name, paths[len(paths)-1].Name), off
 			}
@@ -181,7 +182,7 @@ func TestEveryHarmToEveryFileIsRepaired(t *testing.T) {
 							testutil.Eventually(t, "the repair is counted", func() bool { return s.Status().Repairs != Repairs{} })
 						}
 						if file == "vote" || file == "mark" {
-							testutil.Eventually(t, "the file is sound", func() bool { return repair.ReadTwin(path) != nil })
+							testutil.Eventually(t, "the file is sound", func() bool { return repair.ReadTwin(simdisk.FS, path) != nil })
 						}
 						p.expectWhole(slices.IndexFunc(rs, func(r Receipt) bool { return r.Pos >= 8192 }), 60)
 					})
@@ -236,11 +237,11 @@ func TestLostLogAndBaseStatesComeBack(t *testing.T) {
 					if file[0] == '/' {
 						dir = p.opts[0].logName()
 					}
-					testutil.Must(t, disk.Remove(filepath.Join(p.opts[0].Dir, dir, file)))
+					testutil.Must(t, simdisk.FS.Remove(filepath.Join(p.opts[0].Dir, dir, file)))
 				}
 				p.start(p.all()...)
 				testutil.Eventually(t, "the base state is there", func() bool {
-					return repair.ReadTwin(filepath.Join(p.opts[0].Dir, "state", disk.PosName(8192)+".base.twin")) != nil
+					return repair.ReadTwin(simdisk.FS, filepath.Join(p.opts[0].Dir, "state", disk.PosName(8192)+".base.twin")) != nil
 				})
 				p.expectWhole(slices.IndexFunc(rs, func(r Receipt) bool { return r.Pos >= 8192 }), 60)
 			})
@@ -310,7 +311,7 @@ func TestRebuildThatMeetsDamageRepairsIt(t *testing.T) {
 
 		// At a start no peer can be asked yet.
 		p.flip(0, rs[8].Pos+atKeys)
-		testutil.Must(t, disk.Remove(p.opts[0].Dir+"/state/checkpoint"))
+		testutil.Must(t, simdisk.FS.Remove(p.opts[0].Dir+"/state/checkpoint"))
 		p.start(p.all()...)
 		p.expectWhole(0, 60)
 	})
@@ -344,7 +345,7 @@ func TestRecordsWithoutChecksumsAreCheckedToo(t *testing.T) {
 	t.Parallel()
 	spoil := func(o Options) {
 		path := filepath.Join(o.Dir, o.logName(), disk.PosName(0))
-		data, err := disk.ReadFile(path)
+		data, err := simdisk.FS.ReadFile(path)
 		testutil.Must(t, err)
 		testutil.FlipBit(t, path, int64(bytes.Index(data, []byte("all 键0"))))
 	}
@@ -406,7 +407,7 @@ func TestLostSegmentThatTheOthersHaveDeletedIsDeleted(t *testing.T) {
 		}
 		p.mustClose()
 		path, _ := p.segment(0, 0)
-		testutil.Must(t, disk.Remove(path))
+		testutil.Must(t, simdisk.FS.Remove(path))
 		p.start(p.all()...)
 		p.expectWhole(slices.IndexFunc(rs, func(r Receipt) bool { return r.Pos >= 8192 }), 60)
 	})
@@ -449,7 +450,7 @@ func TestDamagedListOfDirectoriesIsWrittenAnew(t *testing.T) {
 			spoil(t, path, 10)
 			expectNumbered(t, p.open(), 0, 4)
 			testutil.Eventually(t, "it is whole after a "+harm, func() bool {
-				have, _ := disk.ReadFile(path)
+				have, _ := simdisk.FS.ReadFile(path)
 				return string(have) == want
 			})
 		}

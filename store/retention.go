@@ -80,7 +80,7 @@ func (o RetentionOptions) policy() retention.Policy {
 // makeRetention connects the parts of retention, and starts none.
 func (s *Store) makeRetention() {
 	o := &s.opts
-	cfg := retention.Config{Policy: o.Retention.policy(), Dir: o.Dir, SegmentSize: o.SegmentSize, Log: s.log, State: s.fsm, Logger: o.Logger, Clock: o.Clock}
+	cfg := retention.Config{FS: s.opts.FS, Policy: o.Retention.policy(), Dir: o.Dir, SegmentSize: o.SegmentSize, Log: s.log, State: s.fsm, Logger: o.Logger, Clock: o.Clock}
 	segments := retention.Segments{FirstStoreTime: s.source().firstStoreTime, Delete: func(pos int64) error { return s.fsm.Trim(pos, s.mode.Trim) }}
 	s.backlog = retention.NewBacklog(cfg, hasReaders, s.QueueGeneration)
 	s.watcher = retention.NewWatcher(cfg, s.mode, s.backlog, &s.disks, s.path(ballastFile))

@@ -16,7 +16,6 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"dlnode/fsm"
-	"dlnode/internal/base/disk"
 	"dlnode/internal/base/disk/simdisk"
 	"dlnode/internal/base/testutil"
 )
@@ -257,7 +256,7 @@ func TestFullDiskWithoutACheckpointStillDeletes(t *testing.T) {
 }
 
 func ballastOf(s *Store) []byte {
-	data, _ := disk.ReadFile(filepath.Join(s.opts.Dir, ballastFile))
+	data, _ := simdisk.FS.ReadFile(filepath.Join(s.opts.Dir, ballastFile))
 	return data
 }
 
@@ -417,7 +416,7 @@ func TestGroupRestartsWithFollowersThatAreOutOfSpace(t *testing.T) {
 	ns, disks := retaining(t, 3, RetentionOptions{NeverForce: true})
 	for i := range ns.opts {
 		ns.opts[i].Dispatch.CheckpointInterval = time.Hour
-		testutil.Must(t, disk.WriteFile(disks[i].Root()+"/filler", make([]byte, 1<<20)))
+		testutil.Must(t, simdisk.FS.WriteFile(disks[i].Root()+"/filler", make([]byte, 1<<20)))
 	}
 	leader := ns.open()
 	fill(t, leader, 0, 70)

@@ -5,7 +5,6 @@ import (
 	"strings"
 	"testing"
 
-	"dlnode/internal/base/disk"
 	"dlnode/internal/base/disk/simdisk"
 	"dlnode/internal/base/testutil"
 )
@@ -43,7 +42,7 @@ func TestFillingDiskCostsOnlyWhatHasBeenRead(t *testing.T) {
 
 // overfill gives the disk so much to hold that it stays full whatever the store deletes.
 func overfill(t *testing.T, s *Store, d *simdisk.Disk) {
-	testutil.Must(t, disk.WriteFile(d.Root()+"/core", make([]byte, 8<<20)))
+	testutil.Must(t, simdisk.FS.WriteFile(d.Root()+"/core", make([]byte, 8<<20)))
 	fillTo(t, d, 95)
 	awaitRefusal(t, s)
 }

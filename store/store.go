@@ -132,7 +132,8 @@ func newStore(opts Options) *Store {
 	opts.Dir, opts.Peers = filepath.Clean(opts.Dir), slices.Clone(opts.Peers)
 	s := &Store{opts: opts}
 	s.mode = newMode(&s.opts)
-	s.repair, s.stats, s.localMeta.Path = repair.New(s.repairConfig()), stats.New(), s.path(localMetaFile)
+	s.repair, s.stats = repair.New(s.repairConfig()), stats.New()
+	s.localMeta.FS, s.localMeta.Path = opts.FS, s.path(localMetaFile)
 	s.ctx, s.cancel = context.WithCancelCause(context.Background())
 	s.closeErr = sync.OnceValue(s.close)
 	return s
@@ -143,7 +144,7 @@ func (s *Store) path(name string) string { return filepath.Join(s.opts.Dir, name
 // openParts locks the store and recovers its log.
 func (s *Store) openParts(readOnly bool) error {
 	o := &s.opts
-	lock, err := commitlog.Lock(o.Dir)
+	lock, err := commitlog.Lock(s.opts.FS, o.Dir)
 	if err != nil {
 		return err
 	}

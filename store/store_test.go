@@ -12,6 +12,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"dlnode/internal/base/disk/simdisk"
 	"dlnode/internal/base/record"
 	"dlnode/internal/base/testutil"
 )
@@ -291,7 +292,7 @@ func TestTrimKeepsOffsetsAndMetadata(t *testing.T) {
 			}
 			ns.mustClose()
 			for _, o := range ns.opts {
-				if report, err := Verify(ctx, o.Dir); err != nil || report.Messages != int64(100-first) || report.MinPos != 4*8192 {
+				if report, err := verify(o.Dir); err != nil || report.Messages != int64(100-first) || report.MinPos != 4*8192 {
 					t.Fatalf("%+v, %v", report, err)
 				}
 				if _, kept := testutil.Tree(t, o.Dir)["consumequeue/T/0/00000000000000000000"]; kept {
@@ -309,13 +310,13 @@ func TestTrimKeepsOffsetsAndMetadata(t *testing.T) {
 func TestOptionsAreChecked(t *testing.T) {
 	peers := []Peer{{"n0", "127.0.0.1:1"}}
 	for want, o := range map[string]Options{
-		"mappedFileSizeCommitLog: 100": {SegmentSize: 100},
-		"maxMessageSize":               {MaxMessageSize: 17 << 20},
-		"maxIndexNum: 1":               {IndexEntries: 1},
-		`"n9": want one of n0`:         {Peers: peers, ID: "n9"},
-		`peer id "../x"`:               {Peers: []Peer{{"../x", "h:1"}}, ID: "../x"},
-		"listed twice":                 {Peers: append(peers, Peer{"n1", "127.0.0.1:1"}), ID: "n0"},
-		"want host:port":               {Peers: []Peer{{"n0", "h"}}, ID: "n0"},
+		"mappedFileSizeCommitLog: 100": {FS: simdisk.FS, SegmentSize: 100},
+		"maxMessageSize":               {FS: simdisk.FS, MaxMessageSize: 17 << 20},
+		"maxIndexNum: 1":               {FS: simdisk.FS, IndexEntries: 1},
+		`"n9": want one of n0`:         {FS: simdisk.FS, Peers: peers, ID: "n9"},
+		`peer id "../x"`:               {FS: simdisk.FS, Peers: []Peer{{"../x", "h:1"}}, ID: "../x"},
+		"listed twice":                 {FS: simdisk.FS, Peers: append(peers, Peer{"n1", "127.0.0.1:1"}), ID: "n0"},
+		"want host:port":               {FS: simdisk.FS, Peers: []Peer{{"n0", "h"}}, ID: "n0"},
 	} {
 		root := t.TempDir()
 		o.Dir = root + "/store"

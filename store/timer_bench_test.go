@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"dlnode/internal/base/disk/simdisk"
 	"dlnode/internal/base/testutil"
 )
 
@@ -25,7 +26,7 @@ func heapMiB() float64 {
 func BenchmarkMillionTimers(b *testing.B) {
 	const count, lead = 1_000_000, 20 * time.Second
 	for b.Loop() {
-		ns := newNodes(b, 0, func() Options { return Options{Dir: b.TempDir(), Flush: AsyncFlush} })
+		ns := newNodes(b, 0, func() Options { return Options{FS: simdisk.FS, Dir: b.TempDir(), Flush: AsyncFlush} })
 		s, random := ns.open(), rand.New(rand.NewPCG(1, 2))
 		empty, began := heapMiB(), time.Now()
 		var puts sync.WaitGroup

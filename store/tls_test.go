@@ -6,11 +6,12 @@ import (
 	"testing"
 
 	"dlnode/internal/base/certs/certstest"
+	"dlnode/internal/base/disk/simdisk"
 )
 
 func TestPeerTLSMustVerifyPeers(t *testing.T) {
 	sound := certstest.Source(t, certstest.New(t).Issue("127.0.0.1"))
-	if err := (Options{Dir: "d", PeerTLS: sound}).Validate(); err != nil {
+	if err := (Options{FS: simdisk.FS, Dir: "d", PeerTLS: sound}).Validate(); err != nil {
 		t.Fatal(err)
 	}
 	for want, spoil := range map[string]func(*tls.Config){
@@ -23,7 +24,7 @@ func TestPeerTLSMustVerifyPeers(t *testing.T) {
 	} {
 		config := sound().Clone()
 		spoil(config)
-		if err := (Options{Dir: "d", PeerTLS: func() *tls.Config { return config }}).Validate(); err == nil || !strings.Contains(err.Error(), want) {
+		if err := (Options{FS: simdisk.FS, Dir: "d", PeerTLS: func() *tls.Config { return config }}).Validate(); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %s", err, want)
 		}
 	}

@@ -42,8 +42,8 @@ func OpenTarget(opts Options) (*Unstarted, error) {
 
 // OpenSource opens a stopped store, dlnode's or the Java broker's, and keeps brokers from starting on it. It writes
 // nothing, and its State has only the checkpoint. moreLogDirs are those that the store's files do not name.
-func OpenSource(dir string, moreLogDirs []string) (*Unstarted, error) {
-	opts, javaEntries, err := sourceOptions(dir, moreLogDirs)
+func OpenSource(fsys disk.FS, dir string, moreLogDirs []string) (*Unstarted, error) {
+	opts, javaEntries, err := sourceOptions(fsys, dir, moreLogDirs)
 	if err != nil {
 		return nil, err
 	}
@@ -52,9 +52,9 @@ func OpenSource(dir string, moreLogDirs []string) (*Unstarted, error) {
 		return s.unstarted(nil, err)
 	}
 	// A group's entries say whose they are. A classic log looks the same from both programs.
-	if applied := s.fsm.Applied(); javaEntries || len(opts.Peers) == 0 && (!disk.Exists(s.path("state")) || javastore.WasLast(dir, applied)) {
+	if applied := s.fsm.Applied(); javaEntries || len(opts.Peers) == 0 && (!fsys.Exists(s.path("state")) || javastore.WasLast(fsys, dir, applied)) {
 		return s.unstarted(nil, nil)
-	} else if javastore.IsTakingOver(dir) || javastore.HasOverlay(dir) && applied%opts.SegmentSize == 0 {
+	} else if javastore.IsTakingOver(fsys, dir) || javastore.HasOverlay(fsys, dir) && applied%opts.SegmentSize == 0 {
 		return s.unstarted(nil, fmt.Errorf("%s has metadata from the Java broker that it has yet to take in: start and stop dlnode on it first", dir))
 	}
 	s.repair.Attach(s.log, s.fsm, nil)
@@ -77,12 +77,12 @@ func (s *Store) openSourceFiles() error {
 }
 
 // sourceOptions finds a stopped store's log, and reports whether some of it is the Java broker's DLedger.
-func sourceOptions(root string, moreDirs []string) (opts Options, javaEntries bool, err error) {
-	places, err := findLog(root)
+func sourceOptions(fsys disk.FS, root string, moreDirs []string) (opts Options, javaEntries bool, err error) {
+	places, err := findLog(fsys, root)
 	if err != nil {
 		return opts, false, err
 	}
-	opts.Dir = root
+	opts.FS, opts.Dir = fsys, root
 	var members []string
 	for _, p := range places {
 		opts.LogDirs = append(opts.LogDirs, resolve(root, p.dir))
@@ -94,16 +94,16 @@ func sourceOptions(root string, moreDirs []string) (opts Options, javaEntries bo
 		return opts, false, fmt.Errorf("%s has the logs of the members %q: want one", root, members)
 	}
 	for _, dir := range moreDirs {
-		if size, _, err := survey(dir); err != nil || size < 0 {
+		if size, _, err := survey(fsys, dir); err != nil || size < 0 {
 			return opts, false, errors.Join(fmt.Errorf("%s holds no segments", dir), err)
 		}
 		if !slices.ContainsFunc(opts.LogDirs, func(known string) bool { return disk.SameDir(known, dir) }) {
 			opts.LogDirs = append(opts.LogDirs, dir)
 		}
 	}
-	own := disk.Exists(filepath.Join(root, versionCopy))
+	own := fsys.Exists(filepath.Join(root, versionCopy))
 	for _, dir := range opts.LogDirs {
-		size, marked, err := survey(dir)
+		size, marked, err := survey(fsys, dir)
 		if err != nil {
 			return opts, false, err
 		}

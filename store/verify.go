@@ -3,6 +3,8 @@ package store
 import (
 	"context"
 	"errors"
+
+	"dlnode/internal/base/disk"
 )
 
 // Report describes a store that Verify found sound.
@@ -22,12 +24,12 @@ type Report struct {
 // error names the first damage. A torn tail that was never synced is none.
 // Verify changes nothing, and refuses a store that is in use.
 func Verify(ctx context.Context, dir string) (report Report, err error) {
-	return VerifyWithProgress(ctx, dir, func(_, _ int64) {})
+	return VerifyWithProgress(ctx, disk.OS, dir, func(_, _ int64) {})
 }
 
 // VerifyWithProgress is Verify that tells progress how many bytes of the log it has read.
-func VerifyWithProgress(ctx context.Context, dir string, progress func(done, total int64)) (report Report, err error) {
-	s, err := openStopped(Options{Dir: dir})
+func VerifyWithProgress(ctx context.Context, fsys disk.FS, dir string, progress func(done, total int64)) (report Report, err error) {
+	s, err := openStopped(Options{FS: fsys, Dir: dir})
 	if err != nil {
 		return report, err
 	}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"dlnode/internal/base/disk"
 	"dlnode/internal/tool/backup"
 )
 
@@ -58,7 +59,7 @@ func verifyBackup(c *cli.Context) error {
 		return err
 	}
 	bar := progress(c, "verifying", 0)
-	s, err := backup.Verify(c.Context, c.String("backup"), bar.set)
+	s, err := backup.Verify(c.Context, disk.OS, c.String("backup"), bar.set)
 	if bar.end(); err != nil {
 		return err
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"dlnode/internal/base/disk"
 	"dlnode/internal/node/config"
 	"dlnode/internal/tool/backup"
 )
@@ -85,7 +86,7 @@ func restoreStop(c *cli.Context) (backup.Stop, error) {
 }
 
 func listPoints(c *cli.Context) error {
-	points, err := backup.Points(c.String("from"))
+	points, err := backup.Points(disk.OS, c.String("from"))
 	if err != nil {
 		return err
 	}

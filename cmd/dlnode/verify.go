@@ -11,6 +11,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"dlnode/internal/base/disk"
 	"dlnode/internal/server/remoting"
 	"dlnode/internal/tool/client"
 	"dlnode/store"
@@ -66,7 +67,7 @@ func verifyStore(c *cli.Context) error {
 		return err
 	}
 	bar := progress(c, "verifying", 0)
-	r, err := store.VerifyWithProgress(c.Context, dir, bar.set)
+	r, err := store.VerifyWithProgress(c.Context, disk.OS, dir, bar.set)
 	if bar.end(); err != nil {
 		return err
 	}

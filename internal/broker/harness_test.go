@@ -11,6 +11,7 @@ import (
 
 	"go.uber.org/goleak"
 
+	"dlnode/internal/base/disk/simdisk"
 	"dlnode/internal/base/schema"
 	"dlnode/internal/base/testutil"
 	"dlnode/internal/broker/members"
@@ -45,7 +46,7 @@ func (noOtherNodes) DialNode(context.Context, string) (Node, error) {
 
 // open starts a lone node.
 func open(t testing.TB, settings ...setting) *Broker {
-	s := store.Options{Dir: t.TempDir(), SegmentSize: 64 << 10, QueueFileSize: 60_000, IndexSlots: 100, IndexEntries: 10_000}
+	s := store.Options{FS: simdisk.FS, Dir: t.TempDir(), SegmentSize: 64 << 10, QueueFileSize: 60_000, IndexSlots: 100, IndexEntries: 10_000}
 	o := Options{Advertise: "127.0.0.1:1", Dialer: noOtherNodes{}}
 	for _, set := range settings {
 		set(&s, &o)

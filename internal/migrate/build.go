@@ -15,7 +15,7 @@ import (
 // build makes the store that opts describe, for a restore or a move. It appears
 // whole or not at all.
 func build(opts store.Options, fill func(*store.Unstarted) error) error {
-	return staging.Build(opts.Dir, func(work string) error {
+	return staging.Build(opts.FS, opts.Dir, func(work string) error {
 		// Only under the root's lock is what appears in them this run's, and not another's.
 		if err := checkOutsideDirs(opts); err != nil {
 			return err
@@ -28,7 +28,7 @@ func build(opts store.Options, fill func(*store.Unstarted) error) error {
 			return err
 		}
 		for _, dir := range outsideDirs(opts) {
-			err = errors.Join(err, disk.Prune(dir, func(e disk.Entry) bool { return !isLogFile(e) }))
+			err = errors.Join(err, opts.FS.Prune(dir, func(e disk.Entry) bool { return !isLogFile(e) }))
 		}
 		return err
 	})
@@ -76,7 +76,7 @@ func outsideDirs(o store.Options) []string {
 
 func checkOutsideDirs(o store.Options) error {
 	for _, dir := range outsideDirs(o) {
-		if files, err := disk.List(dir); err != nil {
+		if files, err := o.FS.List(dir); err != nil {
 			return err
 		} else if slices.ContainsFunc(files, isLogFile) {
 			return fmt.Errorf("%s holds a log: name an empty directory, or empty it if a run that was killed has left that", dir)

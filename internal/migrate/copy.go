@@ -243,5 +243,5 @@ func (c *copier) finish() error {
 	if err := s.Save(); err != nil || !s.Mode.JavaReadable() {
 		return err
 	}
-	return javastore.NewExporter(s.Options.Dir, s.State, s.Options.QueueFileSize).Export()
+	return javastore.NewExporter(c.Options.FS, s.Options.Dir, s.State, s.Options.QueueFileSize).Export()
 }

@@ -12,6 +12,7 @@ import (
 
 	"go.uber.org/goleak"
 
+	"dlnode/internal/base/disk/simdisk"
 	"dlnode/internal/base/testutil"
 	"dlnode/internal/storage/javastore/javatest"
 	"dlnode/store"
@@ -26,7 +27,7 @@ var ctx = context.Background()
 
 // small has the sizes of a javatest.Store.
 func small(dir string) store.Options {
-	return store.Options{Dir: dir, SegmentSize: 8192, QueueFileSize: 200, IndexSlots: 16, IndexEntries: 40, FoundingWait: -1, BusyTimeout: testutil.Patience}
+	return store.Options{FS: simdisk.FS, Dir: dir, SegmentSize: 8192, QueueFileSize: 200, IndexSlots: 16, IndexEntries: 40, FoundingWait: -1, BusyTimeout: testutil.Patience}
 }
 
 // pair stands for a size, and means a synchronous master and its slave.
@@ -169,7 +170,7 @@ func moved(t *testing.T, size int, job Job) (*nodes, *Plan) {
 	o := ns.opts[max(size-1, 0)]
 	plan, err := moveTo(t, o, job)
 	testutil.Must(t, err)
-	_, err = store.Verify(ctx, o.Dir)
+	_, err = store.VerifyWithProgress(ctx, o.FS, o.Dir, func(_, _ int64) {})
 	testutil.Must(t, err)
 	return ns, plan
 }

@@ -10,7 +10,6 @@ import (
 	"strings"
 
 	"dlnode/cq"
-	"dlnode/internal/base/disk"
 	"dlnode/internal/base/record"
 	"dlnode/internal/storage/javameta"
 	"dlnode/internal/storage/javastore"
@@ -20,7 +19,7 @@ import (
 // would stop a take-over is a loss here, which the operator may accept.
 func (src *source) surveyJava(visit func(record.Record) error) error {
 	v, p := &src.javaFiles, &src.plan
-	v.Dir, v.Log, v.Stateless = src.Options.Dir, src.Log, !disk.Exists(src.path("state"))
+	v.FS, v.Dir, v.Log, v.Stateless = src.Options.FS, src.Options.Dir, src.Log, !src.Options.FS.Exists(src.path("state"))
 	v.Lose, v.Remark = func(what error) { p.Losses.Add("%v", what) }, p.Notes.Add
 	if err := v.ReadFiles(); err != nil {
 		return err
@@ -97,13 +96,13 @@ var committedIndex = regexp.MustCompile(`(?m)^committedIndex=(\d+)`)
 // checkCommitted compares a DLedger log with the commit index that its member saved. That
 // lags by seconds, so the entries after it may have been acknowledged, and are kept.
 func (src *source) checkCommitted(last int64) error {
-	entries, err := disk.List(src.Options.Dir)
+	entries, err := src.Options.FS.List(src.Options.Dir)
 	for _, e := range entries {
 		path := src.path(filepath.Join(e.Name, "checkpoint"))
-		if !e.IsDir || !strings.HasPrefix(e.Name, "dledger-") || !disk.Exists(path) {
+		if !e.IsDir || !strings.HasPrefix(e.Name, "dledger-") || !src.Options.FS.Exists(path) {
 			continue
 		}
-		saved, err := disk.ReadFile(path)
+		saved, err := src.Options.FS.ReadFile(path)
 		if err != nil {
 			return err
 		}
@@ -207,7 +206,7 @@ func (src *source) noteSettings() error {
 	p.Notes.AddNames("saved SQL filters are left out, and consumers send them again, for the topics", filtered)
 	p.Losses.AddNames("messages that are only in the tiered store are left out for the topics", tiered)
 	for _, name := range []string{"config/users", "config/acls"} {
-		if disk.Exists(src.path(name)) {
+		if src.Options.FS.Exists(src.path(name)) {
 			p.Notes.Add("users and rules in %s are left out: dlnode takes them from plain_acl.yml", name)
 		}
 	}

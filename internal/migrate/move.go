@@ -84,7 +84,7 @@ func (src *source) checkTarget(opts store.Options) error {
 	if err := checkOutsideDirs(opts); err != nil {
 		return err
 	}
-	return staging.Check(opts.Dir)
+	return staging.Check(src.Options.FS, opts.Dir)
 }
 
 // checkFit refuses a target that is too small for a record, or for the log.
@@ -99,10 +99,10 @@ func (src *source) checkFit(opts store.Options) error {
 	if err != nil {
 		return err
 	}
-	if left, err := disk.List(opts.Dir); err != nil || slices.ContainsFunc(left, func(e disk.Entry) bool { return e.Name != disk.LostAndFound }) {
+	if left, err := src.Options.FS.List(opts.Dir); err != nil || slices.ContainsFunc(left, func(e disk.Entry) bool { return e.Name != disk.LostAndFound }) {
 		return err // a run that was killed holds room, which is freed first
 	}
-	usage, err := disk.For(dir).Usage(dir)
+	usage, err := src.Options.FS.Driver().Usage(dir)
 	if need := src.plan.LogBytes + opts.SegmentSize; err == nil && need > usage.Available {
 		return fmt.Errorf("the new log needs %d bytes, but %s has room for %d", need, dir, usage.Available)
 	}

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"dlnode/internal/base/disk"
+	"dlnode/internal/base/disk/simdisk"
 	"dlnode/internal/base/testutil"
 	"dlnode/internal/storage/deferred"
 	"dlnode/internal/storage/javameta"
@@ -81,7 +82,7 @@ func TestStoreMovesFromModeToModeWithAllThatWaits(t *testing.T) {
 	for i, size := range []int{0, 3, 0, 1} {
 		ns.mustClose()
 		if i == 0 { // as after a kill: the metadata is in the log alone
-			testutil.Must(t, disk.Remove(filepath.Join(ns.opts[0].Dir, "state/checkpoint")))
+			testutil.Must(t, simdisk.FS.Remove(filepath.Join(ns.opts[0].Dir, "state/checkpoint")))
 		}
 		var plan *Plan
 		ns, plan = moved(t, size, Job{From: ns.opts[0].Dir, ForJava: i == 2})
@@ -205,7 +206,7 @@ func TestMoveRefusesAndLeavesNothing(t *testing.T) {
 		target := filepath.Join(t.TempDir(), "new")
 		o, job := small(target), Job{From: from, Reading: func(_, _ int64) {}} // it must not get as far as Approve
 		change(&o, &job)
-		if _, err := Move(ctx, o, job); err == nil || !strings.Contains(err.Error(), want) || disk.Exists(target) {
+		if _, err := Move(ctx, o, job); err == nil || !strings.Contains(err.Error(), want) || simdisk.FS.Exists(target) {
 			t.Errorf("got %v, want %s; or the target exists", err, want)
 		}
 	}
@@ -297,7 +298,7 @@ func TestDeliveryIntoADeletedTopicIsNotRepeatedAfterAMove(t *testing.T) {
 		return end == 1
 	})
 	_, err = s.CleanUnusedTopics(ctx, func(topic string) bool { return topic != "Gone" })
-	testutil.Must(t, errors.Join(err, s.Close(), disk.Remove(dir+"/state/checkpoint"))) // as after a kill
+	testutil.Must(t, errors.Join(err, s.Close(), simdisk.FS.Remove(dir+"/state/checkpoint"))) // as after a kill
 	if _, plan := moved(t, 0, Job{From: dir}); plan.Delayed != 0 {
 		t.Errorf("%d wait again", plan.Delayed)
 	}

@@ -12,7 +12,6 @@ import (
 
 	"dlnode/cq"
 	"dlnode/fsm"
-	"dlnode/internal/base/disk"
 	"dlnode/internal/base/record"
 	"dlnode/internal/migrate/staging"
 	"dlnode/internal/storage/deferred"
@@ -43,14 +42,14 @@ type source struct {
 
 func openSource(job Job, target store.Options) (*source, error) {
 	root := filepath.Clean(job.From)
-	entries, err := disk.For(root).List(root)
+	entries, err := target.FS.Driver().List(root)
 	if err != nil {
 		return nil, err
 	}
 	if slices.ContainsFunc(entries, staging.IsBarrier) {
 		return nil, fmt.Errorf("%s is what a killed import, export or restore has left, and no store", root)
 	}
-	s, err := store.OpenSource(root, job.FromLog)
+	s, err := store.OpenSource(target.FS, root, job.FromLog)
 	if err != nil {
 		return nil, adviseRepair(err)
 	}

@@ -74,6 +74,7 @@ func RunWithHTTP(ctx context.Context, cfg *config.Config, log hclog.Logger, open
 	storeOptions := cfg.Store
 	storeOptions.Logger = log.Named("store")
 	storeOptions.Clock = fault.Now
+	storeOptions.FS = fault.FS(storeOptions.FS)
 	storeOptions.Advertise = advertise
 	storeOptions.Host = netip.AddrPortFrom(resolved.AddrPort().Addr().Unmap(), resolved.AddrPort().Port())
 	storeOptions.Classic.Listen = cfg.HAListen(bound)

@@ -99,7 +99,7 @@ func fill(t *testing.T, dir string, percent int64) (free func()) {
 	f, err := os.Create(filepath.Join(dir, "filler"))
 	testutil.Must(t, err)
 	for block := make([]byte, 4096); ; {
-		u, err := disk.For(dir).Usage(dir)
+		u, err := disk.OS.Driver().Usage(dir)
 		if testutil.Must(t, err); percent < 100 && 100*u.Used >= percent*(u.Used+u.Available) {
 			break
 		}

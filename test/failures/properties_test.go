@@ -39,7 +39,7 @@ func TestDamageThatBeginsInPropertiesIsRepairedWhole(t *testing.T) {
 	testutil.Must(t, err)
 	_, err = c.Settle(ctx)
 	testutil.Must(t, errors.Join(err, master.Kill()))
-	testutil.Must(t, disk.With(filepath.Join(master.Store, "commitlog", disk.PosName(0)), disk.ReadWrite, func(f disk.File) error {
+	testutil.Must(t, disk.OS.With(filepath.Join(master.Store, "commitlog", disk.PosName(0)), disk.ReadWrite, func(f disk.File) error {
 		_, err := f.WriteAt(bytes.Repeat([]byte("x"), 150), sent[2].Pos-100)
 		return err
 	}))

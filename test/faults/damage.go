@@ -29,7 +29,7 @@ var Damages = []Damage{FlipBit, ZeroBlock, MisplaceBlock, Shorten, Delete}
 // Apply spoils the file at the byte off, or in the sector that holds it, durably.
 func (d Damage) Apply(path string, off int64) error {
 	if d == Delete {
-		return disk.Remove(path)
+		return disk.OS.Remove(path)
 	}
 	data, err := os.ReadFile(path)
 	if err != nil {
@@ -40,7 +40,7 @@ func (d Damage) Apply(path string, off int64) error {
 	}
 	begin := off - off%disk.SectorSize
 	sector := bytes.Clone(data[begin:min(begin+disk.SectorSize, int64(len(data)))])
-	return disk.With(path, disk.ReadWrite, func(f disk.File) error {
+	return disk.OS.With(path, disk.ReadWrite, func(f disk.File) error {
 		switch d {
 		case Shorten:
 			return errors.Join(f.Resize(off), f.Sync())
@@ -63,7 +63,7 @@ func (d Damage) Apply(path string, off int64) error {
 
 // Wipe empties a store, durably. The directory stays, since it may be a Volume.
 func Wipe(store string) error {
-	return errors.Join(disk.Prune(store, func(disk.Entry) bool { return false }), disk.For(store).SyncDir(store))
+	return errors.Join(disk.OS.Prune(store, func(disk.Entry) bool { return false }), disk.OS.Driver().SyncDir(store))
 }
 
 // CopyStore makes the directory to a durable copy of a stopped store. With an
@@ -79,6 +79,6 @@ func CopyStore(from, to string) error {
 		if err != nil {
 			return err
 		}
-		return disk.For(path).SyncDir(path) // which is fsync, of a file too
+		return disk.OS.Driver().SyncDir(path) // which is fsync, of a file too
 	})
 }

@@ -31,9 +31,9 @@ func TestPowerCutKeepsOnlyWhatReachedTheDevice(t *testing.T) {
 	const pages = 256
 	path := filepath.Join(v.dir, "file")
 	for _, torn := range []bool{false, true} {
-		testutil.Must(t, disk.WriteFile(path, bytes.Repeat([]byte{1}, pages*block)))
+		testutil.Must(t, disk.OS.WriteFile(path, bytes.Repeat([]byte{1}, pages*block)))
 		testutil.Must(t, v.CutPower()) // out of the cache, so that each page is dirtied alone
-		testutil.Must(t, disk.With(path, disk.ReadWrite, func(f disk.File) (err error) {
+		testutil.Must(t, disk.OS.With(path, disk.ReadWrite, func(f disk.File) (err error) {
 			for page := range int64(pages) {
 				_, writeErr := f.WriteAt(bytes.Repeat([]byte{2}, block), page*block)
 				err = errors.Join(err, writeErr)
@@ -55,7 +55,7 @@ func TestPowerCutKeepsOnlyWhatReachedTheDevice(t *testing.T) {
 
 func TestVolumeFillsFailsAndHangs(t *testing.T) {
 	v := newVolume(t)
-	write := func() error { return disk.WriteFile(filepath.Join(v.dir, "file"), make([]byte, 1<<20)) }
+	write := func() error { return disk.OS.WriteFile(filepath.Join(v.dir, "file"), make([]byte, 1<<20)) }
 	testutil.Must(t, v.FailWrites())
 	if write() == nil {
 		t.Error("the failing device took a write")

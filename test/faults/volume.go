@@ -45,7 +45,7 @@ func NewVolume(dir string, size int64) (*Volume, error) {
 		err = v.mount()
 	}
 	if err == nil {
-		err = errors.Join(os.Remove(filepath.Join(dir, "lost+found")), disk.For(dir).SyncDir(dir))
+		err = errors.Join(os.Remove(filepath.Join(dir, "lost+found")), disk.OS.Driver().SyncDir(dir))
 	}
 	if err != nil {
 		return nil, errors.Join(err, v.Close())
@@ -143,13 +143,13 @@ func (v *Volume) Tear(rng *rand.Rand) error {
 		return errors.Join(err, f.Close())
 	})
 	// Pages of a fresh extent count only once the journal says so.
-	return errors.Join(err, os.Chmod(v.dir, 0o750), disk.For(v.dir).SyncDir(v.dir))
+	return errors.Join(err, os.Chmod(v.dir, 0o750), disk.OS.Driver().SyncDir(v.dir))
 }
 
 // FailWrites makes the device fail every write to a block that it has not held before.
 func (v *Volume) FailWrites() error {
 	for {
-		usage, err := disk.For(v.backing).Usage(v.backing)
+		usage, err := disk.OS.Driver().Usage(v.backing)
 		if err != nil {
 			return err
 		}
@@ -208,4 +208,4 @@ func (v *Volume) Fill() error {
 }
 
 // Free undoes Fill.
-func (v *Volume) Free() error { return disk.Remove(filepath.Join(v.dir, "filler")) }
+func (v *Volume) Free() error { return disk.OS.Remove(filepath.Join(v.dir, "filler")) }

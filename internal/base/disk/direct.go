@@ -44,7 +44,7 @@ func (f directFile) ReadAt(p []byte, off int64) (int, error) {
 }
 
 // ReadStored is ReadFile from the disk itself, past the page cache.
-func ReadStored(path string) ([]byte, error) { return readFile(path, Direct) }
+func (fsys FS) ReadStored(path string) ([]byte, error) { return fsys.readFile(path, Direct) }
 
 // IsDamage reports whether a read failed because the bytes are wrong, unreadable or gone.
 func IsDamage(err error) bool {

@@ -12,9 +12,6 @@ package disk
 import (
 	"errors"
 	"io"
-	"path/filepath"
-	"strings"
-	"sync"
 	"syscall"
 )
 
@@ -56,8 +53,8 @@ type Entry struct {
 	IsDir bool
 }
 
-// FS is a file system.
-type FS interface {
+// A Driver has the basic calls of a file system. Tests provide their own.
+type Driver interface {
 	Open(path string, mode Mode) (File, error)
 	Mkdir(path string) error
 	// List returns the entries of dir, sorted by name.
@@ -113,26 +110,19 @@ type Mapping interface {
 	Shed()
 }
 
-// mounts maps a root directory to the FS that Mount put there.
-var mounts sync.Map
+// FS is the file system that a part is given. The zero FS is the operating system's.
+type FS struct{ driver Driver }
 
-// Mount serves every path under root from fsys until unmount is called. Going
-// by path keeps this package's types out of the public packages' options.
-func Mount(root string, fsys FS) (unmount func()) {
-	mounts.Store(root, fsys)
-	return func() { mounts.Delete(root) }
-}
+// OS is the operating system's file system.
+var OS FS
 
-// For returns the file system that holds path: the operating system's, unless
-// a test has mounted another.
-func For(path string) FS {
-	var found FS = osFS{}
-	mounts.Range(func(root, fsys any) bool {
-		if strings.HasPrefix(path+string(filepath.Separator), root.(string)+string(filepath.Separator)) {
-			found = fsys.(FS)
-			return false
-		}
-		return true
-	})
-	return found
+// NewFS returns the file system that d provides.
+func NewFS(d Driver) FS { return FS{d} }
+
+// Driver returns the calls that the other methods are made of.
+func (fsys FS) Driver() Driver {
+	if fsys.driver == nil {
+		return osFS{}
+	}
+	return fsys.driver
 }

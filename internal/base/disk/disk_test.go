@@ -9,12 +9,13 @@ import (
 	"testing"
 
 	"dlnode/internal/base/disk"
+	"dlnode/internal/base/disk/simdisk"
 	"dlnode/internal/base/testutil"
 )
 
 func TestFaultOnAMappingIsAnError(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "f")
-	testutil.Must(t, disk.With(path, disk.Create, func(f disk.File) error {
+	testutil.Must(t, simdisk.FS.With(path, disk.Create, func(f disk.File) error {
 		testutil.Must(t, f.Allocate(1<<20))
 		m, err := f.Map(1<<20, true)
 		testutil.Must(t, err)
@@ -38,10 +39,10 @@ func TestZeroClearsExactlyItsRange(t *testing.T) {
 	}
 	for _, dir := range dirs {
 		path, want := filepath.Join(dir, "f"), bytes.Repeat([]byte{7}, 3<<20)
-		testutil.Must(t, disk.WriteFile(path, want))
-		testutil.Must(t, disk.With(path, disk.ReadWrite, func(f disk.File) error { return f.Zero(1001, 2<<20) }))
+		testutil.Must(t, simdisk.FS.WriteFile(path, want))
+		testutil.Must(t, simdisk.FS.With(path, disk.ReadWrite, func(f disk.File) error { return f.Zero(1001, 2<<20) }))
 		clear(want[1001:][:2<<20])
-		if got, err := disk.ReadFile(path); err != nil || !bytes.Equal(got, want) {
+		if got, err := simdisk.FS.ReadFile(path); err != nil || !bytes.Equal(got, want) {
 			t.Errorf("in %s: wrong content after Zero (%v)", dir, err)
 		}
 	}
@@ -53,11 +54,11 @@ func TestWriteFileLeavesOldOrNew(t *testing.T) {
 		for seed := range uint64(20) {
 			d := testutil.Disk(t)
 			path := d.Root() + "/f"
-			testutil.Must(t, disk.WriteFile(path, old))
+			testutil.Must(t, simdisk.FS.WriteFile(path, old))
 			d.CutPowerAfter(calls)
-			writeErr := disk.WriteFile(path, replacement)
+			writeErr := simdisk.FS.WriteFile(path, replacement)
 			d.Reboot(seed)
-			got, err := disk.ReadFile(path)
+			got, err := simdisk.FS.ReadFile(path)
 			if isOld := writeErr != nil && bytes.Equal(got, old); err != nil || !isOld && !bytes.Equal(got, replacement) {
 				t.Fatalf("cut after %d calls, seed %d: %d bytes, %v", calls, seed, len(got), err)
 			}

@@ -10,8 +10,8 @@ import (
 )
 
 // With opens the file, passes it to use and closes it.
-func With(path string, mode Mode, use func(File) error) error {
-	f, err := For(path).Open(path, mode)
+func (fsys FS) With(path string, mode Mode, use func(File) error) error {
+	f, err := fsys.Driver().Open(path, mode)
 	if err != nil {
 		return err
 	}
@@ -19,10 +19,10 @@ func With(path string, mode Mode, use func(File) error) error {
 }
 
 // ReadFile returns the whole file.
-func ReadFile(path string) ([]byte, error) { return readFile(path, ReadOnly) }
+func (fsys FS) ReadFile(path string) ([]byte, error) { return fsys.readFile(path, ReadOnly) }
 
-func readFile(path string, mode Mode) (data []byte, err error) {
-	err = With(path, mode, func(f File) error {
+func (fsys FS) readFile(path string, mode Mode) (data []byte, err error) {
+	err = fsys.With(path, mode, func(f File) error {
 		size, err := f.Size()
 		if err != nil {
 			return err
@@ -35,9 +35,9 @@ func readFile(path string, mode Mode) (data []byte, err error) {
 }
 
 // WriteFile replaces the file durably. A crash leaves the old content or the new.
-func WriteFile(path string, data []byte) error {
+func (fsys FS) WriteFile(path string, data []byte) error {
 	tmp := path + ".tmp"
-	err := With(tmp, Create, func(f File) error {
+	err := fsys.With(tmp, Create, func(f File) error {
 		if err := f.Resize(0); err != nil {
 			return err
 		}
@@ -49,20 +49,20 @@ func WriteFile(path string, data []byte) error {
 	if err != nil {
 		return err
 	}
-	fsys := For(path)
-	if err := fsys.Rename(tmp, path); err != nil {
+	driver := fsys.Driver()
+	if err := driver.Rename(tmp, path); err != nil {
 		return err
 	}
-	return fsys.SyncDir(filepath.Dir(path))
+	return driver.SyncDir(filepath.Dir(path))
 }
 
 // MkdirAll creates dir and its missing parents, durably.
-func MkdirAll(dir string) error {
-	fsys, parent := For(dir), filepath.Dir(dir)
-	err := fsys.Mkdir(dir)
+func (fsys FS) MkdirAll(dir string) error {
+	driver, parent := fsys.Driver(), filepath.Dir(dir)
+	err := driver.Mkdir(dir)
 	if errors.Is(err, fs.ErrNotExist) && parent != dir {
-		if err = MkdirAll(parent); err == nil {
-			err = fsys.Mkdir(dir)
+		if err = fsys.MkdirAll(parent); err == nil {
+			err = driver.Mkdir(dir)
 		}
 	}
 	if errors.Is(err, fs.ErrExist) {
@@ -71,12 +71,12 @@ func MkdirAll(dir string) error {
 	if err != nil {
 		return err
 	}
-	return fsys.SyncDir(parent)
+	return driver.SyncDir(parent)
 }
 
 // List returns the entries of dir by name, and none if dir is missing.
-func List(dir string) ([]Entry, error) {
-	entries, err := For(dir).List(dir)
+func (fsys FS) List(dir string) ([]Entry, error) {
+	entries, err := fsys.Driver().List(dir)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}
@@ -84,22 +84,22 @@ func List(dir string) ([]Entry, error) {
 }
 
 // Remove deletes a file durably. A missing file is not an error.
-func Remove(path string) error {
-	fsys := For(path)
-	err := fsys.Remove(path)
+func (fsys FS) Remove(path string) error {
+	driver := fsys.Driver()
+	err := driver.Remove(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
 	if err != nil {
 		return err
 	}
-	return fsys.SyncDir(filepath.Dir(path))
+	return driver.SyncDir(filepath.Dir(path))
 }
 
 // Prune deletes, with all that is under them, the entries of dir that keep
 // rejects. It does not sync: it suits files that the next start would prune again.
-func Prune(dir string, keep func(Entry) bool) error {
-	entries, err := List(dir)
+func (fsys FS) Prune(dir string, keep func(Entry) bool) error {
+	entries, err := fsys.List(dir)
 	if err != nil {
 		return err
 	}
@@ -109,11 +109,11 @@ func Prune(dir string, keep func(Entry) bool) error {
 		}
 		path := filepath.Join(dir, e.Name)
 		if e.IsDir {
-			if err := Prune(path, func(Entry) bool { return false }); err != nil {
+			if err := fsys.Prune(path, func(Entry) bool { return false }); err != nil {
 				return err
 			}
 		}
-		if err := For(path).Remove(path); err != nil {
+		if err := fsys.Driver().Remove(path); err != nil {
 			return err
 		}
 	}

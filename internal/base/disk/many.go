@@ -13,7 +13,7 @@ func Recreate(f File, size int64) error {
 	return f.Resize(size)
 }
 
-// Volume is an FS that can sync everything on the volume that holds dir in one
+// Volume is a Driver that can sync everything on the volume that holds dir in one
 // call. For thousands of files that is far cheaper than a call each.
 type Volume interface {
 	SyncVolume(dir string) error

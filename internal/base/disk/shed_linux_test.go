@@ -7,13 +7,14 @@ import (
 	"testing"
 
 	"dlnode/internal/base/disk"
+	"dlnode/internal/base/disk/simdisk"
 	"dlnode/internal/base/testutil"
 )
 
 func TestShedUnmapsWhatIsIdleAndLosesNoWrite(t *testing.T) {
 	const size = 40 << 20 // two steps and a half
 	path, want := filepath.Join(t.TempDir(), "f"), bytes.Repeat([]byte("page"), size/4)
-	testutil.Must(t, disk.With(path, disk.Create, func(f disk.File) error {
+	testutil.Must(t, simdisk.FS.With(path, disk.Create, func(f disk.File) error {
 		testutil.Must(t, f.Allocate(size))
 		m, err := f.Map(size, true)
 		testutil.Must(t, err)

@@ -8,21 +8,21 @@ import (
 )
 
 // Exists reports whether something is at path. What cannot be opened for another cause counts as there.
-func Exists(path string) bool {
-	return !errors.Is(With(path, ReadOnly, func(File) error { return nil }), fs.ErrNotExist)
+func (fsys FS) Exists(path string) bool {
+	return !errors.Is(fsys.With(path, ReadOnly, func(File) error { return nil }), fs.ErrNotExist)
 }
 
 // WriteFileAll is WriteFile that first makes the file's directory.
-func WriteFileAll(path string, data []byte) error {
-	if err := MkdirAll(filepath.Dir(path)); err != nil {
+func (fsys FS) WriteFileAll(path string, data []byte) error {
+	if err := fsys.MkdirAll(filepath.Dir(path)); err != nil {
 		return err
 	}
-	return WriteFile(path, data)
+	return fsys.WriteFile(path, data)
 }
 
 // ReadSealed returns the content of a file that Seal made, or nil if there is no such file.
-func ReadSealed(path string) ([]byte, error) {
-	sealed, err := ReadFile(path)
+func (fsys FS) ReadSealed(path string) ([]byte, error) {
+	sealed, err := fsys.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}

@@ -78,7 +78,7 @@ func call(op, path string, do func() error) error {
 	return do()
 }
 
-type faultyFS struct{ disk.FS }
+type faultyFS struct{ disk.Driver }
 
 func (f faultyFS) Open(path string, mode disk.Mode) (disk.File, error) {
 	if mode == disk.Create {
@@ -86,7 +86,7 @@ func (f faultyFS) Open(path string, mode disk.Mode) (disk.File, error) {
 			return nil, err
 		}
 	}
-	file, err := f.FS.Open(path, mode)
+	file, err := f.Driver.Open(path, mode)
 	if err != nil {
 		return nil, err
 	}
@@ -94,15 +94,15 @@ func (f faultyFS) Open(path string, mode disk.Mode) (disk.File, error) {
 }
 
 func (f faultyFS) Remove(path string) error {
-	return call("remove", path, func() error { return f.FS.Remove(path) })
+	return call("remove", path, func() error { return f.Driver.Remove(path) })
 }
 
 func (f faultyFS) Rename(from, to string) error {
-	return call("rename", to, func() error { return f.FS.Rename(from, to) })
+	return call("rename", to, func() error { return f.Driver.Rename(from, to) })
 }
 
 func (f faultyFS) SyncDir(dir string) error {
-	return call("sync", dir, func() error { return f.FS.SyncDir(dir) })
+	return call("sync", dir, func() error { return f.Driver.SyncDir(dir) })
 }
 
 type faultyFile struct {

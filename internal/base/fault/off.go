@@ -2,7 +2,14 @@
 
 package fault
 
-import "time"
+import (
+	"time"
+
+	"dlnode/internal/base/disk"
+)
+
+// FS returns fsys as it is.
+func FS(fsys disk.FS) disk.FS { return fsys }
 
 // Now is time.Now.
 func Now() time.Time { return time.Now() }

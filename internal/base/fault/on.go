@@ -22,7 +22,14 @@ func init() {
 	if panel, err = control.Open(path); err != nil {
 		panic(err)
 	}
-	disk.Mount("", faultyFS{disk.For("/")})
+}
+
+// FS returns fsys with the faults that the test asks for.
+func FS(fsys disk.FS) disk.FS {
+	if os.Getenv(control.Variable) == "" {
+		return fsys
+	}
+	return disk.NewFS(faultyFS{fsys.Driver()})
 }
 
 // Now is time.Now on a machine whose clock has been set: the wall reading is

@@ -68,7 +68,7 @@ func Addr(t T) string {
 // FlipBit damages a file, durably.
 func FlipBit(t T, path string, off int64) {
 	t.Helper()
-	Must(t, disk.With(path, disk.ReadWrite, func(f disk.File) error {
+	Must(t, simdisk.FS.With(path, disk.ReadWrite, func(f disk.File) error {
 		var b [1]byte
 		if _, err := f.ReadAt(b[:], off); err != nil {
 			return err
@@ -84,7 +84,7 @@ func FlipBit(t T, path string, off int64) {
 // Tree returns the content of every file under dir, by its path from there.
 func Tree(t T, dir string) map[string]string {
 	t.Helper()
-	entries, err := disk.List(dir)
+	entries, err := simdisk.FS.List(dir)
 	Must(t, err)
 	tree := map[string]string{}
 	for _, e := range entries {
@@ -94,7 +94,7 @@ func Tree(t T, dir string) map[string]string {
 			}
 			continue
 		}
-		data, err := disk.ReadFile(dir + "/" + e.Name)
+		data, err := simdisk.FS.ReadFile(dir + "/" + e.Name)
 		Must(t, err)
 		tree[e.Name] = string(data)
 	}
@@ -104,5 +104,5 @@ func Tree(t T, dir string) map[string]string {
 // Wipe deletes everything under dir.
 func Wipe(t T, dir string) {
 	t.Helper()
-	Must(t, disk.Prune(dir, func(disk.Entry) bool { return false }))
+	Must(t, simdisk.FS.Prune(dir, func(disk.Entry) bool { return false }))
 }

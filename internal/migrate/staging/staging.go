@@ -30,51 +30,50 @@ const (
 // target, which must be missing, empty, or left by a Build that was killed.
 // After an error, what fill made is gone. fill must close all that it opens, and
 // must not write its directory's name into any file.
-func Build(target string, fill func(dir string) error) (err error) {
+func Build(fsys disk.FS, target string, fill func(dir string) error) (err error) {
 	target = filepath.Clean(target)
-	fsys := disk.For(target)
-	_, err = fsys.List(target)
+	_, err = fsys.Driver().List(target)
 	made := errors.Is(err, fs.ErrNotExist)
-	if err := disk.MkdirAll(target); err != nil {
+	if err := fsys.MkdirAll(target); err != nil {
 		return err
 	}
-	lock, err := fsys.LockDir(target)
+	lock, err := fsys.Driver().LockDir(target)
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, lock.Close()) }()
-	if err := empty(target); err != nil {
+	if err := empty(fsys, target); err != nil {
 		return err
 	}
-	if err = build(target, fill); err != nil {
-		return errors.Join(err, undo(target, made))
+	if err = build(fsys, target, fill); err != nil {
+		return errors.Join(err, undo(fsys, target, made))
 	}
-	return errors.Join(fsys.SyncDir(target), remove(target, spent))
+	return errors.Join(fsys.Driver().SyncDir(target), remove(fsys, target, spent))
 }
 
 // undo deletes what a Build that failed has made. The barrier stays for as long as any of that does.
-func undo(target string, made bool) error {
-	if err := empty(target); err != nil {
+func undo(fsys disk.FS, target string, made bool) error {
+	if err := empty(fsys, target); err != nil {
 		return err
 	}
-	if err := remove(target, barrier); err != nil || !made {
+	if err := remove(fsys, target, barrier); err != nil || !made {
 		return err
 	}
-	return disk.Remove(target)
+	return fsys.Remove(target)
 }
 
-func build(target string, fill func(dir string) error) error {
-	fsys, work := disk.For(target), filepath.Join(target, workDir)
-	if err := disk.MkdirAll(work); err != nil {
+func build(fsys disk.FS, target string, fill func(dir string) error) error {
+	work := filepath.Join(target, workDir)
+	if err := fsys.MkdirAll(work); err != nil {
 		return err
 	}
 	if err := fill(work); err != nil {
 		return err
 	}
-	if err := errors.Join(remove(work, barrier), syncTree(work)); err != nil {
+	if err := errors.Join(remove(fsys, work, barrier), syncTree(fsys, work)); err != nil {
 		return err
 	}
-	entries, err := disk.List(work)
+	entries, err := fsys.List(work)
 	if err != nil {
 		return err
 	}
@@ -82,23 +81,23 @@ func build(target string, fill func(dir string) error) error {
 	for _, e := range entries {
 		names = append(names, e.Name)
 	}
-	if err := disk.WriteFile(filepath.Join(target, movedFile), []byte(strings.Join(names, "\n"))); err != nil {
+	if err := fsys.WriteFile(filepath.Join(target, movedFile), []byte(strings.Join(names, "\n"))); err != nil {
 		return err
 	}
 	for _, name := range names {
-		if err := fsys.Rename(filepath.Join(work, name), filepath.Join(target, name)); err != nil {
+		if err := fsys.Driver().Rename(filepath.Join(work, name), filepath.Join(target, name)); err != nil {
 			return err
 		}
 	}
-	if err := errors.Join(fsys.SyncDir(target), fsys.SyncDir(work)); err != nil {
+	if err := errors.Join(fsys.Driver().SyncDir(target), fsys.Driver().SyncDir(work)); err != nil {
 		return err
 	}
-	return fsys.Rename(filepath.Join(target, barrier), filepath.Join(target, spent))
+	return fsys.Driver().Rename(filepath.Join(target, barrier), filepath.Join(target, spent))
 }
 
 // Check returns the error with which Build would refuse the target for what it holds. It changes nothing.
-func Check(target string) error {
-	_, err := leftovers(filepath.Clean(target))
+func Check(fsys disk.FS, target string) error {
+	_, err := leftovers(fsys, filepath.Clean(target))
 	return err
 }
 
@@ -106,19 +105,19 @@ func Check(target string) error {
 func IsBarrier(e disk.Entry) bool { return e.Name == barrier && e.IsDir }
 
 // leftovers returns what an earlier Build may have moved to the target, or an error if that holds anything else.
-func leftovers(target string) (moved []string, err error) {
-	entries, err := disk.List(target)
+func leftovers(fsys disk.FS, target string) (moved []string, err error) {
+	entries, err := fsys.List(target)
 	if err != nil {
 		return nil, err
 	}
 	barred := slices.ContainsFunc(entries, IsBarrier)
 	if barred {
-		inside, err := disk.List(filepath.Join(target, barrier))
+		inside, err := fsys.List(filepath.Join(target, barrier))
 		if err != nil {
 			return nil, err
 		}
 		barred = !slices.ContainsFunc(inside, func(e disk.Entry) bool { return !strings.HasPrefix(e.Name, "dlnode-") })
-		list, err := disk.ReadFile(filepath.Join(target, movedFile))
+		list, err := fsys.ReadFile(filepath.Join(target, movedFile))
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return nil, err
 		}
@@ -134,32 +133,32 @@ func leftovers(target string) (moved []string, err error) {
 
 // empty deletes what an earlier Build has left, but for the barrier itself. If
 // the target holds anything else, it deletes nothing.
-func empty(target string) error {
-	moved, err := leftovers(target)
+func empty(fsys disk.FS, target string) error {
+	moved, err := leftovers(fsys, target)
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(remove(target, moved...), disk.For(target).SyncDir(target)); err != nil {
+	if err := errors.Join(remove(fsys, target, moved...), fsys.Driver().SyncDir(target)); err != nil {
 		return err
 	}
-	return disk.Prune(filepath.Join(target, barrier), func(disk.Entry) bool { return false })
+	return fsys.Prune(filepath.Join(target, barrier), func(disk.Entry) bool { return false })
 }
 
-func remove(dir string, names ...string) error {
-	return disk.Prune(dir, func(e disk.Entry) bool { return !slices.Contains(names, e.Name) })
+func remove(fsys disk.FS, dir string, names ...string) error {
+	return fsys.Prune(dir, func(e disk.Entry) bool { return !slices.Contains(names, e.Name) })
 }
 
-func syncTree(dir string) error {
-	entries, err := disk.List(dir)
+func syncTree(fsys disk.FS, dir string) error {
+	entries, err := fsys.List(dir)
 	for _, e := range entries {
 		if path := filepath.Join(dir, e.Name); e.IsDir {
-			err = syncTree(path)
+			err = syncTree(fsys, path)
 		} else {
-			err = disk.With(path, disk.ReadOnly, disk.File.Sync)
+			err = fsys.With(path, disk.ReadOnly, disk.File.Sync)
 		}
 		if err != nil {
 			return err
 		}
 	}
-	return errors.Join(err, disk.For(dir).SyncDir(dir))
+	return errors.Join(err, fsys.Driver().SyncDir(dir))
 }

@@ -20,7 +20,7 @@ var whole = map[string]string{"commitlog/0": "log", "state/checkpoint": "state"}
 func write(dir string, files map[string]string) error {
 	for name, content := range files {
 		path := filepath.Join(dir, name)
-		if err := errors.Join(disk.MkdirAll(filepath.Dir(path)), disk.With(path, disk.Create, func(f disk.File) error {
+		if err := errors.Join(simdisk.FS.MkdirAll(filepath.Dir(path)), simdisk.FS.With(path, disk.Create, func(f disk.File) error {
 			_, err := f.WriteAt([]byte(content), 0) // and no sync
 			return err
 		})); err != nil {
@@ -31,7 +31,7 @@ func write(dir string, files map[string]string) error {
 }
 
 func fill(dir string) error {
-	lock, err := commitlog.Lock(dir)
+	lock, err := commitlog.Lock(simdisk.FS, dir)
 	if err != nil {
 		return err
 	}
@@ -47,7 +47,7 @@ func expect(t *testing.T, dir string, want map[string]string) {
 
 // dying is a disk whose process is dead from some change of a name on.
 type dying struct {
-	disk.FS
+	disk.Driver
 	left int
 }
 
@@ -58,23 +58,25 @@ func (d *dying) step(do func() error) error {
 	return do()
 }
 
-func (d *dying) Mkdir(p string) error     { return d.step(func() error { return d.FS.Mkdir(p) }) }
-func (d *dying) Remove(p string) error    { return d.step(func() error { return d.FS.Remove(p) }) }
-func (d *dying) Rename(a, b string) error { return d.step(func() error { return d.FS.Rename(a, b) }) }
+func (d *dying) Mkdir(p string) error  { return d.step(func() error { return d.Driver.Mkdir(p) }) }
+func (d *dying) Remove(p string) error { return d.step(func() error { return d.Driver.Remove(p) }) }
+func (d *dying) Rename(a, b string) error {
+	return d.step(func() error { return d.Driver.Rename(a, b) })
+}
 
 func TestKilledAtEveryStepLeavesAllOrABarrier(t *testing.T) {
 	for steps, barred := 2, 0; ; steps++ {
 		target := t.TempDir()
-		unmount := disk.Mount(target, &dying{disk.For(target), steps})
-		built := Build(target, fill)
+		unmount := simdisk.Mount(target, &dying{simdisk.At(target), steps})
+		built := Build(simdisk.FS, target, fill)
 		unmount()
-		if entries, _ := disk.List(target); len(entries) == 0 {
+		if entries, _ := simdisk.FS.List(target); len(entries) == 0 {
 			continue
 		}
-		if lock, err := commitlog.Lock(target); err == nil {
-			testutil.Must(t, errors.Join(lock.Close(), remove(target, barrier, spent)))
+		if lock, err := commitlog.Lock(simdisk.FS, target); err == nil {
+			testutil.Must(t, errors.Join(lock.Close(), remove(simdisk.FS, target, barrier, spent)))
 		} else if barred++; strings.Contains(err.Error(), "did not finish") {
-			testutil.Must(t, Build(target, fill))
+			testutil.Must(t, Build(simdisk.FS, target, fill))
 		} else {
 			t.Fatalf("after %d steps: %v", steps, err)
 		}
@@ -93,7 +95,7 @@ func TestOthersFilesAreNeverDeleted(t *testing.T) {
 	} {
 		target := t.TempDir()
 		testutil.Must(t, write(target, files))
-		if err := Build(target, fill); err == nil || !strings.Contains(err.Error(), "not empty") {
+		if err := Build(simdisk.FS, target, fill); err == nil || !strings.Contains(err.Error(), "not empty") {
 			t.Fatalf("with %v: %v", files, err)
 		}
 		expect(t, target, files)
@@ -104,7 +106,7 @@ func TestRootOfAVolumeIsFilledInPlace(t *testing.T) {
 	target := t.TempDir()
 	testutil.Must(t, os.Mkdir(filepath.Join(target, disk.LostAndFound), 0o700))
 	before, err := os.Stat(target)
-	testutil.Must(t, errors.Join(err, Build(target, fill)))
+	testutil.Must(t, errors.Join(err, Build(simdisk.FS, target, fill)))
 	if after, err := os.Stat(target); err != nil || !os.SameFile(before, after) {
 		t.Fatalf("the directory was replaced: %v", err)
 	}
@@ -113,7 +115,7 @@ func TestRootOfAVolumeIsFilledInPlace(t *testing.T) {
 
 func TestFailureLeavesNothingAndASecondBuildIsKeptOut(t *testing.T) {
 	target := filepath.Join(t.TempDir(), "store")
-	err := Build(target, func(dir string) error { return errors.Join(fill(dir), Build(target, fill)) })
+	err := Build(simdisk.FS, target, func(dir string) error { return errors.Join(fill(dir), Build(simdisk.FS, target, fill)) })
 	if _, statErr := os.Stat(target); !errors.Is(err, disk.ErrLocked) || statErr == nil {
 		t.Fatalf("got %v, and the target: %v", err, statErr)
 	}
@@ -122,14 +124,14 @@ func TestFailureLeavesNothingAndASecondBuildIsKeptOut(t *testing.T) {
 // settled reports whether target is a whole store. If not, it must be empty or barred, and a Build must mend it.
 func settled(t *testing.T, target string) bool {
 	t.Helper()
-	entries, err := disk.List(target)
+	entries, err := simdisk.FS.List(target)
 	testutil.Must(t, err)
 	open := len(entries) > 0 && !slices.ContainsFunc(entries, func(e disk.Entry) bool { return e.Name == barrier && e.IsDir })
 	if !open {
-		testutil.Must(t, Build(target, fill))
+		testutil.Must(t, Build(simdisk.FS, target, fill))
 	}
 	for name, want := range whole {
-		if got, err := disk.ReadFile(filepath.Join(target, name)); string(got) != want {
+		if got, err := simdisk.FS.ReadFile(filepath.Join(target, name)); string(got) != want {
 			t.Fatalf("%s holds %q: %v", name, got, err)
 		}
 	}
@@ -142,7 +144,7 @@ func TestPowerCutAtEveryStepLeavesAllOrABarrier(t *testing.T) {
 			d := testutil.Disk(t)
 			target := filepath.Join(d.Root(), "store")
 			d.CutPowerAfter(calls)
-			built = Build(target, fill) == nil
+			built = Build(simdisk.FS, target, fill) == nil
 			if d.Reboot(seed); !settled(t, target) && built {
 				t.Fatalf("seed %d: the store was lost after Build had returned", seed)
 			}
@@ -159,14 +161,14 @@ func TestBarrierOutlastsWhatCannotBeDeleted(t *testing.T) {
 			return nil
 		}
 		// The second half of the store cannot be moved in, and the first cannot be deleted.
-		moved, _ := disk.List(stuck)
-		left, _ := disk.List(filepath.Join(target, workDir, "state"))
+		moved, _ := simdisk.FS.List(stuck)
+		left, _ := simdisk.FS.List(filepath.Join(target, workDir, "state"))
 		if dir == stuck || dir == filepath.Join(target, workDir) && len(moved) > 0 && len(left) > 0 {
 			return errors.New("I/O error")
 		}
 		return nil
 	})
-	if Build(target, fill) == nil {
+	if Build(simdisk.FS, target, fill) == nil {
 		t.Fatal("it has succeeded")
 	}
 	d.SetHook(nil)

@@ -53,7 +53,7 @@ const queueUnit = 20
 // there are none. What cannot be listed is for the store to report.
 func fileSizeIn(dirs ...string) (size int64) {
 	for _, dir := range dirs {
-		entries, _ := disk.List(dir)
+		entries, _ := disk.OS.List(dir)
 		for _, e := range entries {
 			if _, ok := disk.ParsePosName(e.Name); ok {
 				size = max(size, e.Size)

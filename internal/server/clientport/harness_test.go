@@ -15,6 +15,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"go.uber.org/goleak"
 
+	"dlnode/internal/base/disk/simdisk"
 	"dlnode/internal/base/ports"
 	"dlnode/internal/base/testutil"
 	"dlnode/internal/broker"
@@ -99,7 +100,7 @@ func newNode(t testing.TB, id string, peers []store.Peer, settings []setting) *n
 	n := &node{t: t, addr: reserve(t), opts: options{}}
 	n.opts.Limits.LeaderWait = patience
 	n.storeOpts = store.Options{
-		Dir: t.TempDir(), ID: id, Peers: peers, Advertise: n.addr, Host: netip.MustParseAddrPort(n.addr),
+		FS: simdisk.FS, Dir: t.TempDir(), ID: id, Peers: peers, Advertise: n.addr, Host: netip.MustParseAddrPort(n.addr),
 		SegmentSize: 8 << 20, QueueFileSize: 60_000, IndexSlots: 100, IndexEntries: 10_000,
 	}
 	if peers != nil {

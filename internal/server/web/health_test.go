@@ -32,7 +32,7 @@ func (d *hangingDisk) Usage(dir string) (disk.Usage, error) {
 // onHangingDisk returns a node that is not started, and the way to hang its disk.
 func onHangingDisk(t *testing.T) (n *testNode, hang func() (resume func())) {
 	d := &hangingDisk{Disk: testutil.Disk(t)}
-	t.Cleanup(disk.Mount(d.Root(), d))
+	t.Cleanup(simdisk.Mount(d.Root(), d))
 	d.SetHook(func(simdisk.Op, string) error {
 		d.pass()
 		return nil
@@ -50,7 +50,7 @@ func onHangingDisk(t *testing.T) (n *testNode, hang func() (resume func())) {
 func TestANodeIsAliveWhileItsStoreOpens(t *testing.T) {
 	t.Parallel()
 	n, hang := onHangingDisk(t)
-	cfg, err := config.Load(n.flags) // which lists the store
+	cfg, err := config.Load(n.flags)
 	testutil.Must(t, err)
 	resume := hang()
 	n.run(cfg)

@@ -16,6 +16,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"go.uber.org/goleak"
 
+	"dlnode/internal/base/disk/simdisk"
 	"dlnode/internal/base/testutil"
 	"dlnode/internal/node"
 	"dlnode/internal/node/config"
@@ -59,6 +60,7 @@ func (n *testNode) start(set ...string) *testNode {
 }
 
 func (n *testNode) run(cfg *config.Config) *testNode {
+	cfg.Store.FS = simdisk.FS
 	n.t.Helper()
 	ctx, cancel := context.WithCancel(context.Background())
 	opened, ended := make(chan *Server, 1), make(chan error, 1)

@@ -7,6 +7,7 @@ import (
 
 	"dlnode/commitlog"
 	"dlnode/fsm"
+	"dlnode/internal/base/disk/simdisk"
 	"dlnode/internal/base/record"
 	"dlnode/internal/base/testutil"
 )
@@ -70,11 +71,11 @@ func FuzzIntake(f *testing.F) {
 	f.Add(log, uint8(30))
 	f.Fuzz(func(t *testing.T, input []byte, step uint8) {
 		dir := testutil.Disk(t).Root()
-		l, err := commitlog.Open(commitlog.Options{Dir: dir + "/commitlog", SegmentSize: segmentSize})
+		l, err := commitlog.Open(commitlog.Options{FS: simdisk.FS, Dir: dir + "/commitlog", SegmentSize: segmentSize})
 		testutil.Must(t, err)
-		sm, err := fsm.Open(fsm.Options{Dir: dir, SegmentSize: segmentSize, QueueFileSize: 200, IndexSlots: 4, IndexEntries: 10})
+		sm, err := fsm.Open(fsm.Options{FS: simdisk.FS, Dir: dir, SegmentSize: segmentSize, QueueFileSize: 200, IndexSlots: 4, IndexEntries: 10})
 		testutil.Must(t, err)
-		n, err := Open(Options{Dir: dir, Log: l, StateMachine: sm, Role: Slave, MaxRecordSize: segmentSize})
+		n, err := Open(Options{FS: simdisk.FS, Dir: dir, Log: l, StateMachine: sm, Role: Slave, MaxRecordSize: segmentSize})
 		testutil.Must(t, err)
 		testutil.Must(t, sm.Start(replayable{l, n}))
 		testutil.Must(t, n.Start())

@@ -65,6 +65,7 @@ const (
 
 // Options configure a Node. Package store has their meanings and defaults.
 type Options struct {
+	FS disk.FS
 	// Dir is the store's root.
 	Dir string
 	// Log is the open commitlog, not yet recovered. The caller closes it.
@@ -174,9 +175,9 @@ func (n *Node) start() error {
 		n.wg.Go(n.acceptLoop)
 	}
 	// The file is for operators and the Java broker, so a full disk may do without.
-	err := disk.With(n.abortPath(), disk.Create, disk.File.Sync)
+	err := n.opts.FS.With(n.abortPath(), disk.Create, disk.File.Sync)
 	if err == nil {
-		err = disk.For(n.opts.Dir).SyncDir(n.opts.Dir)
+		err = n.opts.FS.Driver().SyncDir(n.opts.Dir)
 	}
 	if err != nil && !disk.IsShortage(err) {
 		return err
@@ -193,7 +194,7 @@ func (n *Node) MarkStopped() error {
 	if !n.started {
 		return nil
 	}
-	return disk.Remove(n.abortPath())
+	return n.opts.FS.Remove(n.abortPath())
 }
 
 func (n *Node) listen() (err error) {
@@ -253,7 +254,7 @@ func (n *Node) startRole(starting bool) error {
 		return err
 	}
 	// Its log is now the one that counts, and will hold what no other has.
-	if err := errors.Join(disk.Remove(n.statePath(divergedFile)), disk.Remove(n.statePath(replicaFile))); err != nil {
+	if err := errors.Join(n.opts.FS.Remove(n.statePath(divergedFile)), n.opts.FS.Remove(n.statePath(replicaFile))); err != nil {
 		return err
 	}
 	m := startMaster(n.endpoint, n.statusBoard, n.role)

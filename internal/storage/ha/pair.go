@@ -55,18 +55,18 @@ type stateFiles struct {
 func (f *stateFiles) statePath(name string) string { return filepath.Join(f.opts.Dir, "state", name) }
 
 func (f *stateFiles) writeState(name string, content []byte) error {
-	if err := disk.MkdirAll(filepath.Dir(f.statePath(name))); err != nil {
+	if err := f.opts.FS.MkdirAll(filepath.Dir(f.statePath(name))); err != nil {
 		return err
 	}
-	return disk.WriteFile(f.statePath(name), content)
+	return f.opts.FS.WriteFile(f.statePath(name), content)
 }
 
 func (f *stateFiles) loadPair() error {
-	_, err := disk.ReadFile(f.statePath(foreignFile))
+	_, err := f.opts.FS.ReadFile(f.statePath(foreignFile))
 	if f.foreign.Store(err == nil); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	sealed, err := disk.ReadFile(f.statePath(pairFile))
+	sealed, err := f.opts.FS.ReadFile(f.statePath(pairFile))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	} else if err != nil {
@@ -138,7 +138,7 @@ func (f *stateFiles) MarkForeign() error {
 func (f *stateFiles) MendFiles() (mended bool, err error) {
 	f.pairMu.Lock()
 	defer f.pairMu.Unlock()
-	sealed, err := disk.ReadStored(f.statePath(pairFile))
+	sealed, err := f.opts.FS.ReadStored(f.statePath(pairFile))
 	_, sound := disk.Unseal(sealed)
 	if sound || err != nil && !disk.IsDamage(err) || errors.Is(err, fs.ErrNotExist) && reflect.ValueOf(f.pair).IsZero() {
 		return false, nil

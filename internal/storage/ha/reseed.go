@@ -6,7 +6,6 @@ import (
 	"io/fs"
 	"time"
 
-	"dlnode/internal/base/disk"
 	"dlnode/internal/base/record"
 )
 
@@ -112,12 +111,12 @@ func (ll *localLog) restore(base []byte, begin func(pos int64) error) error {
 	if err != nil {
 		return err
 	}
-	return disk.Remove(ll.statePath(intentFile))
+	return ll.opts.FS.Remove(ll.statePath(intentFile))
 }
 
 // finishReseed must succeed before anything is appended, or a later start would drop that.
 func (ll *localLog) finishReseed() error {
-	base, err := disk.ReadFile(ll.statePath(intentFile))
+	base, err := ll.opts.FS.ReadFile(ll.statePath(intentFile))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}

@@ -142,7 +142,7 @@ func (ll *localLog) scanner() *scanner {
 func (ll *localLog) recoveryScanner() *scanner {
 	s := ll.scanner()
 	s.unsynced = 0
-	sealed, _ := disk.ReadFile(ll.statePath("durable")) // Recover reads it too, and reports an error
+	sealed, _ := ll.opts.FS.ReadFile(ll.statePath("durable")) // Recover reads it too, and reports an error
 	if synced, ok := disk.Unseal(sealed); ok && len(synced) == 8 {
 		s.unsynced = int64(be.Uint64(synced))
 	}

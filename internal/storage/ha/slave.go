@@ -10,7 +10,6 @@ import (
 	"sync"
 	"time"
 
-	"dlnode/internal/base/disk"
 	"dlnode/internal/base/proof"
 	"dlnode/internal/base/record"
 	"dlnode/internal/base/wait"
@@ -76,12 +75,12 @@ type slave struct {
 // startSlave takes the position where the log's last record ends.
 func startSlave(e *endpoint, status *statusBoard, addr string, last int64) (*slave, error) {
 	s := &slave{endpoint: e, statusBoard: status, intake: intake{localLog: e.localLog, last: last}, masterFound: make(chan struct{}, 1)}
-	saved, err := disk.ReadFile(e.statePath(divergedFile))
+	saved, err := e.opts.FS.ReadFile(e.statePath(divergedFile))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
 	s.diverged = printable(string(saved))
-	_, err = disk.ReadFile(e.statePath(replicaFile))
+	_, err = e.opts.FS.ReadFile(e.statePath(replicaFile))
 	if s.replica = err == nil; err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
@@ -279,7 +278,7 @@ func (s *slave) copyLog(ctx context.Context, l *link, pos int64) error {
 	}
 	_ = s.updatePair(func(p *pairState) { p.Lineage = s.lineage }) // a full disk leaves the last, which errs toward keeping records
 	if s.diverged != "" {
-		if err := disk.Remove(s.statePath(divergedFile)); err != nil {
+		if err := s.opts.FS.Remove(s.statePath(divergedFile)); err != nil {
 			return err
 		}
 	}

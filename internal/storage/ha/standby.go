@@ -9,7 +9,6 @@ import (
 	"sync"
 
 	"dlnode/commitlog"
-	"dlnode/internal/base/disk"
 	"dlnode/internal/base/record"
 	"dlnode/internal/base/wait"
 )
@@ -160,8 +159,8 @@ func (n *Node) Resume(cut bool) error {
 
 // Agrees reports whether this log is the pair's: it is a master's, or has been found equal to one.
 func (n *Node) Agrees() bool {
-	_, replica := disk.ReadFile(n.statePath(replicaFile))
-	_, diverged := disk.ReadFile(n.statePath(divergedFile))
+	_, replica := n.opts.FS.ReadFile(n.statePath(replicaFile))
+	_, diverged := n.opts.FS.ReadFile(n.statePath(divergedFile))
 	return !n.Status().Slave || replica == nil && errors.Is(diverged, fs.ErrNotExist)
 }
 

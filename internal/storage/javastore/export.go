@@ -14,6 +14,7 @@ import (
 
 // An Exporter writes what the Java broker needs beside the log and the queues. Its calls must not overlap.
 type Exporter struct {
+	fsys          disk.FS
 	dir           root
 	state         State
 	queueFileSize int64
@@ -21,13 +22,13 @@ type Exporter struct {
 }
 
 // NewExporter returns one for the store in dir.
-func NewExporter(dir string, state State, queueFileSize int64) *Exporter {
-	return &Exporter{root(dir), state, (queueFileSize + unitSize - 1) / unitSize * unitSize, map[string]uint32{}}
+func NewExporter(fsys disk.FS, dir string, state State, queueFileSize int64) *Exporter {
+	return &Exporter{fsys, root(dir), state, (queueFileSize + unitSize - 1) / unitSize * unitSize, map[string]uint32{}}
 }
 
 // Export readies a new store, which has never run, for the Java broker.
 func (e *Exporter) Export() error {
-	return errors.Join(e.dir.markTaken(), e.writeConfig(), e.writeExpiredQueues())
+	return errors.Join(e.dir.markTaken(e.fsys), e.writeConfig(), e.writeExpiredQueues())
 }
 
 // writeConfig writes the files of config/ that are out of date.
@@ -42,7 +43,7 @@ func (e *Exporter) writeConfig() error {
 		}
 		name, content := "config/"+f.Name, f.Render(table)
 		sum, written := e.written[name]
-		if written && sum == checksum(content) || len(table) == 0 && !e.dir.has(name) {
+		if written && sum == checksum(content) || len(table) == 0 && !e.dir.has(e.fsys, name) {
 			continue
 		}
 		if !written {
@@ -50,7 +51,7 @@ func (e *Exporter) writeConfig() error {
 				return err
 			}
 		}
-		if err := disk.WriteFileAll(e.dir.path(name), content); err != nil {
+		if err := e.fsys.WriteFileAll(e.dir.path(name), content); err != nil {
 			return err
 		}
 		e.written[name] = checksum(content)
@@ -60,14 +61,14 @@ func (e *Exporter) writeConfig() error {
 
 // backUp keeps a file that the Java broker wrote under the name that it gives its own backups.
 func (e *Exporter) backUp(name string) error {
-	if err := e.dir.markTaken(); err != nil || !e.dir.has(name) {
+	if err := e.dir.markTaken(e.fsys); err != nil || !e.dir.has(e.fsys, name) {
 		return err
 	}
-	old, err := disk.ReadFile(e.dir.path(name))
+	old, err := e.fsys.ReadFile(e.dir.path(name))
 	if err != nil || javameta.IsOwn(old) {
 		return err
 	}
-	return disk.WriteFile(e.dir.path(name+".bak"), old)
+	return e.fsys.WriteFile(e.dir.path(name+".bak"), old)
 }
 
 // writeExpiredQueues gives a file to each queue that has none, since that is
@@ -82,7 +83,7 @@ func (e *Exporter) writeExpiredQueues() error {
 			continue
 		}
 		dir := e.dir.path(filepath.Join("consumequeue", id.String()))
-		if files, err := disk.List(dir); err != nil {
+		if files, err := e.fsys.List(dir); err != nil {
 			return err
 		} else if len(files) > 0 {
 			continue
@@ -90,14 +91,14 @@ func (e *Exporter) writeExpiredQueues() error {
 		// Fillers, and then a unit that lies before the log's start. A filler there would seem to end 2 GiB into the log.
 		last := (end - 1) * unitSize
 		units := append(bytes.Repeat(unit(math.MaxInt32), int(last%e.queueFileSize/unitSize)), unit(record.MinSize)...)
-		err := disk.MkdirAll(dir)
+		err := e.fsys.MkdirAll(dir)
 		if err == nil {
-			err = disk.With(filepath.Join(dir, disk.PosName(last-last%e.queueFileSize)), disk.Create, func(f disk.File) error {
+			err = e.fsys.With(filepath.Join(dir, disk.PosName(last-last%e.queueFileSize)), disk.Create, func(f disk.File) error {
 				_, err := f.WriteAt(units, 0)
 				return errors.Join(err, f.Resize(e.queueFileSize), f.Sync())
 			})
 		}
-		if err = errors.Join(err, disk.For(dir).SyncDir(dir)); err != nil {
+		if err = errors.Join(err, e.fsys.Driver().SyncDir(dir)); err != nil {
 			return err
 		}
 	}

@@ -52,22 +52,22 @@ type State struct {
 // root is a store's root directory.
 type root string
 
-func (r root) path(name string) string { return filepath.Join(string(r), name) }
-func (r root) has(name string) bool    { return disk.Exists(r.path(name)) }
+func (r root) path(name string) string            { return filepath.Join(string(r), name) }
+func (r root) has(fsys disk.FS, name string) bool { return fsys.Exists(r.path(name)) }
 
 // markTaken records that dlnode had the store last.
-func (r root) markTaken() error {
-	if err := disk.Remove(r.path(checkpointFile)); err != nil || r.has(takenFile) {
+func (r root) markTaken(fsys disk.FS) error {
+	if err := fsys.Remove(r.path(checkpointFile)); err != nil || r.has(fsys, takenFile) {
 		return err
 	}
-	return disk.WriteFileAll(r.path(takenFile), nil)
+	return fsys.WriteFileAll(r.path(takenFile), nil)
 }
 
 // HasOverlay reports whether the store in dir has metadata from the Java broker that is not in its log.
-func HasOverlay(dir string) bool { return root(dir).has(overlayFile) }
+func HasOverlay(fsys disk.FS, dir string) bool { return root(dir).has(fsys, overlayFile) }
 
 // IsTakingOver reports whether a take-over of the store in dir has begun and not finished.
-func IsTakingOver(dir string) bool { return root(dir).has(planFile) }
+func IsTakingOver(fsys disk.FS, dir string) bool { return root(dir).has(fsys, planFile) }
 
 // A Replay visits a log's records from one frame to another, one write's records at a time.
 type Replay func(from, to int64, visit func(pos int64, records []byte) error) error

@@ -8,6 +8,8 @@ import (
 	"sync"
 	"time"
 
+	"dlnode/internal/base/disk"
+
 	"github.com/hashicorp/go-hclog"
 
 	"dlnode/fsm"
@@ -26,6 +28,7 @@ const (
 
 // Options give a Mirror what it uses of a classic node.
 type Options struct {
+	FS          disk.FS
 	DelaySearch // the log, the applied state, and how to read them
 
 	Dir           string
@@ -68,7 +71,7 @@ func Open(opts Options) (*Mirror, error) {
 	}
 	return &Mirror{
 		opts: opts, plan: plan, fromBase: opts.State.Applied()%opts.Log.SegmentSize() == 0, wake: make(chan struct{}, 1),
-		exporter: NewExporter(opts.Dir, opts.State, opts.QueueFileSize), overlay: overlay{root(opts.Dir), opts.State, opts.Logger},
+		exporter: NewExporter(opts.FS, opts.Dir, opts.State, opts.QueueFileSize), overlay: overlay{opts.FS, root(opts.Dir), opts.State, opts.Logger},
 	}, nil
 }
 
@@ -86,7 +89,7 @@ func (m *Mirror) Recovered() (err error) {
 	defer m.mu.Unlock()
 	if m.plan != nil {
 		err = finishTakeOver(m.plan, m.overlay)
-	} else if m.fromBase && HasOverlay(m.opts.Dir) {
+	} else if m.fromBase && HasOverlay(m.opts.FS, m.opts.Dir) {
 		m.overlay.reload()
 	}
 	m.ready = err == nil

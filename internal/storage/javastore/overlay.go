@@ -58,6 +58,7 @@ func Changes(state State, f *javameta.File, want javameta.Table) (changes []fsm.
 // overlay is the metadata from the Java broker that is in a node's tables and not yet in its log.
 // A slave cannot write to its log, and nor can a node that is still starting.
 type overlay struct {
+	fsys   disk.FS
 	dir    root
 	state  State
 	logger hclog.Logger
@@ -65,7 +66,7 @@ type overlay struct {
 
 // deletions returns what overlayFile has, and whether that exists.
 func (o overlay) deletions() (changes []fsm.Change, drops []fsm.Drop, found bool) {
-	body, err := disk.ReadSealed(o.dir.path(overlayFile))
+	body, err := o.fsys.ReadSealed(o.dir.path(overlayFile))
 	if err == nil && body != nil {
 		changes, drops, err = fsm.ParseChanges(body)
 	}
@@ -81,14 +82,14 @@ func (o overlay) add(changes []fsm.Change, drops []fsm.Drop) error {
 		return nil
 	}
 	deletions := slices.DeleteFunc(slices.Clone(changes), func(c fsm.Change) bool { return !c.Delete })
-	if len(deletions)+len(drops) > 0 || !o.dir.has(overlayFile) {
+	if len(deletions)+len(drops) > 0 || !o.dir.has(o.fsys, overlayFile) {
 		earlier, earlierDrops, _ := o.deletions()
 		unique := map[fsm.Change]bool{}
 		for _, c := range slices.Concat(earlier, deletions) {
 			unique[c] = true
 		}
 		r := record.Record(fsm.AppendChanges(nil, slices.Collect(maps.Keys(unique)), append(earlierDrops, drops...)...))
-		if err := disk.WriteFileAll(o.dir.path(overlayFile), disk.Seal(slices.Clone(r.Body()))); err != nil {
+		if err := o.fsys.WriteFileAll(o.dir.path(overlayFile), disk.Seal(slices.Clone(r.Body()))); err != nil {
 			return err
 		}
 	}
@@ -100,7 +101,7 @@ func (o overlay) add(changes []fsm.Change, drops []fsm.Drop) error {
 func (o overlay) reload() {
 	for _, f := range javameta.Files {
 		var table javameta.Table
-		data, err := disk.ReadFile(o.dir.path("config/" + f.Name))
+		data, err := o.fsys.ReadFile(o.dir.path("config/" + f.Name))
 		if err == nil {
 			table, _, err = f.Parse(data)
 		}
@@ -140,5 +141,5 @@ func (o overlay) log(segmentSize int64, write func(records []byte) error) error 
 			return err
 		}
 	}
-	return disk.Remove(o.dir.path(overlayFile))
+	return o.fsys.Remove(o.dir.path(overlayFile))
 }

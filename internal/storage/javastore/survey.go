@@ -25,6 +25,7 @@ import (
 // A Survey reads a store as the Java broker left it, and changes nothing.
 // Call ReadFiles, give Queues the log's records, and then call CheckTail and ReadQueues.
 type Survey struct {
+	FS  disk.FS
 	Dir string
 	Log *commitlog.Log
 	// Lose is told of data that dlnode cannot take, and Remark of whatever else an operator should know.
@@ -58,7 +59,7 @@ func surveyForTakeOver(o *Options) (*Plan, error) {
 		return nil, errors.New("duplicationEnable must be off for the first start")
 	}
 	var lost error
-	v := &Survey{Dir: o.Dir, Log: o.Log, slave: o.Slave, Lose: func(what error) { lost = cmp.Or(lost, what) }}
+	v := &Survey{FS: o.FS, Dir: o.Dir, Log: o.Log, slave: o.Slave, Lose: func(what error) { lost = cmp.Or(lost, what) }}
 	v.Remark = func(format string, args ...any) { o.Logger.Warn(fmt.Sprintf(format, args...)) }
 	for _, step := range []func() error{v.ReadFiles, v.readLog, v.ReadQueues} {
 		if err := step(); lost != nil || err != nil {
@@ -81,19 +82,19 @@ func (v *Survey) ReadFiles() error {
 }
 
 func (v *Survey) readCheckpoints() error {
-	times, err := readLongs(v.path(checkpointFile), 2)
-	timers, timersErr := readLongs(v.path("config/timercheck"), 3)
+	times, err := readLongs(v.FS, v.path(checkpointFile), 2)
+	timers, timersErr := readLongs(v.FS, v.path("config/timercheck"), 3)
 	if err := errors.Join(err, timersErr); err != nil {
 		return err
 	}
 	v.logSynced, v.queuesSynced, v.timersFired, v.timersRead = times[0], times[1], timers[0], timers[2]
-	v.Clean = !disk.Exists(v.path("abort"))
+	v.Clean = !v.FS.Exists(v.path("abort"))
 	return nil
 }
 
 // readLongs returns the first numbers of a file, and zeros for those that it lacks.
-func readLongs(path string, count int) ([]int64, error) {
-	data, err := disk.ReadFile(path)
+func readLongs(fsys disk.FS, path string, count int) ([]int64, error) {
+	data, err := fsys.ReadFile(path)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
@@ -104,11 +105,11 @@ func readLongs(path string, count int) ([]int64, error) {
 
 func (v *Survey) checkFeatures() error {
 	for _, name := range []string{rocksDBQueues, "config/topics/CURRENT", "config/subscriptionGroups/CURRENT", "config/consumerOffsets/CURRENT", "config/rdb/CURRENT"} {
-		if disk.Exists(v.path(name)) {
+		if v.FS.Exists(v.path(name)) {
 			v.Lose(fmt.Errorf("%s is a RocksDB store, which dlnode cannot read", filepath.Dir(name)))
 		}
 	}
-	batched, err := disk.List(v.path("batchconsumequeue"))
+	batched, err := v.FS.List(v.path("batchconsumequeue"))
 	if err != nil {
 		return err
 	}
@@ -143,7 +144,7 @@ func (v *Survey) checkFeatures() error {
 // malformed is an error, since Java's parser may have taken it.
 func (v *Survey) ReadDocument(name string, parse func([]byte) error) (failure error) {
 	for _, name := range []string{"config/" + name, "config/" + name + ".bak"} {
-		data, err := disk.ReadFile(v.path(name))
+		data, err := v.FS.ReadFile(v.path(name))
 		if err == nil {
 			err = parse(data)
 		}
@@ -175,7 +176,7 @@ func (v *Survey) readConfig() error {
 				err = nil
 			}
 			// A file that dlnode wrote adds nothing to the log and the checkpoint, unless there is an overlay or they are gone.
-			if own := javameta.IsOwn(data); err == nil && (!own || v.Stateless || HasOverlay(v.Dir)) {
+			if own := javameta.IsOwn(data); err == nil && (!own || v.Stateless || HasOverlay(v.FS, v.Dir)) {
 				v.Plan.Tables[f.Name] = table
 				v.Plan.Lagging[f.Name] = own || v.slave
 			}
@@ -245,17 +246,17 @@ func (v *Survey) visit(r record.Record) error {
 // ReadQueues takes from the queues' files what the log cannot say: where an
 // expired queue ends, and that one was deleted.
 func (v *Survey) ReadQueues() error {
-	if disk.Exists(v.path(rocksDBQueues)) { // ReadFiles has reported the loss
+	if v.FS.Exists(v.path(rocksDBQueues)) { // ReadFiles has reported the loss
 		return nil
 	}
 	top := v.path("consumequeue")
-	topics, err := disk.List(top)
+	topics, err := v.FS.List(top)
 	if err != nil {
 		return err
 	}
 	filed := map[cq.ID]bool{}
 	for _, topic := range slices.DeleteFunc(topics, func(e disk.Entry) bool { return !e.IsDir || record.CheckTopic(e.Name) != nil }) {
-		ids, err := disk.List(filepath.Join(top, topic.Name))
+		ids, err := v.FS.List(filepath.Join(top, topic.Name))
 		if err != nil {
 			return err
 		}
@@ -281,7 +282,7 @@ func (v *Survey) ReadQueues() error {
 
 // readQueue looks at a queue's last file, and reports whether it has one.
 func (v *Survey) readQueue(id cq.ID, dir string) (bool, error) {
-	files, err := disk.List(dir)
+	files, err := v.FS.List(dir)
 	files = slices.DeleteFunc(files, func(e disk.Entry) bool {
 		_, ok := disk.ParsePosName(e.Name)
 		return !ok
@@ -290,7 +291,7 @@ func (v *Survey) readQueue(id cq.ID, dir string) (bool, error) {
 		return false, err
 	}
 	last := files[len(files)-1]
-	return true, disk.With(filepath.Join(dir, last.Name), disk.ReadOnly, func(f disk.File) (failure error) {
+	return true, v.FS.With(filepath.Join(dir, last.Name), disk.ReadOnly, func(f disk.File) (failure error) {
 		// firstFrom returns the first unit that is empty or lies at or past pos, and whether it is empty.
 		firstFrom := func(pos int64) (int64, bool) {
 			empty := true

@@ -44,11 +44,11 @@ func (p *Plan) Changes(state State, f *javameta.File) []fsm.Change {
 
 // WasLast reports whether the Java broker was the last to run on the store in dir.
 // applied is the position of dlnode's checkpoint there, or 0.
-func WasLast(dir string, applied int64) bool {
+func WasLast(fsys disk.FS, dir string, applied int64) bool {
 	r := root(dir)
-	neverOurs := applied == 0 && !r.has(takenFile)
-	return r.has(checkpointFile) || neverOurs && slices.ContainsFunc(javameta.Files, func(f *javameta.File) bool {
-		data, err := disk.ReadFile(r.path("config/" + f.Name))
+	neverOurs := applied == 0 && !r.has(fsys, takenFile)
+	return r.has(fsys, checkpointFile) || neverOurs && slices.ContainsFunc(javameta.Files, func(f *javameta.File) bool {
+		data, err := fsys.ReadFile(r.path("config/" + f.Name))
 		return err == nil && !javameta.IsOwn(data)
 	})
 }
@@ -57,24 +57,24 @@ func WasLast(dir string, applied int64) bool {
 // its log is applied. It returns nil for any other store.
 func beginTakeOver(o *Options) (plan *Plan, err error) {
 	dir := root(o.Dir)
-	saved, err := disk.ReadSealed(dir.path(planFile))
+	saved, err := o.FS.ReadSealed(dir.path(planFile))
 	switch {
 	case err != nil:
-	case saved != nil && !dir.has(checkpointFile): // the Java broker has not run since it was saved
+	case saved != nil && !dir.has(o.FS, checkpointFile): // the Java broker has not run since it was saved
 		err = json.Unmarshal(saved, &plan)
-	case WasLast(o.Dir, o.State.Applied()):
+	case WasLast(o.FS, o.Dir, o.State.Applied()):
 		plan, err = planTakeOver(o)
 	default:
 		return nil, nil
 	}
 	if err == nil {
-		err = dir.markTaken()
+		err = dir.markTaken(o.FS)
 	}
 	if err == nil { // the Java broker may have been a master
-		err = disk.Remove(dir.path("state/replica"))
+		err = o.FS.Remove(dir.path("state/replica"))
 	}
 	if err == nil { // they may be of records that the Java broker has cut
-		err = disk.Prune(dir.path("state/sums"), func(disk.Entry) bool { return false })
+		err = o.FS.Prune(dir.path("state/sums"), func(disk.Entry) bool { return false })
 	}
 	if err != nil {
 		return nil, err
@@ -97,10 +97,10 @@ func planTakeOver(o *Options) (*Plan, error) {
 	}
 	// A killed broker leaves the newest of its log in the page cache.
 	for _, dir := range slices.Concat(o.Log.Dirs(), o.Log.ReadOnlyDirs()) {
-		segments, err := disk.List(dir)
+		segments, err := o.FS.List(dir)
 		for _, e := range segments {
 			if _, ok := disk.ParsePosName(e.Name); ok && err == nil {
-				err = disk.With(filepath.Join(dir, e.Name), disk.ReadOnly, disk.File.Sync)
+				err = o.FS.With(filepath.Join(dir, e.Name), disk.ReadOnly, disk.File.Sync)
 			}
 		}
 		if err != nil {
@@ -111,7 +111,7 @@ func planTakeOver(o *Options) (*Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	return plan, disk.WriteFileAll(root(o.Dir).path(planFile), disk.Seal(data))
+	return plan, o.FS.WriteFileAll(root(o.Dir).path(planFile), disk.Seal(data))
 }
 
 // finishTakeOver makes the plan's tables the overlay, once the log has been applied.
@@ -147,5 +147,5 @@ func finishTakeOver(plan *Plan, o overlay) error {
 	}
 	o.logger.Info("took over from the Java broker", "topics", state.MetaCount(javameta.Topics.Table),
 		"groups", state.MetaCount(javameta.Groups.Table), "offsets", state.MetaCount(javameta.Offsets.Table))
-	return disk.Remove(o.dir.path(planFile))
+	return o.fsys.Remove(o.dir.path(planFile))
 }

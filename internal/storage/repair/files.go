@@ -18,8 +18,8 @@ import (
 type FileCheck func() (mended bool, err error)
 
 // ReadTwin returns the content of a twin, which is a copy of a file with a checksum added. It is nil unless the twin is sound.
-func ReadTwin(path string) []byte {
-	sealed, _ := disk.ReadStored(path)
+func ReadTwin(fsys disk.FS, path string) []byte {
+	sealed, _ := fsys.ReadStored(path)
 	content, _ := disk.Unseal(sealed)
 	return content
 }
@@ -36,19 +36,20 @@ func DamagedFrom(text, have []byte) bool {
 }
 
 // EnsureFile writes a file unless the disk has it so already. It reports whether it has replaced one with other content.
-func EnsureFile(path string, content []byte) (replaced bool, err error) {
-	have, err := disk.ReadStored(path)
+func EnsureFile(fsys disk.FS, path string, content []byte) (replaced bool, err error) {
+	have, err := fsys.ReadStored(path)
 	if err == nil && bytes.Equal(have, content) || err != nil && !disk.IsDamage(err) {
 		return false, err
 	}
-	if err := disk.MkdirAll(filepath.Dir(path)); err != nil {
+	if err := fsys.MkdirAll(filepath.Dir(path)); err != nil {
 		return false, err
 	}
-	return !errors.Is(err, fs.ErrNotExist), disk.WriteFile(path, content)
+	return !errors.Is(err, fs.ErrNotExist), fsys.WriteFile(path, content)
 }
 
 // A CachedFile is a small file with a checksum. Its content is kept in memory too, so that damage to it can be repaired.
 type CachedFile struct {
+	FS   disk.FS
 	Path string
 
 	mu     sync.Mutex
@@ -59,7 +60,7 @@ type CachedFile struct {
 func (f *CachedFile) Read() ([]byte, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	sealed, err := disk.ReadFile(f.Path)
+	sealed, err := f.FS.ReadFile(f.Path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	} else if err != nil {
@@ -78,10 +79,10 @@ func (f *CachedFile) Write(data []byte) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.sealed = nil; len(data) == 0 {
-		return disk.Remove(f.Path)
+		return f.FS.Remove(f.Path)
 	}
 	f.sealed = disk.Seal(slices.Clone(data))
-	return disk.WriteFile(f.Path, f.sealed)
+	return f.FS.WriteFile(f.Path, f.sealed)
 }
 
 // Check is the file's FileCheck.
@@ -91,5 +92,5 @@ func (f *CachedFile) Check() (mended bool, err error) {
 	if f.sealed == nil {
 		return false, nil
 	}
-	return EnsureFile(f.Path, f.sealed)
+	return EnsureFile(f.FS, f.Path, f.sealed)
 }

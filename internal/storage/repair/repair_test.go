@@ -13,6 +13,7 @@ import (
 
 	"dlnode/commitlog"
 	"dlnode/internal/base/disk"
+	"dlnode/internal/base/disk/simdisk"
 	"dlnode/internal/base/record"
 	"dlnode/internal/base/testutil"
 	"dlnode/internal/base/wire"
@@ -30,13 +31,13 @@ type node struct {
 
 func newNode(t *testing.T, letters string, summed bool) *node {
 	root := testutil.Disk(t).Root()
-	log, err := commitlog.Open(commitlog.Options{Dir: filepath.Join(root, "log"), SegmentSize: 4096, Buffered: true})
+	log, err := commitlog.Open(commitlog.Options{FS: simdisk.FS, Dir: filepath.Join(root, "log"), SegmentSize: 4096, Buffered: true})
 	testutil.Must(t, err)
 	t.Cleanup(func() { testutil.Must(t, log.Close()) })
 	testutil.Must(t, log.Reset(0))
 	n := &node{segment: filepath.Join(root, "log", disk.PosName(0))}
 	n.mender = newMender(menderOptions{
-		Log: log, Sums: newSumTable(filepath.Join(root, "sums"), 4096), Format: Classic, Logger: hclog.NewNullLogger(),
+		Log: log, Sums: newSumTable(simdisk.FS, filepath.Join(root, "sums"), 4096), Format: Classic, Logger: hclog.NewNullLogger(),
 		Applied: log.End, Standing: func() Standing { return Standing{Agreed: n.agreed} },
 		Peers: func() []string { return []string{"peer"} },
 		Ask:   func(_ context.Context, _ string, request []byte) ([]byte, error) { return n.peer.Answer(request) },

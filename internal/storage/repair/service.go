@@ -40,6 +40,7 @@ const (
 
 // Config is what a Service needs before the log is open.
 type Config struct {
+	FS disk.FS
 	// SumsDir holds the records' checksums.
 	SumsDir     string
 	SegmentSize int64
@@ -84,7 +85,7 @@ type Service struct {
 
 // New touches no file. The state machine calls the service, so the service exists first and is attached to it later.
 func New(cfg Config) *Service {
-	return &Service{cfg: cfg, sums: newSumTable(cfg.SumsDir, cfg.SegmentSize), wake: make(chan struct{}, 1)}
+	return &Service{cfg: cfg, sums: newSumTable(cfg.FS, cfg.SumsDir, cfg.SegmentSize), wake: make(chan struct{}, 1)}
 }
 
 // Attach comes after the log is open, and before it is recovered. restored are

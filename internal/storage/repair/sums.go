@@ -42,6 +42,7 @@ func sumOf(r record.Record) uint32 {
 //   - The files have sums of durable records only.
 //   - Add touches only memory.
 type sumTable struct {
+	fsys        disk.FS
 	dir         string
 	segmentSize int64
 
@@ -61,8 +62,8 @@ type run struct {
 }
 
 // newSumTable returns the table whose files are in dir. It touches none.
-func newSumTable(dir string, segmentSize int64) *sumTable {
-	return &sumTable{dir: dir, segmentSize: segmentSize, unsynced: map[int64]bool{}}
+func newSumTable(fsys disk.FS, dir string, segmentSize int64) *sumTable {
+	return &sumTable{fsys: fsys, dir: dir, segmentSize: segmentSize, unsynced: map[int64]bool{}}
 }
 
 // place returns the position of the page for pos, and the slot in it.
@@ -183,7 +184,7 @@ func (t *sumTable) read(start, pages int64, mode disk.Mode) ([]byte, error) {
 
 func (t *sumTable) readInto(raw []byte, start int64, mode disk.Mode) ([]byte, error) {
 	clear(raw)
-	err := disk.With(t.path(start), mode, func(f disk.File) error {
+	err := t.fsys.With(t.path(start), mode, func(f disk.File) error {
 		_, err := f.ReadAt(raw, t.offset(start))
 		return err
 	})
@@ -246,9 +247,9 @@ func (t *sumTable) writeRun(pages []placed, durable int64) error {
 		_, err := f.WriteAt(raw, t.offset(first))
 		return err
 	}
-	if err = disk.With(t.path(first), disk.ReadWrite, write); errors.Is(err, fs.ErrNotExist) {
-		if err = disk.MkdirAll(t.dir); err == nil {
-			err = disk.With(t.path(first), disk.Create, write)
+	if err = t.fsys.With(t.path(first), disk.ReadWrite, write); errors.Is(err, fs.ErrNotExist) {
+		if err = t.fsys.MkdirAll(t.dir); err == nil {
+			err = t.fsys.With(t.path(first), disk.Create, write)
 		}
 	}
 	if err != nil {
@@ -277,14 +278,14 @@ func (t *sumTable) Sync() (err error) {
 	t.unsynced = map[int64]bool{}
 	t.fileMu.Unlock()
 	for pos := range segments {
-		if syncErr := disk.With(t.path(pos), disk.ReadWrite, disk.File.Sync); !errors.Is(syncErr, fs.ErrNotExist) {
+		if syncErr := t.fsys.With(t.path(pos), disk.ReadWrite, disk.File.Sync); !errors.Is(syncErr, fs.ErrNotExist) {
 			err = errors.Join(err, syncErr)
 		}
 	}
 	if len(segments) == 0 || err != nil {
 		return err
 	}
-	return disk.For(t.dir).SyncDir(t.dir)
+	return t.fsys.Driver().SyncDir(t.dir)
 }
 
 // Cut durably forgets the records from pos on, where one starts or the last ends.
@@ -299,13 +300,13 @@ func (t *sumTable) Cut(pos int64) error {
 	}
 	clear(t.cached[:])
 	t.mu.Unlock()
-	entries, err := disk.List(t.dir)
+	entries, err := t.fsys.List(t.dir)
 	for _, e := range entries {
 		at, ok := disk.ParsePosName(e.Name)
 		switch {
 		case !ok || at < t.segment(pos):
 		case at >= pos:
-			err = errors.Join(err, disk.Remove(filepath.Join(t.dir, e.Name)))
+			err = errors.Join(err, t.fsys.Remove(filepath.Join(t.dir, e.Name)))
 		case e.Size > t.offset(start):
 			err = errors.Join(err, t.cutFile(start, slot, e.Size))
 		}
@@ -326,7 +327,7 @@ func (t *sumTable) cutFile(start int64, slot int, size int64) error {
 	}
 	clear(p.slots[slot:])
 	p.encode(sector)
-	return disk.With(t.path(start), disk.ReadWrite, func(f disk.File) error {
+	return t.fsys.With(t.path(start), disk.ReadWrite, func(f disk.File) error {
 		_, err := f.WriteAt(sector, t.offset(start))
 		return errors.Join(err, f.Resize(end), f.Sync())
 	})
@@ -339,7 +340,7 @@ func (t *sumTable) Trim(start int64) error {
 	t.mu.Lock()
 	t.fresh.drop(0, start, nil)
 	t.mu.Unlock()
-	return disk.Prune(t.dir, func(e disk.Entry) bool {
+	return t.fsys.Prune(t.dir, func(e disk.Entry) bool {
 		at, ok := disk.ParsePosName(e.Name)
 		return ok && at >= start
 	})

@@ -8,6 +8,7 @@ import (
 	"pgregory.net/rapid"
 
 	"dlnode/internal/base/disk"
+	"dlnode/internal/base/disk/simdisk"
 	"dlnode/internal/base/record"
 	"dlnode/internal/base/testutil"
 )
@@ -20,7 +21,7 @@ func TestSumsAgainstAModel(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		d := testutil.Disk(t)
 		dir := filepath.Join(d.Root(), "sums")
-		table := newSumTable(dir, testSegment)
+		table := newSumTable(simdisk.FS, dir, testSegment)
 		type stored struct {
 			record.Record
 			written, synced, lost bool
@@ -65,7 +66,7 @@ func TestSumsAgainstAModel(t *testing.T) {
 				log, end = log[:n], pos
 			},
 			"damage": func(t *rapid.T) {
-				files, _ := disk.List(dir)
+				files, _ := simdisk.FS.List(dir)
 				if files = slices.DeleteFunc(files, func(e disk.Entry) bool { return e.Size == 0 }); len(files) == 0 {
 					t.Skip()
 				}
@@ -86,7 +87,7 @@ func TestSumsAgainstAModel(t *testing.T) {
 			},
 			"lose power": func(t *rapid.T) {
 				d.Reboot(rapid.Uint64().Draw(t, "seed"))
-				table = newSumTable(dir, testSegment)
+				table = newSumTable(simdisk.FS, dir, testSegment)
 				for _, r := range log {
 					if r.lost = r.lost || !r.synced; !r.written && table.Near(r.Pos()) {
 						t.Fatalf("the record at pos %d has a sum, though it was never durable", r.Pos())
@@ -109,7 +110,7 @@ func TestSumsAgainstAModel(t *testing.T) {
 
 func TestSumsThatCannotBeWrittenDoNotPileUp(t *testing.T) {
 	d := testutil.Disk(t)
-	table := newSumTable(filepath.Join(d.Root(), "sums"), 1<<30)
+	table := newSumTable(simdisk.FS, filepath.Join(d.Root(), "sums"), 1<<30)
 	d.SetFree(0)
 	r := record.Record(record.Append(nil, &record.Fields{Topic: "T"}))
 	for i := range int64(3 * cachedPages) {

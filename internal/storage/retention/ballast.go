@@ -13,6 +13,7 @@ const maxBallast = 32 << 20
 // below a checkpoint, and a checkpoint needs room: giving the ballast up keeps
 // a full disk from staying full for good.
 type ballast struct {
+	fsys disk.FS
 	path string
 	size int64
 	// Neither is set at first: the file may be there from an earlier run.
@@ -22,8 +23,8 @@ type ballast struct {
 // newBallast returns the ballast at path, for a log of such segments on that
 // volume. It is at most a twentieth of the volume, so that giving it up does not
 // take a disk with no byte left below the Full watermark, and admit messages.
-func newBallast(path string, segmentSize int64, volume disk.Usage) *ballast {
-	return &ballast{path: path, size: min(4*segmentSize, maxBallast, volume.Used/20+volume.Available/20)}
+func newBallast(fsys disk.FS, path string, segmentSize int64, volume disk.Usage) *ballast {
+	return &ballast{fsys: fsys, path: path, size: min(4*segmentSize, maxBallast, volume.Used/20+volume.Available/20)}
 }
 
 // Size is the room that the ballast holds.
@@ -37,7 +38,7 @@ func (b *ballast) Take() error {
 	if b.taken {
 		return nil
 	}
-	if err := disk.With(b.path, disk.Create, func(f disk.File) error { return f.Allocate(b.size) }); err != nil {
+	if err := b.fsys.With(b.path, disk.Create, func(f disk.File) error { return f.Allocate(b.size) }); err != nil {
 		return errors.Join(err, b.Release())
 	}
 	b.taken, b.released = true, false
@@ -46,7 +47,7 @@ func (b *ballast) Take() error {
 
 // Release frees the space.
 func (b *ballast) Release() error {
-	err := disk.Remove(b.path)
+	err := b.fsys.Remove(b.path)
 	b.taken, b.released = false, err == nil
 	return err
 }

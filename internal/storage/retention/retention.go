@@ -16,6 +16,8 @@ import (
 	"context"
 	"time"
 
+	"dlnode/internal/base/disk"
+
 	"github.com/hashicorp/go-hclog"
 
 	"dlnode/cq"
@@ -31,6 +33,7 @@ type Policy struct {
 
 // Config is what the parts of retention share.
 type Config struct {
+	FS disk.FS
 	Policy
 	// Dir is the store's root.
 	Dir         string

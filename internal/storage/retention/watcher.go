@@ -50,8 +50,8 @@ func (d *DiskState) Problem() string {
 }
 
 // Crowded measures one of several log directories, and reports whether it is past the watermark for forced deletion.
-func (d *DiskState) Crowded(dir string, marks Watermarks) bool {
-	u, err := disk.For(dir).Usage(dir)
+func (d *DiskState) Crowded(fsys disk.FS, dir string, marks Watermarks) bool {
+	u, err := fsys.Driver().Usage(dir)
 	p := marks.judgeVolume(u, d.logBytes.Load())
 	return err != nil || p.Force || p.Full
 }
@@ -72,8 +72,8 @@ type Watcher struct {
 
 // NewWatcher returns a watcher that publishes in state, and keeps its ballast at ballastPath.
 func NewWatcher(cfg Config, mode Mode, backlog *Backlog, state *DiskState, ballastPath string) *Watcher {
-	root, _ := disk.For(cfg.Dir).Usage(cfg.Dir) // Start reports a failure
-	return &Watcher{cfg: cfg, mode: mode, backlog: backlog, state: state, ballast: newBallast(ballastPath, cfg.SegmentSize, root)}
+	root, _ := cfg.FS.Driver().Usage(cfg.Dir) // Start reports a failure
+	return &Watcher{cfg: cfg, mode: mode, backlog: backlog, state: state, ballast: newBallast(cfg.FS, ballastPath, cfg.SegmentSize, root)}
 }
 
 // Start checks the disks before it returns, and then in a goroutine of wg until ctx ends.
@@ -101,9 +101,9 @@ func (w *Watcher) Measure() (d Disks, err error) {
 	allocated := w.cfg.Log.Allocated()
 	d = Disks{LogBytes: allocated - w.cfg.Log.Start(), Unwritten: allocated - w.cfg.Log.End(), SegmentSize: w.cfg.SegmentSize}
 	d.Pinned = w.cfg.State.Oldest() < w.cfg.Log.Start()+d.SegmentSize
-	d.Root, err = disk.For(w.cfg.Dir).Usage(w.cfg.Dir)
+	d.Root, err = w.cfg.FS.Driver().Usage(w.cfg.Dir)
 	for _, dir := range w.cfg.Log.Dirs() {
-		u, dirErr := disk.For(dir).Usage(dir)
+		u, dirErr := w.cfg.FS.Driver().Usage(dir)
 		d.Log, err = append(d.Log, u), errors.Join(err, dirErr)
 		if d.Unwritten < d.SegmentSize && u.Available < d.SegmentSize && w.spareFits(dir, allocated, u) {
 			d.Unwritten += d.SegmentSize
@@ -116,7 +116,7 @@ func (w *Watcher) Measure() (d Disks, err error) {
 // room. It uses the disk from the start, but joins the log only when it is synced and warm.
 func (w *Watcher) spareFits(dir string, pos int64, u disk.Usage) bool {
 	var size int64
-	err := disk.With(filepath.Join(dir, disk.PosName(pos)), disk.ReadOnly, func(f disk.File) (err error) {
+	err := w.cfg.FS.With(filepath.Join(dir, disk.PosName(pos)), disk.ReadOnly, func(f disk.File) (err error) {
 		size, err = f.Size()
 		return err
 	})

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"dlnode/internal/base/disk"
+	"dlnode/internal/base/disk/simdisk"
 	"dlnode/internal/base/testutil"
 	"dlnode/store"
 )
@@ -25,7 +25,7 @@ func eachSample(t *testing.T, test func(t *testing.T, dir string, opts store.Opt
 		t.Run(mode, func(t *testing.T) {
 			dir := t.TempDir()
 			testutil.Must(t, os.CopyFS(dir, os.DirFS(filepath.Join("testdata", "v1-"+mode))))
-			opts := store.Options{Dir: filepath.Join(t.TempDir(), "store"), SegmentSize: 4096, QueueFileSize: 2000, IndexSlots: 16, IndexEntries: 400}
+			opts := store.Options{FS: simdisk.FS, Dir: filepath.Join(t.TempDir(), "store"), SegmentSize: 4096, QueueFileSize: 2000, IndexSlots: 16, IndexEntries: 400}
 			opts.Retention.MaxAge = math.MaxInt64
 			if mode == store.BackupRaft {
 				opts.ID, opts.Peers = "a", []store.Peer{{ID: "a", Addr: testutil.Addr(t)}}
@@ -37,7 +37,7 @@ func eachSample(t *testing.T, test func(t *testing.T, dir string, opts store.Opt
 
 func TestSampleOfFormatOneIsRestored(t *testing.T) {
 	eachSample(t, func(t *testing.T, dir string, opts store.Options) {
-		_, err := Verify(t.Context(), dir, quiet)
+		_, err := Verify(t.Context(), simdisk.FS, dir, quiet)
 		testutil.Must(t, err)
 		_, err = Restore(t.Context(), dir, Stop{}, opts, quiet)
 		testutil.Must(t, err)
@@ -79,7 +79,7 @@ func expectSample(t *testing.T, opts store.Options) {
 // wantRefused requires both Verify and Restore to fail with the text, and no store to be left.
 func wantRefused(t *testing.T, dir string, opts store.Options, text string) {
 	t.Helper()
-	_, verified := Verify(t.Context(), dir, quiet)
+	_, verified := Verify(t.Context(), simdisk.FS, dir, quiet)
 	_, restored := Restore(t.Context(), dir, Stop{}, opts, quiet)
 	for _, err := range []error{verified, restored} {
 		if err == nil || !strings.Contains(err.Error(), text) {
@@ -130,25 +130,25 @@ func TestManifestThatCannotBeRightIsRefused(t *testing.T) {
 			"its files reach":     func(m *manifest) { m.Pieces = m.Pieces[:1] },
 			"segments of 0 bytes": func(m *manifest) { m.SegmentSize = 0 },
 		} {
-			m, err := readManifest(dir)
+			m, err := readManifest(simdisk.FS, dir)
 			testutil.Must(t, err)
 			change(m)
-			testutil.Must(t, m.write(dir))
+			testutil.Must(t, m.write(simdisk.FS, dir))
 			wantRefused(t, dir, opts, text)
-			testutil.Must(t, disk.WriteFile(path, sealed))
+			testutil.Must(t, simdisk.FS.WriteFile(path, sealed))
 		}
 	})
 }
 
 func TestRestoreChecksRecordsThatMatchTheManifest(t *testing.T) {
 	eachSample(t, func(t *testing.T, dir string, opts store.Options) {
-		m, err := readManifest(dir)
+		m, err := readManifest(simdisk.FS, dir)
 		testutil.Must(t, err)
-		data, err := m.Pieces[1].read(nil, dir)
+		data, err := m.Pieces[1].read(simdisk.FS, nil, dir)
 		testutil.Must(t, err)
 		data[bytes.Index(data, []byte("m39"))] ^= 1
 		m.Pieces[1].Sum = sumOf(data)
-		testutil.Must(t, errors.Join(disk.WriteFile(filepath.Join(dir, m.Pieces[1].Name), data), m.write(dir)))
+		testutil.Must(t, errors.Join(simdisk.FS.WriteFile(filepath.Join(dir, m.Pieces[1].Name), data), m.write(simdisk.FS, dir)))
 		if _, err := Restore(t.Context(), dir, Stop{}, opts, quiet); err == nil || !strings.Contains(strings.ToLower(err.Error()), "crc") {
 			t.Fatalf("got %v", err)
 		}

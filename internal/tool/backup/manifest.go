@@ -79,20 +79,20 @@ func pieceName(pos int64) string { return disk.PosName(pos) + logSuffix }
 
 func (m *manifest) files() []file { return slices.Concat([]file{m.Base}, m.Pieces) }
 
-func (m *manifest) write(dir string) error {
+func (m *manifest) write(fsys disk.FS, dir string) error {
 	data, err := json.Marshal(m)
 	if err != nil {
 		return err
 	}
-	return disk.WriteFile(filepath.Join(dir, manifestFile), disk.Seal(data))
+	return fsys.WriteFile(filepath.Join(dir, manifestFile), disk.Seal(data))
 }
 
 // errNoBackup is readManifest's for a directory without one.
 var errNoBackup = errors.New("holds no finished backup: it has no manifest")
 
-func readManifest(dir string) (*manifest, error) {
+func readManifest(fsys disk.FS, dir string) (*manifest, error) {
 	path := filepath.Join(dir, manifestFile)
-	sealed, err := readUpTo(nil, path, maxManifest)
+	sealed, err := readUpTo(fsys, nil, path, maxManifest)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("%s %w", dir, errNoBackup)
 	} else if err != nil {
@@ -153,8 +153,8 @@ func (m *manifest) check() error {
 }
 
 // readUpTo returns a file's content, in buf if it fits.
-func readUpTo(buf []byte, path string, limit int64) ([]byte, error) {
-	err := disk.With(path, disk.ReadOnly, func(f disk.File) error {
+func readUpTo(fsys disk.FS, buf []byte, path string, limit int64) ([]byte, error) {
+	err := fsys.With(path, disk.ReadOnly, func(f disk.File) error {
 		size, err := f.Size()
 		if err != nil {
 			return err
@@ -175,9 +175,9 @@ func sumOf(data []byte) string {
 }
 
 // read returns the file's content once it is known to be sound, in buf if it fits.
-func (f file) read(buf []byte, dir string) ([]byte, error) {
+func (f file) read(fsys disk.FS, buf []byte, dir string) ([]byte, error) {
 	path := filepath.Join(dir, f.Name)
-	data, err := readUpTo(buf, path, f.Size)
+	data, err := readUpTo(fsys, buf, path, f.Size)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		err = fmt.Errorf("%w: %s is missing", errDamaged, path)
@@ -189,8 +189,8 @@ func (f file) read(buf []byte, dir string) ([]byte, error) {
 
 // Verify reads all of a backup, and changes nothing. Its error names the damaged files, the first ten,
 // and the points that do not need them.
-func Verify(ctx context.Context, dir string, progress func(done, total int64)) (Summary, error) {
-	m, err := readManifest(dir)
+func Verify(ctx context.Context, fsys disk.FS, dir string, progress func(done, total int64)) (Summary, error) {
+	m, err := readManifest(fsys, dir)
 	if err != nil {
 		return Summary{}, err
 	}
@@ -202,7 +202,7 @@ func Verify(ctx context.Context, dir string, progress func(done, total int64)) (
 		if err := ctx.Err(); err != nil {
 			return Summary{}, err
 		}
-		if buf, err = f.read(buf, dir); err != nil {
+		if buf, err = f.read(fsys, buf, dir); err != nil {
 			if damage == nil {
 				whole = m.pointsUpTo(m.Start + done - m.Base.Size) // none, if it is the base state
 			}

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"dlnode/internal/base/disk"
 )
 
 // A Point is the state that one run saved: the log from the backup's start to End. Points are
@@ -19,8 +21,8 @@ type Point struct {
 }
 
 // Points returns those of the backup in dir, the oldest first. It reads only the manifest.
-func Points(dir string) ([]Point, error) {
-	m, err := readManifest(dir)
+func Points(fsys disk.FS, dir string) ([]Point, error) {
+	m, err := readManifest(fsys, dir)
 	if err != nil {
 		return nil, err
 	}

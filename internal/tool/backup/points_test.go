@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"dlnode/internal/base/disk"
+	"dlnode/internal/base/disk/simdisk"
 	"dlnode/internal/base/testutil"
 	"dlnode/store"
 )
@@ -77,17 +78,17 @@ func TestRestoreTellsOfExpiredMessages(t *testing.T) {
 func TestDamageToALaterRunSparesEarlierPoints(t *testing.T) {
 	eachSample(t, func(t *testing.T, dir string, opts store.Options) {
 		_, want := storeTimes(t, dir, Stop{Point: 1}, opts)
-		m, err := readManifest(dir)
+		m, err := readManifest(simdisk.FS, dir)
 		testutil.Must(t, err)
 		testutil.Must(t, os.Remove(filepath.Join(dir, m.Pieces[1].Name)))
 		if _, got := storeTimes(t, dir, Stop{Point: 1}, opts); len(got) == 0 || !slices.Equal(got, want) {
 			t.Errorf("%d messages, want %d", len(got), len(want))
 		}
-		if _, err := Verify(t.Context(), dir, quiet); err == nil || !strings.Contains(err.Error(), "--point 1 ") {
+		if _, err := Verify(t.Context(), simdisk.FS, dir, quiet); err == nil || !strings.Contains(err.Error(), "--point 1 ") {
 			t.Errorf("got %v", err)
 		}
 		testutil.FlipBit(t, filepath.Join(dir, m.Pieces[0].Name), 0)
-		if _, err := Verify(t.Context(), dir, quiet); err == nil || strings.Contains(err.Error(), "--point") {
+		if _, err := Verify(t.Context(), simdisk.FS, dir, quiet); err == nil || strings.Contains(err.Error(), "--point") {
 			t.Errorf("with no sound point, got %v", err)
 		}
 	})

@@ -8,6 +8,7 @@ import (
 	"io"
 	"time"
 
+	"dlnode/internal/base/disk"
 	"dlnode/internal/migrate"
 	"dlnode/store"
 )
@@ -36,7 +37,7 @@ type Restored struct {
 // The peers need not be the old group's. A segment size of zero means the backup's.
 // Files past the stop are not read, so damage there does not matter.
 func Restore(ctx context.Context, dir string, stop Stop, opts store.Options, progress func(done, total int64)) (Restored, error) {
-	m, err := readManifest(dir)
+	m, err := readManifest(opts.FS, dir)
 	if err != nil {
 		return Restored{}, err
 	}
@@ -48,11 +49,11 @@ func Restore(ctx context.Context, dir string, stop Stop, opts store.Options, pro
 	}
 	point := m.Points[cmp.Or(stop.Point, len(m.Points))-1]
 	from := migrate.Backup{BackupLog: m.BackupLog, Until: stop.Time}
-	if from.Base, err = m.Base.read(nil, dir); err != nil {
+	if from.Base, err = m.Base.read(opts.FS, nil, dir); err != nil {
 		return Restored{}, err
 	}
 	from.End = point.End
-	from.Bytes = &logReader{ctx: ctx, dir: dir, pieces: m.Pieces, progress: func(done int64) { progress(done, from.End-m.Start) }}
+	from.Bytes = &logReader{ctx: ctx, fsys: opts.FS, dir: dir, pieces: m.Pieces, progress: func(done int64) { progress(done, from.End-m.Start) }}
 	opts.SegmentSize = m.SegmentSize
 	made, err := migrate.Restore(opts, from)
 	if err != nil {
@@ -81,6 +82,7 @@ func (m *manifest) suits(o store.Options) error {
 // logReader reads a backup's log, and gives out no byte of a file before all of it is checked.
 type logReader struct {
 	ctx      context.Context
+	fsys     disk.FS
 	dir      string
 	pieces   []file // still to be read
 	progress func(done int64)
@@ -98,7 +100,7 @@ func (r *logReader) Read(p []byte) (n int, err error) {
 			return 0, err
 		}
 		r.progress(r.done)
-		if r.buf, err = r.pieces[0].read(r.buf, r.dir); err != nil {
+		if r.buf, err = r.pieces[0].read(r.fsys, r.buf, r.dir); err != nil {
 			return 0, err
 		}
 		r.rest, r.pieces, r.done = r.buf, r.pieces[1:], r.done+int64(len(r.buf))

@@ -29,6 +29,7 @@ var errOvertaken = errors.New("retention has overtaken the backup")
 
 // Options configure Take.
 type Options struct {
+	FS   disk.FS
 	Node *client.Client
 	Dir  string
 	// Timeout limits each request.
@@ -55,15 +56,15 @@ func Take(ctx context.Context, o Options) (_ Result, err error) {
 	if err != nil {
 		return Result{}, err
 	}
-	if err := disk.MkdirAll(o.Dir); err != nil {
+	if err := o.FS.MkdirAll(o.Dir); err != nil {
 		return Result{}, err
 	}
-	lock, err := disk.For(o.Dir).LockDir(o.Dir)
+	lock, err := o.FS.Driver().LockDir(o.Dir)
 	if err != nil {
 		return Result{}, err
 	}
 	defer func() { err = errors.Join(err, lock.Close()) }()
-	if r.earlier, err = readManifest(o.Dir); errors.Is(err, errNoBackup) {
+	if r.earlier, err = readManifest(o.FS, o.Dir); errors.Is(err, errNoBackup) {
 		err = r.claim()
 	} else if err == nil {
 		err = r.checkFiles()
@@ -74,10 +75,10 @@ func Take(ctx context.Context, o Options) (_ Result, err error) {
 	for restarts := 0; ; restarts++ {
 		m, err := r.attempt(ctx, offer)
 		if err == nil {
-			if err := m.write(o.Dir); err != nil {
+			if err := m.write(o.FS, o.Dir); err != nil {
 				return Result{}, err
 			}
-			return Result{m.summary(m.lastPoint()), r.earlier != nil, m.End - r.first, offer.Current}, disk.Remove(filepath.Join(o.Dir, firstRunFile))
+			return Result{m.summary(m.lastPoint()), r.earlier != nil, m.End - r.first, offer.Current}, o.FS.Remove(filepath.Join(o.Dir, firstRunFile))
 		}
 		if !r.copying { // it was refused, and has changed nothing
 			return Result{}, err
@@ -128,7 +129,7 @@ func isOurs(name string) bool {
 
 // claim readies a directory that has no manifest for a full backup.
 func (r *run) claim() error {
-	entries, err := disk.List(r.Dir)
+	entries, err := r.FS.List(r.Dir)
 	if err != nil || slices.ContainsFunc(entries, func(e disk.Entry) bool { return e.Name == firstRunFile }) {
 		return err
 	}
@@ -137,15 +138,15 @@ func (r *run) claim() error {
 			return fmt.Errorf("%s holds %q but no manifest, so it is neither empty nor a backup: name a new directory", r.Dir, e.Name)
 		}
 	}
-	if err := disk.With(filepath.Join(r.Dir, firstRunFile), disk.Create, disk.File.Sync); err != nil {
+	if err := r.FS.With(filepath.Join(r.Dir, firstRunFile), disk.Create, disk.File.Sync); err != nil {
 		return err
 	}
-	return disk.For(r.Dir).SyncDir(r.Dir)
+	return r.FS.Driver().SyncDir(r.Dir)
 }
 
 // checkFiles keeps a run from adding to a backup that has lost a file or part of one.
 func (r *run) checkFiles() error {
-	entries, err := disk.List(r.Dir)
+	entries, err := r.FS.List(r.Dir)
 	if err != nil {
 		return err
 	}
@@ -169,7 +170,7 @@ func (r *run) sweep() error {
 			listed[f.Name] = true
 		}
 	}
-	return disk.Prune(r.Dir, func(e disk.Entry) bool { return e.IsDir || listed[e.Name] || !isOurs(e.Name) })
+	return r.FS.Prune(r.Dir, func(e disk.Entry) bool { return e.IsDir || listed[e.Name] || !isOurs(e.Name) })
 }
 
 // attempt copies what was offered, and returns the manifest that is due.
@@ -297,5 +298,5 @@ func (r *run) read(ctx context.Context, limit int64) ([]byte, error) {
 }
 
 func (r *run) save(name string, data []byte) (file, error) {
-	return file{name, int64(len(data)), sumOf(data)}, disk.WriteFile(filepath.Join(r.Dir, name), data)
+	return file{name, int64(len(data)), sumOf(data)}, r.FS.WriteFile(filepath.Join(r.Dir, name), data)
 }

@@ -56,13 +56,13 @@ var mounted atomic.Int64
 // New mounts an empty disk at a path of its own.
 func New() *Disk {
 	d := &Disk{
-		root:     fmt.Sprintf("/simdisk-%d", mounted.Add(1)),
+		root:     fmt.Sprintf("/dev/null/simdisk-%d", mounted.Add(1)), // code that was not given FS fails there
 		top:      newDir(),
 		callsTil: -1,
 		capacity: math.MaxInt64,
 		locks:    map[string]bool{},
 	}
-	d.unmount = disk.Mount(d.root, d)
+	d.unmount = Mount(d.root, d)
 	return d
 }
 
@@ -156,7 +156,7 @@ func (d *Disk) inDir(op Op, dir string, call func(*node) error) error {
 	})
 }
 
-// Open implements disk.FS.
+// Open implements disk.Driver.
 func (d *Disk) Open(path string, mode disk.Mode) (disk.File, error) {
 	op := Read
 	if mode == disk.Create {
@@ -177,7 +177,7 @@ func (d *Disk) Open(path string, mode disk.Mode) (disk.File, error) {
 	return f, err
 }
 
-// Mkdir implements disk.FS.
+// Mkdir implements disk.Driver.
 func (d *Disk) Mkdir(path string) error {
 	if path == d.root {
 		return fs.ErrExist
@@ -191,7 +191,7 @@ func (d *Disk) Mkdir(path string) error {
 	})
 }
 
-// List implements disk.FS.
+// List implements disk.Driver.
 func (d *Disk) List(path string) (entries []disk.Entry, err error) {
 	err = d.inDir(Read, path, func(dir *node) error {
 		for _, name := range slices.Sorted(maps.Keys(dir.names)) {
@@ -203,7 +203,7 @@ func (d *Disk) List(path string) (entries []disk.Entry, err error) {
 	return entries, err
 }
 
-// Remove implements disk.FS.
+// Remove implements disk.Driver.
 func (d *Disk) Remove(path string) error {
 	return d.inDir(Name, filepath.Dir(path), func(dir *node) error {
 		n := dir.names[filepath.Base(path)]
@@ -218,7 +218,7 @@ func (d *Disk) Remove(path string) error {
 	})
 }
 
-// Rename implements disk.FS.
+// Rename implements disk.Driver.
 func (d *Disk) Rename(from, to string) error {
 	return d.inDir(Name, filepath.Dir(from), func(dir *node) error {
 		n, target := dir.names[filepath.Base(from)], d.find(filepath.Dir(to))
@@ -231,7 +231,7 @@ func (d *Disk) Rename(from, to string) error {
 	})
 }
 
-// SyncDir implements disk.FS.
+// SyncDir implements disk.Driver.
 func (d *Disk) SyncDir(path string) error {
 	return d.inDir(SyncDir, path, func(dir *node) error {
 		dir.syncedNames = maps.Clone(dir.names)
@@ -239,7 +239,7 @@ func (d *Disk) SyncDir(path string) error {
 	})
 }
 
-// Lock implements disk.FS.
+// Lock implements disk.Driver.
 func (d *Disk) Lock(path string) (io.Closer, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -250,10 +250,10 @@ func (d *Disk) Lock(path string) (io.Closer, error) {
 	return lock{d, path}, nil
 }
 
-// LockDir implements disk.FS.
+// LockDir implements disk.Driver.
 func (d *Disk) LockDir(dir string) (io.Closer, error) { return d.Lock(dir) }
 
-// Usage implements disk.FS. No hook sees it.
+// Usage implements disk.Driver. No hook sees it.
 func (d *Disk) Usage(string) (disk.Usage, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()

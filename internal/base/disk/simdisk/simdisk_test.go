@@ -17,12 +17,12 @@ func TestPowerCutLosesTearsAndReorders(t *testing.T) {
 	for seed := range uint64(200) {
 		d := testutil.Disk(t)
 		path := d.Root() + "/f"
-		testutil.Must(t, disk.WriteFile(path, bytes.Repeat([]byte("o"), 3*disk.SectorSize)))
-		testutil.Must(t, disk.With(path, disk.ReadWrite, func(f disk.File) error {
+		testutil.Must(t, simdisk.FS.WriteFile(path, bytes.Repeat([]byte("o"), 3*disk.SectorSize)))
+		testutil.Must(t, simdisk.FS.With(path, disk.ReadWrite, func(f disk.File) error {
 			_, err := f.WriteAt(bytes.Repeat([]byte("n"), 2*disk.SectorSize), disk.SectorSize)
 			return err
 		}))
-		testutil.Must(t, disk.With(d.Root()+"/unsynced", disk.Create, disk.File.Sync))
+		testutil.Must(t, simdisk.FS.With(d.Root()+"/unsynced", disk.Create, disk.File.Sync))
 		d.Reboot(seed)
 		tree := testutil.Tree(t, d.Root())
 		f := tree["f"]
@@ -39,8 +39,8 @@ func TestPowerCutLosesTearsAndReorders(t *testing.T) {
 func TestRetryOfAFailedSyncSavesNothing(t *testing.T) {
 	d := testutil.Disk(t)
 	path := d.Root() + "/f"
-	testutil.Must(t, disk.WriteFile(path, []byte("old")))
-	testutil.Must(t, disk.With(path, disk.ReadWrite, func(f disk.File) error {
+	testutil.Must(t, simdisk.FS.WriteFile(path, []byte("old")))
+	testutil.Must(t, simdisk.FS.With(path, disk.ReadWrite, func(f disk.File) error {
 		_, err := f.WriteAt([]byte("new"), 0)
 		d.SetHook(func(simdisk.Op, string) error { return syscall.EIO })
 		if err := f.Sync(); !errors.Is(err, syscall.EIO) {
@@ -58,10 +58,10 @@ func TestRetryOfAFailedSyncSavesNothing(t *testing.T) {
 func TestFills(t *testing.T) {
 	d := testutil.Disk(t)
 	d.SetFree(100)
-	testutil.Must(t, disk.WriteFile(d.Root()+"/a", make([]byte, 60)))
-	if err := disk.WriteFile(d.Root()+"/b", make([]byte, 60)); !disk.IsFull(err) {
+	testutil.Must(t, simdisk.FS.WriteFile(d.Root()+"/a", make([]byte, 60)))
+	if err := simdisk.FS.WriteFile(d.Root()+"/b", make([]byte, 60)); !disk.IsFull(err) {
 		t.Fatalf("second file: %v", err)
 	}
-	testutil.Must(t, disk.Remove(d.Root()+"/a"))
-	testutil.Must(t, disk.WriteFile(d.Root()+"/b", make([]byte, 60)))
+	testutil.Must(t, simdisk.FS.Remove(d.Root()+"/a"))
+	testutil.Must(t, simdisk.FS.WriteFile(d.Root()+"/b", make([]byte, 60)))
 }

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"dlnode/internal/base/disk"
+	"dlnode/internal/base/disk/simdisk"
 	"dlnode/internal/base/record"
 	"dlnode/internal/base/testutil"
 	"dlnode/internal/storage/deferred"
@@ -57,7 +58,7 @@ func (j *Store) Write(t testutil.T, dir string) {
 	}
 	for name, content := range files {
 		path := filepath.Join(dir, name)
-		testutil.Must(t, errors.Join(disk.MkdirAll(filepath.Dir(path)), disk.WriteFile(path, []byte(content))))
+		testutil.Must(t, errors.Join(simdisk.FS.MkdirAll(filepath.Dir(path)), simdisk.FS.WriteFile(path, []byte(content))))
 	}
 }
 
@@ -147,7 +148,7 @@ func (j *Store) Stored(t *testing.T, divided int) string {
 	j.Write(t, dir)
 	for pos := divided; pos < len(j.Log); pos += 8192 {
 		name, data := disk.PosName(int64(pos)), filepath.Join(dir, "dledger-n1", "data")
-		testutil.Must(t, errors.Join(disk.MkdirAll(data), os.Rename(filepath.Join(dir, "commitlog", name), filepath.Join(data, name))))
+		testutil.Must(t, errors.Join(simdisk.FS.MkdirAll(data), os.Rename(filepath.Join(dir, "commitlog", name), filepath.Join(data, name))))
 	}
 	return dir
 }
