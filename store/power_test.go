@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -206,8 +207,10 @@ func TestFailedSyncStopsAcknowledgements(t *testing.T) {
 		ns, disks := simulated(t, size, WriteDefault)
 		s := ns.open()
 		fill(t, s, 0, 2)
-		disks[0].SetHook(func(op simdisk.Op, _ string) error {
-			if op == simdisk.Sync {
+		// Only the segment that takes the put fails. A later one is allocated and synced in the
+		// background, and its failure could stop the log first: the put would be plainly refused.
+		disks[0].SetHook(func(op simdisk.Op, path string) error {
+			if op == simdisk.Sync && path == filepath.Join(s.log.Dirs()[0], disk.PosName(0)) {
 				return syscall.EIO
 			}
 			return nil
