@@ -34,6 +34,18 @@ func connect(c *cli.Context) (ctx context.Context, node *client.Client, done fun
 	}
 }
 
+// onNode makes an action that needs some flags, and works with what connect returns.
+func onNode(action func(context.Context, *cli.Context, *client.Client) error, needs ...string) cli.ActionFunc {
+	return func(c *cli.Context) error {
+		if err := required(c, needs...); err != nil {
+			return err
+		}
+		ctx, node, done := connect(c)
+		defer done()
+		return action(ctx, c, node)
+	}
+}
+
 // newClient returns a client of addr that signs and encrypts as the flags say.
 func newClient(c *cli.Context, addr string) *client.Client {
 	node := client.New(addr)

@@ -37,12 +37,12 @@ func groupCommand() *cli.Command {
 		&cli.Command{
 			Name: "list", Usage: "list the groups, with their consumers, total lag and problems",
 			UsageText: examples("dlnode group list", "dlnode group list --json"),
-			Flags:     clientFlags(), Action: listGroups,
+			Flags:     clientFlags(), Action: onNode(listGroups),
 		},
 		&cli.Command{
 			Name: "lag", Usage: "show a group's offset and lag in each queue",
 			UsageText: examples("dlnode group lag --group billing", "dlnode group lag --group billing --topic orders --json"),
-			Flags:     clientFlags(groupFlag(), topicFlag("")), Action: showLag,
+			Flags:     clientFlags(groupFlag(), topicFlag("")), Action: onNode(showLag, "group"),
 		},
 		&cli.Command{
 			Name: "reset", Usage: "move a group's offsets, with its consumers running or not",
@@ -51,7 +51,7 @@ func groupCommand() *cli.Command {
 				"dlnode group reset --group billing --topic orders --to first",
 				"dlnode group reset --group billing --topic orders --queue 2 --to 1500",
 			),
-			Action: resetGroup, Flags: clientFlags(
+			Action: onNode(resetGroup, "group", "topic", "to"), Flags: clientFlags(
 				groupFlag(), topicFlag(""),
 				&cli.StringFlag{Name: "to", Usage: "`WHERE`: first, last, an offset, a time (2006-01-02T15:04:05Z) or an age (90m)"},
 				&cli.IntFlag{Name: "queue", Usage: "only the queue with this `ID`", DefaultText: "all", Action: between("queue", 0, math.MaxInt32)},
@@ -61,12 +61,12 @@ func groupCommand() *cli.Command {
 		&cli.Command{
 			Name: "create", Usage: "create a group before its first consumer does",
 			UsageText: examples("dlnode group create --group billing"),
-			Flags:     clientFlags(groupFlag()), Action: createGroup,
+			Flags:     clientFlags(groupFlag()), Action: onNode(createGroup, "group"),
 		},
 		&cli.Command{
 			Name: "delete", Usage: "delete a group, its offsets and its retry topic",
 			UsageText: examples("dlnode group delete --group billing"),
-			Flags:     clientFlags(groupFlag()), Action: deleteGroup,
+			Flags:     clientFlags(groupFlag()), Action: onNode(deleteGroup, "group"),
 		},
 	)
 }
@@ -79,9 +79,7 @@ type groupView struct {
 	Problems  consumers.Problems `json:"problems,omitempty"`
 }
 
-func listGroups(c *cli.Context) error {
-	ctx, node, done := connect(c)
-	defer done()
+func listGroups(ctx context.Context, c *cli.Context, node *client.Client) error {
 	groups, err := node.Groups(ctx)
 	if err != nil {
 		return err
@@ -177,12 +175,7 @@ func progressOf(ctx context.Context, c *cli.Context, node *client.Client) ([]rem
 	return progress, err
 }
 
-func showLag(c *cli.Context) error {
-	if err := required(c, "group"); err != nil {
-		return err
-	}
-	ctx, node, done := connect(c)
-	defer done()
+func showLag(ctx context.Context, c *cli.Context, node *client.Client) error {
 	progress, err := progressOf(ctx, c, node)
 	if err != nil {
 		return err
@@ -244,10 +237,7 @@ type resetView struct {
 	DryRun bool   `json:"dryRun"`
 }
 
-func resetGroup(c *cli.Context) error {
-	if err := required(c, "group", "topic", "to"); err != nil {
-		return err
-	}
+func resetGroup(ctx context.Context, c *cli.Context, node *client.Client) error {
 	target, err := parseTarget(c.String("to"))
 	if err != nil {
 		return err
@@ -256,8 +246,6 @@ func resetGroup(c *cli.Context) error {
 	if c.IsSet("queue") {
 		r.QueueID = int32(c.Int("queue"))
 	}
-	ctx, node, done := connect(c)
-	defer done()
 	progress, err := progressOf(ctx, c, node)
 	if err != nil {
 		return err
@@ -293,12 +281,7 @@ func resetGroup(c *cli.Context) error {
 	return err
 }
 
-func createGroup(c *cli.Context) error {
-	if err := required(c, "group"); err != nil {
-		return err
-	}
-	ctx, node, done := connect(c)
-	defer done()
+func createGroup(ctx context.Context, c *cli.Context, node *client.Client) error {
 	name := c.String("group")
 	exists, err := hasSettings(ctx, node, name)
 	if err == nil && !exists {
@@ -310,12 +293,7 @@ func createGroup(c *cli.Context) error {
 	return printGroups(ctx, c, node, name)
 }
 
-func deleteGroup(c *cli.Context) error {
-	if err := required(c, "group"); err != nil {
-		return err
-	}
-	ctx, node, done := connect(c)
-	defer done()
+func deleteGroup(ctx context.Context, c *cli.Context, node *client.Client) error {
 	name := c.String("group")
 	if err := checkExists(ctx, node, name); err != nil {
 		return err

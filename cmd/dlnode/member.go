@@ -26,11 +26,7 @@ func memberCommand() *cli.Command {
 		&cli.Command{
 			Name: "list", Usage: "list the members, and how far each has got",
 			UsageText: examples("dlnode member list", "dlnode member list --server 10.0.0.1:10911 --json"),
-			Flags:     clientFlags(), Action: func(c *cli.Context) error {
-				ctx, node, done := connect(c)
-				defer done()
-				return showMembers(ctx, c, node)
-			},
+			Flags:     clientFlags(), Action: onNode(showMembers),
 		},
 		&cli.Command{
 			Name: "add", Usage: "add a node and follow it as it catches up, or give a member a new address", ArgsUsage: "ID-HOST:PORT",
@@ -44,7 +40,7 @@ func memberCommand() *cli.Command {
 		&cli.Command{
 			Name: "remove", Usage: "remove a member, which then stops", ArgsUsage: "ID",
 			UsageText: examples("dlnode member remove --server 10.0.0.1:10911 n2"),
-			Flags:     clientFlags(), Action: removeMember,
+			Flags:     clientFlags(), Action: onNode(removeMember),
 		},
 	)
 }
@@ -136,12 +132,10 @@ func followLearner(c *cli.Context, node *client.Client, p store.Peer) error {
 	}
 }
 
-func removeMember(c *cli.Context) error {
+func removeMember(ctx context.Context, c *cli.Context, node *client.Client) error {
 	if c.NArg() != 1 {
 		return usagef("remove takes one argument, after its flags: the member's id")
 	}
-	ctx, node, done := connect(c)
-	defer done()
 	if err := node.RemoveMember(ctx, c.Args().First()); err != nil {
 		return err
 	}
@@ -153,16 +147,14 @@ func transferCommand() *cli.Command {
 		Name: "transfer-leader", Usage: "make a member the leader, or without an id any other than the present one", ArgsUsage: "[ID]",
 		UsageText: examples("dlnode transfer-leader", "dlnode transfer-leader --server 10.0.0.1:10911 n1"),
 		Flags:     clientFlags(),
-		Action: func(c *cli.Context) error {
+		Action: onNode(func(ctx context.Context, c *cli.Context, node *client.Client) error {
 			if c.NArg() > 1 {
 				return usagef("transfer-leader takes at most one argument, after its flags: the new leader's id")
 			}
-			ctx, node, done := connect(c)
-			defer done()
 			if err := node.TransferLeader(ctx, c.Args().First()); err != nil {
 				return err
 			}
 			return showMembers(ctx, c, node)
-		},
+		}),
 	}
 }

@@ -1,10 +1,13 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"os"
 
 	"github.com/urfave/cli/v2"
+
+	"dlnode/internal/tool/client"
 )
 
 func promoteCommand() *cli.Command {
@@ -16,14 +19,12 @@ func promoteCommand() *cli.Command {
 			&cli.BoolFlag{Name: "sync", Usage: "make it a SYNC_MASTER, not an ASYNC_MASTER", DisableDefaultText: true},
 			&cli.BoolFlag{Name: "force", Usage: "even if it is still connected to its master", DisableDefaultText: true},
 		),
-		Action: func(c *cli.Context) error {
-			ctx, node, done := connect(c)
-			defer done()
+		Action: onNode(func(ctx context.Context, c *cli.Context, node *client.Client) error {
 			if err := node.Promote(ctx, c.Bool("sync"), c.Bool("force")); err != nil {
 				return err
 			}
 			fmt.Fprintln(os.Stderr, "dlnode: promoted until it stops: change its brokerRole, and keep the old master from starting as one")
 			return showStatus(ctx, c, node)
-		},
+		}),
 	}
 }

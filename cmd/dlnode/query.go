@@ -1,11 +1,13 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"strings"
 
 	"github.com/urfave/cli/v2"
 
+	"dlnode/internal/tool/client"
 	"dlnode/store"
 )
 
@@ -22,13 +24,11 @@ func queryCommand() *cli.Command {
 			&cli.StringFlag{Name: "key", Usage: "a `KEY` of the messages, or the unique id that a producer gave one"},
 			&cli.StringFlag{Name: "id", Usage: "the offset `ID` that send printed"},
 		),
-		Action: runQuery,
+		Action: onNode(runQuery),
 	}
 }
 
-func runQuery(c *cli.Context) error {
-	ctx, node, done := connect(c)
-	defer done()
+func runQuery(ctx context.Context, c *cli.Context, node *client.Client) error {
 	var found []store.Message
 	var err error
 	switch topic, key, id := c.String("topic"), c.String("key"), c.String("id"); {

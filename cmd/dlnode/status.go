@@ -19,11 +19,7 @@ func statusCommand() *cli.Command {
 		Usage:     "show a node's role, log and members",
 		UsageText: examples("dlnode status", "dlnode status --server 10.0.0.1:10911 --json"),
 		Flags:     clientFlags(),
-		Action: func(c *cli.Context) error {
-			ctx, node, done := connect(c)
-			defer done()
-			return showStatus(ctx, c, node)
-		},
+		Action:    onNode(showStatus),
 	}
 }
 

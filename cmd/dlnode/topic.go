@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"slices"
@@ -40,27 +41,27 @@ func topicCommand() *cli.Command {
 		&cli.Command{
 			Name: "list", Usage: "list the topics",
 			UsageText: examples("dlnode topic list", "dlnode topic list --json"),
-			Flags:     clientFlags(), Action: listTopics,
+			Flags:     clientFlags(), Action: onNode(listTopics),
 		},
 		&cli.Command{
 			Name: "show", Usage: "show a topic's settings, queues and consumer groups",
 			UsageText: examples("dlnode topic show --topic orders"),
-			Flags:     clientFlags(topicFlag("")), Action: showTopic,
+			Flags:     clientFlags(topicFlag("")), Action: onNode(showTopic, "topic"),
 		},
 		&cli.Command{
 			Name: "create", Usage: "create a topic",
 			UsageText: examples("dlnode topic create --topic orders --queues 16"),
-			Flags:     settings("8", "rw"), Action: createTopic,
+			Flags:     settings("8", "rw"), Action: onNode(createTopic, "topic"),
 		},
 		&cli.Command{
 			Name: "update", Usage: "change the settings that are given",
 			UsageText: examples("dlnode topic update --topic orders --write-queues 4", "dlnode topic update --topic orders --perm r"),
-			Flags:     settings("unchanged", "unchanged"), Action: updateTopic,
+			Flags:     settings("unchanged", "unchanged"), Action: onNode(updateTopic, "topic"),
 		},
 		&cli.Command{
 			Name: "delete", Usage: "delete a topic, its messages and its consumer offsets",
 			UsageText: examples("dlnode topic delete --topic orders"),
-			Flags:     clientFlags(topicFlag("")), Action: deleteTopic,
+			Flags:     clientFlags(topicFlag("")), Action: onNode(deleteTopic, "topic"),
 		},
 	)
 }
@@ -86,9 +87,7 @@ func printTopics(c *cli.Context, topics ...client.TopicConfig) error {
 	})
 }
 
-func listTopics(c *cli.Context) error {
-	ctx, node, done := connect(c)
-	defer done()
+func listTopics(ctx context.Context, c *cli.Context, node *client.Client) error {
 	topics, err := node.Topics(ctx)
 	if err != nil {
 		return err
@@ -103,12 +102,7 @@ type queueView struct {
 	LastTime  *time.Time `json:"lastStoreTime"`
 }
 
-func showTopic(c *cli.Context) error {
-	if err := required(c, "topic"); err != nil {
-		return err
-	}
-	ctx, node, done := connect(c)
-	defer done()
+func showTopic(ctx context.Context, c *cli.Context, node *client.Client) error {
 	t, err := node.TopicSettings(ctx, c.String("topic"))
 	if err != nil {
 		return err
@@ -159,14 +153,9 @@ func applyTopicFlags(c *cli.Context, t *client.TopicConfig) bool {
 	return slices.ContainsFunc([]string{"queues", "read-queues", "write-queues", "perm"}, c.IsSet)
 }
 
-func createTopic(c *cli.Context) error {
-	if err := required(c, "topic"); err != nil {
-		return err
-	}
+func createTopic(ctx context.Context, c *cli.Context, node *client.Client) error {
 	t := client.TopicConfig{Name: c.String("topic"), ReadQueues: 8, WriteQueues: 8, Perm: 6}
 	applyTopicFlags(c, &t)
-	ctx, node, done := connect(c)
-	defer done()
 	switch old, err := node.TopicSettings(ctx, t.Name); {
 	case err == nil && (old.ReadQueues != t.ReadQueues || old.WriteQueues != t.WriteQueues || old.Perm != t.Perm):
 		return fmt.Errorf("topic %s exists with other settings: see dlnode topic show, and dlnode topic update", t.Name)
@@ -180,15 +169,10 @@ func createTopic(c *cli.Context) error {
 	return printTopics(c, t)
 }
 
-func updateTopic(c *cli.Context) error {
-	if err := required(c, "topic"); err != nil {
-		return err
-	}
+func updateTopic(ctx context.Context, c *cli.Context, node *client.Client) error {
 	if !applyTopicFlags(c, new(client.TopicConfig)) {
 		return usagef("update needs --queues, --read-queues, --write-queues or --perm")
 	}
-	ctx, node, done := connect(c)
-	defer done()
 	t, err := node.TopicSettings(ctx, c.String("topic"))
 	if err != nil {
 		return err
@@ -213,12 +197,7 @@ func updateTopic(c *cli.Context) error {
 	return printTopics(c, t)
 }
 
-func deleteTopic(c *cli.Context) error {
-	if err := required(c, "topic"); err != nil {
-		return err
-	}
-	ctx, node, done := connect(c)
-	defer done()
+func deleteTopic(ctx context.Context, c *cli.Context, node *client.Client) error {
 	name := c.String("topic")
 	_, missing := node.TopicSettings(ctx, name)
 	if missing != nil && !client.HasCode(missing, remoting.TopicNotExist) {
