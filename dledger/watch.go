@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"dlnode/internal/base/wait"
 	"dlnode/transport"
 )
 
@@ -42,10 +43,7 @@ func (g *Group) watchPeers() {
 		case g.admin.rounds <- heard:
 		default:
 		}
-		select {
-		case <-ctx.Done():
-		case <-g.reprobe:
-		}
+		wait.For(ctx, g.reprobe)
 		if cancel(); g.ctx.Err() != nil {
 			return
 		}

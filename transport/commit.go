@@ -53,12 +53,7 @@ func (g *progress) delay() time.Duration {
 // announceCommits tells a follower of a commit that no entries follow. Raft's
 // heartbeats carry no commit index, and its timer for this runs when idle too.
 func (t *Transport) announceCommits(p *peer) {
-	for {
-		select {
-		case <-t.ctx.Done():
-			return
-		case <-p.progress.moved:
-		}
+	for wait.For(t.ctx, p.progress.moved) {
 		for wait.Sleep(t.ctx, p.progress.delay()) {
 			p.progress.mu.Lock()
 			req := p.progress.known

@@ -4,8 +4,10 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -183,7 +185,7 @@ func (src *source) noteSettings() error {
 			return err
 		}
 	}
-	var topics, groups, filtered, tiered []string
+	var topics, groups []string
 	for name, t := range found.Topics {
 		if delete(t.Attributes, "message.type"); len(t.Attributes) > 0 {
 			topics = append(topics, name)
@@ -194,17 +196,11 @@ func (src *source) noteSettings() error {
 			groups = append(groups, name)
 		}
 	}
-	for name := range found.Filters {
-		filtered = append(filtered, name)
-	}
-	for name := range found.Tiered {
-		tiered = append(tiered, name)
-	}
 	p := &src.plan
 	p.Notes.AddNames("attributes other than message.type are left out for the topics", topics)
 	p.Notes.AddNames("the retry policy and attributes are left out for the groups", groups)
-	p.Notes.AddNames("saved SQL filters are left out, and consumers send them again, for the topics", filtered)
-	p.Losses.AddNames("messages that are only in the tiered store are left out for the topics", tiered)
+	p.Notes.AddNames("saved SQL filters are left out, and consumers send them again, for the topics", slices.Collect(maps.Keys(found.Filters)))
+	p.Losses.AddNames("messages that are only in the tiered store are left out for the topics", slices.Collect(maps.Keys(found.Tiered)))
 	for _, name := range []string{"config/users", "config/acls"} {
 		if src.Options.FS.Exists(src.path(name)) {
 			p.Notes.Add("users and rules in %s are left out: dlnode takes them from plain_acl.yml", name)

@@ -15,6 +15,16 @@ func Wake(ch chan<- struct{}) {
 	}
 }
 
+// For waits for a value on ch, such as Wake's, and returns false if ctx ends first.
+func For[T any](ctx context.Context, ch <-chan T) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-ch:
+		return true
+	}
+}
+
 // Sleep waits for d, and returns false if ctx has ended.
 func Sleep(ctx context.Context, d time.Duration) bool {
 	select {

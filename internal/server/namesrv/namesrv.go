@@ -108,10 +108,7 @@ func (r *Registrar) Flush(ctx context.Context) {
 	}
 	r.Changed()
 	for _, done := range tries {
-		select {
-		case <-done:
-		case <-ctx.Done():
-		}
+		wait.For(ctx, done)
 	}
 }
 

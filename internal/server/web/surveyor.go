@@ -40,12 +40,7 @@ func newSurveyor(take func() *survey, log hclog.Logger) *surveyor {
 
 func (s *surveyor) run(ctx context.Context) {
 	complaint := ""
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-s.wanted:
-		}
+	for wait.For(ctx, s.wanted) {
 		began := time.Now()
 		result := s.take()
 		if result.failure != nil && result.failure.Error() != complaint {

@@ -188,12 +188,7 @@ func (s *slave) serveReads(l *link, ahead bool) error {
 
 // serveReadsLoop keeps a connection open on which the master can read this log. It rests until follow has reached a dlnode master.
 func (s *slave) serveReadsLoop(ctx context.Context) {
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-s.masterFound:
-		}
+	for wait.For(ctx, s.masterFound) {
 		l, _, err := s.dialDlnode(ctx, s.addr)
 		if err != nil {
 			continue

@@ -206,10 +206,7 @@ func (s *Service) run(ctx context.Context) {
 			return
 		}
 		if !s.log.AwaitingRepair() && s.state.Partial() == nil && len(s.report.holes) == 0 {
-			select {
-			case <-s.wake:
-			case <-ctx.Done():
-			}
+			wait.For(ctx, s.wake)
 		}
 	}
 }

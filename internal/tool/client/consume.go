@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"dlnode/internal/base/wait"
 	"dlnode/internal/server/remoting"
 	"dlnode/store"
 )
@@ -90,10 +91,8 @@ func (cur *cursor) fetch(ctx context.Context) error {
 		case time.Now().After(giveUp):
 			return err
 		}
-		select {
-		case <-ctx.Done():
+		if !wait.Sleep(ctx, retryPause) {
 			return ctx.Err()
-		case <-time.After(retryPause):
 		}
 	}
 }

@@ -4,7 +4,8 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"time"
+
+	"dlnode/internal/base/wait"
 )
 
 // EndWithGoRun returns a context that also ends when the `go run` that started
@@ -20,10 +21,8 @@ func EndWithGoRun(ctx context.Context) (context.Context, context.CancelFunc) {
 	go func() {
 		defer cancel()
 		for os.Getppid() == parent {
-			select {
-			case <-ctx.Done():
+			if !wait.Sleep(ctx, 4*pollInterval) {
 				return
-			case <-time.After(4 * pollInterval):
 			}
 		}
 	}()

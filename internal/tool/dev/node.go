@@ -12,6 +12,7 @@ import (
 	"syscall"
 	"time"
 
+	"dlnode/internal/base/wait"
 	"dlnode/internal/tool/client"
 )
 
@@ -128,12 +129,7 @@ func (n *node) watch(ctx context.Context, dial client.Dialer, views chan<- view)
 	defer c.Close()
 	tick := time.NewTicker(pollInterval)
 	defer tick.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-tick.C:
-		}
+	for wait.For(ctx, tick.C) {
 		asked := time.Now()
 		callCtx, cancel := context.WithTimeout(ctx, pollTimeout)
 		status, err := c.Status(callCtx)

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"time"
 
+	"dlnode/internal/base/wait"
 	"dlnode/internal/server/remoting"
 	"dlnode/internal/tool/client"
 	"dlnode/store"
@@ -66,10 +67,8 @@ func Send(ctx context.Context, o Options, t Target) (Result, error) {
 		if after-before >= result.Acked {
 			return result, nil
 		}
-		select {
-		case <-callCtx.Done():
+		if !wait.Sleep(callCtx, 10*time.Millisecond) {
 			return result, fmt.Errorf("%d messages were acked, but the topic grew by %d", result.Acked, after-before)
-		case <-time.After(10 * time.Millisecond):
 		}
 	}
 }
