@@ -133,7 +133,7 @@ func TestClosingDoesNotWaitForSlowPullsThatHaveNotBegun(t *testing.T) {
 	for range 3 * asidePerClient {
 		answers = append(answers, start(c, Pull, pullAt(0)))
 	}
-	eventually(t, "the first reads are under way", func() bool { return waiting.Load() == asidePerClient })
+	eventually(t, "the first reads are under way", func() bool { return len(c.pulls.turns) == asidePerClient && waiting.Load() >= asidePerClient })
 	c.cancel() // as Close begins
 	resume()
 	ends := map[error]int{}
