@@ -6,6 +6,7 @@ import (
 	"debug/buildinfo"
 	"debug/elf"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -57,6 +58,22 @@ func TestAReleaseArchiveRunsAGroup(t *testing.T) {
 		}
 	}
 	runsAGroup(t, binary)
+}
+
+func TestLinksInAReleaseResolve(t *testing.T) {
+	t.Parallel()
+	linkedFile := regexp.MustCompile(`\]\(([^)#:\s]+)[)#]`)
+	testutil.Must(t, filepath.WalkDir(release(t), func(page string, _ fs.DirEntry, err error) error {
+		if err != nil || filepath.Ext(page) != ".md" {
+			return err
+		}
+		for _, match := range linkedFile.FindAllStringSubmatch(read(t, page), -1) {
+			if _, err := os.Stat(filepath.Join(filepath.Dir(page), match[1])); err != nil {
+				t.Errorf("%s has a dead link: %v", page, err)
+			}
+		}
+		return nil
+	}))
 }
 
 func TestAReleaseIsStaticAndReproducible(t *testing.T) {

@@ -23,8 +23,12 @@ import (
 	"time"
 )
 
-// shipped lies beside the binary in every archive.
-var shipped = []string{"README.md", "deploy", "docs"}
+// shipped lies beside the binary in every archive: the manual, and all that it links to.
+var shipped = []string{
+	"CHANGELOG.md", "CONTRIBUTING.md", "README.md", "deploy", "docs",
+	"bench/README.md", "test/README.md", "test/interop/README.md",
+	"examples/client/main.go", "examples/library/main.go", "store/example_test.go",
+}
 
 var (
 	validVersion  = regexp.MustCompile(`^[0-9A-Za-z][0-9A-Za-z.+-]{0,63}$`)
