@@ -126,6 +126,7 @@ func (p *proposer) wantsEntry() bool {
 		return false
 	}
 	// A follower takes one request at a time, so only a full batch gains by not waiting its turn.
+	// full counts the batches that take no more writes: all but the last.
 	underWay, full := p.asked+len(p.flights), p.queue.Len()-1
 	if p.asyncFlush && p.asked == 0 && p.queue.Next() >= earlyBytes {
 		full = max(full, 1)

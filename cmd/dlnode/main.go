@@ -16,7 +16,7 @@ import (
 
 func main() {
 	if len(os.Args) == 1 || strings.HasPrefix(os.Args[1], "-") { // no command, so a node
-		calmMonitor()
+		calmMonitor() // of Go's runtime: this saves CPU time, and may execute the program again
 	}
 	os.Exit(run())
 }

@@ -42,6 +42,7 @@ type sendExchange struct {
 
 var sendExchanges sync.Pool
 
+// sending makes the entry of a send or a reply. It is viaCore with a pooled exchange.
 func sending(op *broker.Op[*broker.SendRequest, []store.Receipt]) entry {
 	return entry{op.Audience(), func(c *conn, req *remoting.Command, who broker.Caller) error {
 		x, ok := sendExchanges.Get().(*sendExchange)
@@ -51,7 +52,7 @@ func sending(op *broker.Op[*broker.SendRequest, []store.Receipt]) entry {
 		}
 		x.c, x.err, who.Frame = c, nil, &x.exchange
 		x.frame.CopyFrom(req)
-		if x.decode(); x.err != nil {
+		if x.decode(); x.err != nil { // a caller without the right hears that first
 			return cmp.Or(op.Authorize(c.client, who, &x.send), x.err)
 		}
 		return op.Do(c.client, who, &x.send, x.onDone)
@@ -93,6 +94,8 @@ func (x *sendExchange) decode() {
 	}
 }
 
+// answer ends a send on any node. If leaderAnswered has already relayed the leader's
+// answer, err is broker.ErrRelayed, for which refuse writes nothing.
 func (x *sendExchange) answer(receipts []store.Receipt, err error) {
 	if len(receipts) == 0 && err != nil {
 		x.c.refuse(replyTo(x.req), err)
