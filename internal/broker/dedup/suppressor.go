@@ -232,6 +232,7 @@ func (s *Suppressor) resolve(a *Attempt, sent []store.Message) ([]store.Receipt,
 			if receipts, err := s.answerAs(a, first.Pos, sent); receipts != nil || err != nil {
 				return receipts, err
 			}
+			first.Deliberate = !sent[0].Half // it is stored twice now, but a half's next try can still be tied to it
 			break
 		}
 		waited := time.Since(began)

@@ -110,3 +110,13 @@ func TestOpenTransactionsAreLimitedOverTheWire(t *testing.T) {
 	c.ok(first(record.Committed))
 	c.ok(req)
 }
+
+// The second send is no retry of the first, since it names another queue. So the third may be meant too.
+func TestAMessageThatWasStoredInTwoQueuesIsAlwaysStored(t *testing.T) {
+	t.Parallel()
+	n := startClassic(t)
+	for _, queue := range []int{0, 1, 1} {
+		sendAndLeave(t, n, n, keyed("T", "k", "tick", "queueId", queue))
+	}
+	wantCount(t, n, "T", 3)
+}
