@@ -19,7 +19,7 @@ func exempt(topic string) bool {
 }
 
 // printOfRecord is the fingerprint of the send that r came from, or zero if it came from none.
-func printOfRecord(r record.Record) Print {
+func printOfRecord(r record.Record) fingerprint {
 	topicBytes, propertyBytes := r.Tail()
 	topic, properties := record.Text(topicBytes), store.Properties(record.Text(propertyBytes))
 	if r.SysFlag()&record.TransactionMask != 0 || strings.HasPrefix(string(properties), "DLN_") {
@@ -29,7 +29,7 @@ func printOfRecord(r record.Record) Print {
 	if topic = sentTopic(topic, properties); key == "" || exempt(topic) {
 		return 0
 	}
-	return PrintOf(topic, key, r.BodyCRC())
+	return printOf(topic, key, r.BodyCRC())
 }
 
 func isRetriedHalf(r record.Record) bool {
@@ -68,7 +68,7 @@ func (s *Suppressor) inWindow(stored time.Time) bool {
 }
 
 // findInTail returns the position of the last record with a fingerprint, or else -1.
-func (s *Suppressor) findInTail(p Print) (pos int64) {
+func (s *Suppressor) findInTail(p fingerprint) (pos int64) {
 	tail := s.logTail()
 	tail.Start = max(tail.Start, tail.End-urgentTail)
 	for pos = -1; pos < 0; {

@@ -14,12 +14,12 @@ import (
 )
 
 func TestTheTableIsBoundedAndKeepsTheNewest(t *testing.T) {
-	var table Table
+	var table table
 	table.Reset()(1, 7, false)
-	for p := range Print(3*Capacity + 5) {
-		table.Set(p+2, Copy{Pos: int64(p)})
+	for p := range fingerprint(3*capacity + 5) {
+		table.Set(p+2, lastCopy{Pos: int64(p)})
 	}
-	for p, want := range map[Print]bool{1: true, 2: false, 2*Capacity + 7: true, 3*Capacity + 6: true} {
+	for p, want := range map[fingerprint]bool{1: true, 2: false, 2*capacity + 7: true, 3*capacity + 6: true} {
 		if _, found := table.Claim(p, 1); found != want {
 			t.Errorf("print %d: found is %t", p, found)
 		}
@@ -39,9 +39,9 @@ func TestTheTableIsBoundedAndKeepsTheNewest(t *testing.T) {
 // The prints share few chains, and the ring's numbers wrap on the way.
 func TestTheRingHoldsExactlyTheLatest(t *testing.T) {
 	r, random := &ring{last: math.MaxUint32 - ringSize*3/2}, rand.New(rand.NewPCG(1, 2))
-	added, count := map[Print]int64{}, int64(0)
+	added, count := map[fingerprint]int64{}, int64(0)
 	for range 4 * ringSize {
-		p := Print(random.Uint64N(ringSize/4)<<1 | random.Uint64N(2)<<40 | random.Uint64N(4)<<62 | 1)
+		p := fingerprint(random.Uint64N(ringSize/4)<<1 | random.Uint64N(2)<<40 | random.Uint64N(4)<<62 | 1)
 		when, known := added[p]
 		in := r.find(p)
 		if want := known && count-when <= ringSize; want != (in != nil) || want && in.copy.Pos != when {
@@ -51,7 +51,7 @@ func TestTheRingHoldsExactlyTheLatest(t *testing.T) {
 			in.print = 0
 		}
 		if random.IntN(10) > 0 {
-			r.add(p, Copy{Pos: count})
+			r.add(p, lastCopy{Pos: count})
 			added[p] = count
 			count++
 		}
@@ -59,16 +59,16 @@ func TestTheRingHoldsExactlyTheLatest(t *testing.T) {
 }
 
 func BenchmarkClaimAndSettle(b *testing.B) {
-	var table Table
+	var table table
 	for n := uint32(0); b.Loop(); n++ {
-		p := PrintOf("Orders", "7F00000100002A9F0000000000000001", n)
+		p := printOf("Orders", "7F00000100002A9F0000000000000001", n)
 		table.Claim(p, 1)
 		table.Settle(p, 1, int64(n))
 	}
 }
 
 func TestAnOldTermsReaderAddsNothing(t *testing.T) {
-	var table Table
+	var table table
 	old := table.Reset()
 	table.Reset()
 	if old(1, 7, false) {
@@ -94,7 +94,7 @@ func TestATailFindsEveryRecordOnce(t *testing.T) {
 			record.Record(log[pos:]).Stamp(0, int64(pos), 0)
 			want = append(want, int64(pos))
 		}
-		tail := Tail{End: int64(len(log)), Read: func(pos int64, n int) ([]byte, error) {
+		tail := tailReader{End: int64(len(log)), Read: func(pos int64, n int) ([]byte, error) {
 			end := pos + int64(n)
 			if i := slices.IndexFunc(segmentEnds, func(e int64) bool { return e > pos }); i >= 0 {
 				end = min(end, segmentEnds[i])

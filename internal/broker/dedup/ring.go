@@ -1,7 +1,7 @@
 package dedup
 
 const (
-	ringSize = 1 << 18 // at least Capacity
+	ringSize = 1 << 18 // at least capacity
 	chains   = ringSize
 )
 
@@ -23,16 +23,16 @@ type ring struct {
 type head struct{ newest, bits uint32 }
 
 type slot struct {
-	print   Print // zero if the copy was removed
-	copy    Copy
+	print   fingerprint // zero if the copy was removed
+	copy    lastCopy
 	earlier uint32
 }
 
-func chainOf(p Print) uint64 { return uint64(p) >> 1 % chains }
-func bitOf(p Print) uint32   { return 1 << (p >> 59) }
+func chainOf(p fingerprint) uint64 { return uint64(p) >> 1 % chains }
+func bitOf(p fingerprint) uint32   { return 1 << (p >> 59) }
 
 // find returns nil if there is no copy, as in a nil ring.
-func (r *ring) find(p Print) *slot {
+func (r *ring) find(p fingerprint) *slot {
 	if r == nil {
 		return nil
 	}
@@ -51,7 +51,7 @@ func (r *ring) find(p Print) *slot {
 }
 
 // add needs p to have no copy.
-func (r *ring) add(p Print, c Copy) {
+func (r *ring) add(p fingerprint, c lastCopy) {
 	h := &r.heads[chainOf(p)]
 	if r.last++; r.last-h.newest >= ringSize {
 		h.bits = 0

@@ -65,22 +65,23 @@ type Suppressor struct {
 	Options
 	Suppressed atomic.Int64 // the messages that were not stored again
 
-	table Table
+	table table
 	mu    sync.Mutex    // held while the log's tail is read for a new term
 	era   atomic.Uint64 // the term that the table is for, plus one
 
 	restMu  sync.Mutex
-	resting map[Sender]time.Time
+	resting map[senderID]time.Time
 }
 
 // A Conn is one connection's part in that.
 type Conn struct {
-	id       Sender
+	id       senderID
 	gone     atomic.Bool
 	lastSend atomic.Int64 // Unix milliseconds
 
 	// These are used for one send at a time.
-	suppressed map[Print]struct{}
+	// suppressed has the messages that were answered from a first copy. This connection has had that answer, so it means any further repeat.
+	suppressed map[fingerprint]struct{}
 	// waitedInVain is when a closeGrace last ran out. All the connection's sends wait with it, so
 	// a client that resends much, or has had many timeouts, pays for one in a window.
 	waitedInVain time.Time
@@ -106,7 +107,7 @@ func (s *Suppressor) Close(c *Conn, restAfter time.Duration) bool {
 	s.restMu.Lock()
 	defer s.restMu.Unlock()
 	if s.resting == nil {
-		s.resting = map[Sender]time.Time{}
+		s.resting = map[senderID]time.Time{}
 	}
 	s.resting[c.id] = time.Now()
 	return false
@@ -128,7 +129,7 @@ func (s *Suppressor) Sweep(now time.Time) {
 // An Attempt is one try to store a send.
 type Attempt struct {
 	conn  *Conn
-	print Print // while the table has its copy as pending
+	print fingerprint // while the table has its copy as pending
 	term  uint64
 }
 
@@ -138,7 +139,7 @@ func (s *Suppressor) Begin(a *Attempt, c *Conn, first *store.Message, uniqueKey 
 	if *a = (Attempt{conn: c}); s.Window < 0 || uniqueKey == "" || exempt(first.Topic) {
 		return true
 	}
-	a.print, a.term = PrintOf(first.Topic, uniqueKey, record.BodyCRC(first.Body)), s.Store.LeadTerm()
+	a.print, a.term = printOf(first.Topic, uniqueKey, record.BodyCRC(first.Body)), s.Store.LeadTerm()
 	c.lastSend.Store(now.UnixMilli())
 	if s.era.Load() != a.term+1 {
 		return false
@@ -164,11 +165,11 @@ func (s *Suppressor) End(a *Attempt, receipts []store.Receipt, err error) {
 	if a.print == 0 {
 		return
 	}
-	pos := int64(Pending)
+	pos := int64(posPending)
 	if len(receipts) > 0 {
 		pos = receipts[0].Pos
 	} else if errors.Is(err, store.ErrUnknownOutcome) {
-		pos = Unknown
+		pos = posUnknown
 	}
 	s.table.Settle(a.print, a.conn.id, pos)
 	a.print = 0
@@ -179,9 +180,9 @@ func Stored(err error) bool {
 	return err == nil || errors.Is(err, store.ErrFlushTimeout) || errors.Is(err, store.ErrSlaveUnavailable) || errors.Is(err, store.ErrSlaveTimeout)
 }
 
-func (s *Suppressor) logTail() *Tail {
+func (s *Suppressor) logTail() *tailReader {
 	st := s.Store.Status()
-	return &Tail{Read: s.Store.ReadLog, Start: max(st.MinPos, st.CommittedPos-wholeTail), End: st.CommittedPos}
+	return &tailReader{Read: s.Store.ReadLog, Start: max(st.MinPos, st.CommittedPos-wholeTail), End: st.CommittedPos}
 }
 
 // inherit starts a term's table with the end of the log. It reports false if
@@ -221,14 +222,14 @@ func (s *Suppressor) resolve(a *Attempt, sent []store.Message) ([]store.Receipt,
 	first, found := s.table.Claim(p, c.id)
 	_, again := c.suppressed[p]
 	for began := time.Now(); found && !first.Deliberate; first, found = s.table.Claim(p, c.id) {
-		if again || len(c.suppressed) >= Capacity {
+		if again || len(c.suppressed) >= capacity {
 			first.Deliberate = true
 			break
 		}
-		another := first.Sender != c.id
+		another := first.sender != c.id
 		// If this client has gone, its send is the earlier attempt, and was overtaken.
-		inDoubt := first.Pos == Unknown || another && (c.Gone() || !s.table.IsOpen(first.Sender))
-		if inDoubt && first.Pos != Pending {
+		inDoubt := first.Pos == posUnknown || another && (c.Gone() || !s.table.IsOpen(first.sender))
+		if inDoubt && first.Pos != posPending {
 			if receipts, err := s.answerAs(a, first.Pos, sent); receipts != nil || err != nil {
 				return receipts, err
 			}
@@ -249,12 +250,12 @@ func (s *Suppressor) resolve(a *Attempt, sent []store.Message) ([]store.Receipt,
 	}
 	if s.Store.LeadTerm() != a.term { // the table may have been emptied for the next term, and not yet filled
 		if !found {
-			s.table.Settle(p, c.id, Pending)
+			s.table.Settle(p, c.id, posPending)
 		}
 		return nil, store.ErrNotLeader
 	}
 	if found {
-		s.table.Set(p, Copy{Pos: Pending, Sender: c.id, Deliberate: first.Deliberate})
+		s.table.Set(p, lastCopy{Pos: posPending, sender: c.id, Deliberate: first.Deliberate})
 	}
 	return nil, nil
 }
@@ -264,7 +265,7 @@ func (s *Suppressor) answerAs(a *Attempt, pos int64, sent []store.Message) ([]st
 	// What a classic master has stored may be neither synced nor on its slave. A
 	// record behind it is acknowledged once both are. It also settles an unknown outcome.
 	var outcome error
-	if pos == Unknown || s.Store.LeadTerm() == 0 {
+	if pos == posUnknown || s.Store.LeadTerm() == 0 {
 		_, outcome = s.Store.Put(s.Ctx, &store.Message{Topic: barrierTopic, SysFlag: record.RolledBack})
 	}
 	if !Stored(outcome) && errors.Is(outcome, store.ErrUnknownOutcome) {
@@ -272,7 +273,7 @@ func (s *Suppressor) answerAs(a *Attempt, pos int64, sent []store.Message) ([]st
 	} else if !Stored(outcome) {
 		return nil, outcome
 	}
-	if pos == Unknown {
+	if pos == posUnknown {
 		pos = s.findInTail(a.print)
 	}
 	m, copies := &sent[0], s.storedCopies(pos, sent)
@@ -298,11 +299,11 @@ func (s *Suppressor) answerAs(a *Attempt, pos int64, sent []store.Message) ([]st
 	}
 	c := a.conn
 	if c.suppressed == nil {
-		c.suppressed = map[Print]struct{}{}
+		c.suppressed = map[fingerprint]struct{}{}
 	}
 	c.suppressed[a.print] = struct{}{}
 	if !c.Gone() {
-		s.table.Set(a.print, Copy{Pos: pos, Sender: c.id})
+		s.table.Set(a.print, lastCopy{Pos: pos, sender: c.id})
 	}
 	s.Suppressed.Add(int64(len(copies)))
 	return receipts, outcome

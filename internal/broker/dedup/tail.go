@@ -7,16 +7,16 @@ import (
 	"dlnode/internal/base/record"
 )
 
-// chunk is how much of the log a Tail reads at a time, unless a record is larger.
+// chunk is how much of the log a tailReader reads at a time, unless a record is larger.
 const chunk = 1 << 20
 
 // firstSkip is the first step over damage. Each further one is twice as long.
 const firstSkip = 256
 
-// Tail reads the log's records from its end backward. The log has no back
+// tailReader reads the log's records from its end backward. The log has no back
 // links, so it knows a record by its magic and by the position that it holds. A
-// body can imitate that: what a Tail yields is a hint, to be looked up properly.
-type Tail struct {
+// body can imitate that: what a tailReader yields is a hint, to be looked up properly.
+type tailReader struct {
 	// Read is store.ReadLog: it stops at a segment's end.
 	Read func(pos int64, maxBytes int) ([]byte, error)
 	// Start and End span what is left to read.
@@ -26,7 +26,7 @@ type Tail struct {
 // Back returns the records just before End, oldest first, and moves End to the
 // first. It returns none at Start. It steps over what cannot be read, and
 // returns the first such error with the rest.
-func (t *Tail) Back() (records []record.Record, err error) {
+func (t *tailReader) Back() (records []record.Record, err error) {
 	for size := int64(chunk); len(records) == 0 && t.End > t.Start; size *= 2 {
 		from := max(t.End-size, t.Start)
 		for pos, skip := from, int64(firstSkip); pos < t.End; {

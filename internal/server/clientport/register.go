@@ -62,7 +62,7 @@ func (r *registration) standing() standing {
 	case store.RoleSlave:
 		return standing{listed: true, id: r.core.SlaveID()}
 	}
-	var own standing
+	var own standing // a follower's id is its place among the members, from 1
 	for i, m := range st.Members {
 		if m.ID == st.ID && !m.Learner && r.core.Balancer == "" {
 			own = standing{listed: true, id: i + 1}
