@@ -59,7 +59,9 @@ func (c *conn) pull(req *remoting.Command, who broker.Caller) error {
 	to := replyTo(req)
 	return broker.Pull.Do(c.client, who, p, func(res broker.PullResult, err error) {
 		if err != nil {
-			c.refuse(to, err)
+			if !c.Stopped() { // or each consumer that exits would have its long polls logged as refused
+				c.refuse(to, err)
+			}
 			return
 		}
 		resp := &remoting.Command{Code: pullCodes[res.Outcome], Remark: res.Status.String(), Body: res.Records, Fields: make([]remoting.Field, 0, 4)}

@@ -246,3 +246,20 @@ func TestMembershipLapsesWithoutHeartbeats(t *testing.T) {
 		return c.call(request(remoting.GetConsumerList, "consumerGroup", "g")).Code == remoting.SystemError
 	})
 }
+
+// A consumer that exits leaves its long polls behind. That nobody can be answered is no refusal.
+func TestPullsOfAConsumerThatHasGoneAreNotLogged(t *testing.T) {
+	t.Parallel()
+	var log warnings
+	n := startClassic(t, log.collect)
+	c := dial(t, n)
+	c.ok(sendReq("T", "m"))
+	c.start(longPoll("T", 1))
+	c.sync()
+	n.server.connections()[0].Writer.Close() // as after a write that has failed
+	c.Close()
+	eventually(t, "the connection has ended", func() bool { return len(n.server.connections()) == 0 })
+	if got := log.count("refused"); got > 0 {
+		t.Errorf("%d refusals were logged", got)
+	}
+}
