@@ -24,11 +24,11 @@ func encodeJob(typed any, c *broker.Client) (*remoting.Command, func(*remoting.C
 	case broker.Announcement:
 		return heartbeatOf(c.Membership()), noAnswer
 	case broker.GroupUpdate:
-		return withJSON(withFields(remoting.CreateGroup, onUseField, q.OnUse), q.Group), noAnswer
+		return withJSON(withFields(remoting.CreateGroup, onUseField, ifSet(q.OnUse)), q.Group), noAnswer
 	case offsets.Commit:
-		return ofQueue(remoting.UpdateConsumerOffset, q.GroupQueue, "commitOffset", q.Offset, raiseField, q.RaiseOnly, resetField, q.Reset), noAnswer
+		return ofQueue(remoting.UpdateConsumerOffset, q.GroupQueue, "commitOffset", q.Offset, raiseField, ifSet(q.RaiseOnly), resetField, q.Reset), noAnswer
 	case broker.OffsetQuery:
-		return ofQueue(remoting.QueryConsumerOffset, q.GroupQueue, resetField, 0), offsetAnswer
+		return ofQueue(remoting.QueryConsumerOffset, q.GroupQueue, resetField, ifSet(q.AboutReset), "setZeroIfNotFound", !q.OnlyStored), offsetAnswer
 	case broker.QueueQuery:
 		return ofQueue(remoting.GetQueue, q.GroupQueue, "broadcast", q.Broadcast), jsonAnswer[broker.QueueFacts]
 	case broker.GroupNames:
@@ -43,6 +43,14 @@ func encodeJob(typed any, c *broker.Client) (*remoting.Command, func(*remoting.C
 		return withFields(remoting.SendBack, "group", q.Group, "offset", q.Pos, "delayLevel", q.Level, "maxReconsumeTimes", q.MaxTries), noAnswer
 	}
 	panic(fmt.Sprintf("a %T that did not come as a frame cannot be forwarded", typed))
+}
+
+// ifSet is the value of a field that counts as set unless it is empty.
+func ifSet(set bool) string {
+	if set {
+		return "true"
+	}
+	return ""
 }
 
 func noAnswer(resp *remoting.Command) (any, error) { return broker.None{}, errorOf(resp) }
