@@ -149,9 +149,10 @@ func (p *pull) readPermitted(get store.GetRequest) (store.GetResult, time.Durati
 	if p.viewer == (viewer{}) {
 		return p.read(get)
 	}
+	v := p.viewer // if the filter referred to p, every pull would be allocated
 	asked, stop, origin := get.Filter, int64(-1), ""
 	get.Filter = store.Filter{Match: func(m *store.Message) bool {
-		if stop < 0 && !p.viewer.mayRead(m) {
+		if stop < 0 && !v.mayRead(m) {
 			stop, origin = m.QueueOffset, fmt.Sprintf("%.127s", Origin(m))
 		}
 		return stop < 0 && (len(asked.Tags) == 0 || slices.Contains(asked.Tags, m.Properties.Get("TAGS"))) && (asked.Match == nil || asked.Match(m))
@@ -165,7 +166,7 @@ func (p *pull) readPermitted(get store.GetRequest) (store.GetResult, time.Durati
 	}
 	p.c.b.Complain("a queue waits at a message that the account which pulls it may not read: "+
 		"give it SUB on the origin, or reset the group's offset past the message",
-		"account", p.viewer.caller.AccessKey(), "group", get.Group, "queue", get.QueueID, "offset", stop,
+		"account", v.caller.AccessKey(), "group", get.Group, "queue", get.QueueID, "offset", stop,
 		"why", fmt.Errorf("a message in %s has the origin %q", get.Topic, origin))
 	return store.GetResult{}, took, Deny(fmt.Errorf("queue %d of %s waits at offset %d: %w", get.QueueID, get.Topic, stop, errNotTheirs))
 }

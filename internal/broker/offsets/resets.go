@@ -24,12 +24,14 @@ type Pending struct {
 }
 
 // Pending returns a queue's pending reset.
-func (t *Table) Pending(q schema.GroupQueue) (p Pending) {
+func (t *Table) Pending(q schema.GroupQueue) Pending {
 	// Each pull asks, so an offset without the member is not decoded.
-	if text, _ := t.Store.Meta(TableName, q.Key()); strings.Contains(text, pendingMember) && json.Unmarshal([]byte(text), &p) != nil {
-		return Pending{} // a query for the offset reports the error
+	if text, _ := t.Store.Meta(TableName, q.Key()); strings.Contains(text, pendingMember) {
+		if p := new(Pending); json.Unmarshal([]byte(text), p) == nil { // a query for the offset reports an error
+			return *p
+		}
 	}
-	return p
+	return Pending{}
 }
 
 // ResetChange sets an offset on an operator's word. Make and store it within Writer.Exclusively.
