@@ -7,6 +7,10 @@
 // deletion of its topic or group: its holder may not know. For a lock that another
 // client wants, a leader may know an earlier moment: see contestedTable.
 //
+// A lock outlasts its holder's connection, as in RocketMQ. A queue that does not exist is never
+// locked, so the locks of a deleted topic cannot be renewed, and lapse. A slave that has become a
+// master gives no new lock for half of a lock's life: its master may have given one that it never got.
+//
 // Requests are decided in rounds, with one confirmation and one log entry for each.
 package locks
 

@@ -77,10 +77,10 @@ func init() {
 		remoting.FindCopies:      viaCore(broker.FindCopies, decodeCopySearch, asJSON),
 		remoting.GetReaders:      viaCore(broker.GetReaders, decodeReadersQuery, asJSON),
 
-		remoting.GetKV:    viaCore(broker.GetValue, decodeValue("key"), asField[string]("value")),
-		remoting.ListKV:   viaCore(broker.ListValues, decodeValue(), asMember[map[string]string]("table")),
-		remoting.PutKV:    viaCore(broker.PutValue, decodeValue("key", "value"), success),
-		remoting.DeleteKV: viaCore(broker.DeleteValue, decodeValue("key"), success),
+		remoting.GetKV:    viaCore(broker.GetValue, decodeKey, asField[string]("value")),
+		remoting.ListKV:   viaCore(broker.ListValues, decodeNamespace, asMember[map[string]string]("table")),
+		remoting.PutKV:    viaCore(broker.PutValue, decodeValue, success),
+		remoting.DeleteKV: viaCore(broker.DeleteValue, decodeKey, success),
 
 		remoting.GetStatus:        viaCore(broker.GetStatus, noFields, func(_ *exchange, s broker.NodeStatus) *remoting.Command { return jsonBody(statusOf(s)) }),
 		remoting.GetRuntimeInfo:   viaCore(broker.GetRuntimeInfo, noFields, encodeRuntimeInfo),

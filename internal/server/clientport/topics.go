@@ -128,13 +128,12 @@ func decodeOffsetSearch(x *exchange) broker.OffsetSearch {
 	return s
 }
 
-// decodeValue reads a namespace, and those of "key" and "value" that are named.
-func decodeValue(more ...string) func(*exchange) catalog.Value {
-	return func(x *exchange) catalog.Value {
-		v := catalog.Value{Namespace: x.text("namespace")}
-		for i, name := range more {
-			*[]*string{&v.Key, &v.Value}[i] = x.text(name)
-		}
-		return v
-	}
+func decodeNamespace(x *exchange) catalog.Value { return catalog.Value{Namespace: x.text("namespace")} }
+
+func decodeKey(x *exchange) catalog.Value {
+	return catalog.Value{Namespace: x.text("namespace"), Key: x.text("key")}
+}
+
+func decodeValue(x *exchange) catalog.Value {
+	return catalog.Value{Namespace: x.text("namespace"), Key: x.text("key"), Value: x.text("value")}
 }
