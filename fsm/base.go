@@ -81,7 +81,7 @@ func (b baseStates) newest() (*state, error) {
 
 func (b baseStates) write(s *state) error {
 	for _, path := range b.twins(s.pos) {
-		if err := writeState(b.fsys, path, s); err != nil {
+		if err := b.fsys.WriteFileAll(path, s.encode()); err != nil {
 			return err
 		}
 	}

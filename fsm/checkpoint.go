@@ -40,7 +40,7 @@ type checkpoints struct {
 }
 
 func (c *checkpoints) read() (*state, error) { return readState(c.fsys, c.path) }
-func (c *checkpoints) write(s *state) error  { return writeState(c.fsys, c.path, s) }
+func (c *checkpoints) write(s *state) error  { return c.fsys.WriteFileAll(c.path, s.encode()) }
 
 // outdate says that the state has changed though its position has not.
 func (c *checkpoints) outdate() { c.savedAt = -1 }

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"path/filepath"
 	"slices"
 
 	"dlnode/cq"
@@ -82,13 +81,6 @@ func readState(fsys disk.FS, path string) (*state, error) {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	return s, nil
-}
-
-func writeState(fsys disk.FS, path string, s *state) error {
-	if err := fsys.MkdirAll(filepath.Dir(path)); err != nil {
-		return err
-	}
-	return fsys.WriteFile(path, s.encode())
 }
 
 // isDamaged reads a saved state from the disk itself. A pos that is not negative is the one that it must have.

@@ -217,11 +217,8 @@ func (f *Filter) admits(codes []int64, unit cq.Unit) bool {
 }
 
 func (f *Filter) accepts(r record.Record) bool {
-	if len(f.Tags) > 0 {
-		_, properties := r.Tail()
-		if !slices.Contains(f.Tags, record.Property(record.Text(properties), "TAGS")) {
-			return false
-		}
+	if len(f.Tags) > 0 && !slices.Contains(f.Tags, r.Property("TAGS")) {
+		return false
 	}
 	return f.Match == nil || f.Match(decodeForCallback(r))
 }

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -23,16 +24,13 @@ func Dump(ctx context.Context, opts Options, from int64, visit func(*Message) er
 	defer func() { err = errors.Join(err, s.Close()) }()
 	// Only a segment's start is known to be a frame's.
 	return s.mode.Replay(max(from-from%s.opts.SegmentSize, s.log.Start()), s.log.End(), func(_ int64, records []byte) error {
-		for len(records) > 0 {
-			r, rest, err := record.Parse(records)
-			if err == nil && r.Pos() >= from {
-				err = visit(decodeForCallback(r))
+		err := record.Each(records, func(r record.Record) error {
+			if r.Pos() < from {
+				return nil
 			}
-			if records = rest; err != nil {
-				return err
-			}
-		}
-		return ctx.Err()
+			return visit(decodeForCallback(r))
+		})
+		return cmp.Or(err, ctx.Err())
 	})
 }
 

@@ -55,14 +55,11 @@ func (s source) firstStoreTime(boundary int64) (storeTime int64, found bool, err
 func (s source) lastStoreTime(end int64) (newest time.Time, err error) {
 	for err == nil && newest.IsZero() && end > s.Start() {
 		start := (end - 1) - (end-1)%s.segmentSize
-		err = s.Replay(start, end, func(_ int64, records []byte) (err error) {
-			for len(records) > 0 && err == nil {
-				var r record.Record
-				if r, records, err = record.Parse(records); err == nil {
-					newest = time.UnixMilli(r.StoreTime())
-				}
-			}
-			return err
+		err = s.Replay(start, end, func(_ int64, records []byte) error {
+			return record.Each(records, func(r record.Record) error {
+				newest = time.UnixMilli(r.StoreTime())
+				return nil
+			})
 		})
 		end = start
 	}

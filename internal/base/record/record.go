@@ -102,6 +102,17 @@ func Cut(b []byte) (r Record, rest []byte) {
 	return b[:n], b[n:]
 }
 
+// Each parses and visits the records in b, up to the first error.
+func Each(b []byte, visit func(Record) error) (err error) {
+	for len(b) > 0 && err == nil {
+		var r Record
+		if r, b, err = Parse(b); err == nil {
+			err = visit(r)
+		}
+	}
+	return err
+}
+
 // Parse is Cut for bytes from anywhere. It checks the layout, not the body's CRC.
 func Parse(b []byte) (r Record, rest []byte, err error) {
 	if len(b) < MinSize {
@@ -236,6 +247,12 @@ func (r Record) Tail() (topic, properties []byte) {
 		size, tail = size<<8|int(tail[0]), tail[1:]
 	}
 	return tail[:size], tail[size+2:]
+}
+
+// Property returns one of the record's properties. The string shares the record's memory.
+func (r Record) Property(name string) string {
+	_, properties := r.Tail()
+	return Property(Text(properties), name)
 }
 
 // Queued reports whether the record takes an offset in its queue.

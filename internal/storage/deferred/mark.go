@@ -153,17 +153,6 @@ func MarkOf(r record.Record) Mark {
 
 // Due is when a record on TimerTopic is to be delivered, in Unix milliseconds.
 func Due(r record.Record) int64 {
-	due, _ := strconv.ParseUint(property(r, DueTime), 10, 62)
+	due, _ := strconv.ParseUint(r.Property(DueTime), 10, 62)
 	return int64(due)
-}
-
-// property aliases the record.
-func property(r record.Record, name string) (value string) {
-	_, properties := r.Tail()
-	for n, v := range record.Properties(record.Text(properties)) {
-		if n == name {
-			value = v
-		}
-	}
-	return value
 }

@@ -63,7 +63,7 @@ func (ts *transactions) original(r record.Record) int {
 // identify sums up what a half and Java's copies of it have in common.
 func identify(r record.Record) uint64 {
 	h := fnv.New64a()
-	_, _ = fmt.Fprint(h, property(r, "UNIQ_KEY"), "/", property(r, RealTopic), "/", r.BornTime(), len(r.Body())) // a hash takes all
+	_, _ = fmt.Fprint(h, r.Property("UNIQ_KEY"), "/", r.Property(RealTopic), "/", r.BornTime(), len(r.Body())) // a hash takes all
 	return h.Sum64()
 }
 
@@ -91,7 +91,7 @@ func (ts *transactions) apply(r record.Record, topic string) {
 		ts.open(r)
 	case topic == DiscardTopic:
 		ts.close(ts.original(r))
-	case r.SysFlag()&record.TransactionMask == record.Committed && property(r, RealTopic) == topic && property(r, Group) != "":
+	case r.SysFlag()&record.TransactionMask == record.Committed && r.Property(RealTopic) == topic && r.Property(Group) != "":
 		// This is Java's commit. It writes the op later, or never if it stops first.
 		i, c := ts.search(r.PreparedPos(), posOf), commit{offset: -1, identity: identify(r)}
 		if i < 0 || ts.list[i].identity != c.identity {
@@ -106,20 +106,20 @@ func (ts *transactions) apply(r record.Record, topic string) {
 }
 
 func (ts *transactions) open(r record.Record) {
-	topic := property(r, RealTopic)
-	if r.QueueID() != 0 || topic == "" || OwnTopic(topic) || property(r, Group) == "" {
+	topic := r.Property(RealTopic)
+	if r.QueueID() != 0 || topic == "" || OwnTopic(topic) || r.Property(Group) == "" {
 		return // nobody could decide it
 	}
 	// Java stores a half again for each check, and is then done with the one before.
-	checks, _ := strconv.ParseUint(property(r, CheckTimes), 10, 30)
-	if checks > 0 || property(r, FirstOffset) != "" {
+	checks, _ := strconv.ParseUint(r.Property(CheckTimes), 10, 30)
+	if checks > 0 || r.Property(FirstOffset) != "" {
 		i := ts.original(r)
 		if i < 0 && ts.java.follow(commit{r.QueueOffset(), identify(r)}) {
 			return
 		}
 		ts.close(i)
 	}
-	if pos, err := strconv.ParseInt(property(r, Repeats), 10, 64); err == nil {
+	if pos, err := strconv.ParseInt(r.Property(Repeats), 10, 64); err == nil {
 		if i := ts.search(pos, posOf); i >= 0 {
 			ts.list[i].Retry = r.QueueOffset()
 		}
@@ -129,7 +129,7 @@ func (ts *transactions) open(r record.Record) {
 
 // applyOp reads one offset, as RocketMQ 4 writes, or several with commas, as 5 does.
 func (ts *transactions) applyOp(r record.Record) {
-	tag := property(r, "TAGS")
+	tag := r.Property("TAGS")
 	for word := range strings.SplitSeq(record.Text(r.Body()), ",") {
 		offset, err := strconv.ParseInt(word, 10, 64)
 		switch i := ts.search(offset, offsetOf); {

@@ -55,10 +55,7 @@ type stateFiles struct {
 func (f *stateFiles) statePath(name string) string { return filepath.Join(f.opts.Dir, "state", name) }
 
 func (f *stateFiles) writeState(name string, content []byte) error {
-	if err := f.opts.FS.MkdirAll(filepath.Dir(f.statePath(name))); err != nil {
-		return err
-	}
-	return f.opts.FS.WriteFile(f.statePath(name), content)
+	return f.opts.FS.WriteFileAll(f.statePath(name), content)
 }
 
 func (f *stateFiles) loadPair() error {

@@ -39,7 +39,7 @@ type delayKey struct {
 }
 
 func delayKeyOf(r record.Record) delayKey {
-	text := func(name string) string { return strings.Clone(property(r, name)) }
+	text := func(name string) string { return strings.Clone(r.Property(name)) }
 	return delayKey{text(deferred.RealTopic), text(deferred.RealQueue), text("UNIQ_KEY"), r.BornTime(), r.ReconsumeTimes(), checksum(r.Body())}
 }
 
@@ -107,7 +107,7 @@ func (d *DelaySearch) Progress(searched int64) ([]fsm.Change, int64, error) {
 	}
 	progress := javameta.Table{}
 	err := d.Replay.Each(from, end, func(r record.Record) (err error) {
-		if topic, _ := r.Tail(); !r.Queued() || property(r, deferred.RealTopic) != string(topic) {
+		if topic, _ := r.Tail(); !r.Queued() || r.Property(deferred.RealTopic) != string(topic) {
 			return nil
 		}
 		key := delayKeyOf(r)

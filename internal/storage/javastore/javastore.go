@@ -74,24 +74,7 @@ type Replay func(from, to int64, visit func(pos int64, records []byte) error) er
 
 // Each visits the records one by one.
 func (replay Replay) Each(from, to int64, visit func(record.Record) error) error {
-	return replay(from, to, func(_ int64, records []byte) error {
-		for len(records) > 0 {
-			r, rest, err := record.Parse(records)
-			if err == nil {
-				err = visit(r)
-			}
-			if records = rest; err != nil {
-				return err
-			}
-		}
-		return nil
-	})
+	return replay(from, to, func(_ int64, records []byte) error { return record.Each(records, visit) })
 }
 
 func checksum(data []byte) uint32 { return crc32.ChecksumIEEE(data) }
-
-// property returns one of a record's properties. The string shares the record's memory.
-func property(r record.Record, name string) string {
-	_, properties := r.Tail()
-	return record.Property(record.Text(properties), name)
-}

@@ -149,7 +149,7 @@ func CheckRecord(r record.Record) error {
 	switch topic, _ := r.Tail(); {
 	case r.SysFlag()&InnerBatchFlag != 0:
 		return fmt.Errorf("topic %s has messages of a batch queue, which dlnode lacks", topic)
-	case property(r, "INNER_MULTI_QUEUE_OFFSET") != "" || bytes.HasPrefix(topic, []byte(LightPrefix)):
+	case r.Property("INNER_MULTI_QUEUE_OFFSET") != "" || bytes.HasPrefix(topic, []byte(LightPrefix)):
 		return fmt.Errorf("topic %s has messages for light message queues (LMQ), which dlnode lacks", topic)
 	}
 	return nil

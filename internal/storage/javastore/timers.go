@@ -141,25 +141,25 @@ type TimerSearch struct {
 func (t *TimerSearch) Visit(r record.Record) {
 	topic, _ := r.Tail()
 	wheel := string(topic) == Timers.Topic
-	if !r.Queued() || !wheel && len(t.uncopied) == 0 || property(r, deferred.DueTime) == "" {
+	if !r.Queued() || !wheel && len(t.uncopied) == 0 || r.Property(deferred.DueTime) == "" {
 		return
 	}
 	if t.uncopied == nil {
 		t.uncopied, t.recalled = map[timerKey][]int64{}, map[recall]bool{}
 	}
-	key := timerKey{string(topic), strings.Clone(property(r, "UNIQ_KEY")), deferred.Due(r) / 1000, r.BornTime(), r.ReconsumeTimes(), checksum(r.Body())}
+	key := timerKey{string(topic), strings.Clone(r.Property("UNIQ_KEY")), deferred.Due(r) / 1000, r.BornTime(), r.ReconsumeTimes(), checksum(r.Body())}
 	if wheel || key.topic == deferred.TimerTopic {
-		key.topic = strings.Clone(property(r, deferred.RealTopic))
+		key.topic = strings.Clone(r.Property(deferred.RealTopic))
 	}
 	if strings.HasPrefix(key.topic, RevivePrefix) { // the broker's own note
 		return
 	}
-	if recalled := property(r, "TIMER_DEL_UNIQKEY"); wheel && recalled != "" {
+	if recalled := r.Property("TIMER_DEL_UNIQKEY"); wheel && recalled != "" {
 		t.recalled[recall{strings.Clone(recalled), key.second}] = true
 		return
 	}
 	same := t.uncopied[key]
-	if len(same) > 0 && (!wheel || property(r, "TIMER_ROLL_TIMES") != "") { // the broker stores a distant one anew from time to time
+	if len(same) > 0 && (!wheel || r.Property("TIMER_ROLL_TIMES") != "") { // the broker stores a distant one anew from time to time
 		same = same[1:]
 	}
 	if wheel {

@@ -3,14 +3,11 @@ package repair
 import (
 	"bytes"
 	"errors"
-	"fmt"
 	"io/fs"
 	"math/bits"
-	"path/filepath"
 	"slices"
 	"sync"
 
-	"dlnode/commitlog"
 	"dlnode/internal/base/disk"
 )
 
@@ -41,10 +38,7 @@ func EnsureFile(fsys disk.FS, path string, content []byte) (replaced bool, err e
 	if err == nil && bytes.Equal(have, content) || err != nil && !disk.IsDamage(err) {
 		return false, err
 	}
-	if err := fsys.MkdirAll(filepath.Dir(path)); err != nil {
-		return false, err
-	}
-	return !errors.Is(err, fs.ErrNotExist), fsys.WriteFile(path, content)
+	return !errors.Is(err, fs.ErrNotExist), fsys.WriteFileAll(path, content)
 }
 
 // A CachedFile is a small file with a checksum. Its content is kept in memory too, so that damage to it can be repaired.
@@ -60,18 +54,11 @@ type CachedFile struct {
 func (f *CachedFile) Read() ([]byte, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	sealed, err := f.FS.ReadFile(f.Path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	} else if err != nil {
-		return nil, err
+	data, err := f.FS.ReadSealed(f.Path)
+	if data != nil {
+		f.sealed = disk.Seal(slices.Clone(data))
 	}
-	data, ok := disk.Unseal(sealed)
-	if !ok {
-		return nil, fmt.Errorf("%s: bad checksum: %w", f.Path, commitlog.ErrCorrupt)
-	}
-	f.sealed = slices.Clone(sealed)
-	return data, nil
+	return data, err
 }
 
 // Write durably replaces the content. Empty content removes the file.
