@@ -72,6 +72,18 @@ type Command struct {
 	arena []byte // backs the strings this Command made; Reset recycles it
 }
 
+// NewCommand returns a command with some fields, given as for With.
+func NewCommand(code int32, pairs ...any) *Command { return (&Command{Code: code}).With(pairs...) }
+
+// With appends fields, each a name and then a value as fmt prints it, and returns c.
+// It allocates, so the hot paths use Add and AddInt.
+func (c *Command) With(pairs ...any) *Command {
+	for pair := range slices.Chunk(pairs, 2) {
+		c.Add(pair[0].(string), fmt.Sprint(pair[1]))
+	}
+	return c
+}
+
 // Content returns what a signature covers.
 func (c *Command) Content() ([]Field, []byte) { return c.Fields, c.Body }
 

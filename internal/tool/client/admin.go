@@ -30,8 +30,16 @@ type GroupConfig = schema.Group
 // NewGroupConfig returns RocketMQ's default settings.
 func NewGroupConfig(name string) GroupConfig { return schema.NewGroup(name) }
 
-func requestWith(code int32, name, value string) *remoting.Command {
-	return &remoting.Command{Code: code, Fields: []remoting.Field{{Name: name, Value: value}}}
+// ask makes a request that changes nothing, and decodes the JSON of its answer.
+func ask[A any](ctx context.Context, c *Client, req *remoting.Command) (answer A, err error) {
+	err = c.readJSON(ctx, req, &answer)
+	return answer, err
+}
+
+// change is write for a request whose answer says nothing more.
+func (c *Client) change(ctx context.Context, req *remoting.Command) error {
+	_, err := c.write(ctx, req)
+	return err
 }
 
 func byKey[V any](table map[string]V) (values []V) {
@@ -44,19 +52,18 @@ func byKey[V any](table map[string]V) (values []V) {
 // Topics returns every topic, by name.
 func (c *Client) Topics(ctx context.Context) ([]TopicConfig, error) {
 	var body struct{ TopicConfigTable map[string]TopicConfig }
-	err := c.readJSON(ctx, &remoting.Command{Code: remoting.GetTopicConfigs}, &body)
+	err := c.readJSON(ctx, remoting.NewCommand(remoting.GetTopicConfigs), &body)
 	return byKey(body.TopicConfigTable), err
 }
 
 // TopicSettings returns one topic. For an unknown one the error has the code remoting.TopicNotExist.
-func (c *Client) TopicSettings(ctx context.Context, topic string) (t TopicConfig, err error) {
-	err = c.readJSON(ctx, requestWith(remoting.GetTopicConfig, "topic", topic), &t)
-	return t, err
+func (c *Client) TopicSettings(ctx context.Context, topic string) (TopicConfig, error) {
+	return ask[TopicConfig](ctx, c, remoting.NewCommand(remoting.GetTopicConfig, "topic", topic))
 }
 
 // SetTopic creates a topic, or replaces its settings.
 func (c *Client) SetTopic(ctx context.Context, t TopicConfig) error {
-	req := requestWith(remoting.CreateTopic, "topic", t.Name)
+	req := remoting.NewCommand(remoting.CreateTopic, "topic", t.Name)
 	req.Add("defaultTopic", "TBW102")
 	req.AddInt("readQueueNums", int64(t.ReadQueues))
 	req.AddInt("writeQueueNums", int64(t.WriteQueues))
@@ -64,20 +71,18 @@ func (c *Client) SetTopic(ctx context.Context, t TopicConfig) error {
 	req.Add("topicFilterType", "SINGLE_TAG")
 	req.AddInt("topicSysFlag", int64(t.SysFlag))
 	req.Add("order", fmt.Sprint(t.Order))
-	_, err := c.write(ctx, req)
-	return err
+	return c.change(ctx, req)
 }
 
 // DeleteTopic deletes a topic with its queues and consumer offsets, if it exists.
 func (c *Client) DeleteTopic(ctx context.Context, topic string) error {
-	_, err := c.write(ctx, requestWith(remoting.DeleteTopic, "topic", topic))
-	return err
+	return c.change(ctx, remoting.NewCommand(remoting.DeleteTopic, "topic", topic))
 }
 
 // TopicConsumers returns the groups that have offsets in a topic or subscribe to it.
 func (c *Client) TopicConsumers(ctx context.Context, topic string) ([]string, error) {
 	var body struct{ GroupList []string }
-	err := c.readJSON(ctx, requestWith(remoting.GetTopicConsumers, "topic", topic), &body)
+	err := c.readJSON(ctx, remoting.NewCommand(remoting.GetTopicConsumers, "topic", topic), &body)
 	return body.GroupList, err
 }
 
@@ -89,7 +94,7 @@ type QueueStats struct {
 
 // TopicStats returns a topic's queues, in order.
 func (c *Client) TopicStats(ctx context.Context, topic string) ([]remoting.QueueEntry[QueueStats], error) {
-	return offsetTable[QueueStats](c.read(ctx, requestWith(remoting.GetTopicStats, "topic", topic)))
+	return offsetTable[QueueStats](c.read(ctx, remoting.NewCommand(remoting.GetTopicStats, "topic", topic)))
 }
 
 func offsetTable[V any](resp *remoting.Command, err error) ([]remoting.QueueEntry[V], error) {
@@ -102,7 +107,7 @@ func offsetTable[V any](resp *remoting.Command, err error) ([]remoting.QueueEntr
 // Groups returns every consumer group, by name.
 func (c *Client) Groups(ctx context.Context) ([]GroupConfig, error) {
 	var body struct{ SubscriptionGroupTable map[string]GroupConfig }
-	err := c.readJSON(ctx, &remoting.Command{Code: remoting.GetGroupConfigs}, &body)
+	err := c.readJSON(ctx, remoting.NewCommand(remoting.GetGroupConfigs), &body)
 	return byKey(body.SubscriptionGroupTable), err
 }
 
@@ -117,10 +122,8 @@ func (c *Client) SetGroup(ctx context.Context, g GroupConfig) error {
 
 // DeleteGroup deletes a consumer group and its offsets, unless it has consumers online.
 func (c *Client) DeleteGroup(ctx context.Context, consumerGroup string) error {
-	req := requestWith(remoting.DeleteGroup, "groupName", consumerGroup)
-	req.Add("removeOffset", "true")
-	_, err := c.write(ctx, req)
-	return err
+	req := remoting.NewCommand(remoting.DeleteGroup, "groupName", consumerGroup, "removeOffset", "true")
+	return c.change(ctx, req)
 }
 
 // DescribeGroups returns how each of some groups is doing, in their order.
@@ -157,8 +160,7 @@ func (p Progress) LagFrom(offset int64) int64 { return max(p.MaxOffset-max(offse
 
 // Progress covers a topic's queues, or if topic is "" those of every topic that the group reads.
 func (c *Client) Progress(ctx context.Context, consumerGroup, topic string) ([]remoting.QueueEntry[Progress], error) {
-	req := requestWith(remoting.GetConsumeStats, "consumerGroup", consumerGroup)
-	req.Add("topic", topic)
+	req := remoting.NewCommand(remoting.GetConsumeStats, "consumerGroup", consumerGroup, "topic", topic)
 	return offsetTable[Progress](c.read(ctx, req))
 }
 
@@ -185,12 +187,7 @@ type Reset struct {
 }
 
 func (r Reset) request(code int32) *remoting.Command {
-	req := queueRequest(code, r.Topic, r.QueueID)
-	req.Add("group", r.Group)
-	req.AddInt("timestamp", r.To.timestamp)
-	req.AddInt("offset", r.To.offset)
-	req.Add("isForce", "true")
-	return req
+	return queueRequest(code, r.Topic, r.QueueID).With("group", r.Group, "timestamp", r.To.timestamp, "offset", r.To.offset, "isForce", "true")
 }
 
 // ResetOffsets returns the new offsets. Consumers that are online move to them.

@@ -12,7 +12,7 @@ import (
 
 // OfferBackup asks the node what it has committed.
 func (c *Client) OfferBackup(ctx context.Context) (offer store.BackupOffer, err error) {
-	err = c.readJSON(ctx, &remoting.Command{Code: remoting.OfferBackup}, &offer)
+	err = c.readJSON(ctx, remoting.NewCommand(remoting.OfferBackup), &offer)
 	if HasCode(err, remoting.NotSupported) {
 		err = fmt.Errorf("%s gives no backups: it is not dlnode: %w", c.addr, err)
 	}
@@ -21,14 +21,12 @@ func (c *Client) OfferBackup(ctx context.Context) (offer store.BackupOffer, err 
 
 // ReadLog returns up to length bytes of the node's log, which it has checked.
 func (c *Client) ReadLog(ctx context.Context, pos, length int64) ([]byte, error) {
-	return c.readStretch(ctx, &remoting.Command{Code: remoting.ReadLog}, pos, length)
+	return c.readStretch(ctx, remoting.NewCommand(remoting.ReadLog), pos, length)
 }
 
 // ReadBase returns up to length bytes, after the first skip, of the base state of the segment at pos.
 func (c *Client) ReadBase(ctx context.Context, pos, skip, length int64) ([]byte, error) {
-	req := &remoting.Command{Code: remoting.ReadBase}
-	req.AddInt("skip", skip)
-	return c.readStretch(ctx, req, pos, length)
+	return c.readStretch(ctx, remoting.NewCommand(remoting.ReadBase, "skip", skip), pos, length)
 }
 
 func (c *Client) readStretch(ctx context.Context, req *remoting.Command, pos, length int64) ([]byte, error) {

@@ -2,7 +2,6 @@ package client
 
 import (
 	"context"
-	"strconv"
 
 	"dlnode/internal/server/remoting"
 )
@@ -10,10 +9,7 @@ import (
 // Digest has the node check a stretch of its committed log, and returns that
 // stretch's SHA-256 in hex. It returns "" if the node does not hold all of it.
 func (c *Client) Digest(ctx context.Context, from, to int64) (string, error) {
-	req := &remoting.Command{Code: remoting.GetDigest}
-	req.Add("from", strconv.FormatInt(from, 10))
-	req.Add("to", strconv.FormatInt(to, 10))
-	resp, err := c.read(ctx, req)
+	resp, err := c.read(ctx, remoting.NewCommand(remoting.GetDigest, "from", from, "to", to))
 	if HasCode(err, remoting.QueryNotFound) {
 		return "", nil
 	} else if err != nil {

@@ -2,7 +2,6 @@ package client
 
 import (
 	"context"
-	"strconv"
 
 	"dlnode/internal/server/remoting"
 )
@@ -14,9 +13,5 @@ func (c *Client) Promote(ctx context.Context, sync, force bool) error {
 	if sync {
 		role = "SYNC_MASTER"
 	}
-	req := &remoting.Command{Code: remoting.Promote}
-	req.Add("brokerRole", role)
-	req.Add("force", strconv.FormatBool(force))
-	_, err := c.write(ctx, req)
-	return err
+	return c.change(ctx, remoting.NewCommand(remoting.Promote, "brokerRole", role, "force", force))
 }

@@ -40,12 +40,7 @@ func (c *Client) Pull(ctx context.Context, topic string, queue int32, offset int
 // Query returns the newest messages of a topic that have key, as many as the node
 // allows, in the order of the log. A message's unique id counts as a key.
 func (c *Client) Query(ctx context.Context, topic, key string) ([]store.Message, error) {
-	req := &remoting.Command{Code: remoting.QueryMessage}
-	req.Add("topic", topic)
-	req.Add("key", key)
-	req.AddInt("maxNum", math.MaxInt32)
-	req.AddInt("beginTimestamp", 0)
-	req.AddInt("endTimestamp", math.MaxInt64)
+	req := remoting.NewCommand(remoting.QueryMessage, "topic", topic, "key", key, "maxNum", math.MaxInt32, "beginTimestamp", 0, "endTimestamp", math.MaxInt64)
 	resp, err := c.read(ctx, req)
 	if HasCode(err, remoting.QueryNotFound) {
 		return nil, nil
@@ -58,9 +53,7 @@ func (c *Client) Query(ctx context.Context, topic, key string) ([]store.Message,
 
 // Lookup returns the message at a position in the log.
 func (c *Client) Lookup(ctx context.Context, pos int64) ([]store.Message, error) {
-	req := &remoting.Command{Code: remoting.ViewMessageByID}
-	req.AddInt("offset", pos)
-	resp, err := c.read(ctx, req)
+	resp, err := c.read(ctx, remoting.NewCommand(remoting.ViewMessageByID, "offset", pos))
 	if err != nil {
 		return nil, err
 	}

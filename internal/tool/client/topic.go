@@ -20,8 +20,7 @@ func (c *Client) CreateTopic(ctx context.Context, topic string, queues int) erro
 // Queues returns the number of a topic's readable queues. For an unknown topic
 // the error has the code remoting.TopicNotExist.
 func (c *Client) Queues(ctx context.Context, topic string) (int, error) {
-	req := &remoting.Command{Code: remoting.GetRoute}
-	req.Add("topic", topic)
+	req := remoting.NewCommand(remoting.GetRoute, "topic", topic)
 	var route struct {
 		QueueDatas []struct{ Perm, ReadQueueNums int }
 	}
@@ -37,10 +36,7 @@ func (c *Client) Queues(ctx context.Context, topic string) (int, error) {
 }
 
 func queueRequest(code int32, topic string, queue int32) *remoting.Command {
-	req := &remoting.Command{Code: code}
-	req.Add("topic", topic)
-	req.AddInt("queueId", int64(queue))
-	return req
+	return remoting.NewCommand(code, "topic", topic, "queueId", queue)
 }
 
 func (c *Client) readOffset(ctx context.Context, req *remoting.Command) (int64, error) {
@@ -70,18 +66,13 @@ func (c *Client) Total(ctx context.Context, topic string, queues int) (total int
 
 // CommitOffset records a consumer group's progress.
 func (c *Client) CommitOffset(ctx context.Context, consumerGroup, topic string, queue int32, offset int64) error {
-	req := queueRequest(remoting.UpdateConsumerOffset, topic, queue)
-	req.Add("consumerGroup", consumerGroup)
-	req.AddInt("commitOffset", offset)
-	_, err := c.write(ctx, req)
-	return err
+	req := queueRequest(remoting.UpdateConsumerOffset, topic, queue).With("consumerGroup", consumerGroup, "commitOffset", offset)
+	return c.change(ctx, req)
 }
 
 // ConsumerOffset returns a consumer group's progress. If it has none, the error
 // has the code remoting.QueryNotFound.
 func (c *Client) ConsumerOffset(ctx context.Context, consumerGroup, topic string, queue int32) (int64, error) {
-	req := queueRequest(remoting.QueryConsumerOffset, topic, queue)
-	req.Add("consumerGroup", consumerGroup)
-	req.Add("setZeroIfNotFound", "false")
+	req := queueRequest(remoting.QueryConsumerOffset, topic, queue).With("consumerGroup", consumerGroup, "setZeroIfNotFound", "false")
 	return c.readOffset(ctx, req)
 }
