@@ -144,15 +144,6 @@ func appendObject(dst []byte, members map[string]string, indent string) []byte {
 	return append(dst, '}')
 }
 
-// encode is for this package's own types, which cannot fail.
-func encode(v any) string {
-	b, err := json.Marshal(v)
-	if err != nil {
-		panic(err)
-	}
-	return string(b)
-}
-
 func parseID(text string, least int64) (int64, error) {
 	id, err := strconv.ParseInt(text, 10, 32)
 	if err != nil || id < least {

@@ -53,7 +53,7 @@ func readTopic(name string, value json.RawMessage, into Table) error {
 		return lack{fmt.Errorf("it has %d read and %d write queues: want 0 to %d", t.ReadQueues, t.WriteQueues, schema.MaxQueues)}
 	}
 	t.MessageType = t.Attributes["message.type"]
-	into[name] = encode(t.Mend())
+	into[name] = schema.Encode(t.Mend())
 	return nil
 }
 
@@ -69,7 +69,7 @@ func topicEntries(table Table) map[string]string {
 		if out.MessageType = ""; t.MessageType != "" {
 			out.Attributes = map[string]string{"message.type": t.MessageType}
 		}
-		entries[encode(name)] = encode(out)
+		entries[schema.Encode(name)] = schema.Encode(out)
 	}
 	return entries
 }
@@ -85,7 +85,7 @@ func readGroup(name string, value json.RawMessage, into Table) error {
 		return lack{fmt.Errorf("retryQueueNums is %d: want 0 to %d", g.RetryQueues, schema.MaxQueues)}
 	}
 	g.Name = ""
-	into[name] = encode(g.Mend())
+	into[name] = schema.Encode(g.Mend())
 	return nil
 }
 
@@ -95,7 +95,7 @@ func groupEntries(table Table) map[string]string {
 	for name, text := range table {
 		if g, err := stored.Group(text); err == nil {
 			g.Name = name
-			entries[encode(name)] = encode(g)
+			entries[schema.Encode(name)] = schema.Encode(g)
 		}
 	}
 	return entries
@@ -118,7 +118,7 @@ func AddChecker(offsets Table, info map[string]string) {
 }
 
 // Offset is the value in the table of offsets for one without a history.
-func Offset(offset int64) string { return encode(storedOffset{Offset: offset}) }
+func Offset(offset int64) string { return schema.Encode(storedOffset{Offset: offset}) }
 
 // ParseOffset reads an entry that Parse has put in the table of offsets.
 func ParseOffset(key, value string) (topic string, queue int32, offset int64) {
@@ -139,7 +139,7 @@ func MoveOffset(old, to string) string {
 		was.Resets++
 	}
 	was.Offset = v.Offset
-	return encode(was)
+	return schema.Encode(was)
 }
 
 // Supplement makes a table that may be out of date keep all that a logged one has.
@@ -193,7 +193,7 @@ func offsetEntries(table Table) map[string]string {
 		if _, err := parseID(parts[2], 0); err != nil {
 			continue
 		}
-		name := encode(parts[1] + "@" + parts[0])
+		name := schema.Encode(parts[1] + "@" + parts[0])
 		if queues[name] == nil {
 			queues[name] = map[string]string{}
 		}

@@ -15,9 +15,6 @@ import (
 // topic. Stock producers ask for the same.
 const NewTopicQueues = 4
 
-// RocketMQ's clients take the response codes in this range for a stored message.
-const flushDiskTimeout, flushSlaveTimeout = 10, 12
-
 // A Receipt says where a send's messages are.
 type Receipt struct {
 	IDs         []string // the offset id of each
@@ -50,7 +47,8 @@ func (c *Client) Send(ctx context.Context, messages ...store.Message) (Receipt, 
 		}
 	}
 	resp, err := c.write(ctx, req)
-	if err != nil && (resp == nil || resp.Code < flushDiskTimeout || resp.Code > flushSlaveTimeout) {
+	// RocketMQ's clients take the response codes in this range for a stored message.
+	if err != nil && (resp == nil || resp.Code < remoting.FlushDiskTimeout || resp.Code > remoting.FlushSlaveTimeout) {
 		return Receipt{}, err
 	}
 	queue, queueErr := resp.Int("queueId")

@@ -4,17 +4,13 @@ import (
 	"context"
 	"fmt"
 
+	"dlnode/internal/base/schema"
 	"dlnode/internal/server/remoting"
-)
-
-const (
-	permRead      = 4
-	permReadWrite = 6
 )
 
 // CreateTopic creates a topic, or changes its number of queues.
 func (c *Client) CreateTopic(ctx context.Context, topic string, queues int) error {
-	return c.SetTopic(ctx, TopicConfig{Name: topic, ReadQueues: int32(queues), WriteQueues: int32(queues), Perm: permReadWrite})
+	return c.SetTopic(ctx, TopicConfig{Name: topic, ReadQueues: int32(queues), WriteQueues: int32(queues), Perm: schema.PermRead | schema.PermWrite})
 }
 
 // Queues returns the number of a topic's readable queues. For an unknown topic
@@ -28,7 +24,7 @@ func (c *Client) Queues(ctx context.Context, topic string) (int, error) {
 		return 0, err
 	}
 	for _, queues := range route.QueueDatas {
-		if queues.Perm&permRead != 0 && queues.ReadQueueNums > 0 {
+		if queues.Perm&schema.PermRead != 0 && queues.ReadQueueNums > 0 {
 			return queues.ReadQueueNums, nil
 		}
 	}
