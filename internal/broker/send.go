@@ -57,7 +57,8 @@ type SendRequest struct {
 
 var sendJob = jobKind{write: true, lead: leadSend}
 
-// startSend refuses here, on any node, all that it can without knowing the topic.
+// startSend runs on every node that a send passes. It makes the checks that need no topic, and puts the
+// send in the client's lane. On the leader the lane then calls leadSend; on a follower it forwards the send.
 func startSend(c *Client, who Caller, s *SendRequest, done func([]store.Receipt, error)) error {
 	b, kind := c.b, &sendJob
 	if err := s.prepare(c); err != nil {
@@ -76,7 +77,7 @@ func startSend(c *Client, who Caller, s *SendRequest, done func([]store.Receipt,
 			return err
 		}
 	}
-	if b.opts.Rules != nil { // what its readers will be judged by
+	if b.opts.Rules != nil { // access control needs a retry's first topic, and a half message's sender
 		if completeRetryTopic(b, m); m.Half {
 			m.Properties = m.Properties.With(deferred.Sender, who.ID.Tag())
 		}
@@ -135,10 +136,11 @@ func (s *SendRequest) place(t schema.Topic) error {
 	return catalog.CheckQueue(t, s.queue())
 }
 
+// store gives the send to the store. If that means waiting, it returns the step that waits: see jobKind.lead.
 func (s *SendRequest) store() (blocking func()) {
 	j, b := &s.job, s.job.b
 	if t, err := b.topics.Get(s.messages[0].Topic); err != nil || s.place(t) != nil {
-		return func() { s.settle(s.storeInDoubt()) }
+		return func() { s.settle(s.storeToUnknownQueue()) }
 	}
 	first := s.offer()
 	if first == nil {
@@ -177,8 +179,8 @@ func (s *SendRequest) offer() (busy error) {
 	return nil
 }
 
-// stored acknowledges no send whose queue was taken away between its check and its place in
-// the log. The shrink may not have seen the message, and then no consumer could read it.
+// stored takes the store's outcome of a send. If the topic has lost the queue since the send was
+// checked, consumers may never read the message, so the outcome is reported as unknown.
 func (s *SendRequest) stored(receipts []store.Receipt, err error) {
 	q := s.queue()
 	if t, missing := s.job.b.topics.Get(q.Topic); err == nil && missing == nil && q.ID >= t.ReadQueues {
@@ -192,6 +194,7 @@ func wasStored(receipts []store.Receipt, err error) bool {
 	return dedup.Stored(err) && len(receipts) > 0 && !receipts[0].StoreTime.IsZero()
 }
 
+// settle records a send's outcome for the detection of repeats, and then ends or retries its job.
 func (s *SendRequest) settle(receipts []store.Receipt, err error) {
 	j := &s.job
 	if !wasStored(receipts, err) {
@@ -204,11 +207,11 @@ func (s *SendRequest) settle(receipts []store.Receipt, err error) {
 	j.Finish(nil, err)
 }
 
-// storeInDoubt handles a send whose topic or queue this replica does not know, and creates the topic if it may.
+// storeToUnknownQueue handles a send whose topic or queue this replica does not know, and creates the topic if it may.
 //
 // The message goes first and the topic second, both before the answer. So a send
 // that is refused, for whatever reason, creates no topic.
-func (s *SendRequest) storeInDoubt() ([]store.Receipt, error) {
+func (s *SendRequest) storeToUnknownQueue() ([]store.Receipt, error) {
 	b, name := s.job.b, s.messages[0].Topic
 	if b.store.ConfirmLeader(b.ctx) != nil {
 		return nil, store.ErrNotLeader
