@@ -262,12 +262,6 @@ func (b *Broker) leader() leader {
 	}
 }
 
-// HasLeader reports whether this node knows where writes go, and whether that is here.
-func (b *Broker) HasLeader() (known, self bool) {
-	l := b.leader()
-	return l.known(), l.local
-}
-
 func (b *Broker) onSlave() bool { return b.store.Status().Role == store.RoleSlave }
 
 // alone reports whether this is a slave with no master to forward to.

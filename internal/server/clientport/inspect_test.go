@@ -107,11 +107,11 @@ func (n *node) offsets() *offsets.Table {
 func (n *node) keepsNoOffsets() bool { return len(n.offsets().Local.State().Offsets) == 0 }
 
 func (n *node) leads() bool {
-	_, self := n.broker.HasLeader()
-	return self
+	_, self, known := n.store.LeaderAddr()
+	return known && self
 }
 
 func (n *node) leaderless() bool {
-	known, _ := n.broker.HasLeader()
-	return !known
+	addr, self, known := n.store.LeaderAddr()
+	return !known || !self && addr == ""
 }
