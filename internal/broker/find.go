@@ -11,7 +11,8 @@ type KeyQuery struct {
 	Unique bool // the key is a unique id, and the broker's own limit counts in place of MaxCount
 }
 
-func (q KeyQuery) check() error { return checkTopic(q.Topic) }
+// Check refuses a bad name of a topic.
+func (q KeyQuery) Check() error { return checkTopic(q.Topic) }
 
 // findByKey leaves out the copies that the caller may not read.
 func findByKey(j *Job, q KeyQuery) (res store.QueryResult, err error) {

@@ -94,7 +94,7 @@ var (
 	handingBack    = naming(Accounts, 0, func(f Failure) (string, string) { return f.Group, "" }, Failure.check)
 	watching       = naming(Operators, acl.Pub|acl.Sub, func(q ProgressQuery) (string, string) { return q.Group, q.Topic }, ProgressQuery.check)
 	resetting      = naming(Operators, acl.Sub, func(r Reset) (string, string) { return r.Group, r.Topic }, Reset.check)
-	finding        = naming(Accounts, acl.Sub, func(q KeyQuery) (string, string) { return "", q.Topic }, KeyQuery.check)
+	finding        = naming(Accounts, acl.Sub, func(q KeyQuery) (string, string) { return "", q.Topic }, KeyQuery.Check)
 	findingCopies  = naming(Accounts, acl.Sub, func(s CopySearch) (string, string) { return "", s.Topic }, CopySearch.check)
 	findingReaders = naming(Accounts, acl.Sub, func(q ReadersQuery) (string, string) { return "", q.Topic }, ReadersQuery.check)
 )

@@ -65,7 +65,8 @@ func exceptViaAlias(keyQuery entry) entry {
 			return keyQuery.serve(c, req, who)
 		}
 		x := &exchange{c: c, req: req}
-		err := cmp.Or(broker.FindByKey.Authorize(c.client, who, decodeKeyQuery(x)), x.err)
+		q := decodeKeyQuery(x)
+		err := cmp.Or(broker.FindByKey.Authorize(c.client, who, q), x.err, q.Check())
 		if err == nil {
 			c.reply(replyTo(req), encodeKeyHits(x, store.QueryResult{}))
 		}
