@@ -155,7 +155,7 @@ type lagView struct {
 	LastTime  *time.Time `json:"lastConsumedStoreTime"`
 }
 
-func offsetOrNil(p client.Progress) *int64 {
+func offsetOrNil(p remoting.Progress) *int64 {
 	if p.NoOffset {
 		return nil
 	}
@@ -163,7 +163,7 @@ func offsetOrNil(p client.Progress) *int64 {
 }
 
 // progressOf is client.Progress for --group and --topic, which must exist.
-func progressOf(ctx context.Context, c *cli.Context, node *client.Client) ([]remoting.QueueEntry[client.Progress], error) {
+func progressOf(ctx context.Context, c *cli.Context, node *client.Client) ([]remoting.QueueEntry[remoting.Progress], error) {
 	group, topic := c.String("group"), c.String("topic")
 	if err := checkExists(ctx, node, group); err != nil {
 		return nil, err
@@ -250,7 +250,7 @@ func resetGroup(ctx context.Context, c *cli.Context, node *client.Client) error 
 	if err != nil {
 		return err
 	}
-	before := map[int32]client.Progress{}
+	before := map[int32]remoting.Progress{}
 	for _, q := range progress {
 		before[q.ID] = q.Value
 	}

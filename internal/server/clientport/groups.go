@@ -45,21 +45,10 @@ func decodeProgressQuery(x *exchange) broker.ProgressQuery {
 	return broker.ProgressQuery{Group: x.group(), Topic: x.req.Get("topic")}
 }
 
-// groupProgress is RocketMQ's OffsetWrapper, and three members of dlnode's own.
-type groupProgress struct {
-	MaxOffset int64 `json:"brokerOffset"`
-	Offset    int64 `json:"consumerOffset"`
-	LastTime  int64 `json:"lastTimestamp"` // of the message before Offset
-	MinOffset int64 `json:"minOffset"`
-	Lag       int64 `json:"lag"`
-	NoOffset  bool  `json:"noOffset,omitempty"`
-	Pulled    int64 `json:"pullOffset"` // 5.x tools show what lies between it and Offset as in flight
-}
-
 func encodeProgress(x *exchange, progress broker.Progress) *remoting.Command {
-	var entries []remoting.QueueEntry[groupProgress]
+	var entries []remoting.QueueEntry[remoting.Progress]
 	for _, q := range progress.Queues {
-		entries = append(entries, queueEntry(x.c.s, q.Topic, q.ID, groupProgress{
+		entries = append(entries, queueEntry(x.c.s, q.Topic, q.ID, remoting.Progress{
 			MaxOffset: q.End, Offset: q.Offset, LastTime: q.LastTime, MinOffset: q.MinOffset, Lag: q.Lag(), NoOffset: !q.HasOffset, Pulled: q.Offset,
 		}))
 	}

@@ -17,7 +17,7 @@ func wantLag(t *testing.T, n *node, want int64) {
 	for l := range n.broker.Backlogs() {
 		backlogs += l.Lag()
 	}
-	for _, q := range must(remoting.ParseOffsetTable[groupProgress](c.ok(request(remoting.GetConsumeStats, "consumerGroup", "g")).Body))(t) {
+	for _, q := range must(remoting.ParseOffsetTable[remoting.Progress](c.ok(request(remoting.GetConsumeStats, "consumerGroup", "g")).Body))(t) {
 		stats += q.Value.Lag
 	}
 	sum := func(lags map[string]int64) (total int64) {

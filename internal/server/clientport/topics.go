@@ -88,17 +88,10 @@ func encodeTopics(_ *exchange, topics map[string]broker.TopicInfo) *remoting.Com
 	return versionedTable("topicConfigTable", configsOf(topics))
 }
 
-// queueStats is RocketMQ's TopicOffset.
-type queueStats struct {
-	LastTime  int64 `json:"lastUpdateTimestamp"`
-	MaxOffset int64 `json:"maxOffset"`
-	MinOffset int64 `json:"minOffset"`
-}
-
 func encodeTopicStats(x *exchange, queues []broker.QueueStats) *remoting.Command {
-	var entries []remoting.QueueEntry[queueStats]
+	var entries []remoting.QueueEntry[remoting.QueueStats]
 	for id, q := range queues {
-		entries = append(entries, queueEntry(x.c.s, x.topic(), int32(id), queueStats{q.LastTime, q.MaxOffset, q.MinOffset}))
+		entries = append(entries, queueEntry(x.c.s, x.topic(), int32(id), remoting.QueueStats{LastTime: q.LastTime, MaxOffset: q.MaxOffset, MinOffset: q.MinOffset}))
 	}
 	return offsetTable("", entries)
 }

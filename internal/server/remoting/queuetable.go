@@ -67,3 +67,24 @@ func ParseOffsetTable[V any](body []byte) (entries []QueueEntry[V], err error) {
 	}
 	return entries, nil
 }
+
+// QueueStats is what one queue holds: RocketMQ's TopicOffset. LastTime is in milliseconds, and 0 if it is empty.
+type QueueStats struct {
+	LastTime  int64 `json:"lastUpdateTimestamp"`
+	MaxOffset int64 `json:"maxOffset"`
+	MinOffset int64 `json:"minOffset"`
+}
+
+// Progress is how far a group has come in one queue: RocketMQ's OffsetWrapper, and three members of dlnode's own.
+type Progress struct {
+	MaxOffset int64 `json:"brokerOffset"`
+	Offset    int64 `json:"consumerOffset"`
+	LastTime  int64 `json:"lastTimestamp"` // of the message before Offset, in milliseconds; 0 if there is none
+	MinOffset int64 `json:"minOffset"`
+	Lag       int64 `json:"lag"`
+	NoOffset  bool  `json:"noOffset,omitempty"`
+	Pulled    int64 `json:"pullOffset"` // 5.x tools show what lies between it and Offset as in flight
+}
+
+// LagFrom returns what Lag would be after a reset to an offset.
+func (p Progress) LagFrom(offset int64) int64 { return max(p.MaxOffset-max(offset, p.MinOffset), 0) }

@@ -86,15 +86,9 @@ func (c *Client) TopicConsumers(ctx context.Context, topic string) ([]string, er
 	return body.GroupList, err
 }
 
-// QueueStats is what one queue holds. LastTime is in milliseconds, and 0 if it is empty.
-type QueueStats struct {
-	MinOffset, MaxOffset int64
-	LastTime             int64 `json:"lastUpdateTimestamp"`
-}
-
 // TopicStats returns a topic's queues, in order.
-func (c *Client) TopicStats(ctx context.Context, topic string) ([]remoting.QueueEntry[QueueStats], error) {
-	return offsetTable[QueueStats](c.read(ctx, remoting.NewCommand(remoting.GetTopicStats, "topic", topic)))
+func (c *Client) TopicStats(ctx context.Context, topic string) ([]remoting.QueueEntry[remoting.QueueStats], error) {
+	return offsetTable[remoting.QueueStats](c.read(ctx, remoting.NewCommand(remoting.GetTopicStats, "topic", topic)))
 }
 
 func offsetTable[V any](resp *remoting.Command, err error) ([]remoting.QueueEntry[V], error) {
@@ -145,23 +139,10 @@ func (c *Client) DescribeGroups(ctx context.Context, names ...string) (all []bro
 	return all, nil
 }
 
-// Progress is how far a group has come in one queue.
-type Progress struct {
-	MinOffset int64
-	MaxOffset int64 `json:"brokerOffset"`
-	Offset    int64 `json:"consumerOffset"`
-	NoOffset  bool
-	Lag       int64
-	LastTime  int64 `json:"lastTimestamp"` // of the message before Offset, in milliseconds; 0 if there is none
-}
-
-// LagFrom returns what Lag would be after a reset to an offset.
-func (p Progress) LagFrom(offset int64) int64 { return max(p.MaxOffset-max(offset, p.MinOffset), 0) }
-
 // Progress covers a topic's queues, or if topic is "" those of every topic that the group reads.
-func (c *Client) Progress(ctx context.Context, consumerGroup, topic string) ([]remoting.QueueEntry[Progress], error) {
+func (c *Client) Progress(ctx context.Context, consumerGroup, topic string) ([]remoting.QueueEntry[remoting.Progress], error) {
 	req := remoting.NewCommand(remoting.GetConsumeStats, "consumerGroup", consumerGroup, "topic", topic)
-	return offsetTable[Progress](c.read(ctx, req))
+	return offsetTable[remoting.Progress](c.read(ctx, req))
 }
 
 // A Target is where a reset takes a group.
