@@ -257,7 +257,7 @@ func TestPullsOfAConsumerThatHasGoneAreNotLogged(t *testing.T) {
 	c.ok(sendReq("T", "m"))
 	c.start(longPoll("T", 1))
 	c.sync()
-	n.server.connections()[0].Writer.Close() // as after a write that has failed
+	n.server.connections()[0].Close() // its Writer, as after a write that has failed
 	c.Close()
 	eventually(t, "the connection has ended", func() bool { return len(n.server.connections()) == 0 })
 	if got := log.count("refused"); got > 0 {
