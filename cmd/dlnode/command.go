@@ -2,10 +2,13 @@ package main
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
-	"regexp"
+	"os"
 	"slices"
+	"strconv"
 	"strings"
+	"time"
 
 	"github.com/urfave/cli/v2"
 	"github.com/xrash/smetrics"
@@ -118,23 +121,52 @@ func checkCommandLine(c *cli.Context) error {
 	return usagef("%s takes no argument, but got %q%s", c.Command.Name, word, hint)
 }
 
-// unparsed matches the flag package's error for a value, which does not say what is wanted.
-var unparsed = regexp.MustCompile(`^invalid value (".*") for flag -(\S+): parse error$`)
-
+// onUsageError improves on the flag package's error, which does not say what is wanted.
+// That error has no type to tell the flag by, so this looks for it on the command line.
 func onUsageError(c *cli.Context, err error, _ bool) error {
-	if m := unparsed.FindStringSubmatch(err.Error()); m != nil {
-		want := "a whole number"
-		if m[2] == "timeout" || m[2] == "duration" {
-			want = "a time with its unit, such as 10s"
-		}
-		return usagef("--%s: %s: want %s", m[2], m[1], want)
+	args := os.Args[1:]
+	if c.Command.Name != c.App.Name {
+		args = c.Lineage()[1].Args().Tail()
 	}
-	if name, ok := strings.CutPrefix(err.Error(), "flag provided but not defined: -"); ok {
-		if hint := didYouMean("--"+name, flagNames(c.Command.Flags)); hint != "" {
-			return usagef("%w%s", err, hint)
+	for len(args) > 0 && strings.HasPrefix(args[0], "-") {
+		name, value, joined := strings.Cut(strings.TrimLeft(args[0], "-"), "=")
+		i := slices.IndexFunc(c.Command.Flags, func(f cli.Flag) bool { return slices.Contains(f.Names(), name) })
+		if i < 0 {
+			if hint := didYouMean("--"+name, flagNames(c.Command.Flags)); hint != "" {
+				return usagef("%w%s", err, hint)
+			}
+			break
+		}
+		f := c.Command.Flags[i]
+		args = args[1:]
+		if f.(cli.DocGenerationFlag).TakesValue() && !joined {
+			if len(args) == 0 {
+				break
+			}
+			value, args = args[0], args[1:]
+		}
+		if want := wantedInstead(f, value); want != "" {
+			return usagef("--%s: %q: want %s", name, value, want)
 		}
 	}
 	return usagef("%w; see %s --help", err, c.Command.HelpName)
+}
+
+// wantedInstead says what a flag takes, or is empty if it takes this value.
+func wantedInstead(f cli.Flag, value string) string {
+	switch f := f.(type) {
+	case *envFlag:
+		return wantedInstead(f.valueFlag, value)
+	case *cli.DurationFlag:
+		if _, err := time.ParseDuration(value); err != nil {
+			return "a time with its unit, such as 10s"
+		}
+	case *cli.IntFlag, *cli.Int64Flag:
+		if _, err := strconv.ParseInt(value, 0, 64); errors.Is(err, strconv.ErrSyntax) {
+			return "a whole number"
+		}
+	}
+	return ""
 }
 
 // unknownCommand is the error for a first word that names no command.
