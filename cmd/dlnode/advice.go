@@ -9,6 +9,7 @@ import (
 
 	"dlnode/internal/base/certs"
 	"dlnode/internal/base/disk"
+	"dlnode/internal/broker/refusal"
 	"dlnode/internal/server/remoting"
 	"dlnode/internal/tool/client"
 	"dlnode/store"
@@ -24,21 +25,25 @@ func (a advised) Unwrap() error { return a.error }
 
 const rightPort = "Check that --server is a node's client port, and not its peer, HA or HTTP port"
 
-var refusalAdvice = map[client.Refusal]string{
-	client.Unsigned:         "This node has an ACL: set DLNODE_ACCESS_KEY and DLNODE_SECRET_KEY.",
-	client.UnknownAccessKey: "Check DLNODE_ACCESS_KEY or --access-key against the node's ACL file.",
-	client.WrongSignature:   "Check DLNODE_SECRET_KEY or --secret-key against the node's ACL file.",
-	client.NotAdmin:         "Use an account that has admin: true in the node's ACL file.",
-	client.NotPermitted:     "Grant that in the account's topicPerms or groupPerms, which nodes reread by themselves, or use another account.",
-	client.NeedsTLS:         "Add --tls, or --tls-ca FILE if a private authority signed the node's certificate.",
-	client.NoLeader:         "A majority of the members must be up. See which are: dlnode status",
-	client.NoMessage:        "For a message that waits or has expired, or to search by a producer's id or in every topic, try: dlnode trace",
+var causeAdvice = map[refusal.Cause]string{
+	refusal.Unsigned:       "This node has an ACL: set DLNODE_ACCESS_KEY and DLNODE_SECRET_KEY.",
+	refusal.UnknownKey:     "Check DLNODE_ACCESS_KEY or --access-key against the node's ACL file.",
+	refusal.WrongSignature: "Check DLNODE_SECRET_KEY or --secret-key against the node's ACL file.",
+	refusal.NotAdmin:       "Use an account that has admin: true in the node's ACL file.",
+	refusal.NoRight:        "Grant that in the account's topicPerms or groupPerms, which nodes reread by themselves, or use another account.",
+	refusal.NeedsTLS:       "Add --tls, or --tls-ca FILE if a private authority signed the node's certificate.",
+	refusal.Leaderless:     "A majority of the members must be up. See which are: dlnode status",
+	refusal.NoMessage:      "For a message that waits or has expired, or to search by a producer's id or in every topic, try: dlnode trace",
 }
 
 // advice says what to do about an error, or is empty.
 func advice(err error) string {
 	if a, ok := errors.AsType[advised](err); ok {
 		return a.next
+	}
+	cause := refusal.CauseOf(err)
+	if answer, ok := errors.AsType[*client.Error](err); ok {
+		cause = answer.Cause
 	}
 	switch op, isNet := errors.AsType[*net.OpError](err); {
 	case is[usageError](err):
@@ -63,10 +68,8 @@ func advice(err error) string {
 		return "See the groups with dlnode group list, or make it with dlnode group create."
 	case client.HasCode(err, remoting.NotSupported):
 		return "That server, or its leader, is a Java broker."
-	case client.RefusalOf(err) != client.OtherRefusal:
-		return refusalAdvice[client.RefusalOf(err)]
-	case errors.Is(err, store.ErrNotFound):
-		return refusalAdvice[client.NoMessage]
+	case causeAdvice[cause] != "":
+		return causeAdvice[cause]
 	case errors.Is(err, store.ErrNotAStore):
 		return "Name the directory that a node got as --store or storePathRootDir."
 	case errors.Is(err, certs.ErrHandshake):

@@ -16,7 +16,9 @@ import (
 const maxGrants = 4096
 
 // Deny refuses a request for the sake of access control.
-func Deny(why error) error { return refusal.New(refusal.Denied, "access denied: %v", why) }
+func Deny(why error) error {
+	return &refusal.Error{Kind: refusal.Denied, Cause: cmp.Or(refusal.CauseOf(why), refusal.NoRight), Text: "access denied: " + why.Error()}
+}
 
 // ErrNotNode is why a client may not make a request that is for nodes.
 var ErrNotNode = errors.New("only the nodes of this group may make that request")

@@ -22,7 +22,6 @@ const (
 )
 
 var (
-	errNoLeader = errors.New("the group has no leader")
 	errStopping = errors.New("this node is shutting down")
 	errOvertook = errors.New("the leader changed and a later request was stored first")
 

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"dlnode/internal/base/wait"
+	"dlnode/internal/broker/refusal"
 )
 
 const (
@@ -154,7 +155,7 @@ func (l *lane) start(j *Job, to leader, up *upstream) (blocking func()) {
 	b := l.c.b
 	switch {
 	case l.c.handedBack.Load():
-		j.giveUp(errNoLeader)
+		j.giveUp(refusal.ErrNoLeader)
 	case to.local:
 		return j.kind.lead(j)
 	case !to.known() && b.onSlave():
@@ -164,10 +165,10 @@ func (l *lane) start(j *Job, to leader, up *upstream) (blocking func()) {
 			ctx, cancel := context.WithDeadline(b.ctx, j.deadline)
 			defer cancel()
 			_, _, _ = b.store.WaitLeader(ctx) // the next attempt looks for itself
-			j.Retry(errNoLeader)
+			j.Retry(refusal.ErrNoLeader)
 		}
 	case l.c.conn.Forwarded: // a request takes one hop at most, so it cannot go in circles
-		j.giveUp(errNoLeader)
+		j.giveUp(refusal.ErrNoLeader)
 	case mustFollowHandOver(j):
 		j.Retry(errHandingOver)
 	case up == nil:
@@ -193,7 +194,7 @@ func (l *lane) awaitInFlight() {
 	}
 	j := l.takeNext()
 	l.mu.Unlock()
-	j.giveUp(errNoLeader)
+	j.giveUp(refusal.ErrNoLeader)
 }
 
 func (l *lane) wake() {

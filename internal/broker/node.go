@@ -159,7 +159,7 @@ func membersRefusal(err error) error {
 	case errors.Is(err, store.ErrUnknownOutcome):
 		return refusal.Because(refusal.UnknownOutcome, err)
 	case errors.Is(err, store.ErrNotLeader):
-		return refusal.Because(refusal.Unavailable, errNoLeader)
+		return refusal.Because(refusal.Unavailable, refusal.ErrNoLeader)
 	}
 	return err
 }

@@ -86,7 +86,7 @@ func fromLog[Q, A any](r rule[Q], h handler[Q, A]) *Op[Q, A] {
 	here, leader := onThisNode(r, h), onLeaderOrHere(r, func(j *Job, req Q) (A, error) {
 		answer, err := h(j, req)
 		if j.leaderless && refusal.Is(err, refusal.NoTopic) { // it may only be unknown here
-			err = refusal.Because(refusal.Unavailable, errNoLeader)
+			err = refusal.Because(refusal.Unavailable, refusal.ErrNoLeader)
 		}
 		return answer, err
 	})

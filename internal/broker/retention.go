@@ -30,7 +30,7 @@ func (r retentionReaders) Decide(ctx context.Context, decide func([]retention.Un
 	}
 	switch leader, self, ok := b.store.Leader(); {
 	case !ok:
-		return errNoLeader
+		return refusal.ErrNoLeader
 	case self:
 		b.writer.Exclusively(func() {
 			if err = b.store.ConfirmLeader(ctx); err == nil {

@@ -15,6 +15,15 @@ import (
 	"dlnode/internal/base/record"
 )
 
+// The refusals that a caller mends with other keys.
+var (
+	ErrUnsigned = errors.New("the request has no access key")
+	// ErrUnknownKey does not repeat the key, since users mix up their two keys.
+	ErrUnknownKey     = errors.New("no account has the request's access key")
+	ErrWrongSignature = errors.New("the signature does not match")
+	ErrNotAdmin       = errors.New("not an admin's")
+)
+
 // Perm is a set of permissions. The empty one is RocketMQ's DENY.
 type Perm uint8
 
@@ -71,7 +80,7 @@ var whitelisted = &Account{admin: true}
 // Admin refuses an account that is not an administrator's.
 func (a *Account) Admin() error {
 	if !a.admin {
-		return fmt.Errorf("access key %q is not an admin's", a.key)
+		return fmt.Errorf("access key %q is %w", a.key, ErrNotAdmin)
 	}
 	return nil
 }
@@ -147,8 +156,6 @@ type Caller struct {
 // AccessKey returns the account that the caller named, if there is such an account.
 func (c Caller) AccessKey() string { return c.key }
 
-var errUnsigned = errors.New("the request has no access key")
-
 // Screen refuses a request that its header alone shows to be a stranger's.
 // An invalid addr is on no whitelist.
 func (r *Rules) Screen(req Request, addr netip.Addr) error {
@@ -156,10 +163,9 @@ func (r *Rules) Screen(req Request, addr netip.Addr) error {
 	case r.accounts[key] != nil || r.white.has(addr):
 		return nil
 	case key == "":
-		return errUnsigned
+		return ErrUnsigned
 	}
-	// It is not repeated: users mix up their two keys.
-	return errors.New("no account has the request's access key")
+	return ErrUnknownKey
 }
 
 // Identify finds out who sent a request.
@@ -191,9 +197,9 @@ func (r *Rules) Account(c Caller) (*Account, error) {
 	case r.white.has(c.addr), a != nil && a.white.has(c.addr):
 		return whitelisted, nil
 	case a == nil:
-		return nil, errUnsigned
+		return nil, ErrUnsigned
 	case a.secret != c.secret:
-		return nil, fmt.Errorf("the signature does not match access key %q", a.key)
+		return nil, fmt.Errorf("%w access key %q", ErrWrongSignature, a.key)
 	default:
 		return a, nil
 	}

@@ -39,21 +39,22 @@ const (
 	ConsumerTimeout
 )
 
-// Error is a refusal. It wraps nothing, so that its cause cannot be mistaken for the store's word on a write.
+// Error is a refusal. It wraps nothing, so that the error behind it cannot be mistaken for the store's word on a write.
 type Error struct {
-	Kind Kind
-	Text string
+	Kind  Kind
+	Cause Cause
+	Text  string
 }
 
 func (e *Error) Error() string { return e.Text }
 
 // New formats a refusal.
 func New(kind Kind, format string, args ...any) error {
-	return &Error{kind, fmt.Sprintf(format, args...)}
+	return &Error{Kind: kind, Text: fmt.Sprintf(format, args...)}
 }
 
 // Because turns an error into a refusal.
-func Because(kind Kind, cause error) error { return &Error{kind, cause.Error()} }
+func Because(kind Kind, err error) error { return &Error{kind, CauseOf(err), err.Error()} }
 
 // KindOf returns the kind of an error that is not nil.
 func KindOf(err error) Kind {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"strings"
 
 	"dlnode/internal/broker/refusal"
 	"dlnode/internal/server/remoting"
@@ -41,24 +42,22 @@ func failure(err error) *remoting.Command {
 		resp.Add(retryField, "true")
 	case refusal.UnknownOutcome:
 		resp.MarkUnknownOutcome()
-	case refusal.Denied:
-		resp.Add(deniedField, "true")
+	}
+	if cause := refusal.CauseOf(err); cause != "" {
+		resp.Add(remoting.CauseField, string(cause))
 	}
 	return resp
 }
 
-// deniedField lets a follower tell a denial from any other SystemError.
-const deniedField = "denied"
-
 // errorOf is the inverse of failure, for the answer to a request that did not come as a frame.
 func errorOf(resp *remoting.Command) error {
-	kind := refusal.Failed
+	kind, cause := refusal.Failed, refusal.Cause(strings.Clone(resp.Get(remoting.CauseField)))
 	switch {
 	case resp.Code == remoting.Success:
 		return nil
 	case resp.IsUnknownOutcome():
 		kind = refusal.UnknownOutcome
-	case resp.Get(deniedField) != "":
+	case cause.IsDenial():
 		kind = refusal.Denied
 	case resp.Code == remoting.ServiceNotAvailable:
 		kind = refusal.Unavailable
@@ -69,7 +68,7 @@ func errorOf(resp *remoting.Command) error {
 			}
 		}
 	}
-	return refusal.New(kind, "%s", resp.Remark)
+	return &refusal.Error{Kind: kind, Cause: cause, Text: strings.Clone(resp.Remark)}
 }
 
 // storedCode returns the response code of a send that has receipts.

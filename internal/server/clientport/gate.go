@@ -23,8 +23,6 @@ const (
 	tlsHandshake = 0x16
 )
 
-var errNeedsTLS = errors.New("this broker takes only TLS connections: its tls.server.mode is enforcing")
-
 // gate is a connection's way in. Only its reader uses it, but for the parts that say otherwise.
 type gate struct {
 	stream  io.ReadWriter // the socket, or TLS over it
@@ -137,7 +135,7 @@ func (c *conn) takeSlot(req *remoting.Command) error {
 	claims := !c.s.opts.Security.knowsNodes() && table[req.Code].audience == broker.Nodes
 	switch {
 	case g.inClear:
-		return errNeedsTLS
+		return refusal.ErrNeedsTLS
 	case g.slot != nodeSlot && (claims || c.identity.node.Load()) && slots.move(c, nodeSlot):
 	case g.slot != waitingSlot, req.Code == remoting.ProveNode, slots.move(c, clientSlot):
 	default:

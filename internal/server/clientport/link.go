@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"strings"
 	"sync/atomic"
 
 	"github.com/hashicorp/go-hclog"
@@ -137,7 +136,7 @@ func isAnswer(j *broker.Job, resp *remoting.Command, err error) bool {
 	case err != nil:
 		j.Lost(fmt.Errorf("lost the leader: %w", err))
 	case resp.Code == remoting.ServiceNotAvailable && resp.Get(retryField) != "":
-		j.Retry(errors.New(strings.Clone(resp.Remark)))
+		j.Retry(errorOf(resp))
 	default:
 		return true
 	}

@@ -91,6 +91,9 @@ const (
 	GroupNotExist           = 26
 )
 
+// CauseField names why a request was refused, where the response code does not. Only dlnode sends and reads it.
+const CauseField = "cause"
+
 // A SystemError response to a write that may have been stored has outcomeField. Stock clients show only its
 // remark, which therefore begins with OutcomeUnknown. A send with code 10, 11 or 12 was stored, but not as safely
 // as the broker is set to. Every other failed write was certainly not stored.

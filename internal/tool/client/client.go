@@ -13,6 +13,7 @@ import (
 	"net"
 	"sync"
 
+	"dlnode/internal/broker/refusal"
 	"dlnode/internal/server/remoting"
 	"dlnode/store"
 )
@@ -70,6 +71,8 @@ type Error struct {
 	Remark string
 	// UnknownOutcome says that the write may have been made all the same.
 	UnknownOutcome bool
+	// Cause is empty unless the node has named one.
+	Cause refusal.Cause
 }
 
 func (e *Error) Error() string { return fmt.Sprintf("%s (code %d)", e.Remark, e.Code) }
@@ -112,7 +115,7 @@ func (c *Client) call(ctx context.Context, req *remoting.Command, unanswered err
 		return nil, fmt.Errorf("%w: %w from %s: %w", unanswered, ErrNoAnswer, c.addr, err)
 	}
 	if resp.Code != remoting.Success {
-		return resp, &Error{resp.Code, resp.Remark, resp.IsUnknownOutcome()}
+		return resp, &Error{resp.Code, resp.Remark, resp.IsUnknownOutcome(), refusal.Cause(resp.Get(remoting.CauseField))}
 	}
 	return resp, nil
 }
