@@ -68,6 +68,14 @@ linters:
             dlnode/internal/storage, dlnode/store, dlnode/internal/migrate, dlnode/internal/broker, dlnode/internal/server,
             dlnode/internal/node, dlnode/internal/tool, dlnode/dlnodetest]
           <<: *nothing-above
+        # The examples, and any folder that has not been given a layer above, get only what a user's program gets.
+        unplaced:
+          files: ["$all", "!$test", "!${config-path}/cmd/**", "!${config-path}/test/**", "!${config-path}/bench/**",
+            "!${config-path}/{dledger,transport,fsm,commitlog,cq,index,store,dlnodetest}/**",
+            "!${config-path}/internal/{base,storage,migrate,broker,server,node,tool}/**"]
+          list-mode: lax
+          allow: [dlnode/store, dlnode/dlnodetest]
+          deny: [{pkg: dlnode/, desc: give this folder a layer in .golangci.yml}]
     errcheck:
       exclude-functions:
         - fmt.Fprint
