@@ -73,7 +73,7 @@ func (c *Conn) Admit(role Role, challenge, answer string) error {
 		return nil
 	case answer == "":
 		return fmt.Errorf("%s %w: turn ACL on there, with the same ACL file; "+
-			"or, for a Java broker or an earlier dlnode, add that address to globalWhiteRemoteAddresses", addr, ErrUnproved)
+			"or, for a Java broker, add that address to globalWhiteRemoteAddresses", addr, ErrUnproved)
 	default:
 		return fmt.Errorf("%s %w: give both nodes' ACL files an admin account with the same secret key, and with SUB on every topic", addr, ErrUnproved)
 	}
