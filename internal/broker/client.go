@@ -41,7 +41,7 @@ type Client struct {
 	resets  resetNotes
 
 	// handedBack is set once a forwarded request has gone back to the follower.
-	// All later ones follow it, lest they overtake it; the follower dials again.
+	// All later ones follow it, so that none overtakes it; the follower dials again.
 	handedBack atomic.Bool
 	replica    atomic.Bool // another replica polls this one over it
 	announced  time.Time   // when the sweep last took its membership to the leader

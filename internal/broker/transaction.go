@@ -46,8 +46,8 @@ var endTransactionJob = jobKind{lead: func(j *Job) func() {
 	}
 }}
 
-// checkHalf holds the end of a transaction to the right to send its half. It needs a
-// leader that is current, lest a half that it has yet to see be ended unchecked.
+// checkHalf lets a caller end a transaction only if it may send the half message. It needs a
+// leader that is current: one that has yet to see the half would let it be ended unchecked.
 func checkHalf(j *Job, pos int64) error {
 	records, err := lookup(j.b, pos)
 	if err != nil {

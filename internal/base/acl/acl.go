@@ -87,19 +87,19 @@ func (a *Account) Admin() error {
 
 // May refuses a right that the account lacks. An admin has all, unless it lists any topic or group.
 func (a *Account) May(r Right) error {
-	kind, listed, held := "topic", a.topics, a.defaultTopic
+	kind, listed, granted := "topic", a.topics, a.defaultTopic
 	if r.Group {
-		kind, listed, held = "group", a.groups, a.defaultGroup
+		kind, listed, granted = "group", a.groups, a.defaultGroup
 	}
 	if perm, ok := listed[r.Name]; ok {
-		held = perm
+		granted = perm
 	} else if r.Implied || a.admin && len(a.topics)+len(a.groups) == 0 {
 		return nil
 	}
 	if !r.Group && r.Name == TraceTopic {
-		held |= Pub
+		granted |= Pub
 	}
-	if held&r.Perm == 0 {
+	if granted&r.Perm == 0 {
 		return fmt.Errorf("access key %q has no %v permission on %s %.255q", a.key, r.Perm, kind, r.Name)
 	}
 	return nil

@@ -49,7 +49,7 @@ func (k *Keeper) contest(q schema.GroupQueue, l lock) {
 	}
 }
 
-// endContest must come before any other change to a lock, lest the contest outlast it.
+// endContest must come before any other change to a lock, or the contest would outlast the change.
 func (k *Keeper) endContest(q schema.GroupQueue) {
 	if k.locks[q.Group][q.Queue()].contested {
 		k.changes = append(k.changes, store.MetaChange{Table: contestedTable, Key: q.Key(), Delete: true})

@@ -44,8 +44,8 @@ func (e *evidence) message(only string) Message {
 	case e.queued != nil:
 		shown, m.Verdict = e.queued, verdict(Stored, "it is in its queue")
 		m.ID, m.QueueID, m.QueueOffset, m.StoreTime = shown.ID, &shown.QueueID, &shown.QueueOffset, shown.StoreTime
-	case e.held != nil:
-		m.ID, m.QueueID, m.StoreTime, m.Verdict = shown.ID, &e.home.id, shown.StoreTime, e.heldBack(e.held[len(e.held)-1])
+	case e.pending != nil:
+		m.ID, m.QueueID, m.StoreTime, m.Verdict = shown.ID, &e.home.id, shown.StoreTime, e.undelivered(e.pending[len(e.pending)-1])
 	case e.minPos > 0 && e.blind == "":
 		m.ID, m.Verdict = shown.get("ORIGIN_MESSAGE_ID"), expired
 	default:
@@ -72,8 +72,8 @@ func (e *evidence) message(only string) Message {
 	return m
 }
 
-// heldBack judges a message that has not reached its queue, as far as was found.
-func (e *evidence) heldBack(r *instance) Verdict {
+// undelivered judges a message that has not reached its queue, as far as was found.
+func (e *evidence) undelivered(r *instance) Verdict {
 	doubt := e.blind
 	if e.readers.DeletedAt > r.Pos {
 		doubt = "its topic has been deleted since it was sent"
@@ -183,7 +183,7 @@ func (e *evidence) retried(g *Group, r broker.QueueReader, retry *instance) {
 		g.Verdict = verdict(DeadLettered, "%s; it is in %s since %s", failed, retry.bound.topic, retry.StoreTime.Format(time.RFC3339))
 	case e.blind != "":
 		g.Verdict = unknown(e.blind, Retrying, Consumed, DeadLettered)
-	case retry.held():
+	case retry.isPending():
 		g.Verdict = Verdict{State: Retrying, Detail: failed + "; the next is " + e.due(retry.Due), Due: retry.Due}
 	case c.NoOffset || c.Offset <= retry.QueueOffset:
 		waiting(g, r, c, retry, Retrying, failed+"; it is in "+retry.Topic+"; ")

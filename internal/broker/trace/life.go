@@ -16,7 +16,7 @@ import (
 // An instance is one record of a message.
 type instance struct {
 	broker.Copy
-	bound queue  // where consumers get it, which is elsewhere while it is held
+	bound queue  // where consumers get it, which is elsewhere while it is pending
 	group string // whose retry or dead letter it is
 }
 
@@ -36,7 +36,7 @@ func newInstance(c broker.Copy) *instance {
 
 func (r *instance) get(property string) string { return store.Properties(r.Properties).Get(property) }
 
-func (r *instance) held() bool { return r.Topic != r.bound.topic }
+func (r *instance) isPending() bool { return r.Topic != r.bound.topic }
 
 func (r *instance) keys() []string {
 	return strings.FieldsFunc(r.get("KEYS"), func(c rune) bool { return c == ' ' })
@@ -55,35 +55,35 @@ func (r *instance) sameSend(o *instance) bool {
 	return r.get("UNIQ_KEY") == o.get("UNIQ_KEY") && r.BornTime == o.BornTime && r.bound == o.bound
 }
 
-// settles reports whether r is what became of a record that was held.
-func (r *instance) settles(held *instance) bool {
-	if !r.sameSend(held) {
+// settles reports whether r is what became of a record that was pending.
+func (r *instance) settles(pending *instance) bool {
+	if !r.sameSend(pending) {
 		return false
 	}
 	mark := r.get(deferred.MarkProperty)
 	switch {
 	case mark == "": // the Java broker's, which also stores a half again for each check
-		return r.get(deferred.RealTopic) != "" && (!r.held() || r.get(deferred.CheckTimes)+r.get(deferred.FirstOffset) != "")
-	case r.held() && r.Topic != deferred.DiscardTopic:
+		return r.get(deferred.RealTopic) != "" && (!r.isPending() || r.get(deferred.CheckTimes)+r.get(deferred.FirstOffset) != "")
+	case r.isPending() && r.Topic != deferred.DiscardTopic:
 		return false
-	case held.Topic == store.ScheduleTopic:
-		return mark == fmt.Sprintf("%d:%d", held.QueueID, held.QueueOffset)
-	case held.Topic == deferred.TimerTopic:
-		return strings.HasPrefix(mark, fmt.Sprintf("%c:%d:", deferred.Delivery, held.QueueOffset))
+	case pending.Topic == store.ScheduleTopic:
+		return mark == fmt.Sprintf("%d:%d", pending.QueueID, pending.QueueOffset)
+	case pending.Topic == deferred.TimerTopic:
+		return strings.HasPrefix(mark, fmt.Sprintf("%c:%d:", deferred.Delivery, pending.QueueOffset))
 	}
-	return r.PreparedPos == held.Pos
+	return r.PreparedPos == pending.Pos
 }
 
 // A life is the records of one message, each kind in the order of the log.
 type life struct {
-	home    queue // its id is 0 if only retries are left
-	held    []*instance
+	home    queue       // its id is 0 if only retries are left
+	pending []*instance // its copies as a delayed, timed or half message
 	queued  *instance
 	retries []*instance // and dead letters, of all groups
 }
 
 func (l *life) records() []*instance {
-	return slices.DeleteFunc(slices.Concat(l.held, []*instance{l.queued}, l.retries), func(r *instance) bool { return r == nil })
+	return slices.DeleteFunc(slices.Concat(l.pending, []*instance{l.queued}, l.retries), func(r *instance) bool { return r == nil })
 }
 
 func (l *life) first() *instance { return l.records()[0] }
@@ -92,7 +92,7 @@ func (l *life) first() *instance { return l.records()[0] }
 func (l *life) owns(retry *instance) bool {
 	origin, unique := retry.get("ORIGIN_MESSAGE_ID"), l.first().get("UNIQ_KEY")
 	switch {
-	case l.home.topic != retry.get("RETRY_TOPIC"), l.queued == nil && l.held != nil, unique != retry.get("UNIQ_KEY"):
+	case l.home.topic != retry.get("RETRY_TOPIC"), l.queued == nil && l.pending != nil, unique != retry.get("UNIQ_KEY"):
 		return false
 	case origin == "" || origin == unique:
 		return unique != ""
@@ -110,7 +110,7 @@ func assemble(copies []broker.Copy) (lives []*life) {
 		var l *life
 		for _, earlier := range lives {
 			if r.group != "" && earlier.owns(r) ||
-				r.group == "" && l == nil && earlier.queued == nil && earlier.held != nil && r.settles(earlier.held[len(earlier.held)-1]) {
+				r.group == "" && l == nil && earlier.queued == nil && earlier.pending != nil && r.settles(earlier.pending[len(earlier.pending)-1]) {
 				l = earlier
 			}
 		}
@@ -123,8 +123,8 @@ func assemble(copies []broker.Copy) (lives []*life) {
 		switch {
 		case r.group != "":
 			l.retries = append(l.retries, r)
-		case r.held():
-			l.held = append(l.held, r)
+		case r.isPending():
+			l.pending = append(l.pending, r)
 		default:
 			l.queued = r
 		}

@@ -248,9 +248,9 @@ func setDiskPercent(c *Config, text string) error {
 	if err != nil || percent < 0 || percent > 100 {
 		return errUnacceptable
 	}
-	held := min(max(percent, 10), 95)
-	if c.Store.Retention.DiskPercent = held; held != percent {
-		return &ruling{Honoured, fmt.Sprintf("taken as %d, as Java takes it", held)}
+	clamped := min(max(percent, 10), 95)
+	if c.Store.Retention.DiskPercent = clamped; clamped != percent {
+		return &ruling{Honoured, fmt.Sprintf("taken as %d, as Java takes it", clamped)}
 	}
 	return nil
 }

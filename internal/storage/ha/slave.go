@@ -62,7 +62,7 @@ type slave struct {
 	lineage     string        // its log's
 	masterFound chan struct{} // wakes serveReadsLoop
 	// diverged is the last divergence, until a comparison succeeds. It is kept
-	// on disk, lest a master that has since expired the difference seem to be merely ahead.
+	// on disk: a master that has since expired the part that differs would seem to be merely ahead.
 	diverged   string
 	lastWarned time.Time
 	replica    bool                      // replicaFile exists
