@@ -52,6 +52,42 @@ const (
 	GetTopicConfig     = 351
 )
 
+// Request codes of locks, filters, replies, and of what tools ask about clients.
+const (
+	LockQueues             = 41
+	UnlockQueues           = 42
+	CheckFilter            = 46
+	GetConsumerConnections = 203
+	GetProducerConnections = 204
+	ResetClientOffsets     = 220 // from the broker to a client
+	GetConsumerInfo        = 307 // the broker passes it on to a client
+	ConsumeDirectly        = 309 // likewise
+	SendReply              = 324
+	SendReplyV2            = 325
+	PushReply              = 326 // from the broker to a client
+)
+
+// Request codes that tools make of a name server, or of a broker about itself.
+const (
+	GetBrokerConfig  = 26
+	PutKV            = 100
+	GetKV            = 101
+	DeleteKV         = 102
+	ListKV           = 219
+	GetClusterTopics = 224
+	GetSystemTopics  = 304
+	ViewStats        = 315
+)
+
+// Request codes of a Java slave, beside GetTopicConfigs and GetGroupConfigs. The last three are 5.x's.
+const (
+	GetAllOffsets      = 43
+	GetDelayOffsets    = 45
+	GetTimerCheckpoint = 60
+	GetTimerMetrics    = 61
+	GetRequestModes    = 402
+)
+
 // PreviewReset is dlnode's own: a ResetOffsets that stores nothing. A field
 // would not do, since a broker that did not know it would reset.
 const PreviewReset = 9010
@@ -67,6 +103,29 @@ const (
 
 // ProveNode is dlnode's own: a node asks another for a challenge, and then answers it.
 const ProveNode = 9050
+
+// dlnode's own requests for tools. Their answers are the JSON of the types in package broker, and have only what the sender may read.
+const (
+	FindCopies     = 9060 // fields topic (optional), and key or offset; answered with Copies
+	GetReaders     = 9061 // fields topic, queueId and consumerGroup (optional); answered with Readers
+	DescribeGroups = 9062 // its body is a list of names; answered with a GroupState for each
+)
+
+// dlnode's own requests, which the replicas of a group or pair make of each other.
+const (
+	GetUnread     = 9110 // of the leader; answered with what consumers still have to read, as JSON
+	GetHoldings   = 9111 // field knownStart; answered with where the node's log and queues begin, as JSON
+	ReadReplica   = 9112 // the fields of a replicas.Search; answered with an offset, and records
+	LookUpReplica = 9113 // field pos; answered with the record there
+)
+
+// dlnode's own requests for a backup, which a node answers from its own store. The
+// answer to a read has the bytes, fewer if they end, and their CRC-32C in the field crc.
+const (
+	OfferBackup = 9140 // answered with the committed log's bounds and identity, as JSON
+	ReadLog     = 9141 // fields pos and length
+	ReadBase    = 9142 // fields pos, of the segment, and skip and length within its base state
+)
 
 // Response codes.
 const (
@@ -89,6 +148,9 @@ const (
 	SubscriptionNotExist    = 24
 	SubscriptionNotLatest   = 25
 	GroupNotExist           = 26
+	FilterNotExist          = 27
+	ConsumerNotOnline       = 206
+	ConsumerTimeout         = 207
 )
 
 // CauseField names why a request was refused, where the response code does not. Only dlnode sends and reads it.
