@@ -155,7 +155,7 @@ func (j *Job) Retry(cause error) {
 	}
 }
 
-// giveUp ends a job that was certainly not done.
+// giveUp ends a job that was certainly not done. One that a follower forwarded is handed back to it, to try again.
 func (j *Job) giveUp(cause error) {
 	switch {
 	case j.c.conn.Forwarded && !j.own:

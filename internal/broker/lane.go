@@ -41,12 +41,12 @@ type lane struct {
 	to       leader // where they went
 	retrying bool   // one came back since inFlight was last zero
 	cost     int    // of the jobs waiting and in flight
-	aside    int    // the part of cost that awaits a client
+	aside    int    // the part of cost that belongs to jobs with jobKind.awaitsClient
 	lastSeq  uint64
 	effect   uint64 // seq of the latest write that may have been stored
-	endings  uint64
+	endings  uint64 // how many jobs have ended; sweep takes a change for progress
 	aborted  bool
-	upstream *upstream // to to.addr, once dialled
+	upstream *upstream // the connection to that leader, once dialled
 }
 
 func (l *lane) init(c *Client) {
@@ -151,10 +151,11 @@ func (l *lane) retarget(to leader) (blocking func()) {
 	}
 }
 
+// start does j here if this node leads, and otherwise forwards it, waits for a leader or gives it up.
 func (l *lane) start(j *Job, to leader, up *upstream) (blocking func()) {
 	b := l.c.b
 	switch {
-	case l.c.handedBack.Load():
+	case l.c.handedBack.Load(): // an earlier job went back to the forwarding follower, and this one must not overtake it
 		j.giveUp(refusal.ErrNoLeader)
 	case to.local:
 		return j.kind.lead(j)

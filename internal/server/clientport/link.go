@@ -101,6 +101,7 @@ func (l *link) Forward(j *broker.Job) {
 	}
 }
 
+// forwardFrame sends a client's request on to the leader's client port, where it is served like any other.
 func (l *link) forwardFrame(j *broker.Job, x *exchange) error {
 	if x.job = j; x.onLeader == nil {
 		x.onLeader = x.leaderAnswered
@@ -114,13 +115,15 @@ func (l *link) forwardFrame(j *broker.Job, x *exchange) error {
 	return l.Go(&req, x.onLeader)
 }
 
+// leaderAnswered passes the leader's answer on to the client, and ends the job.
 func (x *exchange) leaderAnswered(resp *remoting.Command, err error) {
 	if !isAnswer(x.job, resp, err) {
 		return
 	}
 	stored := false
 	switch resp.Code {
-	// A SystemError may be an unknown outcome. Taking each for one can only cost an earlier request its retry.
+	// A SystemError may be an unknown outcome, so it counts as stored. That is the safe side:
+	// to keep the order, the lane then refuses an earlier write instead of retrying it.
 	case remoting.Success, remoting.FlushDiskTimeout, remoting.SlaveNotAvailable, remoting.FlushSlaveTimeout, remoting.SystemError:
 		stored = true
 	}
