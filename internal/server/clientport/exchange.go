@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"hash/crc32"
 	"math"
-	"slices"
 
 	"dlnode/internal/base/schema"
 	"dlnode/internal/broker"
@@ -160,23 +159,14 @@ func asMember[A any](name string) func(*exchange, A) *remoting.Command {
 }
 
 func asField[A any](name string) func(*exchange, A) *remoting.Command {
-	return func(_ *exchange, answer A) *remoting.Command { return withFields(0, name, answer) }
+	return func(_ *exchange, answer A) *remoting.Command { return remoting.NewCommand(0, name, answer) }
 }
 
 func asRecords(_ *exchange, records store.Records) *remoting.Command {
 	return &remoting.Command{Body: records}
 }
 
-// withFields builds a command from names and values.
-func withFields(code int32, pairs ...any) *remoting.Command {
-	cmd := &remoting.Command{Code: code}
-	for pair := range slices.Chunk(pairs, 2) {
-		cmd.Add(pair[0].(string), fmt.Sprint(pair[1]))
-	}
-	return cmd
-}
-
-func offsetResponse(offset int64) *remoting.Command { return withFields(0, "offset", offset) }
+func offsetResponse(offset int64) *remoting.Command { return remoting.NewCommand(0, "offset", offset) }
 
 // versionedTable is the form in which RocketMQ sends a whole table. Its readers
 // only compare versions for equality, so a checksum serves, and is the same on every node.

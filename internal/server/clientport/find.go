@@ -18,7 +18,7 @@ func decodeKeyQuery(x *exchange) broker.KeyQuery {
 }
 
 func encodeKeyHits(x *exchange, res store.QueryResult) *remoting.Command {
-	resp := withFields(remoting.Success, "indexLastUpdateTimestamp", max(res.IndexedTime.UnixMilli(), 0), "indexLastUpdatePhyoffset", res.IndexedPos)
+	resp := remoting.NewCommand(remoting.Success, "indexLastUpdateTimestamp", max(res.IndexedTime.UnixMilli(), 0), "indexLastUpdatePhyoffset", res.IndexedPos)
 	if resp.Body = res.Records; res.Count == 0 {
 		resp.Code, resp.Remark = remoting.QueryNotFound, fmt.Sprintf("no message of topic %s has the key %.100q", x.topic(), x.text("key"))
 	}

@@ -60,7 +60,7 @@ func (c *conn) heartbeat(req *remoting.Command, who broker.Caller) error {
 	// the offer of a Java broker that had this address before, and goes on sending those until it is asked for the whole.
 	to, sender := replyTo(req), req.Sender
 	if body.Abridged {
-		c.reply(to, withFields(remoting.Success, "IS_SUB_CHANGE", true))
+		c.reply(to, remoting.NewCommand(remoting.Success, "IS_SUB_CHANGE", true))
 		return nil
 	}
 	if c.forwarded && body.Sender != nil && body.Sender.Language != "" {

@@ -14,7 +14,7 @@ import (
 // encodeJob returns the frame for a request that the broker or the console has made, and the decoder of its answer.
 func encodeJob(typed any, c *broker.Client) (*remoting.Command, func(*remoting.Command) (any, error)) {
 	ofQueue := func(code int32, q schema.GroupQueue, more ...any) *remoting.Command {
-		return withFields(code, append([]any{"consumerGroup", q.Group, "topic", q.Topic, "queueId", q.ID}, more...)...)
+		return remoting.NewCommand(code, append([]any{"consumerGroup", q.Group, "topic", q.Topic, "queueId", q.ID}, more...)...)
 	}
 	withJSON := func(req *remoting.Command, v any) *remoting.Command {
 		req.Body = jsonBody(v).Body
@@ -24,7 +24,7 @@ func encodeJob(typed any, c *broker.Client) (*remoting.Command, func(*remoting.C
 	case broker.Announcement:
 		return heartbeatOf(c.Membership()), noAnswer
 	case broker.GroupUpdate:
-		return withJSON(withFields(remoting.CreateGroup, onUseField, ifSet(q.OnUse)), q.Group), noAnswer
+		return withJSON(remoting.NewCommand(remoting.CreateGroup, onUseField, ifSet(q.OnUse)), q.Group), noAnswer
 	case offsets.Commit:
 		return ofQueue(remoting.UpdateConsumerOffset, q.GroupQueue, "commitOffset", q.Offset, raiseField, ifSet(q.RaiseOnly), resetField, q.Reset), noAnswer
 	case broker.OffsetQuery:
@@ -32,15 +32,15 @@ func encodeJob(typed any, c *broker.Client) (*remoting.Command, func(*remoting.C
 	case broker.QueueQuery:
 		return ofQueue(remoting.GetQueue, q.GroupQueue, "broadcast", q.Broadcast), jsonAnswer[broker.QueueFacts]
 	case broker.GroupNames:
-		return withJSON(withFields(remoting.DescribeGroups), q), jsonAnswer[[]broker.GroupState]
+		return withJSON(remoting.NewCommand(remoting.DescribeGroups), q), jsonAnswer[[]broker.GroupState]
 	case broker.CopySearch:
-		return withFields(remoting.FindCopies, "topic", q.Topic, "key", q.Key, "offset", q.Pos), jsonAnswer[broker.Copies]
+		return remoting.NewCommand(remoting.FindCopies, "topic", q.Topic, "key", q.Key, "offset", q.Pos), jsonAnswer[broker.Copies]
 	case broker.ReadersQuery:
 		return ofQueue(remoting.GetReaders, schema.GroupQueue(q)), jsonAnswer[broker.Readers]
 	case broker.RecordAt:
-		return withFields(remoting.ViewMessageByID, "offset", q), func(resp *remoting.Command) (any, error) { return store.Records(resp.Body), errorOf(resp) }
+		return remoting.NewCommand(remoting.ViewMessageByID, "offset", q), func(resp *remoting.Command) (any, error) { return store.Records(resp.Body), errorOf(resp) }
 	case broker.Failure:
-		return withFields(remoting.SendBack, "group", q.Group, "offset", q.Pos, "delayLevel", q.Level, "maxReconsumeTimes", q.MaxTries), noAnswer
+		return remoting.NewCommand(remoting.SendBack, "group", q.Group, "offset", q.Pos, "delayLevel", q.Level, "maxReconsumeTimes", q.MaxTries), noAnswer
 	}
 	panic(fmt.Sprintf("a %T that did not come as a frame cannot be forwarded", typed))
 }

@@ -49,7 +49,7 @@ func (d *Dialer) DialLink(ctx context.Context, addr string, c *broker.Client) (b
 	dialled.Store(leader)
 	l := &link{leader, c, d.security.Rules != nil}
 	// If these fail, so does the first job.
-	_ = leader.Go(withFields(remoting.Forward, "bornHost", c.Addr(), "via", d.advertise), nil)
+	_ = leader.Go(remoting.NewCommand(remoting.Forward, "bornHost", c.Addr(), "via", d.advertise), nil)
 	if m := c.Membership(); m != nil {
 		_ = leader.Go(l.asOwn(heartbeatOf(m)), nil)
 	}
@@ -64,7 +64,7 @@ type link struct {
 	acl    bool
 }
 
-func (l *link) ClientGone() { _ = l.Go(withFields(remoting.Forward, goneField, true), nil) }
+func (l *link) ClientGone() { _ = l.Go(remoting.NewCommand(remoting.Forward, goneField, true), nil) }
 
 // asOwn marks a request that this follower makes on a client's behalf.
 func (l *link) asOwn(req *remoting.Command) *remoting.Command {

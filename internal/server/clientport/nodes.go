@@ -46,17 +46,17 @@ func decodeSlaveOffsets(x *exchange) (h broker.SlaveOffsets) {
 }
 
 func (n otherNode) Unread(ctx context.Context) (unread []retention.Unread, err error) {
-	_, err = n.ask(ctx, withFields(remoting.GetUnread), &unread)
+	_, err = n.ask(ctx, remoting.NewCommand(remoting.GetUnread), &unread)
 	return unread, err
 }
 
 func (n otherNode) Holdings(ctx context.Context, knownStart int64) (h replicas.Holdings, err error) {
-	_, err = n.ask(ctx, withFields(remoting.GetHoldings, "knownStart", knownStart), &h)
+	_, err = n.ask(ctx, remoting.NewCommand(remoting.GetHoldings, "knownStart", knownStart), &h)
 	return h, err
 }
 
 func (n otherNode) Lookup(ctx context.Context, pos int64) (store.Records, error) {
-	resp, err := n.ask(ctx, withFields(remoting.LookUpReplica, "pos", pos), nil)
+	resp, err := n.ask(ctx, remoting.NewCommand(remoting.LookUpReplica, "pos", pos), nil)
 	if err != nil {
 		return nil, err
 	}
@@ -64,7 +64,7 @@ func (n otherNode) Lookup(ctx context.Context, pos int64) (store.Records, error)
 }
 
 func (n otherNode) Search(ctx context.Context, q replicas.Search) (replicas.Hit, error) {
-	resp, err := n.ask(ctx, withFields(remoting.ReadReplica, "topic", q.Topic, "queueId", q.Queue, "generation", q.Generation,
+	resp, err := n.ask(ctx, remoting.NewCommand(remoting.ReadReplica, "topic", q.Topic, "queueId", q.Queue, "generation", q.Generation,
 		"queueOffset", q.Offset, "timestamp", q.Time, "maxMsgNums", q.MaxCount, "maxMsgBytes", q.MaxBytes, "below", q.Below), nil)
 	if err != nil {
 		return replicas.Hit{}, err

@@ -17,7 +17,7 @@ import (
 // These make a conn a members.Notifier.
 
 func (c *conn) MembersChanged(group string) {
-	req := withFields(remoting.ConsumersChanged, "consumerGroup", group)
+	req := remoting.NewCommand(remoting.ConsumersChanged, "consumerGroup", group)
 	req.Encoding = c.lastHeartbeat.Load().encoding
 	c.notify(req)
 }
@@ -30,7 +30,7 @@ func (c *conn) RetryTopicCreated(group string) {
 }
 
 func (c *conn) OffsetsReset(n *members.ResetNotice) {
-	req := withFields(remoting.ResetClientOffsets, "topic", n.Topic, "group", n.Group, "timestamp", n.Timestamp, "isForce", n.Forwards)
+	req := remoting.NewCommand(remoting.ResetClientOffsets, "topic", n.Topic, "group", n.Group, "timestamp", n.Timestamp, "isForce", n.Forwards)
 	req.Encoding, req.Body = c.lastHeartbeat.Load().encoding, resetTable(c.s, n.Topic, n.Offsets).Body
 	c.notify(req)
 }
@@ -43,7 +43,7 @@ func (c *conn) CheckTransaction(half *store.Message) bool {
 	}))
 	body.Stamp(half.QueueOffset, half.Pos, half.StoreTime.UnixMilli())
 	id := cmp.Or(half.Properties.Get("UNIQ_KEY"), half.ID())
-	req := withFields(remoting.CheckTransaction, "tranStateTableOffset", half.QueueOffset, "commitLogOffset", half.Pos,
+	req := remoting.NewCommand(remoting.CheckTransaction, "tranStateTableOffset", half.QueueOffset, "commitLogOffset", half.Pos,
 		"msgId", id, "transactionId", id, "offsetMsgId", half.ID(), "topic", half.Topic, "bname", c.s.core.BrokerName)
 	req.Body = body
 	return c.notify(req)
@@ -51,9 +51,9 @@ func (c *conn) CheckTransaction(half *store.Message) bool {
 
 // Ask passes on only the fields that a consumer reads, and so none of the asker's credentials.
 func (c *conn) Ask(q *members.Question, limit time.Duration, done func(members.Answer, error)) {
-	req := withFields(remoting.GetConsumerInfo, "consumerGroup", q.Group, "clientId", q.ClientID, "jstackEnable", q.Stacks)
+	req := remoting.NewCommand(remoting.GetConsumerInfo, "consumerGroup", q.Group, "clientId", q.ClientID, "jstackEnable", q.Stacks)
 	if q.Consume {
-		req = withFields(remoting.ConsumeDirectly, "consumerGroup", q.Group, "clientId", q.ClientID, "msgId", q.MessageID, "brokerName", c.s.core.BrokerName)
+		req = remoting.NewCommand(remoting.ConsumeDirectly, "consumerGroup", q.Group, "clientId", q.ClientID, "msgId", q.MessageID, "brokerName", c.s.core.BrokerName)
 		if req.Body = q.Record; q.Topic != "" {
 			req.Add("topic", q.Topic)
 		}
@@ -70,7 +70,7 @@ func (c *conn) Ask(q *members.Question, limit time.Duration, done func(members.A
 
 func (c *conn) PushReply(r *members.Reply, limit time.Duration, done func(error)) {
 	now := time.Now().UnixMilli()
-	req := withFields(remoting.PushReply, "producerGroup", r.ProducerGroup, "topic", r.Topic, "defaultTopic", catalog.TemplateTopic,
+	req := remoting.NewCommand(remoting.PushReply, "producerGroup", r.ProducerGroup, "topic", r.Topic, "defaultTopic", catalog.TemplateTopic,
 		"defaultTopicQueueNums", r.TemplateQueues, "queueId", r.QueueID, "sysFlag", r.SysFlag, "bornTimestamp", r.BornTime.UnixMilli(), "flag", r.Flag,
 		"properties", string(r.Properties.With("PUSH_REPLY_TIME", strconv.FormatInt(now, 10))), "reconsumeTimes", r.ReconsumeTimes,
 		"unitMode", false, "bornHost", r.BornHost, "storeHost", c.s.core.Advertise, "storeTimestamp", now)

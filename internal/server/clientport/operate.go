@@ -17,7 +17,7 @@ func decodeSpan(x *exchange) broker.Span {
 }
 
 func encodeDigest(_ *exchange, sum []byte) *remoting.Command {
-	return withFields(remoting.Success, "sha256", hex.EncodeToString(sum))
+	return remoting.NewCommand(remoting.Success, "sha256", hex.EncodeToString(sum))
 }
 
 func decodePromotion(x *exchange) broker.Promotion {
@@ -79,7 +79,7 @@ func decodeBackupRead(x *exchange) broker.BackupRead {
 }
 
 func encodeChecked(_ *exchange, data []byte) *remoting.Command {
-	resp := withFields(remoting.Success, "crc", crc32.Checksum(data, disk.Castagnoli))
+	resp := remoting.NewCommand(remoting.Success, "crc", crc32.Checksum(data, disk.Castagnoli))
 	resp.Body = data
 	return resp
 }

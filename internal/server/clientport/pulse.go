@@ -19,7 +19,7 @@ func encodePulse(_ *exchange, p broker.Pulse) *remoting.Command {
 // Pulse is the inverse of encodePulse. It leaves out which messages are damaged.
 func (n otherNode) Pulse(ctx context.Context) (p broker.Pulse, _ error) {
 	var body remoting.Pulse
-	if _, err := n.ask(ctx, withFields(remoting.GetPulse), &body); err != nil {
+	if _, err := n.ask(ctx, remoting.NewCommand(remoting.GetPulse), &body); err != nil {
 		return p, err
 	}
 	var s remoting.NodeStatus

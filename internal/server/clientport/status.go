@@ -59,7 +59,7 @@ func brokerConfig(s *Server) *remoting.Command {
 	if _, err := p.Write(&body, properties.ISO_8859_1); err != nil {
 		return failure(err)
 	}
-	resp := withFields(remoting.Success, "version", `{"counter":0,"timestamp":0}`) // settings do not change while a node runs
+	resp := remoting.NewCommand(remoting.Success, "version", `{"counter":0,"timestamp":0}`) // settings do not change while a node runs
 	resp.Body = body.Bytes()
 	return resp
 }

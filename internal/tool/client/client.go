@@ -138,7 +138,6 @@ type Status = remoting.NodeStatus
 type Member = remoting.Member
 
 // Status asks the node itself, whatever its role.
-func (c *Client) Status(ctx context.Context) (s Status, err error) {
-	err = c.readJSON(ctx, &remoting.Command{Code: remoting.GetStatus}, &s)
-	return s, err
+func (c *Client) Status(ctx context.Context) (Status, error) {
+	return ask[Status](ctx, c, remoting.NewCommand(remoting.GetStatus))
 }
