@@ -65,3 +65,15 @@ func TestRefusalsThatClientsHideAreLogged(t *testing.T) {
 		}
 	}
 }
+
+func TestMadeUpCodesFromAStrangerShareOneLimitInTheLog(t *testing.T) {
+	t.Parallel()
+	var log warnings
+	c := dial(t, startClassic(t, log.collect, newPolicy(t, accountsFile).on))
+	for i := range int32(5 * causesPerKind) {
+		c.denied(request(7000 + i))
+	}
+	if got := log.count("refused a request"); got != causesPerKind {
+		t.Errorf("%d refusals are logged, want %d", got, causesPerKind)
+	}
+}

@@ -143,7 +143,7 @@ func isHiddenRefusal(to recipient, resp *remoting.Command) bool {
 // logRefusal logs that a request with this code got resp.
 func (c *conn) logRefusal(code int32, resp *remoting.Command) {
 	kind, cause := fmt.Sprint(code, " ", resp.Code), ""
-	if resp.Code == remoting.NotSupported { // a client can make up any number of codes
+	if _, known := table[code]; !known { // a client can make up any number of codes
 		kind, cause = "unsupported request", fmt.Sprint(code)
 	}
 	args := []any{"client", c.client.Addr(), "code", code}
