@@ -50,10 +50,12 @@ type Client struct {
 
 // Connect returns the Client for a connection from addr. It must be closed.
 func (b *Broker) Connect(addr netip.AddrPort, front Front) *Client {
-	return b.connect(addr, front, false)
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.connectLocked(addr, front, false)
 }
 
-func (b *Broker) connect(addr netip.AddrPort, front Front, console bool) *Client {
+func (b *Broker) connectLocked(addr netip.AddrPort, front Front, console bool) *Client {
 	c := &Client{b: b, front: front, console: console}
 	c.conn.Notifier, c.conn.Addr = front, addr
 	c.ctx, c.cancel = context.WithCancel(b.serving)
@@ -65,8 +67,6 @@ func (b *Broker) connect(addr netip.AddrPort, front Front, console bool) *Client
 		c.lane.abort()
 	})
 	b.connected.Add(1)
-	b.mu.Lock()
-	defer b.mu.Unlock()
 	b.clients[c] = struct{}{}
 	return c
 }

@@ -36,10 +36,13 @@ func (b *Broker) Visit(accessKey, secretKey string) (*Visitor, error) {
 		}
 		v.who.ID = rules.Vouched(accessKey, netip.Addr{})
 	}
+	// Stop takes the lock too, so Close waits for every visitor that gets in.
+	b.mu.Lock()
+	defer b.mu.Unlock()
 	if b.serving.Err() != nil {
 		return nil, refusal.Because(refusal.Unavailable, errStopping)
 	}
-	v.c = b.connect(VisitorAddr, noFront{}, true)
+	v.c = b.connectLocked(VisitorAddr, noFront{}, true)
 	return v, nil
 }
 
