@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"dlnode/internal/broker"
 	"dlnode/internal/server/remoting"
 	"dlnode/store"
 )
@@ -218,4 +219,14 @@ func TestIdleUpstreamIsReplacedUnnoticed(t *testing.T) {
 		return len(leader.clientConnections()) == 0
 	})
 	c.ok(sendReq("T", "x"), "queueOffset", 1)
+}
+
+func TestARequestThatNoFrameCarriesFailsOnAFollower(t *testing.T) {
+	t.Parallel()
+	_, followers := startGroup(t).roles()
+	visitor := must(followers[0].broker.Visit("", ""))(t)
+	defer visitor.Close()
+	if _, err := broker.Ask(t.Context(), visitor, broker.CleanUnusedTopics, broker.None{}); err == nil || !strings.Contains(err.Error(), "cannot be forwarded") {
+		t.Errorf("got %v", err)
+	}
 }

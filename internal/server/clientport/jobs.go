@@ -2,7 +2,6 @@ package clientport
 
 import (
 	"encoding/json"
-	"fmt"
 
 	"dlnode/internal/base/schema"
 	"dlnode/internal/broker"
@@ -12,6 +11,7 @@ import (
 )
 
 // encodeJob returns the frame for a request that the broker or the console has made, and the decoder of its answer.
+// Both are nil for a request that is not listed here.
 func encodeJob(typed any, c *broker.Client) (*remoting.Command, func(*remoting.Command) (any, error)) {
 	ofQueue := func(code int32, q schema.GroupQueue, more ...any) *remoting.Command {
 		return remoting.NewCommand(code, append([]any{"consumerGroup", q.Group, "topic", q.Topic, "queueId", q.ID}, more...)...)
@@ -42,7 +42,7 @@ func encodeJob(typed any, c *broker.Client) (*remoting.Command, func(*remoting.C
 	case broker.Failure:
 		return remoting.NewCommand(remoting.SendBack, "group", q.Group, "offset", q.Pos, "delayLevel", q.Level, "maxReconsumeTimes", q.MaxTries), noAnswer
 	}
-	panic(fmt.Sprintf("a %T that did not come as a frame cannot be forwarded", typed))
+	return nil, nil
 }
 
 // ifSet is the value of a field that counts as set unless it is empty.

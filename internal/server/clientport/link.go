@@ -82,9 +82,13 @@ func (l *link) Forward(j *broker.Job) {
 		err = l.forwardFrame(j, who.Frame.(*exchange))
 	} else {
 		req, decode := encodeJob(typed, l.client)
-		if own {
+		switch {
+		case req == nil:
+			j.Finish(nil, fmt.Errorf("a %T cannot be forwarded: make the request on the leader", typed))
+			return
+		case own:
 			l.asOwn(req)
-		} else if l.acl {
+		case l.acl:
 			who.ID.Sign(req)
 		}
 		err = l.Go(req, func(resp *remoting.Command, err error) {
