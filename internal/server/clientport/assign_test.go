@@ -58,3 +58,16 @@ func TestNoAssignmentInALargerCluster(t *testing.T) {
 	n := startClassic(t, func(_ *store.Options, o *options) { o.port.NameServers.Addrs = []string{nameServer} })
 	wantRefusal(t, dial(t, n), remoting.NotSupported, assignReq("a", "AVG"), "clientRebalance")
 }
+
+func TestAPopRetrySubscriptionDoesNotWinAMemberEveryQueue(t *testing.T) {
+	t.Parallel()
+	n := startClassic(t)
+	first, second := dial(t, n), dial(t, n)
+	first.ok(topicReq("T", 2))
+	second.ok(heartbeatReq("b", "T", "TAG", "*"))
+	for _, topic := range []string{"%RETRY%g_T", "%RETRY%g+T"} {
+		hb := heartbeatReq("a", "T", "TAG", "*")
+		first.ok(withBody(hb, strings.Replace(string(hb.Body), `"subscriptionDataSet":[`, `"subscriptionDataSet":[{"topic":"`+topic+`"},`, 1)))
+		wantBody(t, second.ok(request(remoting.GetConsumerList, "consumerGroup", "g")), `["a","b"]`)
+	}
+}

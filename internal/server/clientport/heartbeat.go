@@ -4,7 +4,10 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/json"
+	"slices"
+	"strings"
 
+	"dlnode/internal/base/schema"
 	"dlnode/internal/broker"
 	"dlnode/internal/broker/consumers"
 	"dlnode/internal/broker/members"
@@ -73,7 +76,23 @@ func (c *conn) heartbeat(req *remoting.Command, who broker.Caller) error {
 func parseHeartbeat(req *remoting.Command) (body heartbeatBody, err error) {
 	x := exchange{req: req}
 	x.body("heartbeat", maxHeartbeat, &body)
+	for i := range body.Consumers {
+		body.Consumers[i].dropPopRetries()
+	}
 	return body, x.err
+}
+
+// dropPopRetries leaves out the subscriptions to POP's retry topics, which dlnode does not have. A Java 5.x consumer adds
+// them only once the broker has assigned it queues. It would then seem to take more than the others, and be given every queue.
+func (d *consumerData) dropPopRetries() {
+	subscribed, retry := map[string]bool{}, schema.RetryTopic(d.Group)
+	for _, s := range d.Subscriptions {
+		subscribed[s.Topic] = true
+	}
+	d.Subscriptions = slices.DeleteFunc(d.Subscriptions, func(s subscription) bool {
+		rest, ok := strings.CutPrefix(s.Topic, retry)
+		return ok && rest != "" && (rest[0] == '_' || rest[0] == '+') && subscribed[rest[1:]]
+	})
 }
 
 func (h heartbeatBody) typed(sender remoting.Sender, size int) *members.Heartbeat {
