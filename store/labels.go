@@ -73,7 +73,8 @@ func (m *Message) storeLabels() error {
 			return err
 		}
 	}
-	if slices.Equal(m.Keys, appendKeys(nil, read.Keys)) {
+	// Keys are compared as lists, since clients may put more spaces in the property than are needed.
+	if slices.Equal(m.Keys, appendKeys(nil, read.Keys)) || slices.Equal(m.Keys, appendKeys(nil, m.Properties.Get("KEYS"))) {
 		return nil
 	}
 	for _, key := range m.Keys {

@@ -67,6 +67,17 @@ func TestAMessageThatWasReadIsPutWithWhateverWasChanged(t *testing.T) {
 	}
 }
 
+// A program may copy a message field by field, or keep it as JSON.
+func TestACopyOfAMessageThatWasReadKeepsTheSpacingOfItsKeys(t *testing.T) {
+	t.Parallel()
+	s := openAlone(t)
+	read := putAndRead(t, s, &Message{Topic: "T", Properties: "KEYS\x01a  b \x02TAGS\x01paid"})
+	got := putAndRead(t, s, &Message{Topic: "T", Tag: read.Tag, Keys: read.Keys, Properties: read.Properties})
+	if got.Properties != read.Properties {
+		t.Errorf("stored %q, want %q", got.Properties, read.Properties)
+	}
+}
+
 func TestBadTagsAndKeysAreRefused(t *testing.T) {
 	t.Parallel()
 	s := openAlone(t)
