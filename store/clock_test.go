@@ -41,3 +41,20 @@ func TestMessagesAreStampedDeliveredAndExpiredByTheGivenClock(t *testing.T) {
 		})
 	})
 }
+
+func TestLagGoesByTheGivenClock(t *testing.T) {
+	t.Parallel()
+	var hours atomic.Int64
+	s := newNodes(t, 0, func() Options {
+		o := small(t.TempDir())
+		o.Clock = func() time.Time { return time.Date(2100, 1, 1, int(hours.Load()), 0, 0, 0, time.UTC) }
+		return o
+	}).open()
+	fill(t, s, 0, 1)
+	hours.Store(1)
+	_, err := s.Get(GetRequest{Topic: "T", Group: "g"})
+	testutil.Must(t, err)
+	if groups := s.Stats().Groups; len(groups) != 1 || groups[0].LagTime != time.Hour {
+		t.Errorf("got %+v, want a lag of one hour", groups)
+	}
+}

@@ -24,10 +24,9 @@ func (s *Store) Stats() Stats { return s.stats.Snapshot() }
 
 // countGet is given the newest message of the result, if it has any.
 func (s *Store) countGet(req *GetRequest, res *GetResult, began time.Time, last stamp) {
-	now := time.Now()
-	get := stats.Get{Group: req.Group, Topic: req.Topic, Messages: res.Count, Bytes: len(res.Records), Took: now.Sub(began)}
-	if res.Count > 0 && !s.opts.Read.NoLagStats {
-		get.LagBytes, get.LagTime = max(s.fsm.Applied()-last.pos, 0), max(now.Sub(time.UnixMilli(last.storeTime)), 0)
+	get := stats.Get{Group: req.Group, Topic: req.Topic, Messages: res.Count, Bytes: len(res.Records), Took: time.Since(began)}
+	if res.Count > 0 && req.Group != "" && !s.opts.Read.NoLagStats {
+		get.LagBytes, get.LagTime = max(s.fsm.Applied()-last.pos, 0), max(s.opts.Clock().Sub(time.UnixMilli(last.storeTime)), 0)
 	}
 	s.stats.CountGet(get)
 }
