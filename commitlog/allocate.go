@@ -34,6 +34,9 @@ func (l *Log) Reserve(pos int64) error {
 		if err := l.Err(); err != nil {
 			return err
 		}
+		if l.segments.paused {
+			return ErrFull
+		}
 		if l.segments.allocErr == nil || time.Since(l.segments.allocAt) > allocateRetry {
 			l.segments.allocErr, l.segments.allocAt = l.segments.add(l.Allocated()), time.Now()
 		}
@@ -42,6 +45,14 @@ func (l *Log) Reserve(pos int64) error {
 		}
 	}
 	return nil
+}
+
+// PauseAllocation leaves what room the disk has to other files. While allocation
+// is paused, whatever needs a new segment gets ErrFull.
+func (l *Log) PauseAllocation(paused bool) {
+	l.segments.mu.Lock()
+	defer l.segments.mu.Unlock()
+	l.segments.paused = paused
 }
 
 // allocateLoop keeps one segment ready past the one being written.

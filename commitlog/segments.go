@@ -27,6 +27,7 @@ type segmentSet struct {
 	current  atomic.Pointer[[]*segment]
 	allocErr error     // why the last allocation failed
 	allocAt  time.Time // when it was tried
+	paused   bool      // no segment may be added for now
 }
 
 func (ss *segmentSet) all() []*segment { return *ss.current.Load() }

@@ -255,6 +255,26 @@ func TestFullDiskWithoutACheckpointStillDeletes(t *testing.T) {
 	})
 }
 
+// A full replica keeps trying to store what it lacks, and small segments fit in the ballast's room.
+func TestTheLogDoesNotTakeTheRoomOfTheBallast(t *testing.T) {
+	bothModes(t, RetentionOptions{Disabled: true, MaxAge: -1}, func(t *testing.T, ns *nodes, disks []*simdisk.Disk) {
+		fill(t, ns.open(), 0, 70)
+		for i, s := range ns.settled() {
+			disks[i].SetFree(0)
+			disks[i].SetHook(func(op simdisk.Op, path string) error {
+				if op == simdisk.Write && strings.Contains(path, "consumequeue") && ballastOf(s) == nil {
+					_ = s.log.Reserve(s.log.End() + 10*8192) // it takes as many segments as it can get
+				}
+				return nil
+			})
+			n, err := s.DeleteExpired(ctx)
+			if disks[i].SetHook(nil); n < 3 || err != nil {
+				t.Fatalf("deleted %d: %v", n, err)
+			}
+		}
+	})
+}
+
 func ballastOf(s *Store) []byte {
 	data, _ := simdisk.FS.ReadFile(filepath.Join(s.opts.Dir, ballastFile))
 	return data

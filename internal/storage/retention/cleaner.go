@@ -185,6 +185,9 @@ func (c *Cleaner) trim(pos int64) error {
 	if err := try(); c.cfg.Log.Start() > start || pos < start+c.cfg.SegmentSize || !disk.IsFull(c.cfg.State.Checkpoint()) {
 		return err
 	}
+	// Appends that wait for room would take all of it, if segments are small, and nothing could be deleted again.
+	c.cfg.Log.PauseAllocation(true)
+	defer c.cfg.Log.PauseAllocation(false)
 	if err := c.watcher.withoutBallast(try); err != nil || c.cfg.Log.Start() > start {
 		return err
 	}

@@ -51,6 +51,7 @@ type Log interface {
 	Allocated() int64
 	Dirs() []string
 	AwaitingRepair() bool
+	PauseAllocation(paused bool)
 }
 
 // State is what retention needs of the state machine. Package fsm describes the methods.
