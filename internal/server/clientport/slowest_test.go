@@ -159,8 +159,9 @@ func TestFullDiskTakesMessagesThatAreHandedBack(t *testing.T) {
 func TestFullReplicaDeletesByTheLeadersOffsets(t *testing.T) {
 	eachReplication(t, nil, func(t *testing.T, leader *node, others []*node, disks smallDisks) {
 		c, other := dial(t, leader), others[0]
-		c.sendNumbered("T", 0, 100)
-		c.ok(commitReq(0))
+		c.sendNumbered("T", 0, 99)
+		c.ok(commitReq(0)) // before the last message, so that the replica knows of group g before it is full
+		c.sendNumbered("T", 99, 100)
 		other.await("T", 100)
 		disks[other.storeOpts.ID].SetFree(0)
 		c.sendNumbered("T", 100, 160)
