@@ -29,7 +29,7 @@ func startHeartbeat(c *Client, who Caller, hb *members.Heartbeat, done func(None
 	if err != nil {
 		return err
 	}
-	membersChanged(b, old, m, true)
+	membersChanged(b, old, m)
 	if bringsNewFilter(b, m) && b.leader().known() {
 		answer := sync.OnceFunc(func() { done(None{}, nil) })
 		limit := time.AfterFunc(newFilterWait, answer)
@@ -52,19 +52,28 @@ type Departure struct{ ClientID, ConsumerGroup, ProducerGroup string }
 func unregister(j *Job, d Departure) (None, error) {
 	if old := j.c.Membership(); old != nil && old.ClientID == d.ClientID {
 		m := old.Without(d.ConsumerGroup, d.ProducerGroup)
-		membersChanged(j.b, old, m, j.b.members.Replace(&j.c.conn, old, m))
+		if j.b.members.Replace(&j.c.conn, old, m) {
+			membersChanged(j.b, old, m)
+		}
 		j.c.announce(nil)
 	}
 	return None{}, nil
 }
 
-// leaveGroups ends the membership of a client that is closed. If this node is stopping,
-// or the follower that it came through has gone, the client itself may still be running.
+// leaveGroups ends the membership of a client that is closed. The client may still be running, and connect again,
+// so its filters stay in force for a while. They need not in a group where nobody is left to pass its messages.
 func (c *Client) leaveGroups() {
-	old, _ := c.b.members.Set(&c.conn, nil) // an empty one always fits
-	seen := !c.conn.Forwarded && c.b.serving.Err() == nil
-	if membersChanged(c.b, old, nil, seen); seen && len(old.Consumers()) > 0 && c.b.leader().addr != "" {
-		c.announce(nil)
+	b := c.b
+	old, _ := b.members.Set(&c.conn, nil) // an empty one always fits
+	// If a node is stopping or has gone, the other members may only have lost their connections too.
+	if c.conn.Forwarded || b.serving.Err() != nil || !b.leader().local {
+		return
+	}
+	for group := range old.Consumers() {
+		if len(b.members.View(group).IDs) == 0 {
+			b.writer.Recorder.Left(group, old.ClientID)
+			b.writer.Wake()
+		}
 	}
 }
 
@@ -77,7 +86,7 @@ func (c *Client) sweepMembership(now time.Time, newLeader bool) {
 	}
 	lapsed := now.Sub(m.At) > b.opts.Limits.Heartbeat && b.members.Replace(&c.conn, m, nil)
 	if lapsed {
-		membersChanged(b, m, nil, true)
+		membersChanged(b, m, nil)
 	}
 	if lapsed || newLeader || !c.conn.Forwarded && now.Sub(c.announced) >= redialPause && b.leader().addr != "" && c.lane.isUnlinked() {
 		c.announced = now
@@ -86,13 +95,13 @@ func (c *Client) sweepMembership(now time.Time, newLeader bool) {
 }
 
 // membersChanged has the records of the groups reviewed in which two memberships of one
-// connection differ. With seen, a client that is no longer in a group has certainly left it.
-func membersChanged(b *Broker, old, m *members.Membership, seen bool) {
+// connection differ. A client that is no longer in a group has left it.
+func membersChanged(b *Broker, old, m *members.Membership) {
 	if !b.leader().local {
 		return
 	}
 	for group := range old.Consumers() {
-		if seen && m.IDIn(group) != old.ClientID {
+		if m.IDIn(group) != old.ClientID {
 			b.writer.Recorder.Left(group, old.ClientID)
 			b.writer.Wake()
 		}

@@ -15,7 +15,7 @@ import (
 // the log before the member is told an offset, and before any offset of its own.
 //
 // A member that the log lists and the leader does not know may still be running: the leader
-// is new, or the node that it came through has gone. Its filters stay in the record until it
+// is new, or its connections have broken. Its filters stay in the record until it
 // has had the time for a heartbeat. Only a member that was seen to leave is dropped at once.
 type Recorder struct {
 	table *Table

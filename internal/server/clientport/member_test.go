@@ -54,6 +54,7 @@ func (m *pushMember) join() *pushMember {
 // leave returns once the log no longer has the member.
 func (m *pushMember) leave(nodes ...*node) {
 	m.t.Helper()
+	m.ok(request(remoting.UnregisterClient, "clientID", m.id, "consumerGroup", "g"))
 	m.Close()
 	for _, n := range nodes {
 		eventually(m.t, m.id+" has left", func() bool {

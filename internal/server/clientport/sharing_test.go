@@ -136,6 +136,19 @@ func TestFilterOutlivesTheNodeThatItsMemberCameThrough(t *testing.T) {
 	}
 }
 
+func TestFilterOutlivesABrokenConnection(t *testing.T) {
+	everywhere(t, func(t *testing.T, n, writer *node) {
+		dial(t, n).ok(topicReq("T", 1))
+		a := newMember(t, n, "A", tags("a")).join()
+		newMember(t, n, "B", tags("b")).join().Close()
+		eventually(t, "the leader knows A alone", func() bool { return strings.Join(writer.clientIDs(), " ") == "A" })
+		a.ok(offsetReq(remoting.UpdateConsumerOffset, "T", "commitOffset", 0)) // which follows any change of the group's record
+		sendTagged(n, 0, "a", "b", "a")
+		wantEqual(t, "what A gets", a.drain(0), "a")
+		wantEqual(t, "what B gets when it is back", newMember(t, n, "B", tags("b")).join().drain(0), "b")
+	}, func(_ *store.Options, o *options) { o.Limits.Rejoin = time.Hour })
+}
+
 func TestFilterOfAMemberThatStaysAwayLapses(t *testing.T) {
 	n := startClassic(t, func(_ *store.Options, o *options) { o.Limits.Rejoin = 100 * time.Millisecond })
 	sendTagged(n, 0, "b", "a")

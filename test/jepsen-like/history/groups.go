@@ -75,8 +75,8 @@ type Waiver struct {
 //   - A member is live from when the consumer list names it until it begins to
 //     leave. It stays live when nodes die, pause or lose their peers, so a new
 //     leader must know its filter. Only a Disconnect or a Hazard interrupts that,
-//     until the member is listed again: a node cannot tell a broken connection
-//     from a consumer that has gone, and a lost tail may hold the subscription.
+//     until the member is listed again: a node waits only so long for a member
+//     whose connections have broken, and a lost tail may hold the subscription.
 //   - A member is in force from its start until, after its end, another is
 //     listed. So a stopped group keeps the filters of its last members.
 //
