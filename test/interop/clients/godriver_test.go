@@ -323,12 +323,17 @@ func (h *goHandle) read(c command) (found []message, err error) {
 	if err := h.puller.Subscribe(c.Topic, c.selector()); err != nil {
 		return nil, err
 	}
-	result, err := h.puller.PullFrom(context.Background(), queues[c.Queue], c.Offset, 32)
-	if err != nil {
-		return nil, err
-	}
-	for _, m := range result.GetMessageExts() {
-		found = append(found, fromGo(m))
+	// Just after a heartbeat with another filter, an answer may end early, at a message that the filter before it took.
+	for offset, more := c.Offset, true; more; {
+		result, err := h.puller.PullFrom(context.Background(), queues[c.Queue], offset, 32-len(found))
+		if err != nil {
+			return nil, err
+		}
+		for _, m := range result.GetMessageExts() {
+			found = append(found, fromGo(m))
+		}
+		read := result.Status == primitive.PullFound || result.Status == primitive.PullNoMsgMatched
+		offset, more = result.NextBeginOffset, read && len(found) < 32 && offset < result.NextBeginOffset && result.NextBeginOffset < result.MaxOffset
 	}
 	return found, nil
 }
