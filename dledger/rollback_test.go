@@ -241,14 +241,20 @@ func TestRecoverFencesTheOldMembers(t *testing.T) {
 	c.check()
 }
 
-func TestRecoverWorksOnAMemberThatLostItsVote(t *testing.T) {
-	t.Parallel()
+// stoppedGroup returns three members that have the same messages, and have all stopped.
+func stoppedGroup(t *testing.T) *cluster {
 	c := newCluster(t, 3).with(fastElections).start()
 	c.put(3, 10)
 	c.converge()
 	for _, n := range c.nodes {
 		n.leave(t)
 	}
+	return c
+}
+
+func TestRecoverWorksOnAMemberThatLostItsVote(t *testing.T) {
+	t.Parallel()
+	c := stoppedGroup(t)
 	n := c.nodes[1]
 	testutil.Must(t, simdisk.FS.Remove(n.votePath()))
 	n.start(t)
@@ -259,12 +265,7 @@ func TestRecoverWorksOnAMemberThatLostItsVote(t *testing.T) {
 
 func TestRecoverVoidsTheSurvivorsUncommittedRemoval(t *testing.T) {
 	t.Parallel()
-	c := newCluster(t, 3).with(fastElections).start()
-	c.put(3, 10)
-	c.converge()
-	for _, n := range c.nodes {
-		n.leave(t)
-	}
+	c := stoppedGroup(t)
 	n := c.nodes[1]
 	n.start(t)
 	n.raft.mu.Lock()

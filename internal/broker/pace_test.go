@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"dlnode/internal/base/testutil"
 	"dlnode/store"
 )
 
@@ -77,6 +78,6 @@ func TestOnlyABacklogsAnswerIsDelayedAndItArrivesWhole(t *testing.T) {
 		if old, recent := pull(0, "old"), pull(2, "new"); old == disabled || recent {
 			t.Errorf("disabled %t: the backlog was delayed %t, and the newest message %t", disabled, old, recent)
 		}
-		eventually(t, "the budget is whole again", func() bool { return p.delayed.Load() == 0 })
+		testutil.Eventually(t, "the budget is whole again", func() bool { return p.delayed.Load() == 0 })
 	}
 }

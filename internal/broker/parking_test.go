@@ -64,7 +64,7 @@ func TestPullsThatWaitForTheDiskHoldUpNothingElse(t *testing.T) {
 	for i := range int64(pulls) {
 		answers = append(answers, start(c, Pull, pullAt(i)))
 	}
-	eventually(t, "the reads wait side by side", func() bool { return len(c.pulls.turns) == asidePerClient && waiting.Load() >= asidePerClient })
+	testutil.Eventually(t, "the reads wait side by side", func() bool { return len(c.pulls.turns) == asidePerClient && waiting.Load() >= asidePerClient })
 	if got := c.pull(pullAt(pulls)).Outcome; got != PullNothing {
 		t.Errorf("a pull at the end has outcome %d", got)
 	}
@@ -84,7 +84,7 @@ func TestPullsThatWaitForTheDiskHoldUpNothingElse(t *testing.T) {
 	if res := c.pull(unmatched); res.Outcome != PullAgain || res.NextOffset != pulls+1 {
 		t.Errorf("a pull that matches nothing gave %+v", res)
 	}
-	eventually(t, "quick reads are served in turn again", func() bool {
+	testutil.Eventually(t, "quick reads are served in turn again", func() bool {
 		c.pull(pullAt(0))
 		return time.Duration(c.pulls.meanRead.Load()) < slow
 	})
@@ -119,7 +119,7 @@ func TestThePullThatFindsTheLineFullIsServedInTurn(t *testing.T) {
 	for _, answer := range append(answers, start(c, Pull, pullAt(0))) {
 		c.wantBody(succeeds(t, answer), "body")
 	}
-	eventually(t, "the line is empty", func() bool { return c.pulls.inLine.Load() == 0 })
+	testutil.Eventually(t, "the line is empty", func() bool { return c.pulls.inLine.Load() == 0 })
 }
 
 func TestClosingDoesNotWaitForSlowPullsThatHaveNotBegun(t *testing.T) {
@@ -133,7 +133,7 @@ func TestClosingDoesNotWaitForSlowPullsThatHaveNotBegun(t *testing.T) {
 	for range 3 * asidePerClient {
 		answers = append(answers, start(c, Pull, pullAt(0)))
 	}
-	eventually(t, "the first reads are under way", func() bool { return len(c.pulls.turns) == asidePerClient && waiting.Load() >= asidePerClient })
+	testutil.Eventually(t, "the first reads are under way", func() bool { return len(c.pulls.turns) == asidePerClient && waiting.Load() >= asidePerClient })
 	c.cancel() // as Close begins
 	resume()
 	ends := map[error]int{}

@@ -15,6 +15,7 @@ import (
 	"dlnode/internal/base/acl"
 	"dlnode/internal/base/proof"
 	"dlnode/internal/base/record"
+	"dlnode/internal/base/testutil"
 	"dlnode/internal/server/remoting"
 	"dlnode/store"
 )
@@ -291,7 +292,7 @@ func TestRequestsBehindARefusedForwardAreNotTheNodesOwn(t *testing.T) {
 		old, seats.limits = seats.limits, limits
 		return old
 	}
-	eventually(t, "a refused connection gets a seat before it is closed", func() bool {
+	testutil.Eventually(t, "a refused connection gets a seat before it is closed", func() bool {
 		limits := swapLimits([3]int{waitingSlot: 8})
 		c := &client{t: t, Client: must(n.opts.port.Security.DialNode(t.Context(), n.addr))(t)}
 		defer c.Close()
@@ -336,9 +337,9 @@ func TestAFollowersOwnRequestsNeedNoAdminAccount(t *testing.T) {
 	dial(t, followers[0]).want(remoting.TopicNotExist, request(remoting.GetRoute, "topic", "T"))
 	c.ok(sendReq("T", "x"))
 	c.ok(heartbeatReq("c", "T", "TAG", "*"))
-	eventually(t, "the follower knows the topic", func() bool { return followers[0].hasTopic("T") })
+	testutil.Eventually(t, "the follower knows the topic", func() bool { return followers[0].hasTopic("T") })
 	c.ok(pullReq("T", 0, "sysFlag", remoting.PullCommitOffset, "commitOffset", 1))
-	eventually(t, "the leader has the member and its offset", func() bool {
+	testutil.Eventually(t, "the leader has the member and its offset", func() bool {
 		offset, _, _ := leader.offsets().Get(firstQueue)
 		return offset == 1 && len(leader.clientIDs()) == 1
 	})
@@ -363,7 +364,7 @@ func TestRevocationReachesOpenConnections(t *testing.T) {
 
 			p.set(t, strings.Replace(accountsFile, edit[0], edit[1], 1))
 			check(t, receive(t, revoked), -1)
-			eventually(t, "the member has left its group", func() bool { return len(n.clientIDs()) == 0 })
+			testutil.Eventually(t, "the member has left its group", func() bool { return len(n.clientIDs()) == 0 })
 			dial(t, n).as("user").denied(pullReq("T", 0))
 			root.ok(sendReq("T", "x"))
 			check(t, receive(t, kept), remoting.Success)

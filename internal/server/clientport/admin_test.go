@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"dlnode/internal/base/schema"
+	"dlnode/internal/base/testutil"
 	"dlnode/internal/broker/catalog"
 	"dlnode/internal/server/remoting"
 	"dlnode/store"
@@ -44,7 +45,7 @@ func (c *client) sendApart(n *node, topic string, count int) (times []int64) {
 		c.ok(sendReq(topic, fmt.Sprint("m", i)))
 		n.await(topic, i+1)
 		stored := must(n.store.Locate(topic, 0, int64(i)))(c.t).StoreTime
-		eventually(c.t, "the clock moves on", func() bool { return time.Since(stored) > 3*time.Millisecond })
+		testutil.Eventually(c.t, "the clock moves on", func() bool { return time.Since(stored) > 3*time.Millisecond })
 		times = append(times, stored.UnixMilli())
 	}
 	return times
@@ -159,7 +160,7 @@ func TestCleaning(t *testing.T) {
 				replicas = append(replicas, dial(t, &node{addr: m.ClientAddr}))
 			}
 		}
-		eventually(t, "every replica has deleted the old segments", func() bool {
+		testutil.Eventually(t, "every replica has deleted the old segments", func() bool {
 			deleted := true
 			for _, r := range replicas {
 				r.ok(request(remoting.DeleteExpiredLog))
@@ -210,7 +211,7 @@ func TestReset(t *testing.T) {
 			consumer.ok(offsetReq(getOffset, "T"), "offset", 2)
 			c.refused(remoting.SystemError, request(remoting.DeleteGroup, "groupName", "g", "removeOffset", true), "consumers online")
 			consumer.Close()
-			eventually(t, "the consumer has left", func() bool {
+			testutil.Eventually(t, "the consumer has left", func() bool {
 				return len(writer.clientIDs()) == 0 && len(writer.clientConnections()) <= before
 			})
 		}
@@ -230,7 +231,7 @@ func TestGroupsAreCreatedByUse(t *testing.T) {
 		n.await("T", 1)
 		c.ok(groupReq("strict", `,"retryMaxTimes":2`))
 		for _, name := range []string{"puller", "strict", "TOOLS_CONSUMER"} {
-			eventually(t, "the topic is known", func() bool { return n.hasTopic("T") })
+			testutil.Eventually(t, "the topic is known", func() bool { return n.hasTopic("T") })
 			c.ok(pullReq("T", 0, "consumerGroup", name))
 		}
 		c.ok(heartbeatReq("a", "T", "TAG", "*"))
@@ -247,7 +248,7 @@ func TestGroupSettings(t *testing.T) {
 		c := dial(t, n)
 		becomes := func(code int32, req *remoting.Command) {
 			t.Helper()
-			eventually(t, fmt.Sprint("the answer is ", code), func() bool { return c.call(req).Code == code })
+			testutil.Eventually(t, fmt.Sprint("the answer is ", code), func() bool { return c.call(req).Code == code })
 		}
 		c.ok(sendReq("T", "x"))
 		c.ok(longPoll("T", 0, "consumerGroup", "TOOLS_CONSUMER"))
@@ -258,7 +259,7 @@ func TestGroupSettings(t *testing.T) {
 
 		c.ok(groupReq("g", `,"consumeBroadcastEnable":false,"notifyConsumerIdsChangedEnable":false`))
 		c.ok(pullReq("T", 0)) // at once, also on a follower
-		eventually(t, "the node has the settings", func() bool { g, _, _ := catalog.NewGroups(n.store, false, 1).Get("g"); return !g.Notify })
+		testutil.Eventually(t, "the node has the settings", func() bool { g, _, _ := catalog.NewGroups(n.store, false, 1).Get("g"); return !g.Notify })
 		broadcaster, beat := dial(t, n), heartbeatReq("b", "T", "TAG", "*")
 		broadcaster.ok(withBody(beat, strings.Replace(string(beat.Body), "CLUSTERING", "BROADCASTING", 1)))
 		broadcaster.refused(remoting.NoPermission, pullReq("T", 0), "consumeBroadcastEnable")

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"dlnode/internal/base/testutil"
 	"dlnode/internal/server/remoting"
 	"dlnode/store"
 )
@@ -30,7 +31,7 @@ func TestAssignment(t *testing.T) {
 			{7, "AVG_BY_CIRCLE", "[0 3 6][1 4][2 5]"},
 		} {
 			c.ok(topicReq("T", test.queues))
-			eventually(t, "the assignment "+test.want, func() bool {
+			testutil.Eventually(t, "the assignment "+test.want, func() bool {
 				got := ""
 				for _, id := range []string{"a", "b", "c"} {
 					resp := c.call(assignReq(id, test.strategy))

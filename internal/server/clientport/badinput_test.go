@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"dlnode/internal/base/testutil"
 	"dlnode/internal/broker/catalog"
 	"dlnode/internal/server/remoting"
 	"dlnode/store"
@@ -196,7 +197,7 @@ func TestIdleConnectionIsClosed(t *testing.T) {
 
 // onlyConn waits until n has one connection, and returns it.
 func onlyConn(n *node) (c *conn) {
-	eventually(n.t, "the node has one connection", func() bool {
+	testutil.Eventually(n.t, "the node has one connection", func() bool {
 		conns := n.clientConnections()
 		if len(conns) == 1 {
 			c = conns[0]
@@ -225,7 +226,7 @@ func clientThatStopsReadingHoldsBackOnlyItself(t *testing.T, served setting) {
 		_, err := deaf.Write(stream)
 		written <- err
 	}()
-	eventually(t, "the node answers", func() bool { return len(n.store.Stats().Groups) > 0 })
+	testutil.Eventually(t, "the node answers", func() bool { return len(n.store.Stats().Groups) > 0 })
 	for range 2 * pulls { // time enough for the node to reach that send, if it read on
 		other.ok(pullReq("Big", 0))
 	}

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"dlnode/internal/base/testutil"
 	"dlnode/internal/broker/members"
 	"dlnode/internal/server/remoting"
 )
@@ -83,7 +84,7 @@ func TestLeaderCallsProducers(t *testing.T) {
 			t.Errorf("a call to a client that left got code %d", got.resp.Code)
 		}
 		writer.awaitProducers("p", 0)
-		eventually(t, "notices are refused", func() bool { return !to.notify(request(778)) })
+		testutil.Eventually(t, "notices are refused", func() bool { return !to.notify(request(778)) })
 	})
 }
 
@@ -95,7 +96,7 @@ func TestProducerStaysKnownWithoutAnotherHeartbeat(t *testing.T) {
 	first := leader.awaitProducers("p", 1)[0]
 
 	first.socket.cut()
-	eventually(t, "the follower has dialled again", func() bool {
+	testutil.Eventually(t, "the follower has dialled again", func() bool {
 		conns := leader.producers("p")
 		return len(conns) == 1 && conns[0] != first
 	})

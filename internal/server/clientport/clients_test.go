@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"dlnode/internal/base/testutil"
 	"dlnode/internal/server/remoting"
 	"dlnode/store"
 )
@@ -26,7 +27,7 @@ func joinAs(t *testing.T, n *node, language, version string, req *remoting.Comma
 
 func (c *client) awaitBody(req *remoting.Command, want string) {
 	c.t.Helper()
-	eventually(c.t, "the answer is "+want, func() bool { return string(c.call(req).Body) == want })
+	testutil.Eventually(c.t, "the answer is "+want, func() bool { return string(c.call(req).Body) == want })
 }
 
 func TestConnectionsAreListedAsTheClientsSeeThem(t *testing.T) {
@@ -88,7 +89,7 @@ func TestToolsQuestionAConsumer(t *testing.T) {
 
 func (n *node) awaitMembers(count int) {
 	n.t.Helper()
-	eventually(n.t, "group g has its members", func() bool { return len(n.clientIDs()) == count })
+	testutil.Eventually(n.t, "group g has its members", func() bool { return len(n.clientIDs()) == count })
 }
 
 func replyReq(to string, pairs ...any) *remoting.Command {
@@ -159,7 +160,7 @@ func TestOnlyTheGoClientGetsARetryRouteAheadOfItsHeartbeat(t *testing.T) {
 func TestJavaConsumerOfANewGroupIsMadeToFindItsRetryTopic(t *testing.T) {
 	everywhere(t, func(t *testing.T, n, writer *node) {
 		nc := joinAs(t, n, "JAVA", "409", heartbeatReq("j", "T", "TAG", "*"))
-		eventually(t, "the retry topic exists", func() bool { return writer.hasTopic("%RETRY%g") })
+		testutil.Eventually(t, "the retry topic exists", func() bool { return writer.hasTopic("%RETRY%g") })
 		notices := make(chan int32, 100)
 		defer remoting.NewClient(nc, func(req *remoting.Command) { notices <- req.Code }).Close()
 		for range 3 { // the first is for its joining

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"dlnode/internal/base/schema"
+	"dlnode/internal/base/testutil"
 	"dlnode/internal/server/remoting"
 	"dlnode/store"
 )
@@ -148,7 +149,7 @@ func TestConsumerOffsets(t *testing.T) {
 			return longPoll("T", 0, "sysFlag", remoting.PullSubscription|remoting.PullSuspend|remoting.PullCommitOffset, "commitOffset", offset)
 		}
 		c.ok(committing(2000))
-		eventually(t, "the pull's offset is stored", func() bool { return strings.HasPrefix(stored(), `{"offset":2000,"resets":`) })
+		testutil.Eventually(t, "the pull's offset is stored", func() bool { return strings.HasPrefix(stored(), `{"offset":2000,"resets":`) })
 		c.start(offsetReq(setOffset, "T", "commitOffset", 3000))
 		c.ok(committing(2500))
 		c.ok(offsetReq(getOffset, "T"), "offset", 3000)
@@ -243,7 +244,7 @@ func TestMembershipLapsesWithoutHeartbeats(t *testing.T) {
 	c := dial(t, startClassic(t, func(_ *store.Options, o *options) { o.Limits.Heartbeat = 2 * time.Second }))
 	c.ok(heartbeatReq("a", "T", "TAG", "*"))
 	c.awaitMembers("a")
-	eventually(t, "the member is dropped", func() bool {
+	testutil.Eventually(t, "the member is dropped", func() bool {
 		return c.call(request(remoting.GetConsumerList, "consumerGroup", "g")).Code == remoting.SystemError
 	})
 }
@@ -259,7 +260,7 @@ func TestPullsOfAConsumerThatHasGoneAreNotLogged(t *testing.T) {
 	c.sync()
 	n.server.connections()[0].Close() // its Writer, as after a write that has failed
 	c.Close()
-	eventually(t, "the connection has ended", func() bool { return len(n.server.connections()) == 0 })
+	testutil.Eventually(t, "the connection has ended", func() bool { return len(n.server.connections()) == 0 })
 	if got := log.count("refused"); got > 0 {
 		t.Errorf("%d refusals were logged", got)
 	}

@@ -4,6 +4,7 @@ import (
 	"strings"
 	"testing"
 
+	"dlnode/internal/base/testutil"
 	"dlnode/internal/broker"
 	"dlnode/internal/server/remoting"
 	"dlnode/store"
@@ -24,7 +25,7 @@ func TestGroupsOffsetsAndLocksAreLimited(t *testing.T) {
 		c.ok(withBody(request(remoting.Heartbeat), `{"clientID":"c","consumerDataSet":[{"groupName":"x"},{"groupName":"y"},{"groupName":"z"}]}`))
 		c.refused(remoting.SystemError, create("h"), "2 groups, which is the limit")
 		c.ok(create("g"))
-		eventually(t, "this replica has the groups", func() bool { return n.store.MetaCount(groupsTable) == 2 })
+		testutil.Eventually(t, "this replica has the groups", func() bool { return n.store.MetaCount(groupsTable) == 2 })
 		c.refused(remoting.GroupNotExist, pullReq("T", 0, "consumerGroup", "h"), "which is the limit")
 
 		c.ok(commitTo(1))

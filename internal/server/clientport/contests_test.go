@@ -4,6 +4,7 @@ import (
 	"testing"
 	"time"
 
+	"dlnode/internal/base/testutil"
 	"dlnode/internal/server/remoting"
 	"dlnode/store"
 )
@@ -30,7 +31,7 @@ func TestLockLapsesWhileLeadersKeepChanging(t *testing.T) {
 	}
 	renewed := time.Now()
 	c.awaitLock("a", 0)
-	if eventually(t, "the lock lapses", rivalGets); time.Since(renewed) < life {
+	if testutil.Eventually(t, "the lock lapses", rivalGets); time.Since(renewed) < life {
 		t.Errorf("the lock lapsed %v after its renewal", time.Since(renewed))
 	}
 	if leader, _ := g.roles(); leader.store.MetaCount(contestedTable) != 0 {
@@ -48,7 +49,7 @@ func TestADelayedUnlockDoesNotFreeALockThatWasTakenAgain(t *testing.T) {
 		stalled.locks("[]", "b", 0)
 
 		current.Close()
-		eventually(t, "an unlock counts again", func() bool {
+		testutil.Eventually(t, "an unlock counts again", func() bool {
 			stalled.ok(lockReq(remoting.UnlockQueues, "g", "a", 0))
 			return writer.store.MetaCount(locksTable) == 0
 		})
@@ -60,7 +61,7 @@ func TestSlaveRestartedAsMasterWaitsBeforeItGivesNewLocks(t *testing.T) {
 	c := dial(t, slave)
 	c.ok(topicReq("T", 2))
 	c.locks("[0]", "a", 0)
-	eventually(t, "the slave has the lock", func() bool { return slave.store.MetaCount(locksTable) == 1 })
+	testutil.Eventually(t, "the slave has the lock", func() bool { return slave.store.MetaCount(locksTable) == 1 })
 	stopMaster(master, slave)
 	slave.storeOpts.Classic = store.ClassicOptions{}
 	restart := func(life time.Duration) *client {

@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"dlnode/internal/base/testutil"
 	"dlnode/internal/server/remoting"
 	"dlnode/store"
 )
@@ -36,7 +37,7 @@ func TestCppConsumerCanSendBackWhatADeadLeaderStored(t *testing.T) {
 	dial(t, leader).ok(sendReq("T", "a"))
 	dial(t, leader).ok(sendReq("T", "b"))
 	n := followers[0]
-	eventually(t, "the follower has both", func() bool { _, end := n.store.Offsets("T", 0); return end == 2 })
+	testutil.Eventually(t, "the follower has both", func() bool { _, end := n.store.Offsets("T", 0); return end == 2 })
 	for want, resp := range map[string]*remoting.Command{n.addr: callAsCpp(t, n, pullReq("T", 0)), leader.addr: dial(t, n).ok(pullReq("T", 0))} {
 		if got := bodies(t, resp); got != "a b" {
 			t.Fatalf("pulled %q", got)
@@ -53,7 +54,7 @@ func TestCppConsumerIsNotLeftToGuessItsOffset(t *testing.T) {
 	t.Parallel()
 	leader, followers := startGroup(t, hold(time.Second)).roles()
 	query := offsetReq(remoting.QueryConsumerOffset, "T", "setZeroIfNotFound", false)
-	eventually(t, "the group is told that it has no offset", func() bool { return callAsCpp(t, followers[0], query).Code == remoting.QueryNotFound })
+	testutil.Eventually(t, "the group is told that it has no offset", func() bool { return callAsCpp(t, followers[0], query).Code == remoting.QueryNotFound })
 	leader.stop()
 	followers[1].stop()
 	check(t, callAsCpp(t, followers[0], query), remoting.Success, "offset", "-2")

@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"dlnode/internal/base/testutil"
 	"dlnode/internal/broker"
 	"dlnode/internal/server/remoting"
 	"dlnode/store"
@@ -135,7 +136,7 @@ func TestForwarding(t *testing.T) {
 		resetOnClose(s.nc, true)
 		_ = s.nc.Close()
 		second := c.start(sendReq("T", "b"))
-		eventually(t, "the follower has failed to write b", func() bool { return up.Err() != nil })
+		testutil.Eventually(t, "the follower has failed to write b", func() bool { return up.Err() != nil })
 		close(release)
 		s.accept()
 		s.answer(s.expect("b"), remoting.Success)
@@ -198,7 +199,7 @@ func TestNoRequestOvertakesOneThatWasHandedBack(t *testing.T) {
 	if err := leader.store.Handover(t.Context()); err != nil {
 		t.Fatal(err)
 	}
-	eventually(t, "the heir leads", func() bool { return heir.leads() })
+	testutil.Eventually(t, "the heir leads", func() bool { return heir.leads() })
 	old.want(remoting.ServiceNotAvailable, sendReq("T", "second"), retryField, true)
 	upstream().ok(sendReq("T", "first"), "queueOffset", 0)
 }
@@ -214,7 +215,7 @@ func TestIdleUpstreamIsReplacedUnnoticed(t *testing.T) {
 	leader, followers := startGroup(t, func(_ *store.Options, o *options) { o.IdleTimeout = 3 * time.Second }).roles()
 	c := dial(t, followers[0])
 	c.ok(sendReq("T", "x"))
-	eventually(t, "the upstream is closed", func() bool {
+	testutil.Eventually(t, "the upstream is closed", func() bool {
 		c.sync()
 		return len(leader.clientConnections()) == 0
 	})

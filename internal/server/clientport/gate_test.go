@@ -10,6 +10,7 @@ import (
 
 	"dlnode/internal/base/certs"
 	"dlnode/internal/base/certs/certstest"
+	"dlnode/internal/base/testutil"
 	"dlnode/internal/server/remoting"
 	"dlnode/store"
 )
@@ -50,7 +51,7 @@ func TestAFullNodeRefusesClientsButNotNodes(t *testing.T) {
 			}
 
 			first.Close()
-			eventually(t, "there is room again", func() bool { return !leader.server.slots.full() })
+			testutil.Eventually(t, "there is room again", func() bool { return !leader.server.slots.full() })
 			dial(t, leader).as("root").sync()
 		})
 	}
@@ -62,7 +63,7 @@ func TestSilentConnectionsGiveWayOnlyWhenThereIsNoRoom(t *testing.T) {
 	silent, slow := dial(t, n), dialRaw(t, n)
 	must(slow.Write([]byte{0}))(t)
 	wantClosed(t, slow, "one byte") // by now the other has been silent for longer than that may take
-	eventually(t, "one is left", func() bool { return len(n.server.connections()) == 1 })
+	testutil.Eventually(t, "one is left", func() bool { return len(n.server.connections()) == 1 })
 	silent.sync()
 
 	older := dialRaw(t, n)
@@ -79,7 +80,7 @@ func TestFirstBytesThatTrickleAreCutOff(t *testing.T) {
 		nc := dialRaw(t, n)
 		must(io.WriteString(nc, start))(t)
 		began := time.Now()
-		eventually(t, "a connection that never pauses for long is closed", func() bool {
+		testutil.Eventually(t, "a connection that never pauses for long is closed", func() bool {
 			_, err := nc.Write([]byte{' '})
 			return err != nil
 		})
@@ -109,8 +110,8 @@ func clientThatStopsReadingHoldsLittleAndIsClosed(t *testing.T, served setting) 
 		}
 		return count
 	}
-	eventually(t, "it is served", func() bool { return pulled() > 0 })
-	eventually(t, "it is closed", func() bool { return len(n.server.connections()) == 1 })
+	testutil.Eventually(t, "it is served", func() bool { return pulled() > 0 })
+	testutil.Eventually(t, "it is closed", func() bool { return len(n.server.connections()) == 1 })
 	if count := pulled(); count > 50 { // sockets buffer some
 		t.Errorf("%d MiB of 200 were read for a client that took none", count)
 	}

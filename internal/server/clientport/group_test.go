@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"dlnode/internal/base/testutil"
 	"dlnode/internal/broker/catalog"
 	"dlnode/internal/server/remoting"
 	"dlnode/store"
@@ -49,7 +50,7 @@ func TestGroupRoutesAndStatus(t *testing.T) {
 	for i, n := range g {
 		c := dial(t, n)
 		var r route
-		eventually(t, "the route lists every node", func() bool {
+		testutil.Eventually(t, "the route lists every node", func() bool {
 			r = decode[route](t, c.ok(request(remoting.GetRoute, "topic", catalog.TemplateTopic)))
 			return len(r.BrokerDatas[0].Addrs) == 3
 		})
@@ -75,7 +76,7 @@ func TestGroupRoutesAndStatus(t *testing.T) {
 
 	followers[0].stop()
 	c := dial(t, leader)
-	eventually(t, "the alias moves off a dead follower", func() bool {
+	testutil.Eventually(t, "the alias moves off a dead follower", func() bool {
 		r := decode[route](t, c.ok(request(remoting.GetRoute, "topic", catalog.TemplateTopic)))
 		return len(r.BrokerDatas[0].Addrs) == 2 && r.BrokerDatas[1].Addrs[0] == followers[1].addr
 	})
@@ -157,7 +158,7 @@ func (g group) strand() (survivor *node, stopped []*node) {
 	for _, n := range stopped {
 		n.stop()
 	}
-	eventually(survivor.t, "the leader steps down", func() bool { return survivor.leaderless() })
+	testutil.Eventually(survivor.t, "the leader steps down", func() bool { return survivor.leaderless() })
 	return survivor, stopped
 }
 
@@ -197,7 +198,7 @@ func TestNewLeaderLearnsOfAFollowersConsumers(t *testing.T) {
 	leader.stop()
 	leader, _ = g.roles()
 	c := dial(t, leader)
-	eventually(t, "the new leader knows both consumers", func() bool { return c.members() == "0 1" })
+	testutil.Eventually(t, "the new leader knows both consumers", func() bool { return c.members() == "0 1" })
 }
 
 func TestWithoutAMajority(t *testing.T) {

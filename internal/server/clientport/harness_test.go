@@ -30,7 +30,7 @@ func TestMain(m *testing.M) {
 }
 
 // patience bounds every wait for something that must happen.
-const patience = 30 * time.Second
+const patience = testutil.Patience
 
 func must[T any](v T, err error) func(testing.TB) T {
 	return func(t testing.TB) T {
@@ -39,15 +39,6 @@ func must[T any](v T, err error) func(testing.TB) T {
 			t.Fatal(err)
 		}
 		return v
-	}
-}
-
-func eventually(t testing.TB, what string, ok func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(patience); !ok(); time.Sleep(2 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("timed out waiting until %s", what)
-		}
 	}
 }
 
@@ -165,7 +156,7 @@ func startGroup(t testing.TB, settings ...setting) (g group) {
 
 // roles waits until the running nodes agree on a leader and can all vote.
 func (g group) roles() (leader *node, followers []*node) {
-	eventually(g[0].t, "the group has a leader", func() bool {
+	testutil.Eventually(g[0].t, "the group has a leader", func() bool {
 		leader, followers = nil, nil
 		var ids []string
 		for _, n := range g {
@@ -229,13 +220,7 @@ func dial(t testing.TB, n *node) *client {
 }
 
 // request builds a command from names and values. Of two with one name, the later counts.
-func request(code int32, pairs ...any) *remoting.Command {
-	req := &remoting.Command{Code: code}
-	for pair := range slices.Chunk(pairs, 2) {
-		req.Add(pair[0].(string), fmt.Sprint(pair[1]))
-	}
-	return req
-}
+var request = remoting.NewCommand
 
 func withBody[B string | []byte](req *remoting.Command, body B) *remoting.Command {
 	req.Body = []byte(body)

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"dlnode/internal/base/schema"
+	"dlnode/internal/base/testutil"
 	"dlnode/internal/broker"
 	"dlnode/internal/broker/members"
 	"dlnode/internal/broker/offsets"
@@ -80,7 +81,7 @@ func (n *node) producers(group string) []*conn {
 
 func (n *node) awaitProducers(group string, count int) (conns []*conn) {
 	n.t.Helper()
-	eventually(n.t, fmt.Sprintf("group %s has %d producers", group, count), func() bool {
+	testutil.Eventually(n.t, fmt.Sprintf("group %s has %d producers", group, count), func() bool {
 		conns = n.producers(group)
 		return len(conns) == count
 	})
@@ -89,7 +90,7 @@ func (n *node) awaitProducers(group string, count int) (conns []*conn) {
 
 func (n *node) awaitHeartbeats(id string, count int) {
 	n.t.Helper()
-	eventually(n.t, "the heartbeats have arrived", func() bool {
+	testutil.Eventually(n.t, "the heartbeats have arrived", func() bool {
 		return len(n.connectionsWith(func(m *members.Membership) bool { return m.ClientID == id })) == count
 	})
 }

@@ -173,7 +173,7 @@ func TestWhatWaitsGoesWithItsTopic(t *testing.T) {
 		c.ok(sendReq(topic, "new", "properties", timed))
 	}
 	c.ok(keyed("T", "k", "plain")) // it repeats a message that has gone
-	eventually(t, "nothing waits", func() bool {
+	testutil.Eventually(t, "nothing waits", func() bool {
 		_, end := leader.store.Offsets(store.ScheduleTopic, 1)
 		progress, _ := leader.store.Meta(javameta.Delays.Table, "1")
 		return progress == fmt.Sprint(end) && leader.store.RuntimeInfo()["pendingTimers"] == "0"

@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"dlnode/internal/base/testutil"
 	"dlnode/internal/server/remoting"
 	"dlnode/store"
 )
@@ -40,7 +41,7 @@ func (c *client) locks(want, id string, queues ...int32) {
 
 func (c *client) awaitLock(id string, queue int32) {
 	c.t.Helper()
-	eventually(c.t, id+" gets the lock", func() bool {
+	testutil.Eventually(c.t, id+" gets the lock", func() bool {
 		resp := c.call(lockReq(remoting.LockQueues, "g", id, queue))
 		return resp.Code == remoting.Success && lockedIDs(c.t, resp) != "[]"
 	})
@@ -106,7 +107,7 @@ func TestLockLastsFromItsLastRenewalAndIsClearedAway(t *testing.T) {
 		c.ok(topicReq("T", 2))
 		c.locks("[0 1]", "a", 0, 1)
 		var renewed time.Time
-		eventually(t, "the lock that is not renewed has left the log", func() bool {
+		testutil.Eventually(t, "the lock that is not renewed has left the log", func() bool {
 			renewed = time.Now()
 			c.locks("[0]", "a", 0)
 			_, held := n.store.Meta(locksTable, "g/T/1")
@@ -116,7 +117,7 @@ func TestLockLastsFromItsLastRenewalAndIsClearedAway(t *testing.T) {
 			t.Errorf("the lock lapsed %v after its renewal", time.Since(renewed))
 		}
 		c.ok(request(remoting.DeleteTopic, "topic", "T"))
-		eventually(t, "no lock is left", func() bool { return n.store.MetaCount(locksTable) == 0 })
+		testutil.Eventually(t, "no lock is left", func() bool { return n.store.MetaCount(locksTable) == 0 })
 	}, lockLife(life))
 }
 
@@ -163,7 +164,7 @@ func TestLeaderThatReturnsHonoursRenewalsMadeMeanwhile(t *testing.T) {
 		renewed = time.Now()
 		c.awaitLock("a", 0)
 	}
-	eventually(t, "the first leader leads again", func() bool {
+	testutil.Eventually(t, "the first leader leads again", func() bool {
 		leader, _ := g.roles()
 		if leader != first {
 			renewed = time.Now()
@@ -182,7 +183,7 @@ func TestPromotedSlaveWaitsBeforeItGivesNewLocks(t *testing.T) {
 	c := dial(t, slave)
 	c.ok(topicReq("T", 2))
 	c.locks("[0]", "a", 0)
-	eventually(t, "the slave has the lock", func() bool { return slave.store.MetaCount(locksTable) == 1 })
+	testutil.Eventually(t, "the slave has the lock", func() bool { return slave.store.MetaCount(locksTable) == 1 })
 	stopMaster(master, slave)
 	c.want(remoting.ServiceNotAvailable, lockReq(remoting.LockQueues, "g", "a", 0))
 	c.ok(request(remoting.Promote, "brokerRole", "ASYNC_MASTER"))

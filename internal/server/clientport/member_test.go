@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"dlnode/internal/base/record"
+	"dlnode/internal/base/testutil"
 	"dlnode/internal/broker"
 	"dlnode/internal/broker/consumers"
 	"dlnode/internal/server/remoting"
@@ -57,7 +58,7 @@ func (m *pushMember) leave(nodes ...*node) {
 	m.ok(request(remoting.UnregisterClient, "clientID", m.id, "consumerGroup", "g"))
 	m.Close()
 	for _, n := range nodes {
-		eventually(m.t, m.id+" has left", func() bool {
+		testutil.Eventually(m.t, m.id+" has left", func() bool {
 			return !slices.Contains(consumers.IDs(n.offsets().Record("g").Members), m.id) && !slices.Contains(n.clientIDs(), m.id)
 		})
 	}
@@ -107,7 +108,7 @@ func sendTagged(n *node, queue int, tags ...string) {
 	defer c.Close()
 	for _, tag := range tags {
 		offset := must(c.ok(sendReq("T", tag, "queueId", queue, "properties", "TAGS"+record.NameEnd+tag)).Int("queueOffset"))(n.t)
-		eventually(n.t, "the replica has it", func() bool { _, end := n.store.Offsets("T", int32(queue)); return end > offset })
+		testutil.Eventually(n.t, "the replica has it", func() bool { _, end := n.store.Offsets("T", int32(queue)); return end > offset })
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"dlnode/internal/base/schema"
+	"dlnode/internal/base/testutil"
 	"dlnode/internal/server/remoting"
 	"dlnode/store"
 )
@@ -91,7 +92,7 @@ func TestLoneReplicaChecksOffsetsOnlyIfTold(t *testing.T) {
 		leader, followers := startGroup(t, func(_ *store.Options, o *options) { o.OffsetCheckInSlave = check }).roles()
 		dial(t, leader).ok(sendReq("T", "x"))
 		lone := followers[0]
-		eventually(t, "the follower has the topic", func() bool { return lone.hasTopic("T") })
+		testutil.Eventually(t, "the follower has the topic", func() bool { return lone.hasTopic("T") })
 		lone.stop()
 		followers[1].stop()
 		leader.stop()

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"dlnode/internal/base/record"
+	"dlnode/internal/base/testutil"
 	"dlnode/internal/server/remoting"
 	"dlnode/internal/storage/deferred"
 	"dlnode/store"
@@ -18,7 +19,7 @@ func TestAMessageThatWasStoredTwiceIsAlwaysStored(t *testing.T) {
 	c.ok(keyed("T", "k", "tick"))
 	c.ok(keyed("T", "k", "tick"))
 	c.Close()
-	eventually(t, "the connection has ended", func() bool { return len(n.clientConnections()) == 0 })
+	testutil.Eventually(t, "the connection has ended", func() bool { return len(n.clientConnections()) == 0 })
 	sendAndLeave(t, n, n, keyed("T", "k", "tick"))
 	wantCount(t, n, "T", 3)
 	n.stop()
@@ -50,7 +51,7 @@ func TestAOnewaySendIsNotInDoubt(t *testing.T) {
 	}
 	n.await("T", 1)
 	c.Close()
-	eventually(t, "the connection has ended", func() bool { return len(n.clientConnections()) == 0 })
+	testutil.Eventually(t, "the connection has ended", func() bool { return len(n.clientConnections()) == 0 })
 	dial(t, n).ok(keyed("T", "k", "body"))
 	wantCount(t, n, "T", 2)
 }

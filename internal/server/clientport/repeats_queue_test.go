@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"dlnode/internal/base/record"
+	"dlnode/internal/base/testutil"
 	"dlnode/internal/server/remoting"
 	"dlnode/store"
 )
@@ -37,7 +38,7 @@ func TestAnAcknowledgedMessageIsInTheQueueThatItsSendNamed(t *testing.T) {
 		}
 		for topic := range kinds {
 			for queue := range int32(4) {
-				eventually(t, topic+" has the message once in each queue", func() bool {
+				testutil.Eventually(t, topic+" has the message once in each queue", func() bool {
 					_, end := n.store.Offsets(topic, queue)
 					return end == 1
 				})
@@ -49,7 +50,7 @@ func TestAnAcknowledgedMessageIsInTheQueueThatItsSendNamed(t *testing.T) {
 		n := startClassic(t)
 		run(t, n, func(c *client) *node {
 			c.Close()
-			eventually(t, "the connection has ended", func() bool { return len(n.clientConnections()) == 0 })
+			testutil.Eventually(t, "the connection has ended", func() bool { return len(n.clientConnections()) == 0 })
 			return n
 		})
 	})

@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"dlnode/internal/base/testutil"
 	"dlnode/internal/server/remoting"
 	"dlnode/store"
 )
@@ -44,7 +45,7 @@ func sendAndLeave(t *testing.T, n, writer *node, req *remoting.Command) *remotin
 	c := dial(t, n)
 	resp := c.ok(req)
 	c.Close()
-	eventually(t, "the connection has ended", func() bool {
+	testutil.Eventually(t, "the connection has ended", func() bool {
 		for _, c := range writer.clientConnections() {
 			if !before[c] {
 				return false
@@ -165,7 +166,7 @@ func TestTheWindowEnds(t *testing.T) {
 		n := startClassic(t, func(_ *store.Options, o *options) { o.DuplicateWindow = window })
 		sendAndLeave(t, n, n, keyed("T", "k", "body"))
 		stored := time.Now()
-		eventually(t, "the window has passed", func() bool { return time.Since(stored) > window })
+		testutil.Eventually(t, "the window has passed", func() bool { return time.Since(stored) > window })
 		dial(t, n).ok(keyed("T", "k", "body"))
 		wantCount(t, n, "T", 2)
 	}
@@ -177,7 +178,7 @@ func TestARetryIsNotAcknowledgedBeyondItsFirstCopy(t *testing.T) {
 	c := dial(t, n)
 	first := c.want(remoting.SlaveNotAvailable, keyed("T", "k", "body"))
 	c.Close()
-	eventually(t, "the connection has ended", func() bool { return len(n.clientConnections()) == 0 })
+	testutil.Eventually(t, "the connection has ended", func() bool { return len(n.clientConnections()) == 0 })
 	dial(t, n).want(remoting.SlaveNotAvailable, keyed("T", "k", "body"), "msgId", first.Get("msgId"))
 	wantCount(t, n, "T", 1)
 }

@@ -47,7 +47,7 @@ func (n *node) trimTo(offset int) int {
 
 // awaitNotes waits until a node has heard from its replicas, and has noted that on its disk.
 func (n *node) awaitNotes(replicas int) {
-	eventually(n.t, "the replicas are noted", func() bool {
+	testutil.Eventually(n.t, "the replicas are noted", func() bool {
 		return len(n.offsets().Local.State().Replicas) == replicas
 	})
 }
@@ -83,7 +83,7 @@ func TestConsumerGetsWhatOnlyAnotherReplicaHas(t *testing.T) {
 			c.want(remoting.PullOffsetMoved, pullReq("T", 0), "nextBeginOffset", first)
 			c.expectNumbered("T", first, 100)
 			c.ok(request(remoting.SearchOffset, "topic", "T", "queueId", 0, "timestamp", sent.UnixMilli()), "offset", max(byTime, int64(first)))
-			eventually(t, "the queue begins where its earliest replica does", func() bool {
+			testutil.Eventually(t, "the queue begins where its earliest replica does", func() bool {
 				return must(c.ok(request(remoting.GetMinOffset, "topic", "T", "queueId", 0)).Int("offset"))(t) == int64(first)
 			})
 			if lag := n.lagOf("g"); lag != int64(100-first) {
@@ -99,7 +99,7 @@ func TestConsumerGetsWhatOnlyAnotherReplicaHas(t *testing.T) {
 		}
 		admin := dial(t, leader)
 		c.Close()
-		eventually(t, "the group is reset", func() bool { return admin.call(resetReq()).Code == remoting.Success })
+		testutil.Eventually(t, "the group is reset", func() bool { return admin.call(resetReq()).Code == remoting.Success })
 		admin.ok(queryReq(), "offset", first)
 	})
 }
@@ -142,7 +142,7 @@ func TestConsumerWaitsForAReplicaThatMayHaveItsMessages(t *testing.T) {
 			t.Errorf("the lag is %d", lag)
 		}
 		other.start()
-		eventually(t, "the replica is back", func() bool { return c.call(pullReq("T", 0)).Code == remoting.Success })
+		testutil.Eventually(t, "the replica is back", func() bool { return c.call(pullReq("T", 0)).Code == remoting.Success })
 		c.expectNumbered("T", 0, 100)
 	})
 }

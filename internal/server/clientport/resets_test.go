@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"dlnode/internal/base/testutil"
 	"dlnode/internal/server/remoting"
 	"dlnode/store"
 )
@@ -39,7 +40,7 @@ func consumedThree(t *testing.T, n, writer *node, heartbeat *remoting.Command) (
 
 func (n *node) awaitReset(pending bool) {
 	n.t.Helper()
-	eventually(n.t, "the reset has begun or ended", func() bool { return n.offsets().Pending(firstQueue).Reset != 0 == pending })
+	testutil.Eventually(n.t, "the reset has begun or ended", func() bool { return n.offsets().Pending(firstQueue).Reset != 0 == pending })
 }
 
 func TestResetUnderAPushConsumer(t *testing.T) {
@@ -115,7 +116,7 @@ func TestResetOutlivesItsLeaderAndItsNotice(t *testing.T) {
 	leader, _ = g.roles()
 	c.ok(commitTo(3))
 	followers[0].awaitReset(true)
-	eventually(t, "the consumer is moved", func() bool {
+	testutil.Eventually(t, "the consumer is moved", func() bool {
 		resp := c.call(pushPull(3, 3))
 		return resp.Code == remoting.PullOffsetMoved && resp.Get("nextBeginOffset") == "0"
 	})
@@ -150,7 +151,7 @@ func TestRunningConsumerStartsARecreatedTopicFromItsBeginning(t *testing.T) {
 		n.awaitParked(1)
 		tool.ok(request(remoting.DeleteTopic, "topic", "T"))
 		tool.ok(sendReq("T", "new"))
-		eventually(t, "the new queue is here", func() bool { _, end := n.store.Offsets("T", 0); return end == 1 })
+		testutil.Eventually(t, "the new queue is here", func() bool { _, end := n.store.Offsets("T", 0); return end == 1 })
 		c.want(remoting.PullOffsetMoved, pushPull(3, 3), "nextBeginOffset", 0)
 		for range 3 {
 			tool.ok(sendReq("T", "new"))
@@ -168,7 +169,7 @@ func TestRunningConsumerFollowsAnExpiredQueueBackToItsStart(t *testing.T) {
 	for range 10 {
 		tool.ok(sendReq("Busy", strings.Repeat("x", 30_000)))
 	}
-	eventually(t, "T's messages are deleted", func() bool {
+	testutil.Eventually(t, "T's messages are deleted", func() bool {
 		tool.ok(request(remoting.DeleteExpiredLog))
 		low, _ := n.store.Offsets("T", 0)
 		return low == 3

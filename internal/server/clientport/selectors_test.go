@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"dlnode/internal/base/testutil"
 	"dlnode/internal/server/remoting"
 	"dlnode/store"
 )
@@ -21,7 +22,7 @@ func filterCheck(kind, expression string) *remoting.Command {
 
 func (n *node) awaitParked(count int64) {
 	n.t.Helper()
-	eventually(n.t, "the pulls are parked", func() bool { return n.broker.Figures().ParkedBytes/parkedCost == count })
+	testutil.Eventually(n.t, "the pulls are parked", func() bool { return n.broker.Figures().ParkedBytes/parkedCost == count })
 }
 
 func TestSQLFilters(t *testing.T) {

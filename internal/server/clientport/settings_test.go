@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"dlnode/internal/base/record"
+	"dlnode/internal/base/testutil"
 	"dlnode/internal/server/remoting"
 	"dlnode/store"
 )
@@ -24,7 +25,7 @@ func sendBackReq(group string, pos int64, pairs ...any) *remoting.Command {
 // readable waits until the queues that a topic's route offers to consumers hold count messages, and returns them.
 func (c *client) readable(topic string, count int) (all []store.Message) {
 	c.t.Helper()
-	eventually(c.t, fmt.Sprint(topic, " has ", count, " readable messages"), func() bool {
+	testutil.Eventually(c.t, fmt.Sprint(topic, " has ", count, " readable messages"), func() bool {
 		all = nil
 		route := decode[struct{ QueueDatas []queueData }](c.t, c.ok(request(remoting.GetRoute, "topic", topic)))
 		for id := range route.QueueDatas[0].ReadQueues {

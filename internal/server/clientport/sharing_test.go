@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"dlnode/internal/base/schema"
+	"dlnode/internal/base/testutil"
 	"dlnode/internal/broker/consumers"
 	"dlnode/internal/server/remoting"
 	"dlnode/store"
@@ -128,7 +129,7 @@ func TestFilterOutlivesTheNodeThatItsMemberCameThrough(t *testing.T) {
 			newMember(t, gone, "B", tags("b")).join()
 			gone.stop()
 			leader, _ = g.roles()
-			eventually(t, "the leader knows A alone", func() bool { return strings.Join(leader.clientIDs(), " ") == "A" })
+			testutil.Eventually(t, "the leader knows A alone", func() bool { return strings.Join(leader.clientIDs(), " ") == "A" })
 			sendTagged(n, 0, "a", "b", "a")
 			wantEqual(t, "what A gets", a.drain(0), "a")
 			wantEqual(t, "what B gets when it is back", newMember(t, n, "B", tags("b")).join().drain(0), "b")
@@ -141,7 +142,7 @@ func TestFilterOutlivesABrokenConnection(t *testing.T) {
 		dial(t, n).ok(topicReq("T", 1))
 		a := newMember(t, n, "A", tags("a")).join()
 		newMember(t, n, "B", tags("b")).join().Close()
-		eventually(t, "the leader knows A alone", func() bool { return strings.Join(writer.clientIDs(), " ") == "A" })
+		testutil.Eventually(t, "the leader knows A alone", func() bool { return strings.Join(writer.clientIDs(), " ") == "A" })
 		a.ok(offsetReq(remoting.UpdateConsumerOffset, "T", "commitOffset", 0)) // which follows any change of the group's record
 		sendTagged(n, 0, "a", "b", "a")
 		wantEqual(t, "what A gets", a.drain(0), "a")
@@ -156,7 +157,7 @@ func TestFilterOfAMemberThatStaysAwayLapses(t *testing.T) {
 	n.stop()
 	n.start()
 	a := newMember(t, n, "A", tags("a")).join()
-	eventually(t, "A passes B's message", func() bool { return a.drain(0) == "a" })
+	testutil.Eventually(t, "A passes B's message", func() bool { return a.drain(0) == "a" })
 }
 
 func TestEachCauseOfABadDivisionIsNamed(t *testing.T) {
@@ -201,11 +202,11 @@ func TestEachCauseOfABadDivisionIsNamed(t *testing.T) {
 				n = leader
 			}
 			spoil(n, a)
-			eventually(t, "the cause is named, and no other", func() bool {
+			testutil.Eventually(t, "the cause is named, and no other", func() bool {
 				found := describe(a.client).Problems
 				return len(found) == 1 && found[0].Cause == cause && len(leader.broker.GroupProblems()["g"]) == 1
 			})
-			eventually(t, "it is logged", func() bool { return log.count("group=g cause="+string(cause)) == 1 })
+			testutil.Eventually(t, "it is logged", func() bool { return log.count("group=g cause="+string(cause)) == 1 })
 		})
 	}
 }

@@ -41,12 +41,12 @@ func routeAddrs(n *node) map[int]string {
 func awaitPair(master, slave *node) {
 	master.t.Helper()
 	want := map[int]string{0: master.addr, 7: slave.addr}
-	eventually(master.t, "both route to both", func() bool { return maps.Equal(routeAddrs(master), want) && maps.Equal(routeAddrs(slave), want) })
+	testutil.Eventually(master.t, "both route to both", func() bool { return maps.Equal(routeAddrs(master), want) && maps.Equal(routeAddrs(slave), want) })
 }
 
 func stopMaster(master, slave *node) {
 	master.stop()
-	eventually(slave.t, "the slave is alone", slave.leaderless)
+	testutil.Eventually(slave.t, "the slave is alone", slave.leaderless)
 }
 
 func commitReq(offset int) *remoting.Command {
@@ -110,7 +110,7 @@ func expectPromotionOnlyAfter(master, slave *node) {
 		t.Errorf("promotion beside a live master: %s", resp.Remark)
 	}
 	master.stop()
-	eventually(t, "the slave misses its master", func() bool { return len(slave.store.Status().Members) == 1 })
+	testutil.Eventually(t, "the slave misses its master", func() bool { return len(slave.store.Status().Members) == 1 })
 	c.ok(promote())
 }
 
@@ -140,7 +140,7 @@ func TestSlaveThatCannotFollowStillDefersToItsMaster(t *testing.T) {
 		m.ok(sendReq("T", strings.Repeat("x", 10000)))
 	}
 	m.ok(commitReq(32))
-	eventually(t, "the slave's disk is full", func() bool { return strings.Contains(slave.store.Status().Problem, "full") })
+	testutil.Eventually(t, "the slave's disk is full", func() bool { return strings.Contains(slave.store.Status().Problem, "full") })
 	c := dial(t, slave)
 	c.ok(sendReq("T", "y"), "queueOffset", 32)
 	c.ok(queryReq(), "offset", 32)
@@ -159,7 +159,7 @@ func TestDivergedSlaveIsNotPromotedBesideItsMaster(t *testing.T) {
 	if err := master.store.ResetWriteOffset(0); err != nil {
 		t.Fatal(err)
 	}
-	eventually(t, "the slave has diverged", func() bool { return slave.store.Status().SlaveState == store.SlaveDiverged })
+	testutil.Eventually(t, "the slave has diverged", func() bool { return slave.store.Status().SlaveState == store.SlaveDiverged })
 	if !slave.leaderless() {
 		t.Error("it forwards to a master whose log is another")
 	}
@@ -213,7 +213,7 @@ func TestOffsetsTakenByALoneSlave(t *testing.T) {
 			}
 			expect(slave)
 			expect(master)
-			eventually(t, "the slave's log has taken over", slave.keepsNoOffsets)
+			testutil.Eventually(t, "the slave's log has taken over", slave.keepsNoOffsets)
 			stopMaster(master, slave)
 			expect(slave)
 		})
@@ -249,7 +249,7 @@ func TestKeptOffsetDoesNotOutliveItsTopicOrGroup(t *testing.T) {
 			slave.start()
 			awaitPair(master, slave)
 			m.ok(queryReq(), "offset", 1)
-			eventually(t, "the slave has forgotten its offset", slave.keepsNoOffsets)
+			testutil.Eventually(t, "the slave has forgotten its offset", slave.keepsNoOffsets)
 		})
 	}
 }
@@ -318,7 +318,7 @@ func TestSendsThatFallShortSayHowAndWhere(t *testing.T) {
 		s.Classic = store.ClassicOptions{Role: store.Slave, MasterAddr: haAddr}
 	})
 	slave.await("T", offset)
-	eventually(t, "the master has its slave", func() bool { return len(master.store.Status().Members) == 2 })
+	testutil.Eventually(t, "the master has its slave", func() bool { return len(master.store.Status().Members) == 2 })
 	resume := stall()
 	c = dial(t, slave) // the codes pass through a forwarding slave
 	expect(remoting.FlushDiskTimeout, sendReq("T", "x"), 1)
@@ -335,7 +335,7 @@ func TestStuckDiskReachesTheProducer(t *testing.T) {
 	c.ok(sendReq("T", "a"))
 	resume := stall()
 	stuck := c.start(sendReq("T", "b"))
-	eventually(t, "the store is busy", n.store.Busy)
+	testutil.Eventually(t, "the store is busy", n.store.Busy)
 	if resp := c.want(remoting.ServiceNotAvailable, sendReq("T", "refused")); !strings.Contains(resp.Remark, "stuck") {
 		t.Errorf("remark %q", resp.Remark)
 	}

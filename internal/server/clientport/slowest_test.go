@@ -62,7 +62,7 @@ func (n *node) firstOffset(topic string) int {
 func (n *node) awaitDeletionUpTo(topic string, offset int) {
 	n.t.Helper()
 	pos := must(n.store.Locate(topic, 0, int64(offset)))(n.t).Pos
-	eventually(n.t, "what has been read is deleted", func() bool { return n.store.Status().MinPos >= pos-pos%smallSegment })
+	testutil.Eventually(n.t, "what has been read is deleted", func() bool { return n.store.Status().MinPos >= pos-pos%smallSegment })
 	if first := n.firstOffset(topic); first > offset {
 		n.t.Fatalf("%s begins at offset %d, though %d is unread", topic, first, offset)
 	}
@@ -70,7 +70,7 @@ func (n *node) awaitDeletionUpTo(topic string, offset int) {
 
 func (n *node) awaitHolder(says string) {
 	n.t.Helper()
-	eventually(n.t, "the status says: "+says, func() bool {
+	testutil.Eventually(n.t, "the status says: "+says, func() bool {
 		return strings.Contains(statusOf(n.broker.Status()).Disk, says)
 	})
 }
@@ -119,7 +119,7 @@ func TestFullDiskKeepsWhatIsUnreadAndSaysForWhom(t *testing.T) {
 			}
 			c.ok(test.remedy)
 			n.awaitDeletionUpTo("T", 99)
-			eventually(t, "sends resume", func() bool { return c.call(sendReq("T", "x")).Code == remoting.Success })
+			testutil.Eventually(t, "sends resume", func() bool { return c.call(sendReq("T", "x")).Code == remoting.Success })
 		})
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"testing"
 	"time"
 
+	"dlnode/internal/base/testutil"
 	"dlnode/internal/broker"
 )
 
@@ -27,7 +28,7 @@ func TestNothingIsReadForAClientThatCannotBeAnswered(t *testing.T) {
 			c.start(pullReq("T", 0))
 		}
 		c.start(sendReq("T", "still taken"))
-		eventually(t, "all is handled", func() bool {
+		testutil.Eventually(t, "all is handled", func() bool {
 			_, end := n.store.Offsets("T", 0)
 			return end == 2 && n.broker.Figures().ParkedBytes == 0
 		})

@@ -3,6 +3,7 @@ package clientport
 import (
 	"testing"
 
+	"dlnode/internal/base/testutil"
 	"dlnode/internal/server/remoting"
 	"dlnode/store"
 )
@@ -87,7 +88,7 @@ func TestStartThatAClientChoseIsKeptFromItsFirstPull(t *testing.T) {
 		sendTagged(n, 0, "before")
 		first := newMember(t, n, "a", tags("*")).from("CONSUME_FROM_TIMESTAMP").join()
 		wantEqual(t, "start", first.start(0), -1)
-		eventually(t, "the start is stored", func() bool {
+		testutil.Eventually(t, "the start is stored", func() bool {
 			first.want(remoting.PullNotFound, first.pullReq(0, 1))
 			return first.start(0) == 1
 		})
@@ -112,7 +113,7 @@ func TestDeletionsLeaveNothingOfAGroupsReading(t *testing.T) {
 	wantEqual(t, "histories", len(n.store.MetaTable(historyTable)), 0)
 	wantEqual(t, "topics that the group knows", len(n.offsets().Record("g").Topics), 0)
 	read()
-	eventually(t, "the group can be deleted", func() bool {
+	testutil.Eventually(t, "the group can be deleted", func() bool {
 		return admin.call(request(remoting.DeleteGroup, "groupName", "g", "removeOffset", true)).Code == remoting.Success
 	})
 	wantEqual(t, "histories and records", len(n.store.MetaTable(historyTable))+len(n.store.MetaTable(subscriptionsTable)), 0)

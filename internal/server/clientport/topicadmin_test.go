@@ -72,7 +72,7 @@ func (n slowNode) stall() (release func()) {
 func (n slowNode) logged(start func()) {
 	before := n.store.DispatchLag()
 	start()
-	eventually(n.t, "the write is in the log", func() bool { return n.store.DispatchLag() > before })
+	testutil.Eventually(n.t, "the write is in the log", func() bool { return n.store.DispatchLag() > before })
 }
 
 // abandon leaves changes in a stalled node's log, as a request that timed out does.
@@ -89,7 +89,7 @@ func (n slowNode) abandon(changes ...store.MetaChange) {
 // awaitCatchUp waits until a request that changes topics is waiting for the stalled log.
 func (n slowNode) awaitCatchUp() {
 	stacks := make([]byte, 16<<20)
-	eventually(n.t, "a request waits for the log", func() bool {
+	testutil.Eventually(n.t, "a request waits for the log", func() bool {
 		return bytes.Contains(stacks[:runtime.Stack(stacks, true)], []byte("catalog.CatchUp("))
 	})
 }
@@ -169,7 +169,7 @@ func TestCleaningDropsOnlyTheQueuesWhoseOffsetsItReset(t *testing.T) {
 		follower.await("Busy", 20)
 		testutil.Must(t, follower.store.Trim(ends[1]))
 	}
-	eventually(t, "the leader knows", func() bool { return c.ok(offsetReq(remoting.GetMinOffset, "Early")).Get("offset") == "1" })
+	testutil.Eventually(t, "the leader knows", func() bool { return c.ok(offsetReq(remoting.GetMinOffset, "Early")).Get("offset") == "1" })
 	release := n.stall()
 	var cleaned <-chan *remoting.Command
 	n.logged(func() { cleaned = c.start(request(remoting.CleanExpiredQueues)) })

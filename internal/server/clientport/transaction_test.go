@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"dlnode/internal/base/record"
+	"dlnode/internal/base/testutil"
 	"dlnode/internal/broker"
 	"dlnode/internal/server/remoting"
 	"dlnode/internal/storage/deferred"
@@ -49,7 +50,7 @@ func checksEvery(interval time.Duration, most int) setting {
 
 func (n *node) wantInfo(key, want string) {
 	n.t.Helper()
-	eventually(n.t, key+" is "+want, func() bool { return n.store.RuntimeInfo()[key] == want })
+	testutil.Eventually(n.t, key+" is "+want, func() bool { return n.store.RuntimeInfo()[key] == want })
 }
 
 func TestFirstOutcomeIsFinal(t *testing.T) {
